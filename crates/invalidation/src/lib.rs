@@ -1,0 +1,1 @@
+//! Invalidation notices, subscription health and the write journal of seawall.

@@ -1,0 +1,1 @@
+//! The in-process level of seawall.

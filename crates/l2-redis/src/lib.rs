@@ -1,0 +1,1 @@
+//! The Redis level of seawall.

@@ -1,0 +1,1 @@
+//! The pure decisions behind seawall's caching policies.

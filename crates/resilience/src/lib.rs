@@ -1,0 +1,1 @@
+//! Concurrency limits, rate limits and circuit breakers for seawall.

@@ -1,0 +1,1 @@
+//! A multi-level cache, moka over Redis, that keeps your database alive.
