@@ -1,0 +1,267 @@
+//! Decides, under the guard's one lock, which call goes next.
+//!
+//! A call gets its slot, its rate token and its pass through the breaker in one step, or none of
+//! them. Taken one after the other, tokens would pile up behind busy slots and be spent in a burst,
+//! or background work would sit on a slot that a caller needs while it waits for a token.
+//!
+//! Every change ends in [`Admission::dispatch`], so a waiter that has a seat lacks only a token.
+//! No task watches the clock for that token: the first such waiter does.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::breaker::{Breaker, Pass, Verdict};
+use crate::slots::{CallId, Seat, Slots};
+use crate::{BreakerState, GuardSettings, GuardSnapshot, Throttle};
+
+/// Why a guard turned a call away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The queue had no room, or a caller took this background call's place in it.
+    QueueFull,
+    /// No concurrency slot came free in time.
+    NoPermitInTime,
+    /// A slot was free, but the rate allowed no call in time.
+    RateLimited,
+    /// The breaker is open, or its one probe is out.
+    BreakerOpen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Class {
+    Caller,
+    Background,
+}
+
+/// A call's place in line: the least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Ticket {
+    class: Class,
+    call: CallId,
+}
+
+/// An admitted call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grant {
+    ticket: Ticket,
+    pass: Pass,
+}
+
+/// A call that asks to be admitted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    class: Class,
+    lender: Option<Grant>,
+}
+
+impl Request {
+    pub(crate) fn top_level(class: Class) -> Self {
+        Self { class, lender: None }
+    }
+
+    pub(crate) fn nested(lender: Grant) -> Self {
+        Self { class: lender.ticket.class, lender: Some(lender) }
+    }
+
+    fn lending_call(self) -> Option<CallId> {
+        self.lender.map(|lender| lender.ticket.call)
+    }
+}
+
+pub(crate) enum Progress {
+    Decided(Result<Grant, Refusal>),
+    /// Ask again at this instant, or when woken.
+    WaitUntil(Instant),
+}
+
+#[derive(Debug)]
+struct Waiter {
+    request: Request,
+    deadline: Instant,
+    wake: Arc<Notify>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Admission {
+    slots: Slots,
+    rate: Option<Throttle>,
+    breaker: Option<Breaker>,
+    max_waiters: usize,
+    last_call: CallId,
+    queue: BTreeMap<Ticket, Waiter>,
+    /// The nested part of `queue`, by lender.
+    borrowers: HashMap<CallId, BTreeSet<Ticket>>,
+    /// Answers that their waiters have yet to collect.
+    decided: HashMap<Ticket, Result<Grant, Refusal>>,
+    /// The waiter that gets the next token, and when that comes.
+    timekeeper: Option<(Ticket, Instant)>,
+}
+
+impl Admission {
+    pub(crate) fn new(settings: GuardSettings) -> Self {
+        Self {
+            slots: Slots::new(settings.max_concurrent),
+            rate: settings.rate.map(Throttle::smooth),
+            breaker: settings.breaker.map(Breaker::new),
+            max_waiters: settings.max_waiters,
+            last_call: 0,
+            queue: BTreeMap::new(),
+            borrowers: HashMap::new(),
+            decided: HashMap::new(),
+            timekeeper: None,
+        }
+    }
+
+    /// Admits a call that need not wait.
+    pub(crate) fn try_admit(&mut self, request: Request) -> Result<Grant, Refusal> {
+        if self.breaker_refuses(request) {
+            return Err(Refusal::BreakerOpen);
+        }
+        let seat = self.slots.vacancy(request.lending_call()).ok_or(Refusal::NoPermitInTime)?;
+        let overtakes = self.first_with_a_seat().is_some_and(|first| first.class <= request.class);
+        if overtakes || self.take_token().is_err() {
+            return Err(Refusal::RateLimited);
+        }
+        let ticket = self.next_ticket(request.class);
+        let grant = self.grant(ticket, seat);
+        self.dispatch();
+        Ok(grant)
+    }
+
+    /// Queues a call, which then asks for its [`Self::progress`] until it is decided or withdrawn.
+    pub(crate) fn enqueue(
+        &mut self,
+        request: Request,
+        deadline: Instant,
+        wake: Arc<Notify>,
+    ) -> Result<Ticket, Refusal> {
+        if self.queue.len() >= self.max_waiters {
+            let last = self.queue.keys().next_back().filter(|last| last.class > request.class);
+            self.decide(*last.ok_or(Refusal::QueueFull)?, Err(Refusal::QueueFull));
+        }
+        let ticket = self.next_ticket(request.class);
+        self.queue.insert(ticket, Waiter { request, deadline, wake });
+        if let Some(lender) = request.lending_call() {
+            self.borrowers.entry(lender).or_default().insert(ticket);
+        }
+        self.dispatch();
+        Ok(ticket)
+    }
+
+    pub(crate) fn progress(&mut self, ticket: Ticket) -> Progress {
+        self.dispatch();
+        if let Some(answer) = self.decided.remove(&ticket) {
+            return Progress::Decided(answer);
+        }
+        let Waiter { request, deadline, .. } = self.queue[&ticket];
+        if Instant::now() < deadline {
+            let token_at = self.timekeeper.filter(|&(keeper, _)| keeper == ticket);
+            return Progress::WaitUntil(token_at.map_or(deadline, |(_, at)| at));
+        }
+        self.withdraw(ticket);
+        Progress::Decided(Err(match self.slots.vacancy(request.lending_call()) {
+            Some(_) => Refusal::RateLimited,
+            None => Refusal::NoPermitInTime,
+        }))
+    }
+
+    /// Removes a waiter, and gives back a grant that it has not collected.
+    pub(crate) fn withdraw(&mut self, ticket: Ticket) {
+        if let Some(Ok(grant)) = self.decided.remove(&ticket) {
+            self.release(grant, None);
+        } else if self.dequeue(ticket).is_some() {
+            self.dispatch();
+        }
+    }
+
+    pub(crate) fn release(&mut self, grant: Grant, verdict: Option<Verdict>) {
+        if let Some(breaker) = &mut self.breaker {
+            breaker.finish(grant.pass, verdict);
+        }
+        self.slots.vacate(grant.ticket.call);
+        self.dispatch();
+    }
+
+    pub(crate) fn breaker_refuses(&self, request: Request) -> bool {
+        let outer = request.lender.map(|lender| lender.pass);
+        self.breaker.as_ref().is_some_and(|breaker| breaker.refuses(outer))
+    }
+
+    pub(crate) fn snapshot(&self) -> GuardSnapshot {
+        GuardSnapshot {
+            running: self.slots.taken(),
+            waiting: self.queue.len(),
+            breaker: self.breaker.as_ref().map_or(BreakerState::Closed, Breaker::state),
+        }
+    }
+
+    /// Answers waiters in order, until none has a seat or the first must wait for a token.
+    fn dispatch(&mut self) {
+        let previous_timekeeper = self.timekeeper.take();
+        while let Some(ticket) = self.first_with_a_seat() {
+            let waiter = &self.queue[&ticket];
+            let Some(seat) = self.slots.vacancy(waiter.request.lending_call()) else { return };
+            let answer = if self.breaker_refuses(waiter.request) {
+                Err(Refusal::BreakerOpen)
+            } else {
+                match self.take_token() {
+                    Ok(()) => Ok(self.grant(ticket, seat)),
+                    Err(token_at) if token_at > waiter.deadline => Err(Refusal::RateLimited),
+                    Err(token_at) => {
+                        self.timekeeper = Some((ticket, token_at));
+                        if self.timekeeper != previous_timekeeper {
+                            waiter.wake.notify_one();
+                        }
+                        return;
+                    }
+                }
+            };
+            self.decide(ticket, answer);
+        }
+    }
+
+    fn first_with_a_seat(&self) -> Option<Ticket> {
+        if self.slots.vacancy(None).is_some() {
+            return self.queue.keys().next().copied();
+        }
+        let idle_lenders = self.borrowers.iter().filter(|&(&call, _)| self.slots.can_lend(call));
+        idle_lenders.filter_map(|(_, waiting)| waiting.first().copied()).min()
+    }
+
+    fn take_token(&self) -> Result<(), Instant> {
+        self.rate.as_ref().map_or(Ok(()), Throttle::take_token)
+    }
+
+    fn next_ticket(&mut self, class: Class) -> Ticket {
+        self.last_call += 1;
+        Ticket { class, call: self.last_call }
+    }
+
+    fn grant(&mut self, ticket: Ticket, seat: Seat) -> Grant {
+        self.slots.occupy(ticket.call, seat);
+        Grant { ticket, pass: self.breaker.as_mut().map(Breaker::admit).unwrap_or_default() }
+    }
+
+    fn decide(&mut self, ticket: Ticket, answer: Result<Grant, Refusal>) {
+        if let Some(waiter) = self.dequeue(ticket) {
+            self.decided.insert(ticket, answer);
+            waiter.wake.notify_one();
+        }
+    }
+
+    fn dequeue(&mut self, ticket: Ticket) -> Option<Waiter> {
+        let waiter = self.queue.remove(&ticket)?;
+        if let Some(lender) = waiter.request.lending_call()
+            && let Some(waiting) = self.borrowers.get_mut(&lender)
+        {
+            waiting.remove(&ticket);
+            if waiting.is_empty() {
+                self.borrowers.remove(&lender);
+            }
+        }
+        Some(waiter)
+    }
+}

@@ -1,0 +1,201 @@
+//! The guard and its permits. The decisions are in [`crate::admission`].
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::admission::{Admission, Class, Grant, Progress, Request, Ticket};
+use crate::breaker::Verdict;
+use crate::{BreakerSettings, BreakerState, Rate, Refusal};
+
+/// The limits of a [`Guard`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GuardSettings {
+    /// How many calls may run at once.
+    pub max_concurrent: NonZeroUsize,
+    /// How many calls may wait. In a full queue a caller replaces the newest background call.
+    pub max_waiters: usize,
+    /// How often calls may start, with a burst of a tenth of a second's worth, and at least one.
+    pub rate: Option<Rate>,
+    /// When to stop calling a service that fails.
+    pub breaker: Option<BreakerSettings>,
+}
+
+/// What a [`Guard`] is doing at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GuardSnapshot {
+    /// Slots taken. A lender and its borrower take one.
+    pub running: usize,
+    /// Calls in the queue.
+    pub waiting: usize,
+    /// The state of the breaker.
+    pub breaker: BreakerState,
+}
+
+/// On whose behalf a call is made. Calls of one class are admitted in order of arrival.
+#[derive(Clone, Debug)]
+pub enum Claim {
+    /// Nobody waits for the result. It gets the slots and rate that callers leave.
+    Background,
+    /// Somebody waits for the result.
+    Caller,
+    /// The holder of a permit waits for the result, and lends its slot to one such call at a time.
+    ///
+    /// The call has its lender's class, and runs on the lent slot or on a free one, whichever comes
+    /// first. It pays the rate and passes the breaker, which lets it through if the lender is the
+    /// probe. With another guard's loan it is a plain [`Claim::Caller`].
+    Nested(Loan),
+}
+
+/// A concurrency limit with a bounded queue, a rate limit and a circuit breaker. Clones share them.
+#[derive(Clone)]
+pub struct Guard {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    settings: GuardSettings,
+    admission: Mutex<Admission>,
+}
+
+impl Guard {
+    /// A guard with every slot free and its breaker closed.
+    pub fn new(settings: GuardSettings) -> Self {
+        let admission = Mutex::new(Admission::new(settings));
+        Self { shared: Arc::new(Shared { settings, admission }) }
+    }
+
+    /// The settings that it was made with.
+    pub fn settings(&self) -> GuardSettings {
+        self.shared.settings
+    }
+
+    /// Whether both are clones of one guard.
+    pub fn same_as(&self, other: &Guard) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    /// Takes a permit if that needs no waiting. It never takes a slot or a token that a waiter of
+    /// its class or a higher one could use.
+    pub fn try_acquire(&self, claim: &Claim) -> Result<Permit, Refusal> {
+        let grant = self.shared.admission.lock().try_admit(self.request(claim))?;
+        Ok(self.permit(grant))
+    }
+
+    /// Waits for a permit until `deadline`. A deadline in the past still gets a free one.
+    ///
+    /// The breaker is checked on arrival and again when the call's turn comes. A call whose turn has
+    /// come is refused at once if the next rate token is due after its deadline.
+    ///
+    /// Dropping the future gives up its place in the queue, and any slot just granted to it.
+    pub async fn acquire(&self, claim: Claim, deadline: Instant) -> Result<Permit, Refusal> {
+        let request = self.request(&claim);
+        let place = {
+            let mut admission = self.shared.admission.lock();
+            match admission.try_admit(request) {
+                Err(Refusal::NoPermitInTime | Refusal::RateLimited)
+                    if Instant::now() < deadline => {}
+                answer => return answer.map(|grant| self.permit(grant)),
+            }
+            let wake = Arc::new(Notify::new());
+            let ticket = admission.enqueue(request, deadline, wake.clone())?;
+            Place { admission: &self.shared.admission, ticket, wake }
+        };
+        loop {
+            let progress = place.admission.lock().progress(place.ticket);
+            match progress {
+                Progress::Decided(answer) => return answer.map(|grant| self.permit(grant)),
+                Progress::WaitUntil(at) => _ = timeout_at(at, place.wake.notified()).await,
+            }
+        }
+    }
+
+    /// Whether the breaker would refuse a call now: it is open, or its one probe is out.
+    pub fn is_refusing(&self) -> bool {
+        self.shared.admission.lock().breaker_refuses(Request::top_level(Class::Caller))
+    }
+
+    /// The slots taken, the calls waiting and the breaker's state.
+    pub fn snapshot(&self) -> GuardSnapshot {
+        self.shared.admission.lock().snapshot()
+    }
+
+    fn request(&self, claim: &Claim) -> Request {
+        match claim {
+            Claim::Background => Request::top_level(Class::Background),
+            Claim::Nested(loan) if self.same_as(&loan.guard) => Request::nested(loan.lender),
+            Claim::Caller | Claim::Nested(_) => Request::top_level(Class::Caller),
+        }
+    }
+
+    fn permit(&self, grant: Grant) -> Permit {
+        Permit { guard: self.clone(), grant, verdict: None }
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").field("settings", &self.shared.settings).finish_non_exhaustive()
+    }
+}
+
+/// A place in the queue, given up when dropped.
+struct Place<'a> {
+    admission: &'a Mutex<Admission>,
+    ticket: Ticket,
+    wake: Arc<Notify>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.admission.lock().withdraw(self.ticket);
+    }
+}
+
+/// The right to make one call.
+///
+/// Dropping it frees its slot and gives the breaker no verdict. If it was the probe, the next call is.
+#[derive(Debug)]
+#[must_use = "dropping a permit frees its slot"]
+pub struct Permit {
+    guard: Guard,
+    grant: Grant,
+    verdict: Option<Verdict>,
+}
+
+impl Permit {
+    /// Offers this permit's slot to calls that its holder is blocked on: see [`Claim::Nested`].
+    pub fn loan(&self) -> Loan {
+        Loan { guard: self.guard.clone(), lender: self.grant }
+    }
+
+    /// Ends a call that the service answered.
+    pub fn succeeded(mut self) {
+        self.verdict = Some(Verdict::Succeeded);
+    }
+
+    /// Ends a call that failed. `subject` names what it asked for, such as the hash of a key.
+    ///
+    /// A subject's failures count once in the breaker's window, so retries of one bad row do not
+    /// open it. A failed probe reopens it whatever its subject.
+    pub fn failed(mut self, subject: u64) {
+        self.verdict = Some(Verdict::Failed { subject });
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.guard.shared.admission.lock().release(self.grant, self.verdict);
+    }
+}
+
+/// The offer of a permit's slot. It holds no slot itself, and lapses when the permit ends.
+#[derive(Clone, Debug)]
+pub struct Loan {
+    guard: Guard,
+    lender: Grant,
+}
