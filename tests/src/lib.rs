@@ -1,1 +1,39 @@
-//! The test harness and the scenarios.
+//! The harness for seawall's scenarios, benchmarks and drills: real servers on loopback, a faulty
+//! network in front of them, and an origin that counts its loads.
+//!
+//! | To | Use |
+//! |---|---|
+//! | start, freeze, kill or restart one server, and run commands on it | [`Server`] |
+//! | have an address where nothing listens yet | [`ReservedAddress`] |
+//! | use TLS | [`Certificates`] |
+//! | run Sentinel or Cluster, fail over and reshard | [`Deployment`], [`on_every_topology!`] |
+//! | cut off, delay or silence one client, or hold one of its commands | [`Link`] |
+//! | give a cache something to load, and hold or fail a load | [`Origin`] |
+//! | force an interleaving | [`Hold`] |
+//! | wait for a condition | [`eventually`] |
+//!
+//! The harness panics when it cannot do what it is asked, and after waiting 30 s for anything, so a
+//! missing server fails a test. It needs a unix system and a tokio runtime whose clock is not
+//! paused. It shares no code with seawall, so it is an independent witness.
+
+mod address;
+mod admin;
+mod certificates;
+mod deployment;
+mod hold;
+mod link;
+mod origin;
+#[cfg(test)]
+mod self_tests;
+mod server;
+mod wait;
+
+pub use address::ReservedAddress;
+pub use admin::{Admin, Reply};
+pub use certificates::Certificates;
+pub use deployment::{Deployment, DeploymentBuilder, Migration, Topology, slot_of};
+pub use hold::Hold;
+pub use link::{Link, Traffic};
+pub use origin::{Behaviour, Load, Origin, OriginError, Row};
+pub use server::{Server, ServerBuilder, redis_cli, redis_server};
+pub use wait::eventually;

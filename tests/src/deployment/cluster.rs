@@ -1,0 +1,164 @@
+//! Forming a cluster, and reading who owns what in it.
+
+use std::ops::RangeInclusive;
+
+use super::{Deployment, Topology};
+use crate::Server;
+use crate::wait::Wait;
+
+const NODE: &[&str] = &[
+    "cluster-node-timeout 2000",
+    "cluster-require-full-coverage no",
+    "cluster-replica-validity-factor 0",
+    "cluster-allow-replica-migration no",
+];
+
+/// A line of `CLUSTER NODES`, less what differs from one observer to another.
+#[derive(Clone, PartialEq)]
+pub(super) struct Member {
+    pub(super) id: String,
+    pub(super) port: u16,
+    /// The id of its primary, if it is a replica.
+    follows: Option<String>,
+    pub(super) slots: Vec<RangeInclusive<u16>>,
+}
+
+impl Deployment {
+    pub(super) async fn form_cluster(&mut self) {
+        let count = if self.settings.replicas { 6 } else { 3 };
+        let mut nodes = Vec::new();
+        for epoch in 1..=count {
+            let node = self.start_node().await;
+            node.command(["CLUSTER", "SET-CONFIG-EPOCH", &epoch.to_string()]).await;
+            nodes.push(node);
+        }
+        let thirds = [("0", "5460"), ("5461", "10922"), ("10923", "16383")];
+        for (node, (first, last)) in nodes.iter().zip(thirds) {
+            node.command(["CLUSTER", "ADDSLOTSRANGE", first, last]).await;
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            introduce(node, &nodes[..index]).await;
+        }
+        self.settled_members().await;
+
+        for (replica, primary) in nodes[3..].iter().zip(&nodes) {
+            replica.command(["CLUSTER", "REPLICATE", &node_id(primary).await]).await;
+            self.pairs.push([primary.clone(), replica.clone()]);
+        }
+        for [primary, _] in &self.pairs {
+            self.replica_of(primary).await;
+        }
+        let wait = Wait::until("every node knows the replicas");
+        while self.settled_members().await.iter().filter(|node| node.follows.is_none()).count() > 3
+        {
+            wait.pause().await;
+        }
+    }
+
+    pub(super) async fn start_node(&self) -> Server {
+        assert_eq!(self.topology(), Topology::Cluster, "only a cluster has nodes");
+        self.start_server(NODE).await
+    }
+
+    pub(super) async fn cluster_primaries(&self) -> Vec<Server> {
+        let members = self.members().await;
+        let mut servers = self.servers();
+        servers.retain(|server| {
+            members.iter().any(|member| member.port == server.port() && !member.slots.is_empty())
+        });
+        servers
+    }
+
+    /// The primary that owns a slot of a cluster. During a [`Migration`](super::Migration) that is
+    /// still the source.
+    pub async fn owner_of_slot(&self, slot: u16) -> Server {
+        let members = self.members().await;
+        let owner = members.iter().find(|node| node.slots.iter().any(|run| run.contains(&slot)));
+        owner.and_then(|owner| self.server_on(owner.port)).expect("the slot has an owner")
+    }
+
+    pub(super) async fn cluster_successor(&self, old: &Server) -> Server {
+        let pair = self.pairs.iter().find(|pair| pair.contains(old));
+        let pair = pair.expect("a cluster needs `replicas()` to fail over");
+        let new = if pair[0] == *old { &pair[1] } else { &pair[0] };
+        let promoted = |node: &Member| node.port == new.port() && !node.slots.is_empty();
+        let wait = Wait::until("the replica takes over the slots");
+        while !self.settled_members().await.iter().any(promoted) {
+            wait.pause().await;
+        }
+        new.clone()
+    }
+
+    /// The members according to the first node that answers.
+    pub(super) async fn members(&self) -> Vec<Member> {
+        assert_eq!(self.topology(), Topology::Cluster, "only a cluster has slots");
+        for server in self.servers() {
+            if let Some(members) = members_seen_by(&server).await {
+                return members;
+            }
+        }
+        panic!("no node of the cluster is running");
+    }
+
+    /// The members, once every running node knows them all, agrees on them, and is serving.
+    pub(super) async fn settled_members(&self) -> Vec<Member> {
+        let wait = Wait::until("the cluster's nodes agree");
+        loop {
+            let servers = self.servers();
+            let mut views = Vec::new();
+            for server in servers.iter() {
+                if server.is_running() {
+                    let info = server.try_command(["CLUSTER", "INFO"]).await;
+                    let serving = info.is_ok_and(|info| info.text().contains("cluster_state:ok"));
+                    views.push(members_seen_by(server).await.filter(|_| serving));
+                }
+            }
+            views.dedup();
+            if let [Some(members)] = &views[..]
+                && members.len() == servers.len()
+            {
+                return members.clone();
+            }
+            wait.pause().await;
+        }
+    }
+}
+
+/// Has `node` meet each of `others` itself, which is quicker than gossip.
+pub(super) async fn introduce(node: &Server, others: &[Server]) {
+    for other in others {
+        let (port, bus) = (other.port().to_string(), other.cluster_bus_port().to_string());
+        node.command(["CLUSTER", "MEET", "127.0.0.1", &port, &bus]).await;
+    }
+}
+
+pub(super) async fn node_id(node: &Server) -> String {
+    node.command(["CLUSTER", "MYID"]).await.text()
+}
+
+async fn members_seen_by(node: &Server) -> Option<Vec<Member>> {
+    let table = node.try_command(["CLUSTER", "NODES"]).await.ok()?.text();
+    let mut members: Vec<_> = table.lines().filter_map(parse_member).collect();
+    members.sort_by_key(|member| member.port);
+    Some(members)
+}
+
+/// Reads `id host:port@bus flags primary ping pong epoch link slots..`.
+fn parse_member(line: &str) -> Option<Member> {
+    let fields: Vec<_> = line.split(' ').collect();
+    let [id, address, flags, primary, _, _, _, _, slots @ ..] = &fields[..] else { return None };
+    if flags.contains("handshake") {
+        return None;
+    }
+    // A slot in migration is also listed in brackets, which do not parse as a run.
+    let slots = slots.iter().filter_map(|run| {
+        let (first, last) = run.split_once('-').unwrap_or((run, run));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    Some(Member {
+        id: (*id).to_owned(),
+        port: address.split('@').next()?.rsplit(':').next()?.parse().ok()?,
+        follows: (*primary != "-").then(|| (*primary).to_owned()),
+        slots: slots.collect(),
+    })
+}
