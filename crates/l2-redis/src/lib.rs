@@ -1,1 +1,3 @@
 //! The Redis level of seawall.
+
+pub mod transport;

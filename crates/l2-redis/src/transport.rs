@@ -1,0 +1,180 @@
+//! Carries commands to the right Redis server, whatever the deployment and whatever has failed.
+//!
+//! From the bottom up: a *connection* is one disposable socket. A *link* is a connection that has
+//! been checked to lead to a primary, with its clock, its bound on commands in flight and its
+//! heartbeat. A *node* keeps one link to one address alive. The *routes* say which node owns a
+//! key; a Sentinel or Cluster task keeps them current.
+
+mod cluster;
+mod command;
+mod connection;
+mod destination;
+mod dispatch;
+mod fault;
+mod link;
+mod node;
+mod routes;
+mod sentinel;
+mod settings;
+mod subscription;
+mod tls;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio_util::sync::DropGuard;
+
+pub use self::command::{Command, Reply, Script, Value};
+pub use self::connection::slot_of;
+pub use self::fault::{ConnectError, Fault};
+pub use self::node::NodeHealth;
+pub use self::settings::ConnectSettings;
+pub use self::subscription::Subscription;
+
+use self::connection::Dialer;
+use self::destination::{Destination, Topology};
+use self::node::Context;
+use self::routes::Router;
+
+/// Hears what the transport learns. Its methods must not block.
+pub trait Observer: Send + Sync + 'static {
+    /// Commands are about to go to a server that may lack writes which its predecessor confirmed.
+    /// None is sent to it until this returns. One change may be reported more than once.
+    fn server_changed(&self, last_good_reply: Instant);
+
+    /// A command, or a pipeline (`"PIPELINE"`), that was sent for a caller has ended.
+    fn call_ended(
+        &self,
+        operation: &'static str,
+        address: &str,
+        elapsed: Duration,
+        fault: Option<&Fault>,
+    );
+}
+
+/// A Redis deployment. Dropping the last clone ends every task and socket.
+#[derive(Clone)]
+pub struct Redis {
+    router: Arc<Router>,
+    _close_on_drop: Arc<DropGuard>,
+}
+
+impl Redis {
+    /// Makes one attempt to reach the deployment, and keeps trying in the background if it is down.
+    pub async fn connect(
+        settings: ConnectSettings,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Redis, ConnectError> {
+        settings.check_timeouts()?;
+        let Destination { topology, seeds, tls, credentials, database } =
+            Destination::new(&settings)?;
+        let dialer = Dialer {
+            credentials,
+            tls: tls.then(|| tls::client_config(&settings)).transpose()?,
+            connect_timeout: settings.connect_timeout,
+            command_timeout: settings.command_timeout,
+        };
+        let context = Context::new(dialer, database, topology == Topology::Cluster, observer);
+        let redis = Redis {
+            _close_on_drop: Arc::new(context.closed.clone().drop_guard()),
+            router: Arc::new(Router::new(context, seeds)),
+        };
+
+        let router = &redis.router;
+        match topology {
+            Topology::Single => router.move_to(&router.seeds[0]),
+            Topology::Sentinel { service, credentials } => {
+                sentinel::start(router, service, credentials).await;
+            }
+            Topology::Cluster => cluster::start(router).await,
+        }
+        match router.first_contact().await {
+            Err(ConnectError::Unreachable(_)) if !settings.require_redis => Ok(redis),
+            outcome => outcome.map(|()| redis),
+        }
+    }
+
+    /// Makes one attempt, within one command timeout, redirects included.
+    /// If the future is dropped the command may still run.
+    pub async fn run(&self, command: Command) -> Result<Reply, Fault> {
+        let node = self.router.owner(command.key()).ok_or(Fault::Unavailable)?;
+        dispatch::one(&self.router, node, &command).await
+    }
+
+    /// Runs one pipeline per node and returns the results in the order of the commands.
+    ///
+    /// A command that is redirected, or whose script the server has yet to load, runs after its
+    /// neighbours. If the future is dropped any of the commands may still run.
+    pub async fn run_all(&self, commands: Vec<Command>) -> Vec<Result<Reply, Fault>> {
+        match <[Command; 1]>::try_from(commands) {
+            Ok([command]) => vec![self.run(command).await],
+            Err(commands) => dispatch::many(&self.router, &commands).await,
+        }
+    }
+
+    /// Runs a keyless command on a reachable primary that does not own `not_key`: the one that
+    /// [`subscribe`](Self::subscribe) falls back to. Only a Cluster has one.
+    pub async fn run_elsewhere(
+        &self,
+        name: &'static str,
+        args: Vec<Bytes>,
+        not_key: &[u8],
+    ) -> Result<Reply, Fault> {
+        let node = self.router.stand_in(not_key).ok_or(Fault::Unavailable)?;
+        dispatch::one(&self.router, node, &Command::keyless(name, args)).await
+    }
+
+    /// Runs a keyless command on every primary, and returns each result with its address.
+    pub async fn run_on_each(
+        &self,
+        name: &'static str,
+        args: Vec<Bytes>,
+    ) -> Vec<(String, Result<Reply, Fault>)> {
+        let command = &Command::keyless(name, args);
+        join_all(self.router.primaries().into_iter().map(|node| async move {
+            (node.name.clone(), dispatch::one(&self.router, node, command).await)
+        }))
+        .await
+    }
+
+    /// Whether a command for this key would be sent now.
+    pub fn reachable(&self, key: &[u8]) -> bool {
+        self.router.owner(key).is_some_and(|node| node.link().is_some())
+    }
+
+    /// Whether the deployment is a Redis Cluster.
+    pub fn is_cluster(&self) -> bool {
+        self.router.context.cluster
+    }
+
+    /// Subscribes on a connection of its own to the node that owns `key` or, in a Cluster, to
+    /// another while that one is down. Returns once the server has processed the subscription.
+    pub async fn subscribe(
+        &self,
+        key: &[u8],
+        channels: Vec<String>,
+    ) -> Result<Subscription, Fault> {
+        Subscription::open(&self.router, Bytes::copy_from_slice(key), channels).await
+    }
+
+    /// The state of each primary, or of each address in the URL while no primary is known.
+    pub fn health(&self) -> Vec<NodeHealth> {
+        self.router.health()
+    }
+
+    /// The earliest of the primaries' last good replies. A primary that has never answered counts
+    /// from when it became known.
+    pub fn oldest_good_reply(&self) -> Instant {
+        let primaries = self.router.primaries();
+        let replies = primaries.iter().map(|node| node.last_good_reply().unwrap_or(node.created));
+        replies.min().unwrap_or_else(Instant::now)
+    }
+
+    /// Ends every task and socket, for every clone. Later commands are [`Fault::Unavailable`].
+    pub fn close(&self) {
+        self.router.context.closed.cancel();
+        self.router.primaries().iter().for_each(|node| node.retire());
+    }
+}

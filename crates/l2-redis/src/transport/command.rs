@@ -1,0 +1,142 @@
+//! Commands and replies.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+
+/// A reply's content. Status strings are `Bytes`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// No value.
+    Nil,
+    /// An integer.
+    Int(i64),
+    /// A string.
+    Bytes(Bytes),
+    /// A list of values.
+    Array(Vec<Value>),
+}
+
+impl Value {
+    pub(super) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn number<N: TryFrom<i64>>(&self) -> Option<N> {
+        match self {
+            Self::Int(number) => (*number).try_into().ok(),
+            _ => self.text()?.parse::<i64>().ok()?.try_into().ok(),
+        }
+    }
+
+    pub(super) fn items(&self) -> &[Value] {
+        match self {
+            Self::Array(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// Looks a name up in a list of alternating names and values.
+    pub(super) fn field(&self, name: &str) -> Option<&Value> {
+        self.items().chunks(2).find(|pair| pair[0].text() == Some(name))?.get(1)
+    }
+}
+
+/// What a server answered, and when.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    /// The answer.
+    pub value: Value,
+    /// An estimate of that server's clock, in Unix milliseconds, when the answer arrived.
+    pub now_ms: u64,
+}
+
+/// A Lua script.
+pub struct Script {
+    source: &'static str,
+    sha1: OnceLock<String>,
+}
+
+impl Script {
+    /// Wraps the script's text.
+    pub const fn new(source: &'static str) -> Script {
+        Script { source, sha1: OnceLock::new() }
+    }
+
+    /// The script's text.
+    pub fn source(&self) -> &'static str {
+        self.source
+    }
+
+    fn sha1(&self) -> &str {
+        self.sha1.get_or_init(|| sha1_smol::Sha1::from(self.source).digest().to_string())
+    }
+}
+
+/// A command, routed by its first key.
+#[derive(Clone)]
+pub struct Command {
+    pub(super) name: &'static str,
+    script: Option<&'static Script>,
+    key_count: usize,
+    /// The keys, then the other arguments.
+    args: Vec<Bytes>,
+}
+
+/// A command as it goes on the wire.
+pub(super) struct Request {
+    pub(super) name: &'static str,
+    pub(super) args: Vec<Bytes>,
+}
+
+impl Command {
+    /// `NAME key`.
+    pub fn new(name: &'static str, key: Bytes) -> Self {
+        Self { name, script: None, key_count: 1, args: vec![key] }
+    }
+
+    /// `EVALSHA`, then `EVAL` if the server lacks the script. The keys must share a slot.
+    pub fn script(script: &'static Script, keys: Vec<Bytes>) -> Self {
+        Self { name: "EVALSHA", script: Some(script), key_count: keys.len(), args: keys }
+    }
+
+    /// Appends an argument.
+    #[must_use]
+    pub fn arg(mut self, arg: impl Into<Bytes>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Appends a number.
+    #[must_use]
+    pub fn int(self, arg: u64) -> Self {
+        self.arg(arg.to_string())
+    }
+
+    pub(super) fn keyless(name: &'static str, args: Vec<Bytes>) -> Self {
+        Self { name, script: None, key_count: 0, args }
+    }
+
+    pub(super) fn key(&self) -> &[u8] {
+        self.args[..self.key_count].first().map_or(&[], |key| key)
+    }
+
+    pub(super) fn request(&self, with_source: bool) -> Request {
+        let Some(script) = self.script else {
+            return Request { name: self.name, args: self.args.clone() };
+        };
+        let (name, body) =
+            if with_source { ("EVAL", script.source) } else { (self.name, script.sha1()) };
+        let head = [Bytes::from(body), Bytes::from(self.key_count.to_string())];
+        Request { name, args: head.into_iter().chain(self.args.iter().cloned()).collect() }
+    }
+}
+
+impl Request {
+    pub(super) fn new(name: &'static str, args: &[&str]) -> Self {
+        Self { name, args: args.iter().map(|arg| Bytes::copy_from_slice(arg.as_bytes())).collect() }
+    }
+}

@@ -1,0 +1,259 @@
+//! One disposable connection to one server. Nothing else in seawall names a type of fred's.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::clients::Client;
+use fred::error::{Error, ErrorKind};
+use fred::interfaces::{ClientLike, EventInterface};
+use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig};
+use fred::types::{ClusterHash, CustomCommand, Message, Value as FredValue};
+use tokio::sync::broadcast;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::Value;
+use super::command::Request;
+use super::destination::{Address, Credentials};
+use super::fault::Failure;
+
+/// How many messages a subscriber may fall behind before it has a gap.
+const MESSAGE_BACKLOG: usize = 4096;
+
+/// The Cluster slot of a key.
+pub fn slot_of(key: &[u8]) -> u16 {
+    fred::util::redis_keyslot(key)
+}
+
+/// Opens connections.
+#[derive(Clone)]
+pub(super) struct Dialer {
+    pub(super) credentials: Credentials,
+    pub(super) tls: Option<rustls::ClientConfig>,
+    pub(super) connect_timeout: Duration,
+    pub(super) command_timeout: Duration,
+}
+
+impl Dialer {
+    /// Connects and logs in. Dropping the future closes the socket.
+    pub(super) async fn open(&self, address: &Address) -> Result<Connection, Failure> {
+        self.start(self.client(address, 1)).await
+    }
+
+    /// Connects and subscribes. Dropping the future closes the socket.
+    pub(super) async fn subscribe(
+        &self,
+        address: &Address,
+        channels: Vec<String>,
+    ) -> Result<(Connection, Messages), Failure> {
+        let connection = self.start(self.client(address, MESSAGE_BACKLOG)).await?;
+        let messages = Messages(connection.client.message_rx());
+        // fred discards the confirmations of a SUBSCRIBE. Sent as a custom command it takes the
+        // next reply instead: its own refusal, or else the answer to the PING behind it.
+        let args = channels.into_iter().map(Bytes::from).collect();
+        tokio::select! {
+            biased;
+            reply = connection.ask(Request { name: "SUBSCRIBE", args }) => reply?,
+            reply = async {
+                let _ = connection.send(Request::new("PING", &[])).await;
+                std::future::pending().await
+            } => reply,
+        };
+        Ok((connection, messages))
+    }
+
+    async fn start(&self, client: Client) -> Result<Connection, Failure> {
+        let task = client.connect();
+        let connection = Connection {
+            client,
+            task: task.abort_handle(),
+            end: Arc::default(),
+            command_timeout: self.command_timeout,
+        };
+        let end = connection.end.clone();
+        tokio::spawn(async move {
+            end.record(match task.await {
+                Ok(Err(error)) => failure(&error),
+                _ => Failure::Lost("the connection was closed".into()),
+            });
+        });
+        // With credentials fred sends no PING, and only PING shows a server that is still loading.
+        let patience = self.connect_timeout + self.command_timeout;
+        connection.ask_within(patience, Request::new("PING", &[])).await?;
+        Ok(connection)
+    }
+
+    fn client(&self, address: &Address, message_backlog: usize) -> Client {
+        let Credentials { username, password } = self.credentials.clone();
+        let config = Config {
+            server: match address {
+                Address::Tcp { host, port } => ServerConfig::new_centralized(host.as_str(), *port),
+                Address::Unix(path) => ServerConfig::new_unix_socket(path),
+            },
+            // fred ignores a user that has no password.
+            password: password.or_else(|| username.as_ref().map(|_| String::new())),
+            username,
+            tls: self.tls.clone().map(Into::into),
+            ..Config::default()
+        };
+        let connection = ConnectionConfig {
+            connection_timeout: self.connect_timeout,
+            internal_command_timeout: self.command_timeout,
+            max_command_attempts: 1,
+            // No lingering: what a closed socket has not yet delivered must not arrive later.
+            tcp: TcpConfig {
+                nodelay: Some(true),
+                linger: Some(Duration::ZERO),
+                ..TcpConfig::default()
+            },
+            ..ConnectionConfig::default()
+        };
+        // Every caller brings a deadline, so fred's command timeout would only be a second timer.
+        let performance = PerformanceConfig {
+            default_command_timeout: Duration::ZERO,
+            broadcast_channel_capacity: message_backlog,
+            ..PerformanceConfig::default()
+        };
+        Client::new(config, Some(performance), Some(connection), None)
+    }
+}
+
+/// Dropping it closes the socket.
+pub(super) struct Connection {
+    client: Client,
+    task: AbortHandle,
+    end: Arc<End>,
+    command_timeout: Duration,
+}
+
+#[derive(Default)]
+struct End {
+    cause: OnceLock<Failure>,
+    reached: CancellationToken,
+}
+
+impl End {
+    fn record(&self, cause: Failure) {
+        self.cause.get_or_init(|| cause);
+        self.reached.cancel();
+    }
+}
+
+impl Connection {
+    /// Sends a request and waits for one command timeout at most.
+    pub(super) async fn ask(&self, request: Request) -> Result<Value, Failure> {
+        self.ask_within(self.command_timeout, request).await
+    }
+
+    async fn ask_within(&self, limit: Duration, request: Request) -> Result<Value, Failure> {
+        tokio::select! {
+            biased;
+            reply = timeout(limit, self.send(request)) => reply.unwrap_or(Err(Failure::Timeout)),
+            cause = self.ended() => Err(cause),
+        }
+    }
+
+    /// Sends a request. On a connection that has already ended, this may never return.
+    pub(super) async fn send(&self, request: Request) -> Result<Value, Failure> {
+        outcome(submit(&self.client, request).await)
+    }
+
+    /// As [`send`](Self::send), for requests that no other may come between.
+    pub(super) async fn send_all(
+        &self,
+        requests: Vec<Request>,
+    ) -> Result<Vec<Result<Value, Failure>>, Failure> {
+        let count = requests.len();
+        let pipeline = self.client.pipeline();
+        for request in requests {
+            outcome(submit(&pipeline, request).await)?;
+        }
+        let replies: Vec<_> = pipeline.try_all().await.into_iter().map(outcome).collect();
+        if replies.len() == count {
+            return Ok(replies);
+        }
+        // fred reports the failure of a whole pipeline as a list of one error.
+        let cause = replies.into_iter().find_map(Result::err);
+        Err(cause.unwrap_or_else(|| Failure::Lost("replies are missing".into())))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.end.cause.get().is_none() && !self.task.is_finished()
+    }
+
+    /// Waits for the connection to end, and says why it did.
+    pub(super) async fn ended(&self) -> Failure {
+        self.end.reached.cancelled().await;
+        self.end.cause.get().cloned().unwrap_or(Failure::NotSent)
+    }
+
+    /// Fails every command in flight and discards those not yet written.
+    pub(super) fn close(&self, cause: Failure) {
+        self.end.record(cause);
+        self.task.abort();
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // A dropped fred client keeps its task and socket.
+        self.task.abort();
+    }
+}
+
+/// What arrives on a subscribed connection.
+pub(super) struct Messages(broadcast::Receiver<Message>);
+
+impl Messages {
+    /// The next payload, or `None` if any were lost. Cancel-safe.
+    pub(super) async fn next(&mut self) -> Option<Bytes> {
+        self.0.recv().await.ok()?.value.into_bytes()
+    }
+}
+
+fn submit(
+    client: &impl ClientLike,
+    request: Request,
+) -> impl Future<Output = Result<FredValue, Error>> + Send {
+    let command = CustomCommand::new_static(request.name, ClusterHash::FirstKey, false);
+    client.custom(command, request.args)
+}
+
+fn outcome(reply: Result<FredValue, Error>) -> Result<Value, Failure> {
+    reply.map(value).map_err(|error| failure(&error))
+}
+
+fn value(reply: FredValue) -> Value {
+    match reply {
+        FredValue::Null => Value::Nil,
+        FredValue::Integer(number) => Value::Int(number),
+        FredValue::Array(items) => Value::Array(items.into_iter().map(value).collect()),
+        string => string.into_bytes().map_or(Value::Nil, Value::Bytes),
+    }
+}
+
+/// fred flattens error replies, I/O errors and TLS errors into text.
+fn failure(error: &Error) -> Failure {
+    let text = error.details();
+    let code = text.split(' ').next().unwrap_or_default();
+    let rejections = ["InvalidCertificate", "AlertReceived", "InvalidMessage", "PeerIncompatible"];
+    match error.kind() {
+        ErrorKind::Timeout => Failure::Timeout,
+        _ if code.len() > 2 && code.bytes().all(|b| b.is_ascii_uppercase()) => {
+            Failure::server(text)
+        }
+        ErrorKind::Tls => Failure::Tls(text.to_owned()),
+        ErrorKind::IO => match rejections.iter().find_map(|name| text.find(name)) {
+            Some(start) => Failure::Tls(text[start..].trim_end_matches([' ', '}']).to_owned()),
+            None => {
+                let message = text.split('"').nth(1).unwrap_or(text);
+                Failure::Lost(message.to_owned())
+            }
+        },
+        // The parser's text may quote what the server sent.
+        ErrorKind::Protocol => Failure::Lost("the reply is not in the Redis protocol".into()),
+        _ => Failure::Lost(text.to_owned()),
+    }
+}

@@ -1,0 +1,208 @@
+//! Keeps one link to one address alive, and notices when the server behind it has changed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::connection::Dialer;
+use super::destination::Address;
+use super::fault::Failure;
+use super::link::Link;
+use super::{ConnectError, Observer};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
+
+/// The state of one server.
+#[derive(Clone, Debug)]
+pub struct NodeHealth {
+    /// Its host and port, or the path of its socket.
+    pub address: String,
+    /// Whether commands are being sent to it.
+    pub reachable: bool,
+    /// How long the last heartbeat took, while it is reachable.
+    pub round_trip: Option<Duration>,
+    /// Why it is not reachable.
+    pub problem: Option<String>,
+}
+
+impl NodeHealth {
+    pub(super) fn down(address: &Address, problem: Option<&ConnectError>) -> Self {
+        let problem = problem.map_or_else(|| "not connected".to_owned(), ToString::to_string);
+        Self {
+            address: address.to_string(),
+            reachable: false,
+            round_trip: None,
+            problem: Some(problem),
+        }
+    }
+}
+
+/// What the nodes of a deployment share.
+pub(super) struct Context {
+    pub(super) dialer: Dialer,
+    pub(super) database: u32,
+    pub(super) cluster: bool,
+    pub(super) observer: Arc<dyn Observer>,
+    /// Signalled when a link comes or goes, and when the routes change.
+    pub(super) changes: watch::Sender<()>,
+    /// Signalled when the routes may be out of date.
+    pub(super) doubt: Notify,
+    pub(super) closed: CancellationToken,
+}
+
+impl Context {
+    pub(super) fn new(
+        dialer: Dialer,
+        database: u32,
+        cluster: bool,
+        observer: Arc<dyn Observer>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            dialer,
+            database,
+            cluster,
+            observer,
+            changes: watch::Sender::new(()),
+            doubt: Notify::new(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    /// Runs a task until the deployment is closed.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+}
+
+pub(super) struct Node {
+    pub(super) address: Address,
+    /// The address as text.
+    pub(super) name: String,
+    pub(super) created: Instant,
+    state: watch::Sender<State>,
+    retired: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    /// The latest link, kept after it has closed for what it knows of its server.
+    link: Option<Arc<Link>>,
+    problem: Option<ConnectError>,
+}
+
+impl Node {
+    pub(super) fn start(context: &Arc<Context>, address: &Address) -> Arc<Self> {
+        let node = Arc::new(Self {
+            address: address.clone(),
+            name: address.to_string(),
+            created: Instant::now(),
+            state: watch::Sender::default(),
+            retired: context.closed.child_token(),
+        });
+        let (this, context) = (node.clone(), context.clone());
+        tokio::spawn(async move {
+            this.retired.run_until_cancelled(this.stay_connected(&context)).await;
+            this.retire();
+        });
+        node
+    }
+
+    async fn stay_connected(&self, context: &Context) {
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let problem = match Link::open(context, &self.address).await {
+                Ok(link) => {
+                    let (link, since) = (Arc::new(link), Instant::now());
+                    self.adopt(context, link.clone());
+                    let cause = link.watch().await;
+                    if since.elapsed() > LONGEST_BACKOFF {
+                        backoff = FIRST_BACKOFF;
+                    }
+                    cause.at(&self.address)
+                }
+                Err(problem) => problem,
+            };
+            self.state.send_modify(|state| note_problem(&mut state.problem, problem));
+            context.changes.send_replace(());
+            context.doubt.notify_one();
+            sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            backoff = LONGEST_BACKOFF.min(backoff * 2);
+        }
+    }
+
+    fn adopt(&self, context: &Context, link: Arc<Link>) {
+        let previous = self.state.borrow().link.clone();
+        if let Some(previous) = previous
+            && (link.history().is_none() || link.history() != previous.history())
+        {
+            tracing::warn!(server.address = self.name, "Redis may have lost confirmed writes");
+            context.observer.server_changed(previous.last_good_reply());
+        }
+        self.state.send_if_modified(|state| {
+            // Checked under the lock that `retire` takes, so that a retired node stays closed.
+            let live = !self.retired.is_cancelled();
+            if live {
+                *state = State { link: Some(link), problem: None };
+            }
+            live
+        });
+        tracing::info!(server.address = self.name, "connected to Redis");
+        context.changes.send_replace(());
+    }
+
+    /// Closes the node for good. It sends nothing once this returns.
+    pub(super) fn retire(&self) {
+        self.retired.cancel();
+        self.state.send_modify(|state| {
+            let cause = Failure::Lost("the connection was closed".into());
+            state.problem = Some(cause.clone().at(&self.address));
+            if let Some(link) = &state.link {
+                link.close(cause);
+            }
+        });
+    }
+
+    pub(super) fn link(&self) -> Option<Arc<Link>> {
+        self.state.borrow().link.as_ref().filter(|link| link.connection.is_open()).cloned()
+    }
+
+    /// As [`link`](Self::link), but a node that has only just become known gets time to connect.
+    pub(super) async fn link_by(&self, deadline: Instant) -> Result<Arc<Link>, Failure> {
+        if let Some(link) = self.link() {
+            return Ok(link);
+        }
+        let _ = timeout_at(deadline.into(), self.first_attempt()).await;
+        self.link().ok_or(Failure::NotSent)
+    }
+
+    /// Waits until the node has tried to connect once, and returns its problem if it has one.
+    pub(super) async fn first_attempt(&self) -> Option<ConnectError> {
+        let mut states = self.state.subscribe();
+        let tried = states.wait_for(|state| state.link.is_some() || state.problem.is_some()).await;
+        tried.ok()?.problem.clone()
+    }
+
+    pub(super) fn last_good_reply(&self) -> Option<Instant> {
+        self.state.borrow().link.as_ref().map(|link| link.last_good_reply())
+    }
+
+    pub(super) fn health(&self) -> NodeHealth {
+        let Some(link) = self.link() else {
+            return NodeHealth::down(&self.address, self.state.borrow().problem.as_ref());
+        };
+        let round_trip = Some(link.round_trip());
+        NodeHealth { address: self.name.clone(), reachable: true, round_trip, problem: None }
+    }
+}
+
+/// Records a problem, and logs it unless it continues one of the same kind.
+pub(super) fn note_problem(known: &mut Option<ConnectError>, problem: ConnectError) {
+    if known.as_ref().map(std::mem::discriminant) != Some(std::mem::discriminant(&problem)) {
+        tracing::warn!("{problem}");
+    }
+    *known = Some(problem);
+}

@@ -1,0 +1,221 @@
+//! Which node owns which key.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::destination::Address;
+use super::node::{Context, Node, note_problem};
+use super::{ConnectError, NodeHealth, slot_of};
+
+pub(super) const SLOTS: usize = 16384;
+
+/// How long a node without slots is kept after the last redirect to it.
+const GUEST_STAY: Duration = Duration::from_secs(10);
+
+/// Slots and the primary that serves them.
+pub(super) type SlotRange = (RangeInclusive<usize>, Address);
+
+pub(super) struct Router {
+    pub(super) context: Arc<Context>,
+    /// The addresses in the URL.
+    pub(super) seeds: Vec<Address>,
+    seed_problems: Mutex<Vec<Option<ConnectError>>>,
+    routes: ArcSwap<Routes>,
+    /// Nodes that only a redirect has named, and when it last did. Held while `routes` is replaced.
+    guests: Mutex<BTreeMap<Address, Instant>>,
+}
+
+#[derive(Default)]
+struct Routes {
+    primaries: BTreeMap<Address, Arc<Node>>,
+    /// Sorted and disjoint. Outside a Cluster, one range holds every slot.
+    ranges: Vec<(RangeInclusive<usize>, Arc<Node>)>,
+}
+
+impl Routes {
+    fn owner(&self, slot: usize) -> Option<&Arc<Node>> {
+        let index = self.ranges.partition_point(|(slots, _)| *slots.end() < slot);
+        self.ranges.get(index).filter(|(slots, _)| slots.contains(&slot)).map(|(_, node)| node)
+    }
+
+    /// The ranges with `claims`, which are sorted and disjoint, laid over them.
+    fn overlaid(
+        &self,
+        claims: &[(RangeInclusive<usize>, Arc<Node>)],
+    ) -> Vec<(RangeInclusive<usize>, Arc<Node>)> {
+        let claimed = Routes { primaries: BTreeMap::new(), ranges: claims.to_vec() };
+        let edges = self.ranges.iter().chain(claims);
+        let mut edges: Vec<_> = edges.flat_map(|(r, _)| [*r.start(), *r.end() + 1]).collect();
+        edges.sort_unstable();
+        edges.dedup();
+
+        let mut ranges: Vec<(RangeInclusive<usize>, Arc<Node>)> = Vec::new();
+        for edge in edges.windows(2) {
+            let Some(node) = claimed.owner(edge[0]).or(self.owner(edge[0])) else { continue };
+            match ranges.last_mut() {
+                Some((slots, last)) if Arc::ptr_eq(last, node) && *slots.end() + 1 == edge[0] => {
+                    *slots = *slots.start()..=edge[1] - 1;
+                }
+                _ => ranges.push((edge[0]..=edge[1] - 1, node.clone())),
+            }
+        }
+        ranges
+    }
+
+    /// The earliest last good reply of the nodes, other than `heir`, that own any of `slots`.
+    fn last_reply_for(&self, slots: &RangeInclusive<usize>, heir: &Address) -> Option<Instant> {
+        let overlap =
+            |r: &RangeInclusive<usize>| r.start() <= slots.end() && slots.start() <= r.end();
+        let owners = self.ranges.iter().filter(|(r, node)| overlap(r) && node.address != *heir);
+        owners.filter_map(|(_, node)| node.last_good_reply()).min()
+    }
+}
+
+impl Router {
+    pub(super) fn new(context: Arc<Context>, seeds: Vec<Address>) -> Self {
+        Self {
+            context,
+            seed_problems: Mutex::new(vec![None; seeds.len()]),
+            seeds,
+            routes: ArcSwap::default(),
+            guests: Mutex::default(),
+        }
+    }
+
+    pub(super) fn owner(&self, key: &[u8]) -> Option<Arc<Node>> {
+        let slot = if self.context.cluster { slot_of(key).into() } else { 0 };
+        self.routes.load().owner(slot).cloned()
+    }
+
+    /// A reachable primary that does not own `key`. Every instance picks the same one.
+    pub(super) fn stand_in(&self, key: &[u8]) -> Option<Arc<Node>> {
+        let owner = self.owner(key).map(|node| node.address.clone());
+        let mut primaries = self.primaries().into_iter();
+        primaries.find(|node| Some(&node.address) != owner.as_ref() && node.link().is_some())
+    }
+
+    pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
+        self.routes.load().primaries.values().cloned().collect()
+    }
+
+    /// Sends every key to one server.
+    pub(super) fn move_to(&self, primary: &Address) {
+        self.assign(&[(0..=SLOTS - 1, primary.clone())]);
+    }
+
+    /// Applies a slot map, sorted and disjoint. Slots that it leaves out keep their owner.
+    pub(super) fn assign(&self, map: &[SlotRange]) {
+        let mut guests = self.guests.lock();
+        let old = self.routes.load_full();
+        let mut primaries = old.primaries.clone();
+        let claims: Vec<_> = map
+            .iter()
+            .map(|(slots, address)| (slots.clone(), self.node(&mut primaries, address)))
+            .collect();
+        let ranges = old.overlaid(&claims);
+
+        // A guest still counts as new: the old owner may have confirmed writes to its other slots
+        // since the redirect.
+        let inherited: Vec<_> = map
+            .iter()
+            .filter(|(_, heir)| !old.primaries.contains_key(heir) || guests.contains_key(heir))
+            .collect();
+        guests.retain(|guest, named| {
+            named.elapsed() < GUEST_STAY && map.iter().all(|(_, address)| address != guest)
+        });
+        primaries.retain(|address, node| {
+            let stays = guests.contains_key(address)
+                || ranges.iter().any(|(_, owner)| Arc::ptr_eq(owner, node));
+            if !stays {
+                node.retire();
+            }
+            stays
+        });
+        let at_risk = inherited.iter().filter_map(|(slots, heir)| old.last_reply_for(slots, heir));
+        self.install(Routes { primaries, ranges }, at_risk.min());
+    }
+
+    /// Returns the node that a redirect names. `MOVED` also gives it the slot; `ASK` does not.
+    pub(super) fn redirect(&self, slot: usize, address: &Address, moved: bool) -> Arc<Node> {
+        let mut guests = self.guests.lock();
+        let old = self.routes.load_full();
+        let known = old.primaries.get(address);
+        if known.is_none() || guests.contains_key(address) {
+            guests.insert(address.clone(), Instant::now());
+        }
+        if let Some(node) = known
+            && (!moved || old.owner(slot).is_some_and(|owner| Arc::ptr_eq(owner, node)))
+        {
+            return node.clone();
+        }
+
+        let mut primaries = old.primaries.clone();
+        let node = self.node(&mut primaries, address);
+        let ranges = old.overlaid(moved.then(|| (slot..=slot, node.clone())).as_slice());
+        let at_risk = old.last_reply_for(&(slot..=slot), address).filter(|_| known.is_none());
+        self.install(Routes { primaries, ranges }, at_risk);
+        self.context.doubt.notify_one();
+        node
+    }
+
+    fn node(&self, primaries: &mut BTreeMap<Address, Arc<Node>>, address: &Address) -> Arc<Node> {
+        let start = || Node::start(&self.context, address);
+        primaries.entry(address.clone()).or_insert_with(start).clone()
+    }
+
+    fn install(&self, routes: Routes, at_risk: Option<Instant>) {
+        if let Some(last_good_reply) = at_risk {
+            tracing::warn!("a new Redis primary has taken over and may lack confirmed writes");
+            self.context.observer.server_changed(last_good_reply);
+        }
+        self.routes.store(Arc::new(routes));
+        self.context.changes.send_replace(());
+    }
+
+    /// Records how the last question to an address went, if it is one of the seeds.
+    pub(super) fn note_seed(&self, address: &Address, problem: Option<ConnectError>) {
+        let mut problems = self.seed_problems.lock();
+        for (_, known) in self.seeds.iter().zip(&mut *problems).filter(|(seed, _)| *seed == address)
+        {
+            match problem.clone() {
+                Some(problem) => note_problem(known, problem),
+                None => *known = None,
+            }
+        }
+    }
+
+    /// Waits for each primary's first attempt. Any refusal is an error, and so is reaching none.
+    pub(super) async fn first_contact(&self) -> Result<(), ConnectError> {
+        let primaries = self.primaries();
+        let problems = if primaries.is_empty() {
+            self.seed_problems.lock().clone()
+        } else {
+            join_all(primaries.iter().map(|node| node.first_attempt())).await
+        };
+        let reached = !primaries.is_empty() && problems.iter().any(Option::is_none);
+        let mut outages = Vec::new();
+        for problem in problems.into_iter().flatten() {
+            match problem {
+                ConnectError::Unreachable(why) => outages.push(why),
+                refusal => return Err(refusal),
+            }
+        }
+        if reached { Ok(()) } else { Err(ConnectError::Unreachable(outages.join("; "))) }
+    }
+
+    pub(super) fn health(&self) -> Vec<NodeHealth> {
+        let primaries = self.primaries();
+        if !primaries.is_empty() {
+            return primaries.iter().map(|node| node.health()).collect();
+        }
+        let problems = self.seed_problems.lock();
+        let seeds = self.seeds.iter().zip(&*problems);
+        seeds.map(|(seed, problem)| NodeHealth::down(seed, problem.as_ref())).collect()
+    }
+}
