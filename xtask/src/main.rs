@@ -1,3 +1,33 @@
-//! The project's tasks.
+//! The project's tasks, run with `cargo xtask`. Each has a file of its own and a line in [`Task`].
 
-fn main() {}
+mod ci;
+mod install;
+mod run;
+mod server;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The project's tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every test, doc tests included, with all features, against a real server
+    Test(test::Test),
+    /// Check formatting, lints, documentation and dependencies
+    Ci,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Test(test) => test.run(),
+        Task::Ci => ci::run_checks(),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

@@ -17,10 +17,17 @@ const NODE: &[&str] = &[
 #[derive(Clone, PartialEq)]
 pub(super) struct Member {
     pub(super) id: String,
-    pub(super) port: u16,
+    /// Tells the servers apart. Under TLS, newer ones list their client port as 0.
+    bus_port: u16,
     /// The id of its primary, if it is a replica.
     follows: Option<String>,
     pub(super) slots: Vec<RangeInclusive<u16>>,
+}
+
+impl Member {
+    pub(super) fn is(&self, server: &Server) -> bool {
+        self.bus_port == server.cluster_bus_port()
+    }
 }
 
 impl Deployment {
@@ -64,7 +71,7 @@ impl Deployment {
         let members = self.members().await;
         let mut servers = self.servers();
         servers.retain(|server| {
-            members.iter().any(|member| member.port == server.port() && !member.slots.is_empty())
+            members.iter().any(|member| member.is(server) && !member.slots.is_empty())
         });
         servers
     }
@@ -74,14 +81,15 @@ impl Deployment {
     pub async fn owner_of_slot(&self, slot: u16) -> Server {
         let members = self.members().await;
         let owner = members.iter().find(|node| node.slots.iter().any(|run| run.contains(&slot)));
-        owner.and_then(|owner| self.server_on(owner.port)).expect("the slot has an owner")
+        let owner = owner.expect("the slot has an owner");
+        self.servers().into_iter().find(|server| owner.is(server)).expect("the owner is a member")
     }
 
     pub(super) async fn cluster_successor(&self, old: &Server) -> Server {
         let pair = self.pairs.iter().find(|pair| pair.contains(old));
         let pair = pair.expect("a cluster needs `replicas()` to fail over");
         let new = if pair[0] == *old { &pair[1] } else { &pair[0] };
-        let promoted = |node: &Member| node.port == new.port() && !node.slots.is_empty();
+        let promoted = |node: &Member| node.is(new) && !node.slots.is_empty();
         let wait = Wait::until("the replica takes over the slots");
         while !self.settled_members().await.iter().any(promoted) {
             wait.pause().await;
@@ -106,7 +114,7 @@ impl Deployment {
         loop {
             let servers = self.servers();
             let mut views = Vec::new();
-            for server in servers.iter() {
+            for server in &servers {
                 if server.is_running() {
                     let info = server.try_command(["CLUSTER", "INFO"]).await;
                     let serving = info.is_ok_and(|info| info.text().contains("cluster_state:ok"));
@@ -139,7 +147,7 @@ pub(super) async fn node_id(node: &Server) -> String {
 async fn members_seen_by(node: &Server) -> Option<Vec<Member>> {
     let table = node.try_command(["CLUSTER", "NODES"]).await.ok()?.text();
     let mut members: Vec<_> = table.lines().filter_map(parse_member).collect();
-    members.sort_by_key(|member| member.port);
+    members.sort_by_key(|member| member.bus_port);
     Some(members)
 }
 
@@ -157,7 +165,7 @@ fn parse_member(line: &str) -> Option<Member> {
     });
     Some(Member {
         id: (*id).to_owned(),
-        port: address.split('@').next()?.rsplit(':').next()?.parse().ok()?,
+        bus_port: address.split(['@', ',']).nth(1)?.parse().ok()?,
         follows: (*primary != "-").then(|| (*primary).to_owned()),
         slots: slots.collect(),
     })

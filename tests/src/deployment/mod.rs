@@ -206,10 +206,6 @@ impl Deployment {
             Topology::Cluster => self.cluster_successor(old).await,
         }
     }
-
-    fn server_on(&self, port: u16) -> Option<Server> {
-        self.servers.lock().iter().find(|server| server.port() == port).cloned()
-    }
 }
 
 /// Makes three tests of one body: `name::single`, `name::sentinel` and `name::cluster`. Each gets

@@ -50,7 +50,7 @@ impl Deployment {
     /// must have no replica. Moving a third of all slots is slow, so prefer a node that was added.
     pub async fn remove_node(&self, node: &Server) {
         let members = self.settled_members().await;
-        let member = members.iter().find(|member| member.port == node.port()).expect("a member");
+        let member = members.iter().find(|member| member.is(node)).expect("a member");
         let slots = member.slots.iter().map(|run| run.len()).sum();
         if slots > 0 {
             let heir = self.primaries().await.into_iter().find(|primary| primary != node);

@@ -81,8 +81,9 @@ impl Deployment {
         for sentinel in &self.sentinels {
             let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE];
             if let Ok(address) = sentinel.try_command(question).await {
-                let port = address.array()[1].text().parse().expect("a port");
-                named.push(self.server_on(port).expect("the sentinel names one of our servers"));
+                let port: u16 = address.array()[1].text().parse().expect("a port");
+                let server = self.servers().into_iter().find(|server| server.port() == port);
+                named.push(server.expect("the sentinel names one of our servers"));
             }
         }
         named

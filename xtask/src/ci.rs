@@ -1,0 +1,33 @@
+//! `cargo xtask ci`: every check but the tests.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use which::which;
+
+use crate::install::{from_conda_forge, tools};
+use crate::run::{cargo, run, workspace};
+
+pub(crate) fn run_checks() -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["clippy", "--all-targets", "--all-features", "--", "-D", "warnings"]))?;
+    // Alone, because the other members of the workspace turn its optional features on.
+    run(cargo().args(["check", "--package", "seawall"]))?;
+    run(cargo().args(["doc", "--no-deps", "--all-features"]).env("RUSTDOCFLAGS", "-D warnings"))?;
+    run(Command::new(cargo_deny()?)
+        .args(["check", "licenses", "bans", "sources"])
+        .current_dir(workspace()))
+}
+
+fn cargo_deny() -> Result<PathBuf> {
+    let prefix = tools().join("cargo-deny");
+    let installed = prefix.join("bin/cargo-deny");
+    if let Ok(found) = which("cargo-deny").or_else(|_| which(&installed)) {
+        return Ok(found);
+    }
+    eprintln!("There is no cargo-deny on the PATH. Getting it from conda-forge.");
+    from_conda_forge("cargo-deny", &prefix)
+        .context("cannot get cargo-deny; `cargo install --locked cargo-deny` also provides it")?;
+    Ok(installed)
+}

@@ -1,0 +1,33 @@
+//! `cargo xtask test`.
+
+use std::ffi::OsString;
+use std::{env, thread};
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::run::{cargo, run};
+use crate::server::ServerChoice;
+
+#[derive(Args)]
+pub(crate) struct Test {
+    #[command(flatten)]
+    server: ServerChoice,
+    /// Arguments for `cargo test`, such as `-p seawall` or part of a test's name
+    #[arg(last = true)]
+    cargo_arguments: Vec<OsString>,
+}
+
+impl Test {
+    pub(crate) fn run(self) -> Result<()> {
+        let mut test = cargo();
+        test.args(["test", "--all-features", "--no-fail-fast"]).args(self.cargo_arguments);
+        test.env("REDIS_SERVER", self.server.find_or_install()?);
+        if env::var_os("RUST_TEST_THREADS").is_none() {
+            // The scenarios mostly wait on timers, so each core can carry two.
+            let threads = 2 * thread::available_parallelism()?.get();
+            test.env("RUST_TEST_THREADS", threads.to_string());
+        }
+        run(&mut test)
+    }
+}
