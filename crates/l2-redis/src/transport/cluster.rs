@@ -21,7 +21,7 @@ const SEARCH_PAUSE: Duration = Duration::from_millis(250);
 /// The least pause between refreshes, and how long one node is waited for before another is asked.
 const STEP: Duration = Duration::from_millis(100);
 
-/// How many primaries, and how many replicas, one refresh may ask besides the seeds.
+/// How many of the live primaries, of the replicas and of the lost primaries one refresh may ask.
 const SAMPLE: usize = 3;
 
 /// Makes the first attempt to read the slot map, and leaves a task to keep it current.
@@ -42,15 +42,16 @@ pub(super) async fn start(router: &Arc<Router>) {
 
 /// Applies the first slot map that any node gives, and says whether one did.
 async fn refresh(router: &Router, replicas: &mut Vec<Address>) -> bool {
-    let primaries = router.primaries().into_iter();
-    let mut linked: Vec<_> =
-        primaries.filter_map(|node| Some((node.address.clone(), Some(node.link()?)))).collect();
-    fastrand::shuffle(&mut linked);
+    let mut primaries = router.primaries();
+    fastrand::shuffle(&mut primaries);
     fastrand::shuffle(replicas);
-    let unlinked = replicas.iter().take(SAMPLE).chain(&router.seeds).map(|a| (a.clone(), None));
+    let primaries = primaries.iter().map(|node| (node.address.clone(), node.link()));
+    let (up, down): (Vec<_>, Vec<_>) = primaries.partition(|(_, link)| link.is_some());
+    let others = replicas.iter().take(SAMPLE).chain(&router.seeds).map(|a| (a.clone(), None));
+    let sources = up.into_iter().take(SAMPLE).chain(others).chain(down.into_iter().take(SAMPLE));
 
     let mut answers: FuturesUnordered<_> = (0..)
-        .zip(linked.into_iter().take(SAMPLE).chain(unlinked))
+        .zip(sources)
         .map(|(turn, (address, link))| async move {
             sleep(STEP * turn).await;
             let map = read_map(router, &address, link).await;

@@ -157,7 +157,8 @@ impl Connection {
 
     /// Sends a request. On a connection that has already ended, this may never return.
     pub(super) async fn send(&self, request: Request) -> Result<Value, Failure> {
-        outcome(submit(&self.client, request).await)
+        // fred's future is large, and every future above this one would hold copies of it.
+        outcome(Box::pin(submit(&self.client, request)).await)
     }
 
     /// As [`send`](Self::send), for requests that no other may come between.

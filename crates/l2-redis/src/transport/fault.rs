@@ -118,7 +118,7 @@ impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match (&failure, failure.code()) {
             (Failure::Timeout, _) => Self::Timeout,
-            (Failure::Lost(_), _) | (_, Some("READONLY")) => Self::Disconnected,
+            (Failure::Lost(_) | Failure::Tls(_), _) | (_, Some("READONLY")) => Self::Disconnected,
             (Failure::NotSent, _) | (_, Some("TRYAGAIN")) => Self::Unavailable,
             _ if failure.is_out_of_service() => Self::Unavailable,
             _ => Self::Refused(failure.to_string().into()),

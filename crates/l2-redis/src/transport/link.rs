@@ -65,6 +65,13 @@ impl Link {
         check_mode(&hello, context.cluster)
             .map_err(|why| ConnectError::Refused(format!("{address} {why}")))?;
         check_role(&hello).and(check_role(&replication)).map_err(failed)?;
+        if context.cluster {
+            // fred drops its connection at each CLUSTERDOWN, so such a link would only flap.
+            let state = if_allowed(connection.ask(Request::new("CLUSTER", &["INFO"]))).await;
+            if info(&state.map_err(failed)?, "cluster_state") == Some("fail") {
+                return Err(failed(Failure::Lost("the cluster is down".into())));
+            }
+        }
         if context.database != 0 {
             let select = Request::new("SELECT", &[&context.database.to_string()]);
             connection.ask(select).await.map_err(failed)?;

@@ -175,7 +175,7 @@ impl Node {
         if let Some(link) = self.link() {
             return Ok(link);
         }
-        let _ = timeout_at(deadline.into(), self.first_attempt()).await;
+        let _ = Box::pin(timeout_at(deadline.into(), self.first_attempt())).await;
         self.link().ok_or(Failure::NotSent)
     }
 
