@@ -1,1 +1,15 @@
-//! Invalidation notices, subscription health and the write journal of seawall.
+//! How an invalidation reaches everyone: the notices, the subscription that carries them, and the
+//! journal that repeats what did not get through.
+//!
+//! It knows neither Redis nor the cache. This crate is a part of `seawall` and has no stable
+//! interface of its own.
+
+mod change;
+mod journal;
+mod notice;
+mod subscription;
+
+pub use change::{Change, Extent, Scope, Wipe};
+pub use journal::{Checkpoint, Journal, Progress};
+pub use notice::{Notice, Unreadable};
+pub use subscription::{Bus, BusError, Feed, Listener, listen};

@@ -1,1 +1,17 @@
 //! The pure decisions behind seawall's caching policies.
+//!
+//! Nothing here is async, takes a lock, or reads a clock or a random source: times, settings and
+//! samples go in, and a decision comes out. This crate is a part of `seawall` and has no stable
+//! interface of its own.
+
+mod bloom;
+mod expiry;
+mod hot;
+mod moment;
+mod pacing;
+
+pub use bloom::{Bitmap, Shape, ShapeError};
+pub use expiry::{Evidence, Expiry, FOREVER, Life, Share, Terms, jittered};
+pub use hot::{HotKeys, copy_slots};
+pub use moment::Moment;
+pub use pacing::{poll_delay, retry_delay};

@@ -1,0 +1,75 @@
+use super::*;
+
+fn user() -> Scope {
+    Scope::Keyspace("user".into())
+}
+
+fn keys(ids: impl IntoIterator<Item = usize>) -> Change {
+    let names = ids.into_iter().map(|id| id.to_string().into()).collect();
+    Change { scope: user(), extent: Extent::Named(names) }
+}
+
+fn write(journal: &Journal, change: &Change, progress: Progress) -> bool {
+    journal.settle(change, progress, journal.checkpoint())
+}
+
+#[test]
+fn only_an_unapplied_write_blocks_reads() {
+    let journal = Journal::default();
+    assert!(!write(&journal, &keys([1]), Progress::Unapplied));
+    assert!(!write(&journal, &keys([2]), Progress::Applied));
+    assert_eq!((journal.blocks(&user(), "1"), journal.blocks(&user(), "2")), (true, false));
+    assert!(write(&journal, &keys([1, 2]), Progress::Confirmed));
+    assert_eq!(journal.depth(), 0);
+}
+
+#[test]
+fn a_replay_does_not_make_up_for_a_write_that_failed_after_it_began() {
+    let journal = Journal::default();
+    write(&journal, &keys([1]), Progress::Unapplied);
+    let replay = journal.checkpoint();
+    write(&journal, &keys([1]), Progress::Unapplied);
+    journal.settle(&keys([1]), Progress::Confirmed, replay);
+    assert!(journal.blocks(&user(), "1"));
+}
+
+#[test]
+fn overflow_becomes_a_wipe_that_knows_keys_were_lost() {
+    let journal = Journal::default();
+    write(&journal, &keys(0..=CAPACITY), Progress::Unapplied);
+    assert!(journal.blocks(&user(), "any"));
+    let pending = journal.pending(Instant::now(), 10);
+    assert!(matches!(pending[..], [Change { extent: Extent::All(wipe), .. }] if wipe.keys_lost));
+    assert!(write(&journal, &pending[0], Progress::Confirmed));
+    assert_eq!(journal.depth(), 0);
+}
+
+#[test]
+fn a_new_server_makes_recent_and_running_writes_pending() {
+    let journal = Journal::default();
+    write(&journal, &keys([1]), Progress::Confirmed);
+    let running = journal.checkpoint();
+    journal.server_changed(Instant::now());
+    assert!(!journal.settle(&keys([2]), Progress::Confirmed, running));
+    assert!(journal.blocks(&user(), "1") && journal.blocks(&user(), "2"));
+}
+
+#[test]
+fn a_write_long_before_the_last_good_reply_is_safe() {
+    let journal = Journal::default();
+    write(&journal, &keys([1]), Progress::Confirmed);
+    journal.server_changed(Instant::now() + 2 * AT_RISK);
+    assert_eq!(journal.depth(), 0);
+}
+
+#[test]
+fn a_delayed_write_is_pending_when_due_and_overflow_wipes_then() {
+    let journal = Journal::default();
+    let (now, due) = (Instant::now(), Instant::now() + AT_RISK);
+    journal.repeat_at(&keys([1]), due);
+    journal.repeat_at(&keys(0..CAPACITY), due);
+    assert_eq!(journal.pending(now, 10), []);
+    let pending = journal.pending(due, 10);
+    assert!(matches!(pending[0].extent, Extent::All(_)));
+    assert_eq!((&pending[1..], journal.delayed()), (&[keys([1])][..], 0));
+}

@@ -1,0 +1,145 @@
+//! Keeps a subscription up, and says how far it can be believed.
+//!
+//! Pub/sub loses messages silently, so an instance sends heartbeats to itself by the way that
+//! notices come. Messages arrive in order: when a beat is back, so is every notice published before
+//! it was sent. The subscription therefore counts as live for a short time from the *sending* of
+//! the last beat that came back, and that time is the longest that a lost notice goes unnoticed.
+
+use std::convert::Infallible;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout_at};
+
+use crate::{Change, Notice, Unreadable};
+
+const BEAT_EVERY: Duration = Duration::from_millis(500);
+const LIVE_FOR: Duration = Duration::from_millis(2500);
+const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(100);
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(1);
+
+/// Why the bus cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BusError {
+    /// The server is away.
+    Outage(String),
+    /// The server answers, and says no.
+    Refused(String),
+}
+
+/// A publish/subscribe channel that all instances share.
+#[async_trait]
+pub trait Bus: Send + Sync {
+    /// Subscribes to the notices and to this instance's heartbeats, to both or neither.
+    async fn subscribe(&self) -> Result<Box<dyn Feed>, BusError>;
+
+    /// Publishes a heartbeat to this instance alone.
+    async fn beat(&self, message: Bytes) -> Result<(), BusError>;
+}
+
+/// The messages of one subscription, in order.
+#[async_trait]
+pub trait Feed: Send {
+    /// The next message, or `None` once any may have been lost. Cancel-safe.
+    async fn next(&mut self) -> Option<Bytes>;
+}
+
+/// Who is told what the subscription brings.
+pub trait Listener: Send + Sync {
+    /// Another instance has invalidated something.
+    fn heard(&self, change: &Change);
+
+    /// A message was not a notice that this release can read.
+    fn unreadable(&self);
+
+    /// Notices up to now may have been missed.
+    fn gap(&self);
+
+    /// Until then, a missed notice is recent enough to be within the promise.
+    fn live(&self, until: Instant);
+
+    /// The subscription has failed.
+    fn lost(&self, cause: &BusError);
+}
+
+/// Listens for ever as the instance `own_id`, and subscribes again whenever that fails.
+pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, own_id: u64) -> Infallible {
+    let pulse = Pulse { own_id, start: Instant::now(), beats: 0.into(), failure: None.into() };
+    loop {
+        let cause = match bus.subscribe().await {
+            Ok(mut feed) => tokio::select! {
+                cause = pulse.follow(&mut *feed, listener) => cause,
+                never = pulse.beat(bus) => match never {},
+            },
+            Err(cause) => cause,
+        };
+        listener.lost(&cause);
+        let pause = match cause {
+            BusError::Outage(_) => RETRY_AFTER_OUTAGE,
+            BusError::Refused(_) => RETRY_AFTER_REFUSAL,
+        };
+        sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+    }
+}
+
+struct Pulse {
+    own_id: u64,
+    start: Instant,
+    beats: AtomicU64,
+    /// Why the latest beat could not be sent.
+    failure: Mutex<Option<BusError>>,
+}
+
+impl Pulse {
+    async fn beat(&self, bus: &dyn Bus) -> Infallible {
+        loop {
+            let number = self.beats.fetch_add(1, Relaxed);
+            let beat = Notice::Beat { number, sent: self.start.elapsed().as_micros() as u64 };
+            let failure = bus.beat(beat.encode(self.own_id)).await.err();
+            *self.failure.lock() = failure;
+            sleep(BEAT_EVERY).await;
+        }
+    }
+
+    /// Passes on what the feed brings until it ends or falls silent.
+    async fn follow(&self, feed: &mut dyn Feed, listener: &dyn Listener) -> BusError {
+        let mut live_until = Instant::now() + LIVE_FOR;
+        let mut expected = None;
+        loop {
+            let message = match timeout_at(live_until.into(), feed.next()).await {
+                Ok(Some(message)) => message,
+                Ok(None) => return BusError::Outage("the subscription was closed".into()),
+                Err(_) => {
+                    let silent = || BusError::Outage("heartbeats do not come back".into());
+                    return self.failure.lock().take().unwrap_or_else(silent);
+                }
+            };
+            match Notice::decode(&message) {
+                Ok((sender, Notice::Change(_))) if sender == self.own_id => {}
+                Ok((_, Notice::Change(change))) => listener.heard(&change),
+                Ok((sender, Notice::Beat { number, sent })) => {
+                    let sent = Duration::from_micros(sent);
+                    if sender != self.own_id || sent > self.start.elapsed() {
+                        continue;
+                    }
+                    if expected != Some(number) || Instant::now() >= live_until {
+                        listener.gap();
+                    }
+                    expected = Some(number.wrapping_add(1));
+                    live_until = self.start + sent + LIVE_FOR;
+                    listener.live(live_until);
+                }
+                Err(unreadable) => {
+                    listener.unreadable();
+                    if unreadable == Unreadable::Newer {
+                        listener.gap();
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+use std::sync::Arc;
+
+use seawall_policy::{Life, Moment};
+use smallvec::SmallVec;
+
+use crate::Tags;
+
+/// A key in its written form. Short ones need no allocation.
+pub type KeyId = SmallVec<[u8; 16]>;
+
+/// What one load found.
+pub struct Entry<V> {
+    /// `None` if the origin has no such row.
+    pub value: Option<Arc<V>>,
+    /// Its deadlines.
+    pub life: Life,
+    /// The tags that invalidate it.
+    pub tags: Tags,
+    /// The size of its key and its encoded value.
+    pub bytes: u32,
+}
+
+impl<V> Clone for Entry<V> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), tags: self.tags.clone(), ..*self }
+    }
+}
+
+/// An entry that is not known to be invalid, and how far it can be trusted.
+pub struct Held<V> {
+    /// The entry.
+    pub entry: Entry<V>,
+    /// The end of `l1_ttl`.
+    pub trusted_until: Moment,
+    /// Whether the subscription has been live ever since the entry was checked.
+    pub verified: bool,
+}
+
+impl<V> Held<V> {
+    /// Until when the entry answers a read with nothing more to do.
+    #[inline]
+    pub fn hit_until(&self) -> Moment {
+        match self.verified {
+            true => self.trusted_until.min(self.entry.life.renew_at),
+            false => Moment::PAST,
+        }
+    }
+}
+
+/// The state of the world when a flight began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    /// Changes when the keyspace is cleared.
+    pub(crate) era: u32,
+    /// Changes when notices may have been missed.
+    pub(crate) epoch: u32,
+    /// The number of the latest tag invalidation.
+    pub(crate) tags: u64,
+}
+
+pub(crate) struct Stored<V> {
+    pub(crate) entry: Entry<V>,
+    pub(crate) ticket: Ticket,
+    pub(crate) trusted_until: Moment,
+}
+
+impl<V> Clone for Stored<V> {
+    fn clone(&self) -> Self {
+        Self { entry: self.entry.clone(), ..*self }
+    }
+}

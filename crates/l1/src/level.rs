@@ -1,0 +1,308 @@
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use foldhash::quality::RandomState;
+use seawall_policy::Moment;
+
+use crate::entry::{Entry, Held, KeyId, Stored, Ticket};
+use crate::flights::{Flight, Flights};
+use crate::front::{Front, Hits, Slot};
+use crate::store::{Store, Usage};
+use crate::trust::{Tags, Trust};
+
+const STRIPES: usize = 1024;
+
+/// What a level may hold, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most values. Zero stores nothing; flights still work.
+    pub entries: u64,
+    /// The most bytes, as encoded. Zero stores nothing.
+    pub bytes: u64,
+    /// How long after its last check an entry is trusted.
+    pub trust_for: Duration,
+    /// How long past its life a value is still of use.
+    pub stale_window: Duration,
+}
+
+/// A read that found no fresh, trusted entry.
+pub struct Miss<V> {
+    /// What the level has instead.
+    pub held: Option<Held<V>>,
+    /// The key's hash.
+    pub hash: u64,
+    version: u64,
+    latest_tag: u64,
+}
+
+/// Where a read stands after [`L1::board`].
+pub enum Boarding<V, P> {
+    /// The key's entry has changed since the miss: look again.
+    Changed,
+    /// Another read is already getting the value.
+    Join {
+        /// Its flight.
+        flight: Arc<Flight<P>>,
+        /// False if an invalidation since the flight began could have been missed.
+        verified: bool,
+    },
+    /// This read must get the value, and [land](L1::land) the flight.
+    Lead(Arc<Flight<P>>, Option<Held<V>>),
+    /// Too many keys are in flight.
+    Full,
+}
+
+/// One keyspace's entries and flights. `P` is what a flight carries.
+pub struct L1<V: Send + Sync, P> {
+    front: Front<V>,
+    store: Option<Store<V>>,
+    flights: Flights<P>,
+    /// A key's version is its stripe plus `changes`. Each is raised after the change that it
+    /// stands for and read before the entry, so a copy of an older entry has an older version.
+    stripes: Box<[AtomicU64; STRIPES]>,
+    changes: AtomicU64,
+    era: AtomicU32,
+    epoch: AtomicU32,
+    trust: Arc<Trust>,
+    hasher: RandomState,
+    limits: Limits,
+}
+
+impl<V: Send + Sync + 'static, P> L1<V, P> {
+    /// An empty level.
+    pub fn new(limits: Limits, trust: Arc<Trust>) -> Self {
+        Self {
+            front: Front::new(),
+            store: Store::new(limits.entries, limits.bytes),
+            flights: Flights::new(),
+            stripes: Box::new(std::array::from_fn(|_| AtomicU64::new(0))),
+            changes: AtomicU64::new(0),
+            era: AtomicU32::new(0),
+            epoch: AtomicU32::new(0),
+            trust,
+            hasher: RandomState::default(),
+            limits,
+        }
+    }
+
+    /// Returns and counts the key's value if it is verified, trusted and not yet due for renewal.
+    /// `sampled` is called with the key's hash for a small share of all reads.
+    #[inline]
+    pub fn hit(
+        &self,
+        key: &[u8],
+        now: Moment,
+        sampled: impl FnOnce(u64),
+    ) -> Result<Option<Arc<V>>, Miss<V>> {
+        let hash = self.hash(key);
+        let mut table = self.front.own();
+        if table.sample() {
+            sampled(hash);
+        } else if let Some(slot) = table.find(hash, key)
+            && now < slot.until
+            && slot.version == self.version(hash)
+            && slot.latest_tag.is_none_or(|tag| tag == self.trust.latest_tag())
+        {
+            let value = slot.value.clone();
+            table.count(&value);
+            return Ok(value);
+        }
+
+        let live_until = self.trust.live_until();
+        let mut miss = self.look(hash, key, now);
+        let Some(held) = miss.held.take_if(|held| now < held.hit_until()) else {
+            return Err(miss);
+        };
+        table.count(&held.entry.value);
+        table.offer(hash, key, || Slot {
+            key: KeyId::from_slice(key),
+            value: held.entry.value.clone(),
+            until: held.hit_until().min(live_until),
+            version: miss.version,
+            latest_tag: (!held.entry.tags.is_empty()).then_some(miss.latest_tag),
+        });
+        Ok(held.entry.value)
+    }
+
+    /// What the level has for the key, whatever its state. Nothing is counted.
+    pub fn probe(&self, key: &[u8], now: Moment) -> Miss<V> {
+        self.look(self.hash(key), key, now)
+    }
+
+    /// Joins the key's flight, or starts one that carries `payload()`. A flight that is not
+    /// `joinable` any more is replaced.
+    pub fn board(
+        &self,
+        key: &[u8],
+        miss: Miss<V>,
+        now: Moment,
+        joinable: impl FnOnce(&P) -> bool,
+        payload: impl FnOnce() -> P,
+    ) -> Boarding<V, P> {
+        let mut shard = self.flights.lock(miss.hash);
+        let live = now < self.trust.live_until();
+        let ticket = self.ticket();
+        if let Some(flight) = shard.get(key)
+            && flight.ticket.era == ticket.era
+            && joinable(&flight.payload)
+        {
+            let verified = live && flight.ticket.epoch == ticket.epoch;
+            return Boarding::Join { flight: Arc::clone(flight), verified };
+        }
+        // A flight may have filled the entry and landed since the miss. Leading another would load
+        // twice, and what the miss saw may be older than the ticket.
+        let mut held = miss.held;
+        if self.version(miss.hash) != miss.version || miss.latest_tag != ticket.tags {
+            held = self.look(miss.hash, key, now).held;
+            if held.as_ref().is_some_and(|held| now < held.hit_until()) {
+                return Boarding::Changed;
+            }
+        }
+        match shard.open(key, miss.hash, ticket, payload()) {
+            Some(flight) => Boarding::Lead(flight, held),
+            None => Boarding::Full,
+        }
+    }
+
+    /// The key's flight, if there is one that cannot have missed an invalidation.
+    pub fn verified_flight(&self, key: &[u8], now: Moment) -> Option<Arc<Flight<P>>> {
+        let flight = self.flights.lock(self.hash(key)).get(key).cloned()?;
+        let live = now < self.trust.live_until();
+        (live && flight.ticket.epoch == self.ticket().epoch).then_some(flight)
+    }
+
+    /// Invalidates the key and starts its next flight in one step, for a caller that brings the
+    /// value. `None` if too many keys are in flight.
+    pub fn supersede(&self, key: &[u8], payload: P) -> Option<Arc<Flight<P>>> {
+        let hash = self.hash(key);
+        let mut shard = self.flights.lock(hash);
+        self.replace(hash, key, None);
+        shard.open(key, hash, self.ticket(), payload)
+    }
+
+    /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
+    /// spoiled. `checked_at` is when the finding was last known to be true.
+    pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry<V>>, checked_at: Moment) {
+        if self.store.is_none() {
+            return;
+        }
+        let shard = self.flights.lock(flight.hash);
+        if shard.is_current(flight) {
+            let trusted_until = checked_at + self.limits.trust_for;
+            let stored = entry.map(|entry| Stored { entry, ticket: flight.ticket, trusted_until });
+            self.replace(flight.hash, &flight.key, stored);
+        }
+    }
+
+    /// Ends a flight: later reads start their own.
+    pub fn land(&self, flight: &Flight<P>) {
+        self.flights.lock(flight.hash).land(flight);
+    }
+
+    /// Whether nothing has invalidated an entry with these tags since the flight began.
+    pub fn stands(&self, flight: &Flight<P>, tags: &Tags) -> bool {
+        !flight.is_spoiled() && self.is_valid(flight.ticket, tags)
+    }
+
+    /// Removes the key's entry and spoils its flight.
+    pub fn invalidate(&self, key: &[u8]) {
+        let hash = self.hash(key);
+        let mut shard = self.flights.lock(hash);
+        shard.spoil(key);
+        self.replace(hash, key, None);
+    }
+
+    /// Voids every entry and flight.
+    pub fn clear(&self) {
+        self.era.fetch_add(1, SeqCst);
+        self.changes.fetch_add(1, SeqCst);
+        self.store.iter().for_each(Store::clear);
+    }
+
+    /// Keeps every entry and flight, but as unverified.
+    pub fn unverify(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+        self.changes.fetch_add(1, SeqCst);
+    }
+
+    /// Lets go of evicted and invalidated values. Meant to run about once a second.
+    pub fn tidy(&self) {
+        self.front.sweep();
+        self.store.iter().for_each(Store::settle);
+    }
+
+    /// Frees expired and void entries. It visits every entry.
+    pub fn sweep(&self, now: Moment) {
+        self.store.iter().for_each(|store| store.sweep(|stored| !self.is_of_use(stored, now)));
+    }
+
+    /// The reads that [`hit`](Self::hit) has answered.
+    pub fn hits(&self) -> Hits {
+        self.front.hits()
+    }
+
+    /// How full the level is.
+    pub fn usage(&self) -> Usage {
+        self.store.as_ref().map(Store::usage).unwrap_or_default()
+    }
+
+    #[inline]
+    fn look(&self, hash: u64, key: &[u8], now: Moment) -> Miss<V> {
+        let (version, latest_tag) = (self.version(hash), self.trust.latest_tag());
+        let live = now < self.trust.live_until();
+        let stored = self.store.as_ref().and_then(|store| store.get(key));
+        let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
+            verified: live && stored.ticket.epoch == self.epoch.load(SeqCst),
+            trusted_until: stored.trusted_until,
+            entry: stored.entry,
+        });
+        Miss { held, hash, version, latest_tag }
+    }
+
+    #[inline]
+    fn is_of_use(&self, Stored { entry, ticket, .. }: &Stored<V>, now: Moment) -> bool {
+        let fresh_until = entry.life.fresh_until;
+        let stale = || entry.value.is_some() && now < fresh_until + self.limits.stale_window;
+        (now < fresh_until || stale()) && self.is_valid(*ticket, &entry.tags)
+    }
+
+    #[inline]
+    fn is_valid(&self, ticket: Ticket, tags: &Tags) -> bool {
+        ticket.era == self.era.load(SeqCst) && self.trust.tags_stand(tags, ticket.tags)
+    }
+
+    /// The caller holds the key's shard.
+    fn replace(&self, hash: u64, key: &[u8], stored: Option<Stored<V>>) {
+        match (&self.store, stored) {
+            (Some(store), Some(stored)) => store.insert(key, stored),
+            (Some(store), None) => store.remove(key),
+            (None, _) => return,
+        }
+        self.stripe(hash).fetch_add(1, SeqCst);
+    }
+
+    fn ticket(&self) -> Ticket {
+        let (era, epoch) = (self.era.load(SeqCst), self.epoch.load(SeqCst));
+        Ticket { era, epoch, tags: self.trust.latest_tag() }
+    }
+
+    #[inline]
+    fn version(&self, hash: u64) -> u64 {
+        self.stripe(hash).load(SeqCst) + self.changes.load(SeqCst)
+    }
+
+    #[inline]
+    fn stripe(&self, hash: u64) -> &AtomicU64 {
+        &self.stripes[(hash >> 32) as usize % STRIPES]
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        hasher.finish()
+    }
+}

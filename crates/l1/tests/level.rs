@@ -1,0 +1,125 @@
+//! The level's rules, one interleaving at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall_l1::{Boarding, Entry, Flight, L1, Limits, Tags, Trust};
+use seawall_policy::{Life, Moment};
+
+const NOW: Moment = Moment::START;
+const MINUTE: Duration = Duration::from_secs(60);
+
+type Level = L1<u32, ()>;
+
+fn level(entries: u64, bytes: u64) -> (Level, Arc<Trust>) {
+    let trust = Arc::new(Trust::new(Moment::NEVER));
+    let limits = Limits { entries, bytes, trust_for: MINUTE, stale_window: Duration::ZERO };
+    (L1::new(limits, Arc::clone(&trust)), trust)
+}
+
+fn entry(value: Option<u32>) -> Entry<u32> {
+    let life = Life { loaded_at: NOW, renew_at: Moment::NEVER, fresh_until: Moment::NEVER };
+    Entry { value: value.map(Arc::new), life, tags: Tags::default(), bytes: 100 }
+}
+
+fn lead(level: &Level, key: &[u8]) -> Arc<Flight<()>> {
+    match level.board(key, level.probe(key, NOW), NOW, |()| true, || ()) {
+        Boarding::Lead(flight, _) => flight,
+        _ => panic!("expected to lead"),
+    }
+}
+
+fn put(level: &Level, key: &[u8], entry: Entry<u32>) {
+    let flight = lead(level, key);
+    level.fill(&flight, Some(entry), NOW);
+    level.land(&flight);
+}
+
+/// Reads often enough to be served by the front table too.
+fn hit(level: &Level, key: &[u8], now: Moment) -> Option<u32> {
+    let read = || level.hit(key, now, |_| ()).ok().flatten().map(|value| *value);
+    let first = read();
+    assert!((0..8).all(|_| read() == first));
+    first
+}
+
+#[test]
+fn an_invalidated_or_cleared_flight_fills_nothing_and_is_not_joined() {
+    for spoil in [|level: &Level| level.invalidate(b"k"), Level::clear] {
+        let (level, _) = level(10, 10_000);
+        let old = lead(&level, b"k");
+        spoil(&level);
+        level.fill(&old, Some(entry(Some(1))), NOW);
+        assert_eq!(hit(&level, b"k", NOW), None);
+        let new = lead(&level, b"k");
+        level.land(&old);
+        level.fill(&new, Some(entry(Some(2))), NOW);
+        assert_eq!(hit(&level, b"k", NOW), Some(2));
+    }
+}
+
+#[test]
+fn the_front_table_obeys_every_rule_at_once() {
+    let events: [fn(&Level, &Trust); 4] = [
+        |level, _| level.invalidate(b"k"),
+        |level, _| level.clear(),
+        |level, _| level.unverify(),
+        |_, trust| trust.invalidate_tags(&["tag".into()]),
+    ];
+    for event in events {
+        let (level, trust) = level(10, 10_000);
+        put(&level, b"k", Entry { tags: trust.tags(&["tag".into()]), ..entry(Some(1)) });
+        assert_eq!(hit(&level, b"k", NOW), Some(1));
+        assert_eq!(hit(&level, b"k", NOW + MINUTE), None);
+        event(&level, &trust);
+        assert_eq!(hit(&level, b"k", NOW), None);
+    }
+}
+
+#[test]
+fn a_lapsed_subscription_keeps_the_entry_but_not_as_a_hit() {
+    let (level, trust) = level(10, 10_000);
+    trust.set_live_until(NOW + MINUTE / 2);
+    put(&level, b"k", entry(Some(1)));
+    assert_eq!(hit(&level, b"k", NOW), Some(1));
+    assert_eq!(hit(&level, b"k", NOW + MINUTE / 2), None);
+    assert!(level.probe(b"k", NOW + MINUTE / 2).held.is_some_and(|held| !held.verified));
+}
+
+#[test]
+fn a_read_that_missed_just_before_a_fill_does_not_lead() {
+    let (level, _) = level(10, 10_000);
+    let miss = level.probe(b"k", NOW);
+    put(&level, b"k", entry(Some(1)));
+    assert!(matches!(level.board(b"k", miss, NOW, |()| true, || ()), Boarding::Changed));
+}
+
+#[test]
+fn both_limits_hold_and_absences_push_out_no_value() {
+    for (entries, bytes) in [(50, 1_000_000), (1_000, 5_000)] {
+        let (level, _) = level(entries, bytes);
+        (0..50u32).for_each(|n| put(&level, &n.to_be_bytes(), entry(Some(n))));
+        (50..500u32).for_each(|n| put(&level, &n.to_be_bytes(), entry(None)));
+        assert_eq!(level.usage().entries, 55);
+        assert!((0..50u32).all(|n| hit(&level, &n.to_be_bytes(), NOW) == Some(n)));
+        (500..900u32).for_each(|n| put(&level, &n.to_be_bytes(), entry(Some(n))));
+        assert_eq!((level.usage().entries, level.usage().bytes), (55, 5_500));
+    }
+}
+
+#[test]
+fn an_expired_value_is_let_go() {
+    let (level, _) = level(10, 10_000);
+    let mut entry = entry(Some(1));
+    entry.life.fresh_until = NOW + MINUTE;
+    let value = Arc::downgrade(entry.value.as_ref().unwrap());
+    put(&level, b"k", entry);
+    assert_eq!(hit(&level, b"k", NOW), Some(1));
+    level.sweep(NOW + MINUTE);
+    // moka frees through epochs, which advance only as it is used.
+    assert!((0..10_000).any(|_| {
+        level.tidy();
+        level.invalidate(b"other");
+        value.upgrade().is_none()
+    }));
+}

@@ -1,0 +1,30 @@
+//! How long to wait before asking again.
+
+use std::time::Duration;
+
+/// The pause between two looks at another instance's lease. It grows with the time waited, so it
+/// adds about a sixteenth to any load while a long one is polled only twenty times a second.
+pub fn poll_delay(waited: Duration) -> Duration {
+    (waited / 16).clamp(Duration::from_millis(2), Duration::from_millis(50))
+}
+
+/// How long a key that still has a usable value is left alone after `failures` failed loads in a
+/// row: about 100 ms at first, doubling up to 2 s. `sample` is uniform in `0..1`.
+pub fn retry_delay(failures: u32, sample: f64) -> Duration {
+    let ceiling = Duration::from_millis(50 << failures.min(6)).min(Duration::from_secs(2));
+    ceiling.mul_f64(1.0 - sample / 4.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_to_their_ceilings() {
+        assert_eq!(poll_delay(Duration::ZERO), Duration::from_millis(2));
+        assert_eq!(poll_delay(Duration::from_millis(160)), Duration::from_millis(10));
+        assert_eq!(poll_delay(Duration::MAX), Duration::from_millis(50));
+        assert_eq!(retry_delay(1, 0.0), Duration::from_millis(100));
+        assert_eq!(retry_delay(u32::MAX, 1.0), Duration::from_millis(1500));
+    }
+}
