@@ -1,0 +1,81 @@
+//! The bus on Redis pub/sub.
+//!
+//! A cluster passes messages between its nodes without a guarantee, so the bus has a home: the node
+//! that owns the slot of the channel's name. Notices and heartbeats are published there and
+//! everyone subscribes there. While the home is down a notice still goes out through another node,
+//! but it does not count as delivered, and no heartbeat vouches for it.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use seawall_invalidation::{Bus, BusError, Feed};
+
+use crate::reply::flag;
+use crate::transport::{Command, Fault, Subscription};
+use crate::{L2, scripts};
+
+impl L2 {
+    /// Publishes a notice. An error means that some may not have got it.
+    pub async fn publish(&self, notice: Bytes) -> Result<(), Fault> {
+        let published = self.publish_at_home(&self.channel, notice.clone()).await;
+        if published.is_err() && self.redis.is_cluster() {
+            let arguments = vec![Bytes::from(self.channel.clone()), notice];
+            // The write is replayed whether or not this gets through.
+            let _ = self.redis.run_elsewhere("PUBLISH", arguments, self.channel.as_bytes()).await;
+        }
+        published
+    }
+
+    /// Whether one command can both delete an entry and publish at the bus's home.
+    pub fn can_erase(&self) -> bool {
+        !self.redis.is_cluster()
+    }
+
+    /// Deletes an entry and then publishes, in one round trip. Says whether it published.
+    pub async fn erase(&self, name: Bytes, notice: Bytes) -> Result<bool, Fault> {
+        let erase = Command::script(&scripts::ERASE, vec![name]).arg(self.channel.clone());
+        flag(self.redis.run(erase.arg(notice)).await)
+    }
+
+    /// Whether the bus's home answers.
+    pub fn reaches_bus(&self) -> bool {
+        self.reaches(self.channel.as_bytes())
+    }
+
+    /// Runs a script that publishes, to find out whether this user may do both.
+    pub(crate) async fn probe(&self) -> Result<(), Fault> {
+        self.publish_at_home(&self.beats, Bytes::new()).await
+    }
+
+    async fn publish_at_home(&self, channel: &str, message: Bytes) -> Result<(), Fault> {
+        let home = vec![Bytes::from(self.channel.clone())];
+        let publish = Command::script(&scripts::PUBLISH, home).arg(channel.to_owned()).arg(message);
+        self.redis.run(publish).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Bus for L2 {
+    async fn subscribe(&self) -> Result<Box<dyn Feed>, BusError> {
+        let channels = vec![self.channel.clone(), self.beats.clone()];
+        let subscription = self.redis.subscribe(self.channel.as_bytes(), channels).await;
+        Ok(Box::new(subscription.map_err(bus_error)?))
+    }
+
+    async fn beat(&self, message: Bytes) -> Result<(), BusError> {
+        self.publish_at_home(&self.beats, message).await.map_err(bus_error)
+    }
+}
+
+#[async_trait]
+impl Feed for Subscription {
+    async fn next(&mut self) -> Option<Bytes> {
+        Subscription::next(self).await
+    }
+}
+
+fn bus_error(fault: Fault) -> BusError {
+    match fault {
+        Fault::Refused(_) => BusError::Refused(fault.to_string()),
+        _ => BusError::Outage(fault.to_string()),
+    }
+}

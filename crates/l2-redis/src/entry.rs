@@ -1,0 +1,239 @@
+//! The bytes of an entry, which `docs/formats.md` describes.
+//!
+//! The scripts write the first 22 bytes: the lease, and the time of the load by Redis's clock. The
+//! rest, the *body*, is written here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::TagMark;
+
+const MAGIC: u8 = 0xF5;
+const VERSION: u8 = 1;
+const LEASE_END: usize = 16;
+const FINGERPRINT_END: usize = 48;
+const ABSENT: u8 = 1;
+const TAGGED: u8 = 2;
+
+/// How long a lease lasts unless it is renewed. `scripts/lease.lua` has the same figure.
+pub const LEASE: Duration = Duration::from_secs(2);
+
+/// What an entry must match to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// The payload's codec.
+    pub codec: u8,
+    /// The user's schema version.
+    pub schema: u32,
+    /// The keyspace's generation before the load began.
+    pub generation: u64,
+}
+
+/// An entry's tags, and the state of the tag log before its load began.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Tagged {
+    /// The tag log's state.
+    pub mark: TagMark,
+    /// The escaped tags: at most 65,535, each of at most as many bytes.
+    pub names: Vec<Arc<str>>,
+}
+
+/// What one load found, as Redis stores it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Body {
+    /// What it must match.
+    pub stamp: Stamp,
+    /// How long after the load it is fresh.
+    pub life: Duration,
+    /// How long the loader took.
+    pub load_time: Duration,
+    /// `None` in a keyspace without tags.
+    pub tagged: Option<Tagged>,
+    /// The encoded value, or `None` if the origin has no such row.
+    pub payload: Option<Bytes>,
+}
+
+impl Body {
+    /// The bytes to store for the entry whose primary is the Redis key `name`.
+    pub(crate) fn encode(&self, name: &[u8]) -> Bytes {
+        let payload = self.payload.as_deref();
+        let flag = |flag: u8, set: bool| if set { flag } else { 0 };
+        let mut bytes = Vec::with_capacity(32 + payload.map_or(0, <[u8]>::len));
+        bytes.put_u64(0);
+        bytes.put_uint(self.life.as_millis() as u64, 6);
+        bytes.put_u16(u16::try_from(self.load_time.as_millis()).unwrap_or(u16::MAX));
+        bytes.put_u8(flag(ABSENT, payload.is_none()) | flag(TAGGED, self.tagged.is_some()));
+        bytes.put_u8(self.stamp.codec);
+        bytes.put_u32(self.stamp.schema);
+        bytes.put_u64(self.stamp.generation);
+        if let Some(Tagged { mark, names }) = &self.tagged {
+            bytes.put_uint(mark.birth, 6);
+            bytes.put_uint(mark.number, 6);
+            bytes.put_u16(names.len() as u16);
+            for tag in names {
+                bytes.put_u16(tag.len() as u16);
+                bytes.put_slice(tag.as_bytes());
+            }
+        }
+        bytes.put_slice(payload.unwrap_or_default());
+        let check = checksum(name, &bytes[8..]);
+        bytes[..8].copy_from_slice(&check.to_be_bytes());
+        bytes.into()
+    }
+
+    fn decode(name: &[u8], mut bytes: Bytes) -> Option<Self> {
+        if bytes.try_get_u64().ok()? != checksum(name, &bytes) {
+            return None;
+        }
+        let life = Duration::from_millis(bytes.try_get_uint(6).ok()?);
+        let load_time = Duration::from_millis(bytes.try_get_u16().ok()?.into());
+        let flags = bytes.try_get_u8().ok().filter(|flags| flags & !(ABSENT | TAGGED) == 0)?;
+        let stamp = Stamp {
+            codec: bytes.try_get_u8().ok()?,
+            schema: bytes.try_get_u32().ok()?,
+            generation: bytes.try_get_u64().ok()?,
+        };
+        let tagged = if flags & TAGGED == 0 { None } else { Some(Tagged::decode(&mut bytes)?) };
+        Some(Self { stamp, life, load_time, tagged, payload: (flags & ABSENT == 0).then_some(bytes) })
+    }
+}
+
+impl Tagged {
+    fn decode(bytes: &mut Bytes) -> Option<Self> {
+        let mark = TagMark { birth: bytes.try_get_uint(6).ok()?, number: bytes.try_get_uint(6).ok()? };
+        let names = (0..bytes.try_get_u16().ok()?).map(|_| {
+            let len = bytes.try_get_u16().ok()?.into();
+            let tag = str::from_utf8(bytes.get(..len)?).ok()?.into();
+            bytes.advance(len);
+            Some(tag)
+        });
+        Some(Self { mark, names: names.collect::<Option<_>>()? })
+    }
+}
+
+/// Ties the body to its key, so that neither another key's bytes nor damaged ones pass.
+fn checksum(name: &[u8], rest: &[u8]) -> u64 {
+    xxh3_64(name) ^ xxh3_64(rest)
+}
+
+/// What a Redis key turned out to hold.
+pub enum Content {
+    /// Nothing, or only a lease.
+    Empty,
+    /// Another format, another key's entry, or damaged bytes.
+    Unreadable,
+    /// An entry.
+    Entry {
+        /// What was stored.
+        body: Body,
+        /// The time since its load.
+        age: Duration,
+    },
+}
+
+/// A Redis key's bytes as they were read, and the server's time then.
+pub struct Raw {
+    pub(crate) bytes: Option<Bytes>,
+    pub(crate) now_ms: u64,
+}
+
+impl Raw {
+    /// How much longer the standing lease lasts, if there is one.
+    pub fn lease_left(&self) -> Option<Duration> {
+        let deadline = self.ours()?.get(10..LEASE_END)?.get_uint(6);
+        let left = Duration::from_millis(deadline.checked_sub(self.now_ms)?);
+        // Our idea of the server's time is a little off; a later deadline is from another clock.
+        (left <= LEASE + LEASE / 20).then_some(left)
+    }
+
+    /// Tells this body from any other, in every format.
+    pub fn fingerprint(&self) -> Bytes {
+        let body = |bytes: &Bytes| bytes.slice(LEASE_END..bytes.len().min(FINGERPRINT_END));
+        self.ours().map(body).unwrap_or_default()
+    }
+
+    /// Parses the entry, or a hot copy of the entry, whose primary is the Redis key `name`.
+    pub fn open(&self, name: &[u8]) -> Content {
+        let parse = |bytes: &Bytes| {
+            let mut rest = (bytes[1] == VERSION).then(|| bytes.slice(LEASE_END..))?;
+            let age = Duration::from_millis(self.now_ms.saturating_sub(rest.try_get_uint(6).ok()?));
+            Some(Content::Entry { body: Body::decode(name, rest)?, age })
+        };
+        match self.ours() {
+            None if self.bytes.is_none() => Content::Empty,
+            Some(bytes) if bytes.len() == LEASE_END => Content::Empty,
+            ours => ours.and_then(parse).unwrap_or(Content::Unreadable),
+        }
+    }
+
+    fn ours(&self) -> Option<&Bytes> {
+        self.bytes.as_ref().filter(|bytes| bytes.len() >= LEASE_END && bytes[0] == MAGIC)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAME: &[u8] = b"shop:user:42";
+
+    fn body() -> Body {
+        Body {
+            stamp: Stamp { codec: 1, schema: 7, generation: 0x1122_3344_5566_7788 },
+            life: Duration::from_secs(60),
+            load_time: Duration::from_millis(5),
+            tagged: None,
+            payload: Some(Bytes::from_static(b"\xa2hi")),
+        }
+    }
+
+    fn tagged_absence() -> Body {
+        let tagged = Tagged { mark: TagMark { birth: 9, number: 3 }, names: vec!["sale".into()] };
+        Body { tagged: Some(tagged), payload: None, ..body() }
+    }
+
+    /// As the script stores it, loaded at 1,000 ms and read at 1,250 ms.
+    fn stored(body: &Body) -> Vec<u8> {
+        [&[MAGIC, VERSION][..], &[0; 14], &[0, 0, 0, 0, 3, 0xe8], &body.encode(NAME)].concat()
+    }
+
+    fn open(bytes: &[u8], name: &[u8]) -> Content {
+        Raw { bytes: Some(Bytes::copy_from_slice(bytes)), now_ms: 1250 }.open(name)
+    }
+
+    #[test]
+    fn the_bytes_are_pinned() {
+        let hex = |body| stored(body).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let head = "f501 0000000000000000 000000000000 0000000003e8";
+        let value = "CHECK1 00000000ea60 0005 00 01 00000007 1122334455667788 a26869";
+        let absence = "CHECK2 00000000ea60 0005 03 01 00000007 1122334455667788 \
+                       000000000009 000000000003 0001 0004 73616c65";
+        assert_eq!(hex(&body()), format!("{head}{value}").replace(' ', ""));
+        assert_eq!(hex(&tagged_absence()), format!("{head}{absence}").replace(' ', ""));
+    }
+
+    #[test]
+    fn an_entry_reads_back_with_its_age() {
+        for written in [body(), tagged_absence()] {
+            let Content::Entry { body, age } = open(&stored(&written), NAME) else { panic!() };
+            assert!(body == written);
+            assert_eq!(age, Duration::from_millis(250));
+        }
+    }
+
+    #[test]
+    fn no_cut_flipped_or_misplaced_body_is_an_entry() {
+        let bytes = stored(&tagged_absence());
+        let unreadable = |bytes: &[u8], name| matches!(open(bytes, name), Content::Unreadable);
+        assert!(unreadable(&bytes, b"shop:user:43"));
+        assert!((0..bytes.len()).all(|len| len == LEASE_END || unreadable(&bytes[..len], NAME)));
+        for at in [0, 1].into_iter().chain(22..bytes.len()) {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 2;
+            assert!(unreadable(&flipped, NAME), "byte {at}");
+        }
+    }
+}

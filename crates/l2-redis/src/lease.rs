@@ -1,0 +1,130 @@
+//! Reading entries, and the lease that guards every store.
+//!
+//! The lease is a random token kept inside the entry. A delete, an eviction or a flush therefore
+//! revokes it, and a load whose token is gone stores nothing.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use seawall_policy::FOREVER;
+
+use crate::entry::{Body, Raw};
+use crate::reply::{flag, unexpected};
+use crate::transport::{Command, Fault, Reply, Value};
+use crate::{L2, scripts};
+
+/// The right to store one entry.
+#[derive(Clone)]
+pub struct Lease {
+    name: Bytes,
+    token: u64,
+}
+
+impl Lease {
+    fn new(name: Bytes) -> Self {
+        Self { name, token: fastrand::u64(1..) }
+    }
+
+    fn command(&self, script: &'static crate::transport::Script) -> Command {
+        Command::script(script, vec![self.name.clone()]).arg(self.token.to_be_bytes().to_vec())
+    }
+
+    /// Stores a body that was loaded `age` ago and is of use for `keep` more. `primary` is the
+    /// entry's Redis key, also when the lease is on a copy.
+    pub fn store(&self, primary: &[u8], body: &Body, age: Duration, keep: Duration) -> Settlement {
+        let keep = if keep >= FOREVER { 0 } else { keep.as_millis().max(1) as u64 };
+        let store = self.settle("store").0.arg(body.encode(primary));
+        Settlement(store.int(age.as_millis() as u64).int(keep))
+    }
+
+    /// Keeps the lease for another term.
+    pub fn renew(&self) -> Settlement {
+        self.settle("renew")
+    }
+
+    /// Gives the lease up, and leaves any old value.
+    pub fn release(&self) -> Settlement {
+        self.settle("release")
+    }
+
+    /// Gives the lease up, and deletes any old value.
+    pub fn discard(&self) -> Settlement {
+        self.settle("discard")
+    }
+
+    fn settle(&self, action: &'static str) -> Settlement {
+        Settlement(self.command(&scripts::SETTLE).arg(action))
+    }
+}
+
+/// Something to do with a lease if it still stands.
+pub struct Settlement(Command);
+
+/// The answer to asking for a lease.
+pub enum Claim {
+    /// It is ours.
+    Granted(Lease),
+    /// Another load holds it.
+    Held,
+    /// The entry has a body that the caller has not seen.
+    Changed(Raw),
+}
+
+impl L2 {
+    /// Reads one key with a plain `GET`.
+    pub async fn read(&self, name: Bytes) -> Result<Raw, Fault> {
+        raw(self.redis.run(Command::new("GET", name)).await)
+    }
+
+    /// Reads each key with a plain `GET`, in one round trip per node.
+    pub async fn read_all(&self, names: Vec<Bytes>) -> Vec<Result<Raw, Fault>> {
+        let commands = names.into_iter().map(|name| Command::new("GET", name)).collect();
+        self.redis.run_all(commands).await.into_iter().map(raw).collect()
+    }
+
+    /// Asks for the lease of each key, given the [fingerprint](Raw::fingerprint) last seen there.
+    pub async fn claim(&self, wanted: Vec<(Bytes, Bytes)>) -> Vec<Result<Claim, Fault>> {
+        let ask = |(name, seen): (Bytes, Bytes)| {
+            let lease = Lease::new(name);
+            (lease.command(&scripts::CLAIM).arg(seen), lease)
+        };
+        let (commands, leases): (Vec<_>, Vec<_>) = wanted.into_iter().map(ask).unzip();
+        let claim = |(reply, lease): (Result<Reply, Fault>, Lease)| match reply? {
+            Reply { value: Value::Int(1), .. } => Ok(Claim::Granted(lease)),
+            Reply { value: Value::Int(_), .. } => Ok(Claim::Held),
+            entry => raw(Ok(entry)).map(Claim::Changed),
+        };
+        self.redis.run_all(commands).await.into_iter().zip(leases).map(claim).collect()
+    }
+
+    /// Deletes an entry and takes its lease in one step. `None` if Redis had no room for a lease.
+    pub async fn seize(&self, name: Bytes) -> Result<Option<Lease>, Fault> {
+        let lease = Lease::new(name);
+        Ok(flag(self.redis.run(lease.command(&scripts::SEIZE)).await)?.then_some(lease))
+    }
+
+    /// Carries out settlements, and says for each whether its lease still stood.
+    pub async fn settle(&self, settlements: Vec<Settlement>) -> Vec<Result<bool, Fault>> {
+        let commands = settlements.into_iter().map(|settlement| settlement.0).collect();
+        self.redis.run_all(commands).await.into_iter().map(flag).collect()
+    }
+
+    /// Deletes keys, one command each so that they may be in any slots.
+    pub async fn delete(&self, names: Vec<Bytes>) -> Vec<Result<(), Fault>> {
+        let commands = names.into_iter().map(|name| Command::new("DEL", name)).collect();
+        self.redis.run_all(commands).await.into_iter().map(|reply| reply.map(drop)).collect()
+    }
+}
+
+fn raw(reply: Result<Reply, Fault>) -> Result<Raw, Fault> {
+    match reply {
+        Ok(Reply { value: Value::Nil, now_ms }) => Ok(Raw { bytes: None, now_ms }),
+        Ok(Reply { value: Value::Bytes(bytes), now_ms }) => Ok(Raw { bytes: Some(bytes), now_ms }),
+        Ok(_) => Err(unexpected()),
+        // A list or a hash under our key is one more thing that does not parse, and is replaced.
+        Err(Fault::Refused(text)) if text.starts_with("WRONGTYPE") => {
+            Ok(Raw { bytes: Some(Bytes::new()), now_ms: 0 })
+        }
+        Err(fault) => Err(fault),
+    }
+}

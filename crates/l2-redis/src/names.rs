@@ -1,0 +1,91 @@
+//! Where things live in Redis.
+//!
+//! Every name that a user chooses is percent-escaped, so `:` only ever separates, `#` only marks
+//! what is internal, and no user's braces choose a slot.
+
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use crate::transport::slot_of;
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b':').add(b'#').add(b'{').add(b'}');
+
+/// The pieces of a name's escaped form, which is printable ASCII without spaces.
+#[inline]
+pub fn escape(name: &[u8]) -> impl Iterator<Item = &str> {
+    percent_encode(name, ESCAPED)
+}
+
+/// The hash tag that puts a key in `slot`: the smallest number that does.
+pub fn tag_for_slot(slot: u16) -> u32 {
+    (0..u32::MAX).find(|tag| slot_of(tag.to_string().as_bytes()) == slot).unwrap_or_default()
+}
+
+/// The Redis keys of one keyspace.
+#[derive(Clone, Debug)]
+pub struct Shelf {
+    prefix: String,
+    record: Bytes,
+    /// The live bitmap, the adds during a build, and the builder's bitmap. All are in the record's
+    /// slot.
+    filter: [Bytes; 3],
+}
+
+impl Shelf {
+    /// Both names are escaped already.
+    pub fn new(namespace: &str, keyspace: &str) -> Self {
+        let internal = |kind| Bytes::from(format!("{namespace}:#{kind}:{{{namespace}:{keyspace}}}"));
+        Self {
+            prefix: format!("{namespace}:{keyspace}:"),
+            record: internal("record"),
+            filter: ["filter", "filter-next", "filter-upload"].map(internal),
+        }
+    }
+
+    /// The Redis key of the entry for an escaped key.
+    pub fn entry(&self, key: &[u8]) -> Bytes {
+        [self.prefix.as_bytes(), key].concat().into()
+    }
+
+    /// The Redis key of an entry's hot copy.
+    pub fn copy(&self, key: &[u8], tag: u32) -> Bytes {
+        [self.prefix.as_bytes(), key, format!("#{{{tag}}}").as_bytes()].concat().into()
+    }
+
+    /// The Redis key of the keyspace's record.
+    pub fn record(&self) -> &Bytes {
+        &self.record
+    }
+
+    pub(crate) fn bitmap(&self) -> Bytes {
+        self.filter[0].clone()
+    }
+
+    /// The record and the first `bitmaps` of the filter's keys.
+    pub(crate) fn filter_keys(&self, bitmaps: usize) -> Vec<Bytes> {
+        [&self.record].into_iter().chain(&self.filter[..bitmaps]).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_are_pinned() {
+        let shelf = Shelf::new("shop", "user");
+        assert_eq!(shelf.entry(b"42"), "shop:user:42");
+        assert_eq!(shelf.copy(b"42", 7), "shop:user:42#{7}");
+        assert_eq!(shelf.record(), "shop:#record:{shop:user}");
+        assert_eq!(shelf.bitmap(), "shop:#filter:{shop:user}");
+        let escaped: String = escape("a:b {c}#%\n字-_/@".as_bytes()).collect();
+        assert_eq!(escaped, "a%3Ab%20%7Bc%7D%23%25%0A%E5%AD%97-_/@");
+    }
+
+    #[test]
+    fn a_copy_lands_in_the_slot_that_was_asked_for() {
+        for slot in [0, 1365, 16_383] {
+            assert_eq!(slot_of(&Shelf::new("a", "b").copy(b"k", tag_for_slot(slot))), slot);
+        }
+    }
+}

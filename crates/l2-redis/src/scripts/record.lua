@@ -1,0 +1,59 @@
+-- Reads a keyspace's record, KEYS[1], and creates it if it is lost.
+-- ARGV: a generation never used before, the id of a clear or '', '1' if that clear voids the
+-- filter, and then what this instance wants every writer to know.
+-- Returns 1, the birth, the generation, whether a filter exists, and each want with its age.
+local WANT_MS, TOUCH_MS, CLEARS_KEPT = 30000, 5000, 32
+local key, fresh, clear = KEYS[1], ARGV[1], ARGV[2]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local record, flat = {}, redis.pcall('HGETALL', key)
+for i = 1, #flat, 2 do record[flat[i]] = flat[i + 1] end
+local function is_id(text) return text and #text == 16 and not text:find('%X') end
+if not (is_id(record.birth) and is_id(record.generation)) then
+  record = { birth = fresh, generation = fresh }
+  redis.call('DEL', key)
+  redis.call('HSET', key, 'format', 1, 'birth', fresh, 'generation', fresh)
+  -- Whoever knew the lost record must be able to tell a clear from the mere loss.
+  fresh = fresh:sub(1, 15) .. (fresh:sub(16) == '0' and '1' or '0')
+end
+
+local clears = record.clears or ''
+if clear ~= '' and not clears:find(clear, 1, true) then
+  record.generation = fresh
+  clears = (clear .. ' ' .. clears):sub(1, 17 * CLEARS_KEPT)
+  -- A script that has begun to write may go on when Redis is out of memory.
+  redis.call('HDEL', key, 'generation')
+  redis.call('HSET', key, 'generation', fresh, 'clears', clears)
+  if ARGV[3] == '1' then
+    redis.call('HDEL', key, 'filter', 'next')
+    record.filter, record.next = nil, nil
+  end
+end
+
+local function times(field)
+  local since, touched = (record[field] or ''):match('^(%d+) (%d+)$')
+  if since and math.abs(now - touched) < WANT_MS then return tonumber(since), tonumber(touched) end
+end
+for i = 4, #ARGV do
+  local field = 'want:' .. ARGV[i]
+  local since, touched = times(field)
+  if not since or math.abs(now - touched) >= TOUCH_MS then
+    local value = string.format('%.0f %.0f', math.min(since or now, now), now)
+    if type(redis.pcall('HSET', key, field, value)) == 'number' then record[field] = value end
+  end
+end
+
+local reply = { 1, record.birth, record.generation, (record.filter or record.next) and 1 or 0 }
+for field in pairs(record) do
+  if field:sub(1, 5) == 'want:' then
+    local since = times(field)
+    if since then
+      reply[#reply + 1] = field:sub(6)
+      reply[#reply + 1] = math.max(now - since, 0)
+    else
+      redis.call('HDEL', key, field)
+    end
+  end
+end
+return reply
