@@ -53,4 +53,30 @@ impl Change {
             Extent::All(_) => 1,
         }
     }
+
+    /// The same change in parts of at most `most` names.
+    pub fn split(&self, most: usize) -> Vec<Self> {
+        match &self.extent {
+            Extent::Named(names) => names.chunks(most).map(|part| self.of(part.to_vec())).collect(),
+            Extent::All(_) => vec![self.clone()],
+        }
+    }
+
+    /// The part whose places in `picked` are true, and the rest. A part that is empty is `None`.
+    pub fn partition(&self, picked: &[bool]) -> (Option<Self>, Option<Self>) {
+        let part = |wanted: bool| {
+            let is_wanted = |place: usize| picked.get(place).is_some_and(|it| *it) == wanted;
+            let Extent::Named(names) = &self.extent else {
+                return is_wanted(0).then(|| self.clone());
+            };
+            let names = names.iter().enumerate().filter(|(place, _)| is_wanted(*place));
+            Some(self.of(names.map(|(_, name)| Arc::clone(name)).collect()))
+                .filter(|it| it.size() > 0)
+        };
+        (part(true), part(false))
+    }
+
+    fn of(&self, names: Vec<Arc<str>>) -> Self {
+        Self { scope: self.scope.clone(), extent: Extent::Named(names) }
+    }
 }

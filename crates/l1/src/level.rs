@@ -207,6 +207,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         !flight.is_spoiled() && self.is_valid(flight.ticket, tags)
     }
 
+    /// Whether none of these tags was invalidated since the flight began.
+    pub fn tags_stand(&self, flight: &Flight<P>, tags: &Tags) -> bool {
+        self.trust.tags_stand(tags, flight.ticket.tags)
+    }
+
     /// Removes the key's entry and spoils its flight.
     pub fn invalidate(&self, key: &[u8]) {
         let hash = self.hash(key);

@@ -97,13 +97,20 @@ impl Body {
             generation: bytes.try_get_u64().ok()?,
         };
         let tagged = if flags & TAGGED == 0 { None } else { Some(Tagged::decode(&mut bytes)?) };
-        Some(Self { stamp, life, load_time, tagged, payload: (flags & ABSENT == 0).then_some(bytes) })
+        Some(Self {
+            stamp,
+            life,
+            load_time,
+            tagged,
+            payload: (flags & ABSENT == 0).then_some(bytes),
+        })
     }
 }
 
 impl Tagged {
     fn decode(bytes: &mut Bytes) -> Option<Self> {
-        let mark = TagMark { birth: bytes.try_get_uint(6).ok()?, number: bytes.try_get_uint(6).ok()? };
+        let mark =
+            TagMark { birth: bytes.try_get_uint(6).ok()?, number: bytes.try_get_uint(6).ok()? };
         let names = (0..bytes.try_get_u16().ok()?).map(|_| {
             let len = bytes.try_get_u16().ok()?.into();
             let tag = str::from_utf8(bytes.get(..len)?).ok()?.into();
@@ -206,10 +213,11 @@ mod tests {
 
     #[test]
     fn the_bytes_are_pinned() {
-        let hex = |body| stored(body).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let hex =
+            |body: &Body| stored(body).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
         let head = "f501 0000000000000000 000000000000 0000000003e8";
-        let value = "CHECK1 00000000ea60 0005 00 01 00000007 1122334455667788 a26869";
-        let absence = "CHECK2 00000000ea60 0005 03 01 00000007 1122334455667788 \
+        let value = "970bc25e9534ef54 00000000ea60 0005 00 01 00000007 1122334455667788 a26869";
+        let absence = "95fbec0b47ea2e5c 00000000ea60 0005 03 01 00000007 1122334455667788 \
                        000000000009 000000000003 0001 0004 73616c65";
         assert_eq!(hex(&body()), format!("{head}{value}").replace(' ', ""));
         assert_eq!(hex(&tagged_absence()), format!("{head}{absence}").replace(' ', ""));

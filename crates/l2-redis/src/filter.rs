@@ -162,7 +162,9 @@ impl Build<'_> {
     }
 
     fn step(&self, step: &'static str) -> Command {
-        Command::script(&scripts::FILTER_BUILD, self.shelf.filter_keys(3)).arg(step).arg(hex(self.id))
+        Command::script(&scripts::FILTER_BUILD, self.shelf.filter_keys(3))
+            .arg(step)
+            .arg(hex(self.id))
     }
 
     async fn run(&self, command: Command) -> Result<bool, Fault> {

@@ -34,7 +34,8 @@ pub struct Shelf {
 impl Shelf {
     /// Both names are escaped already.
     pub fn new(namespace: &str, keyspace: &str) -> Self {
-        let internal = |kind| Bytes::from(format!("{namespace}:#{kind}:{{{namespace}:{keyspace}}}"));
+        let internal =
+            |kind| Bytes::from(format!("{namespace}:#{kind}:{{{namespace}:{keyspace}}}"));
         Self {
             prefix: format!("{namespace}:{keyspace}:"),
             record: internal("record"),

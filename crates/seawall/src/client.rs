@@ -1,0 +1,88 @@
+mod builder;
+mod hub;
+mod invalidator;
+mod listener;
+mod replay;
+mod space;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::ClientBuilder;
+pub(crate) use hub::Hub;
+pub use invalidator::Invalidator;
+use seawall_invalidation::{Change, Extent, Scope};
+pub(crate) use space::{Local, Space};
+
+use crate::key::name_of;
+use crate::{Delivery, Error, ErrorKind, Health, Key, KeyspaceBuilder, Value};
+
+/// The longest tag, as written in Redis.
+pub(crate) const MAX_TAG_BYTES: usize = 1024;
+
+/// A service's connection to its cache. Clones share it, and so does every keyspace built from it.
+#[derive(Clone)]
+pub struct Client(Arc<Hub>);
+
+/// What [`Client::shutdown`] could not finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shutdown {
+    /// Invalidations, and their repeats for `replica_lag`, that Redis has not confirmed. Other
+    /// instances may serve those old values until their `ttl`.
+    pub unconfirmed_writes: usize,
+}
+
+impl Client {
+    /// Starts a client for a namespace. Instances with the same namespace share their entries, and
+    /// every Redis key that starts with it and a colon is seawall's.
+    pub fn builder(namespace: impl Into<String>) -> ClientBuilder {
+        ClientBuilder::new(namespace.into())
+    }
+
+    /// Starts a keyspace: one kind of data, with its loader and its policies.
+    pub fn keyspace<K: Key + Clone, V: Value>(
+        &self,
+        name: impl Into<String>,
+    ) -> KeyspaceBuilder<K, V> {
+        KeyspaceBuilder::new(Arc::clone(&self.0), name.into())
+    }
+
+    /// A handle that invalidates a keyspace, for a service that does not read it.
+    pub fn invalidator(&self, keyspace: &str) -> Invalidator {
+        Invalidator::new(Arc::clone(&self.0), self.0.space(&name_of(keyspace)))
+    }
+
+    /// Invalidates every entry that has this [tag](KeyspaceBuilder::tags), in every keyspace of
+    /// the namespace, and every load that is running and turns out to have it. The work does not
+    /// depend on how many there are.
+    ///
+    /// Once polled, it finishes even if the future is dropped.
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<Delivery, Error> {
+        let tag = name_of(tag);
+        if tag.len() > MAX_TAG_BYTES {
+            let message =
+                format!("a tag may have {MAX_TAG_BYTES} bytes, and this has {}", tag.len());
+            return Err(Error::new(ErrorKind::InvalidKey, message));
+        }
+        self.0.write(Change { scope: Scope::Tags, extent: Extent::Named(vec![tag]) }).await
+    }
+
+    /// The state of Redis, the subscription, the journal and each keyspace. It does no I/O.
+    pub fn health(&self) -> Health {
+        self.0.health()
+    }
+
+    /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every
+    /// connection. From its start, reads and writes fail with [`ErrorKind::Closed`]. It may be
+    /// called again.
+    pub async fn shutdown(&self) -> Shutdown {
+        Shutdown { unconfirmed_writes: self.0.shutdown().await }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("namespace", &self.0.namespace).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,163 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall_l2_redis::transport::ConnectSettings;
+
+use super::{Client, Hub};
+use crate::Error;
+use crate::clock::Clock;
+use crate::error::require;
+use crate::stats::Recorder;
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// The settings of a [`Client`].
+#[must_use]
+pub struct ClientBuilder {
+    pub(super) namespace: String,
+    pub(super) redis: Option<String>,
+    /// Its `url` is filled in from `redis`.
+    pub(super) connection: ConnectSettings,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) test_clock: Option<Clock>,
+    pub(super) recorder: Option<Arc<dyn Recorder>>,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(namespace: String) -> Self {
+        Self {
+            namespace,
+            redis: None,
+            connection: ConnectSettings::new(""),
+            shutdown_timeout: Duration::from_secs(2),
+            test_clock: None,
+            recorder: None,
+        }
+    }
+
+    /// Where Redis is: `redis://host:6379`, `redis-sentinel://a:26379,b:26379/mymaster`,
+    /// `redis-cluster://a:6379,b:6379`, any of them with `rediss` for TLS, or `unix:///path`.
+    ///
+    /// Without it the client runs on L1 alone, and assumes that it is the only process.
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.redis = Some(url.into());
+        self
+    }
+
+    /// The Redis user, if it is not in the URL.
+    pub fn username(mut self, username: impl Into<String>) -> Self {
+        self.connection.username = Some(username.into());
+        self
+    }
+
+    /// The Redis password, if it is not in the URL.
+    pub fn password(mut self, password: impl Into<String>) -> Self {
+        self.connection.password = Some(password.into());
+        self
+    }
+
+    /// The sentinels' own user, if it is not in the URL.
+    pub fn sentinel_username(mut self, username: impl Into<String>) -> Self {
+        self.connection.sentinel_username = Some(username.into());
+        self
+    }
+
+    /// The sentinels' own password, if it is not in the URL.
+    pub fn sentinel_password(mut self, password: impl Into<String>) -> Self {
+        self.connection.sentinel_password = Some(password.into());
+        self
+    }
+
+    /// A PEM file of the authorities to trust, in place of the system's.
+    pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.connection.tls_ca_file = Some(path.into());
+        self
+    }
+
+    /// A PEM file with the client's certificate chain.
+    pub fn tls_cert_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.connection.tls_cert_file = Some(path.into());
+        self
+    }
+
+    /// A PEM file with that certificate's private key.
+    pub fn tls_key_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.connection.tls_key_file = Some(path.into());
+        self
+    }
+
+    /// How long a connection may take to open. 200 ms by default.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connection.connect_timeout = timeout;
+        self
+    }
+
+    /// How long a command may take, and so the most that trouble in Redis adds to a read. A command
+    /// is tried once. 500 ms by default.
+    pub fn command_timeout(mut self, timeout: Duration) -> Self {
+        self.connection.command_timeout = timeout;
+        self
+    }
+
+    /// Makes `build` fail if Redis cannot be reached. By default the client starts without it, and
+    /// attaches when it appears. Refused credentials fail `build` either way.
+    pub fn require_redis(mut self, required: bool) -> Self {
+        self.connection.require_redis = required;
+        self
+    }
+
+    /// How long [`Client::shutdown`] waits for writes. 2 s by default.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Ages values by a clock that a test advances. Redis has its own, so the two exclude each other.
+    #[cfg(feature = "test-util")]
+    pub fn clock(mut self, clock: &crate::TestClock) -> Self {
+        self.test_clock = Some(clock.0.clone());
+        self
+    }
+
+    /// Connects, or names the setting that is wrong. The client's tasks run on the tokio runtime
+    /// that this is called on.
+    pub async fn build(self) -> Result<Client, Error> {
+        self.check()?;
+        Hub::start(self).await.map(Client)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let connection = &self.connection;
+        require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
+        for (setting, timeout) in [
+            ("connect_timeout", connection.connect_timeout),
+            ("command_timeout", connection.command_timeout),
+        ] {
+            let usable = (Duration::from_millis(1)..=MAX_TIMEOUT).contains(&timeout);
+            require(usable, setting, "must be between 1 ms and an hour")?;
+        }
+        if self.redis.is_some() {
+            return require(self.test_clock.is_none(), "clock", "cannot be used with `redis`");
+        }
+        [
+            ("require_redis", connection.require_redis),
+            ("username", connection.username.is_some()),
+            ("password", connection.password.is_some()),
+            ("sentinel_username", connection.sentinel_username.is_some()),
+            ("sentinel_password", connection.sentinel_password.is_some()),
+            ("tls_ca_file", connection.tls_ca_file.is_some()),
+            ("tls_cert_file", connection.tls_cert_file.is_some()),
+            ("tls_key_file", connection.tls_key_file.is_some()),
+        ]
+        .into_iter()
+        .try_for_each(|(setting, set)| require(!set, setting, "is set, but `redis` is not"))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+use std::borrow::Cow;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use seawall_l2_redis::transport::{ConnectError, Fault};
+use seawall_resilience::Refusal;
+
+pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Why a call failed. Every waiter of a failed load gets a clone of the same error.
+///
+/// seawall puts no key, value or password in its errors. A loader's error is passed on as it is,
+/// as the [`source`](StdError::source).
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    kind: ErrorKind,
+    message: Cow<'static, str>,
+    source: Option<BoxError>,
+}
+
+/// What kind of [`Error`] it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is wrong or missing. The message names it.
+    Config,
+    /// Redis refused the credentials, the certificate or a command that seawall needs.
+    RedisRefused,
+    /// Redis could not be reached by a call that needs it. No read or write fails this way.
+    RedisUnavailable,
+    /// The key or the tag is too long, or `validate` refused it.
+    InvalidKey,
+    /// The value given to `set` could not be encoded. The key was invalidated all the same.
+    Encode,
+    /// The loader failed.
+    Origin,
+    /// The loader returned an error that `is_origin_failure` does not count as a failure.
+    Rejected,
+    /// The loader ran past `load_timeout`.
+    LoadTimeout,
+    /// The loader, or another function of the keyspace, panicked.
+    Panicked,
+    /// A loader asked for a key that it is loading itself.
+    Recursive,
+    /// Another instance was still at the same work when the wait ran out.
+    Busy,
+    /// The origin guard had no permit in time.
+    Overloaded,
+    /// Too many reads are waiting already.
+    QueueFull,
+    /// The load would exceed `load_rate`.
+    RateLimited,
+    /// The origin's circuit breaker is open.
+    BreakerOpen,
+    /// The load would exceed this caller's `caller_rate`.
+    CallerLimited,
+    /// The client was shut down.
+    Closed,
+}
+
+impl Error {
+    /// What kind of error it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The loader's own error, if this is one and it has the type `E`.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.0.source.as_ref()?.downcast_ref()
+    }
+
+    /// An error of any kind, for testing the code that handles it.
+    #[cfg(feature = "test-util")]
+    pub fn for_test(kind: ErrorKind) -> Self {
+        Self::new(kind, format!("a test error of kind {kind:?}"))
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self(Arc::new(Inner { kind, message: message.into(), source: None }))
+    }
+
+    pub(crate) fn caused(kind: ErrorKind, message: &'static str, source: BoxError) -> Self {
+        Self(Arc::new(Inner { kind, message: message.into(), source: Some(source) }))
+    }
+
+    pub(crate) fn setting(name: &str, problem: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Config, format!("`{name}` {problem}"))
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client was shut down")
+    }
+
+    pub(crate) fn refused(refusal: Refusal) -> Self {
+        let (kind, message) = match refusal {
+            Refusal::QueueFull => (ErrorKind::QueueFull, "too many reads are waiting for a load"),
+            Refusal::NoPermitInTime => {
+                (ErrorKind::Overloaded, "the origin guard had no permit in time")
+            }
+            Refusal::RateLimited => (ErrorKind::RateLimited, "the load would exceed `load_rate`"),
+            Refusal::BreakerOpen => {
+                (ErrorKind::BreakerOpen, "the origin's circuit breaker is open")
+            }
+        };
+        Self::new(kind, message)
+    }
+
+    pub(crate) fn connect(error: ConnectError) -> Self {
+        let kind = match error {
+            ConnectError::Invalid(_) => ErrorKind::Config,
+            ConnectError::Refused(_) => ErrorKind::RedisRefused,
+            ConnectError::Unreachable(_) => ErrorKind::RedisUnavailable,
+        };
+        Self::new(kind, error.to_string())
+    }
+
+    pub(crate) fn redis(fault: Fault) -> Self {
+        let refused = matches!(fault, Fault::Refused(_));
+        let kind = if refused { ErrorKind::RedisRefused } else { ErrorKind::RedisUnavailable };
+        Self::new(kind, fault.to_string())
+    }
+
+    /// Whether the origin failed or was spared, so that a stale value or a fallback may stand in.
+    pub(crate) fn allows_stand_in(&self) -> bool {
+        use ErrorKind::{Closed, Config, InvalidKey, Recursive, Rejected};
+        !matches!(self.kind(), Config | InvalidKey | Rejected | Recursive | Closed)
+    }
+}
+
+/// Fails, naming the setting, unless the condition holds.
+pub(crate) fn require(holds: bool, setting: &str, problem: &str) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::setting(setting, problem)) }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Error");
+        debug.field("kind", &self.0.kind).field("message", &self.0.message);
+        if let Some(source) = &self.0.source {
+            debug.field("source", source);
+        }
+        debug.finish()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

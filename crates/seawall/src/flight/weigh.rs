@@ -1,0 +1,124 @@
+//! Deciding, from what the cache has, whether a job is done or needs a load.
+
+use seawall_l1::Held;
+use seawall_policy::{Evidence, Moment, Terms};
+use seawall_resilience::Refusal;
+
+use super::look::Sighting;
+use super::{Found, Job};
+use crate::keyspace::Core;
+use crate::stats::Trigger;
+use crate::{Error, ErrorKind, Key, Source, Value};
+
+impl<K: Key + Clone, V: Value> Core<K, V> {
+    /// L1's entry, if it may answer a read without asking Redis: because it is verified, or
+    /// because Redis is known to be out of reach.
+    pub(crate) fn servable(
+        &self,
+        id: &[u8],
+        held: Option<&Held<V>>,
+        now: Moment,
+    ) -> Option<Found<V>> {
+        let held = held?;
+        let reaches = |l2: &seawall_l2_redis::L2| l2.reaches(&self.space.shelf.entry(id));
+        let (found, evidence) =
+            self.standing(held, !held.verified && !self.hub.l2.iter().all(reaches));
+        (now < self.terms(&found, evidence).serve_until).then_some(found)
+    }
+
+    /// Answers the job if the cache can, and returns it if a load is due. That may be a renewal,
+    /// whose waiters have the old value. `sighting` is `None` if Redis was not to be had.
+    pub(super) fn weigh(
+        &self,
+        mut job: Job<K, V>,
+        sighting: Option<Sighting<V>>,
+    ) -> Option<Job<K, V>> {
+        if sighting.is_none() && job.spot.is_some() {
+            job.cut_off();
+        }
+        let (shared, leased) = sighting.map_or((None, false), |sighting| {
+            job.seen = sighting.fingerprint;
+            (sighting.found, sighting.leased)
+        });
+        let missing_in_l2 = job.spot.is_some() && shared.is_none();
+        let old = match shared {
+            Some((entry, _)) => {
+                self.l1.fill(&job.flight, Some(entry.clone()), job.checked_at);
+                Some((Found { entry, source: Source::L2 }, Evidence::Checked))
+            }
+            None => (job.held.as_ref())
+                .filter(|held| job.caches && self.l1.stands(&job.flight, &held.entry.tags))
+                .map(|held| self.standing(held, job.spot.is_none())),
+        };
+
+        let now = self.hub.clock.now();
+        let Some((found, terms)) =
+            old.map(|(found, evidence)| (found.clone(), self.terms(&found, evidence)))
+        else {
+            return Some(job);
+        };
+        if now < terms.serve_until {
+            let due = match job.trigger {
+                Trigger::Pin => missing_in_l2 || now >= found.entry.life.pinned_renew_at(),
+                Trigger::Warm => missing_in_l2 || now >= found.entry.life.renew_at,
+                _ => now >= found.entry.life.renew_at,
+            };
+            if !(due && self.begin_renewal(&mut job, leased)) {
+                job.answer(found);
+                return None;
+            }
+        }
+        job.old = Some((found.entry.value.clone(), terms));
+        job.flight.payload.tell(|news| news.old = Some((found, terms)));
+        Some(job)
+    }
+
+    /// Ends a job that is not going to be allowed its load, before it takes a lease.
+    pub(super) fn allow(&self, job: Job<K, V>) -> Option<Job<K, V>> {
+        let now = self.hub.clock.now();
+        if job.loader.is_none() && !self.functions.can_load() {
+            job.fail(Error::setting(
+                "loader",
+                "is not set: give the keyspace one, or use `get_with`",
+            ));
+        } else if self.guard.is_refusing() {
+            self.refuse(job, Error::refused(Refusal::BreakerOpen));
+        } else if job.trigger == Trigger::Read
+            && job.has_backup(now)
+            && let Some(error) = self.renewals.recent_failure(job.flight.key_hash(), now)
+        {
+            job.fail(error);
+        } else if job.trigger == Trigger::Read
+            && !job.flight.payload.is_sponsored()
+            && let Err(error) = self.charge(job.caller)
+        {
+            job.decline(error);
+        } else {
+            return Some(job);
+        }
+        None
+    }
+
+    /// Counts a load against a caller's rate.
+    pub(crate) fn charge(&self, caller: Option<u64>) -> Result<(), Error> {
+        if self.callers.as_ref().zip(caller).is_none_or(|(callers, caller)| callers.admit(caller)) {
+            return Ok(());
+        }
+        self.counters.refused_loads.add();
+        Err(Error::new(ErrorKind::CallerLimited, "the load would exceed `caller_rate`"))
+    }
+
+    pub(super) fn standing(&self, held: &Held<V>, cut_off: bool) -> (Found<V>, Evidence) {
+        let trusted_until = held.trusted_until;
+        let evidence = match (held.verified, cut_off) {
+            (true, _) => Evidence::Verified { trusted_until },
+            (false, true) => Evidence::CutOff { trusted_until },
+            (false, false) => Evidence::Unverified { trusted_until },
+        };
+        (Found { entry: held.entry.clone(), source: Source::L1 }, evidence)
+    }
+
+    pub(super) fn terms(&self, found: &Found<V>, evidence: Evidence) -> Terms {
+        self.expiry.terms(found.entry.life, found.entry.value.is_none(), evidence)
+    }
+}

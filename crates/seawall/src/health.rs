@@ -1,0 +1,100 @@
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::Mode;
+
+/// The state of a client just now. Reads are answered in every state.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// Redis's primaries. Empty for a client without Redis.
+    pub nodes: Vec<NodeHealth>,
+    /// Why other instances' invalidations may be going unheard, if they may. Meanwhile every L1
+    /// entry is checked against Redis before it is served.
+    pub subscription_problem: Option<String>,
+    /// Writes that wait to be replayed.
+    pub queued_writes: usize,
+    /// Other instances' notices that were heard, so far.
+    pub notices: u64,
+    /// Messages on the bus that were not notices of this release, so far.
+    pub unreadable_notices: u64,
+    /// How often notices may have been missed, so far.
+    pub gaps: u64,
+    /// The keyspaces, by name.
+    pub keyspaces: Vec<KeyspaceHealth>,
+}
+
+impl Health {
+    /// Whether every node answers, the subscription is live, no write is queued and no breaker is
+    /// open.
+    pub fn is_healthy(&self) -> bool {
+        self.nodes.iter().all(|node| node.reachable)
+            && self.subscription_problem.is_none()
+            && self.queued_writes == 0
+            && self.keyspaces.iter().all(|keyspace| keyspace.breaker == BreakerState::Closed)
+    }
+}
+
+/// One Redis server, as its latest round trips show it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct NodeHealth {
+    /// Its host and port, or its socket.
+    pub address: String,
+    /// Whether commands are being sent to it.
+    pub reachable: bool,
+    /// How long its latest heartbeat took.
+    pub round_trip: Option<Duration>,
+    /// Why it is not reachable.
+    pub problem: Option<String>,
+}
+
+/// The state of one keyspace.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct KeyspaceHealth {
+    /// Its name.
+    pub name: String,
+    /// Whether it caches.
+    pub mode: Mode,
+    /// Its origin guard's breaker.
+    pub breaker: BreakerState,
+    /// Loaders running under its origin guard.
+    pub running_loads: usize,
+    /// Loads waiting for that guard.
+    pub waiting_loads: usize,
+    /// Its Bloom filter, if it has the `bloom` setting.
+    pub filter: Option<FilterState>,
+}
+
+/// The state of an origin's circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    /// Loads go through.
+    Closed,
+    /// Loads are refused.
+    Open,
+    /// One load may test the origin.
+    HalfOpen,
+}
+
+/// Whether a Bloom filter rejects unknown keys, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FilterState {
+    /// It is complete, and rejects.
+    Ready,
+    /// It has not been built, or not since Redis was flushed or a write could not reach it.
+    NotBuilt,
+    /// Its bitmap was evicted or deleted.
+    Lost,
+    /// Redis has restarted or failed over since it was built.
+    ServerChanged,
+    /// It is older than `bloom_max_age`.
+    TooOld,
+    /// Its Redis node does not answer.
+    Unreachable,
+}

@@ -1,0 +1,162 @@
+use std::fmt;
+use std::sync::Arc;
+
+use seawall_l1::KeyId;
+use seawall_l2_redis::escape;
+use smallvec::SmallVec;
+
+/// What a keyspace can be indexed by: integers, strings, bytes, tuples of keys, and `Uuid` with
+/// the `uuid` feature.
+///
+/// A key is written as readable text, `42` or `acme:42`, and that text is its identity on every
+/// instance. A type of your own writes its fields in order:
+///
+/// ```
+/// use seawall::{Key, KeyWriter};
+///
+/// #[derive(Clone)]
+/// struct TenantId(u32);
+///
+/// impl Key for TenantId {
+///     fn write_key(&self, out: &mut KeyWriter) { self.0.write_key(out) }
+/// }
+/// ```
+pub trait Key: Send + Sync + 'static {
+    /// Writes every part of the key. Keys that differ must write different parts.
+    fn write_key(&self, out: &mut KeyWriter);
+}
+
+/// Collects the parts of a [`Key`], and keeps them apart whatever they contain.
+pub struct KeyWriter {
+    text: SmallVec<[u8; 256]>,
+    started: bool,
+}
+
+impl KeyWriter {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self { text: SmallVec::new(), started: false }
+    }
+
+    /// The key as it is written in Redis, which is ASCII.
+    #[inline]
+    pub(crate) fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    #[inline]
+    fn separate(&mut self) {
+        if std::mem::replace(&mut self.started, true) {
+            self.text.push(b':');
+        }
+    }
+
+    /// A part that needs no escaping.
+    #[inline]
+    fn plain(&mut self, part: &str) {
+        self.separate();
+        self.text.extend_from_slice(part.as_bytes());
+    }
+
+    #[inline]
+    fn bytes(&mut self, part: &[u8]) {
+        self.separate();
+        escape(part).for_each(|piece| self.text.extend_from_slice(piece.as_bytes()));
+    }
+}
+
+impl fmt::Debug for KeyWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyWriter").finish_non_exhaustive()
+    }
+}
+
+/// The written form of a key, as L1 takes it.
+pub(crate) fn id_of(key: &(impl Key + ?Sized)) -> KeyId {
+    let mut out = KeyWriter::new();
+    key.write_key(&mut out);
+    KeyId::from_slice(out.text())
+}
+
+/// The written form of a key or a name, as notices and the journal take it.
+pub(crate) fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
+    text_of(&id_of(key))
+}
+
+pub(crate) fn text_of(id: &[u8]) -> Arc<str> {
+    String::from_utf8_lossy(id).into()
+}
+
+macro_rules! keys {
+    ($($type:ty),+ => |$key:ident, $out:ident| $write:expr) => {$(
+        impl Key for $type {
+            #[inline]
+            fn write_key(&self, $out: &mut KeyWriter) {
+                let $key = self;
+                $write
+            }
+        }
+    )+};
+}
+
+keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
+    => |key, out| out.plain(itoa::Buffer::new().format(*key)));
+keys!(bool => |key, out| out.plain(if *key { "true" } else { "false" }));
+keys!(str, String => |key, out| out.bytes(key.as_bytes()));
+keys!([u8], Vec<u8> => |key, out| out.bytes(key));
+keys!(() => |_key, out| out.plain(""));
+#[cfg(feature = "uuid")]
+keys!(uuid::Uuid => |key, out| out.plain(key.hyphenated().encode_lower(&mut [0; 36])));
+
+impl<const N: usize> Key for [u8; N] {
+    fn write_key(&self, out: &mut KeyWriter) {
+        out.bytes(self);
+    }
+}
+
+macro_rules! pointers {
+    ($($type:ty),+) => {$(
+        impl<K: Key + ?Sized> Key for $type {
+            fn write_key(&self, out: &mut KeyWriter) {
+                (**self).write_key(out);
+            }
+        }
+    )+};
+}
+
+pointers!(&'static K, Box<K>, Arc<K>);
+
+macro_rules! tuples {
+    ($(($($part:ident $index:tt),+))+) => {$(
+        impl<$($part: Key),+> Key for ($($part,)+) {
+            fn write_key(&self, out: &mut KeyWriter) {
+                $(self.$index.write_key(out);)+
+            }
+        }
+    )+};
+}
+
+tuples! {
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_written_forms_are_pinned() {
+        assert_eq!(&*name_of(&-42i32), "-42");
+        assert_eq!(&*name_of(&("a:b", "c")), "a%3Ab:c");
+        assert_eq!(&*name_of(&("a", "b:c")), "a:b%3Ac");
+        assert_eq!(&*name_of(&("", "", true)), "::true");
+        assert_eq!(&*name_of(&[0u8, b'{', 0xff]), "%00%7B%FF");
+        assert_eq!(&*name_of(&()), "");
+        #[cfg(feature = "uuid")]
+        assert_eq!(&*name_of(&uuid::Uuid::max()), "ffffffff-ffff-ffff-ffff-ffffffffffff");
+    }
+}

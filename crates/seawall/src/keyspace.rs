@@ -1,0 +1,252 @@
+mod builder;
+mod core;
+mod loader;
+mod pin;
+mod set;
+mod settings;
+mod warm;
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+pub use builder::KeyspaceBuilder;
+use futures_util::Stream;
+pub(crate) use loader::{Loaded, OwnLoader};
+pub use settings::{AfterWait, Mode};
+pub use warm::{Warm, WarmProgress, WarmSummary};
+
+pub(crate) use self::core::Core;
+use crate::error::BoxError;
+use crate::read::Reader;
+use crate::{Delivery, Error, Key, Lookup, Source, Stats, Value};
+
+/// One kind of data in the cache: keys `K`, values `V`, a loader and its policies. Clones share it.
+///
+/// Dropping the future of a read cancels only that caller's wait. Dropping the future of a write
+/// that has been polled cancels nothing.
+pub struct Keyspace<K: Key, V: Value> {
+    core: Arc<Core<K, V>>,
+    caller: Option<u64>,
+}
+
+impl<K: Key + Clone, V: Value> Keyspace<K, V> {
+    /// Reads through L1 and L2 to the origin. However many ask for a missing key, on however many
+    /// instances, it is loaded once.
+    ///
+    /// `Ok(None)` means that the origin has no such row, and never that something failed.
+    #[inline]
+    pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let slow = match self.core.hit(key) {
+            Ok(value) => return Ok(value),
+            Err(miss) => self.core.read(key.to_owned(), miss, self.reader(None)),
+        };
+        slow.await.map(Lookup::into_value)
+    }
+
+    /// As [`get`](Self::get), with a loader for this call. It is called only when a load is due,
+    /// in a task of its own, and its result goes to every read that waits for the key.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
+    /// # let client = seawall::Client::builder("shop").build().await?;
+    /// let lengths = client.keyspace::<String, usize>("length").build()?;
+    /// let load = || async { Ok::<_, std::io::Error>(Some(5)) };
+    /// assert_eq!(lengths.get_with("hello", load).await?.as_deref(), Some(&5));
+    /// # Ok(()) }
+    /// ```
+    pub async fn get_with<Q, F, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Option<Arc<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+        F: Future<Output = Result<Option<V>, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let slow = match self.core.hit(key) {
+            Ok(value) => return Ok(value),
+            Err(miss) => {
+                self.core.read(key.to_owned(), miss, self.reader(Some(OwnLoader::new(loader))))
+            }
+        };
+        slow.await.map(Lookup::into_value)
+    }
+
+    /// As [`get`](Self::get), and says where the answer came from and whether it is stale.
+    pub async fn lookup<Q>(&self, key: &Q) -> Result<Lookup<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let slow = match self.core.hit(key) {
+            Ok(value) => return Ok(Lookup { value, source: Source::L1, stale: false }),
+            Err(miss) => self.core.read(key.to_owned(), miss, self.reader(None)),
+        };
+        slow.await
+    }
+
+    /// What a read would get without waiting for the origin, or `None` if that is nothing. It
+    /// loads nothing and stores nothing.
+    pub async fn peek<Q>(&self, key: &Q) -> Result<Option<Lookup<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let id = self.core.admit(&key.to_owned())?;
+        Ok(self.core.peek(&id).await)
+    }
+
+    /// Reads many keys: L1, then one round trip per Redis node, then the
+    /// [`batch_loader`](KeyspaceBuilder::batch_loader) for what is still missing. There is one
+    /// result for each key, in order.
+    pub fn get_many<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Vec<Result<Option<Arc<V>>, Error>>> + Send
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.read_many(keys.into_iter().map(Q::to_owned).collect(), self.caller)
+    }
+
+    /// Invalidates the key and caches `value` in its place.
+    ///
+    /// A `set` that races another write to the same key may leave the older value until its `ttl`.
+    /// [`invalidate`](Self::invalidate) has no such race, so prefer it.
+    pub async fn set<Q>(&self, key: &Q, value: V) -> Result<Delivery, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.set(key.to_owned(), value).await
+    }
+
+    /// Removes the key from every level and every instance, and voids loads of it that are
+    /// running. Call it after the database has committed, for a new row too.
+    pub async fn invalidate<Q>(&self, key: &Q) -> Result<Delivery, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.writer.invalidate(key).await
+    }
+
+    /// [Invalidates](Self::invalidate) many keys, with one round trip per node and one notice for
+    /// each 512 of them. It is `Confirmed` if all are.
+    pub fn invalidate_many<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Result<Delivery, Error>> + Send
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.writer.invalidate_many(keys)
+    }
+
+    /// Runs a database write and then [invalidates](Self::invalidate) the key, both in one task,
+    /// so that a dropped request cannot part them. It invalidates whatever the write returns.
+    ///
+    /// It fails only if the client is closed, and then the write was not started.
+    pub async fn invalidate_after<Q, T: Send + 'static>(
+        &self,
+        key: &Q,
+        write: impl Future<Output = T> + Send + 'static,
+    ) -> Result<(T, Delivery), Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.writer.invalidate_after(key, write).await
+    }
+
+    /// Invalidates the whole keyspace, running loads included, in constant time. Redis frees the
+    /// old entries as they expire or are replaced.
+    pub async fn clear(&self) -> Result<Delivery, Error> {
+        self.core.writer.clear().await
+    }
+
+    /// Builds the [Bloom filter](KeyspaceBuilder::bloom) from every key that the origin has,
+    /// beside the live one, and swaps it in. Returns the number of keys.
+    ///
+    /// `keys` is called once every write also reaches the new filter, so start the query inside
+    /// it. If the stream fails or the future is dropped, the live filter stays.
+    pub async fn rebuild_bloom<S, E>(&self, keys: impl FnOnce() -> S + Send) -> Result<u64, Error>
+    where
+        S: Stream<Item = Result<K, E>> + Send,
+        E: Into<BoxError>,
+    {
+        self.core.rebuild_bloom(keys).await
+    }
+
+    /// Loads the keys that are not cached yet, behind the callers' loads. Await it to run it.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
+    /// # let client = seawall::Client::builder("shop").build().await?;
+    /// # let load = |id: u64| async move { Ok::<_, std::io::Error>(Some(id)) };
+    /// # let products = client.keyspace::<u64, u64>("product").loader(load).build()?;
+    /// let summary = products.warm(1..=100).concurrency(4).await;
+    /// assert_eq!((summary.progress.loaded, summary.failures.len()), (100, 0));
+    /// # Ok(()) }
+    /// ```
+    pub fn warm<'a>(
+        &self,
+        keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>,
+    ) -> Warm<'a, K, V> {
+        self.warm_stream(futures_util::stream::iter(keys))
+    }
+
+    /// As [`warm`](Self::warm), from a stream.
+    pub fn warm_stream<'a>(&self, keys: impl Stream<Item = K> + Send + 'a) -> Warm<'a, K, V> {
+        Warm::new(Arc::clone(&self.core), Box::pin(keys))
+    }
+
+    /// Keeps the key loaded whether or not anyone reads it, and loads it again after an
+    /// invalidation or a flush. A keyspace can have 10,000 pins.
+    pub fn pin<Q>(&self, key: &Q) -> Result<(), Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.pin(key.to_owned())
+    }
+
+    /// Lets a [pinned](Self::pin) key expire like any other.
+    pub fn unpin<Q>(&self, key: &Q)
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.pins.remove(&crate::key::id_of(key));
+    }
+
+    /// A handle whose loads count against the [`caller_rate`](KeyspaceBuilder::caller_rate) of
+    /// this caller: an address, a user or a tenant.
+    pub fn for_caller(&self, id: impl Hash) -> Self {
+        Self { core: Arc::clone(&self.core), caller: Some(self.core.caller_hasher.hash_one(id)) }
+    }
+
+    /// Turns caching off or on again, on this instance.
+    pub fn set_mode(&self, mode: Mode) {
+        self.core.set_mode(mode);
+    }
+
+    /// This instance's counts for the keyspace.
+    pub fn stats(&self) -> Stats {
+        self.core.stats()
+    }
+
+    fn reader(&self, loader: Option<OwnLoader<V>>) -> Reader<V> {
+        Reader { loader, caller: self.caller }
+    }
+}
+
+impl<K: Key, V: Value> Clone for Keyspace<K, V> {
+    fn clone(&self) -> Self {
+        Self { core: Arc::clone(&self.core), caller: self.caller }
+    }
+}
+
+impl<K: Key, V: Value> fmt::Debug for Keyspace<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyspace").field("name", &self.core.name).finish_non_exhaustive()
+    }
+}
