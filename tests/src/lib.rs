@@ -22,6 +22,8 @@ mod certificates;
 mod deployment;
 mod hold;
 mod link;
+#[cfg(doctest)]
+mod manual;
 mod origin;
 #[cfg(test)]
 mod self_tests;
