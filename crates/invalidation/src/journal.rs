@@ -4,9 +4,8 @@
 //! because a failover or a restart from disk can still lose it, and becomes pending if the server
 //! changes. It is *delayed* if it is to be repeated once a database replica has caught up.
 //!
-//! All three are bounded. Pending and delayed writes that do not fit turn into a wipe of their
-//! scope, so nothing is lost. Of the recent ones the oldest go first, being the likeliest to have
-//! reached a replica.
+//! All three are bounded. Writes that do not fit turn into a wipe of their scope, at the time when
+//! they would have become pending, so nothing is lost.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -59,6 +58,8 @@ struct State {
     pending: HashMap<Scope, Ledger>,
     recent: VecDeque<(Instant, Change)>,
     recent_size: usize,
+    /// For each scope, when the latest recent write that did not fit was confirmed.
+    recent_overflow: HashMap<Scope, Instant>,
     delayed: BTreeMap<(Instant, u64), Change>,
     delayed_size: usize,
     /// For each scope, when the first and the last delayed write that did not fit are due.
@@ -96,7 +97,11 @@ impl Journal {
         if progress == Progress::Confirmed {
             state.recent_size += change.size();
             state.recent.push_back((Instant::now(), change.clone()));
-            state.forget_while(|_, size| size > CAPACITY);
+            while state.recent_size > CAPACITY
+                && let Some((at, oldest)) = state.pop_recent()
+            {
+                state.recent_overflow.insert(oldest.scope, at);
+            }
         }
         progress == Progress::Confirmed
     }
@@ -114,9 +119,13 @@ impl Journal {
     pub fn server_changed(&self, last_good_reply: Instant) {
         let mut state = self.state.lock();
         state.recent_size = 0;
+        let mut suspect = std::mem::take(&mut state.recent);
+        for (scope, at) in state.recent_overflow.drain() {
+            suspect.push_back((at, Change { scope, extent: Extent::All(Wipe::new(true)) }));
+        }
         // A scope's latest wipe stands for its earlier ones.
         let mut wiped = HashSet::new();
-        for (at, change) in std::mem::take(&mut state.recent).into_iter().rev() {
+        for (at, change) in suspect.into_iter().rev() {
             let named = matches!(change.extent, Extent::Named(_));
             if at + AT_RISK >= last_good_reply && (named || wiped.insert(change.scope.clone())) {
                 self.mark(&mut state, &change, Progress::Unapplied, 0);
@@ -128,7 +137,12 @@ impl Journal {
 
     /// Forgets the confirmed writes that no server can lose any more.
     pub fn forget_safe(&self, oldest_good_reply: Instant) {
-        self.state.lock().forget_while(|at, _| at + AT_RISK < oldest_good_reply);
+        let is_safe = |at: Instant| at + AT_RISK < oldest_good_reply;
+        let mut state = self.state.lock();
+        state.recent_overflow.retain(|_, at| !is_safe(*at));
+        while state.recent.front().is_some_and(|(at, _)| is_safe(*at)) {
+            state.pop_recent();
+        }
     }
 
     /// Makes the change pending again at `due`.
@@ -233,13 +247,8 @@ impl State {
         self.pending.values().map(Ledger::size).sum()
     }
 
-    fn forget_while(&mut self, surplus: impl Fn(Instant, usize) -> bool) {
-        while let Some((at, oldest)) = self.recent.front()
-            && surplus(*at, self.recent_size)
-        {
-            self.recent_size -= oldest.size();
-            self.recent.pop_front();
-        }
+    fn pop_recent(&mut self) -> Option<(Instant, Change)> {
+        self.recent.pop_front().inspect(|(_, oldest)| self.recent_size -= oldest.size())
     }
 
     fn take_due(&mut self, now: Instant) -> Vec<Change> {

@@ -55,6 +55,19 @@ fn a_new_server_makes_recent_and_running_writes_pending() {
 }
 
 #[test]
+fn recent_writes_that_overflowed_wipe_only_if_a_server_may_have_lost_them() {
+    for (last_good_reply, wipes) in [(Instant::now(), true), (Instant::now() + 2 * AT_RISK, false)]
+    {
+        let journal = Journal::default();
+        write(&journal, &keys([0]), Progress::Confirmed);
+        write(&journal, &keys(1..=CAPACITY), Progress::Confirmed);
+        assert_eq!(journal.depth(), 0);
+        journal.server_changed(last_good_reply);
+        assert_eq!(journal.blocks(&user(), "0"), wipes);
+    }
+}
+
+#[test]
 fn a_write_long_before_the_last_good_reply_is_safe() {
     let journal = Journal::default();
     write(&journal, &keys([1]), Progress::Confirmed);
