@@ -183,6 +183,9 @@ impl Transitions {
         let before = std::mem::replace(&mut *self.0.lock(), state);
         match state {
             _ if state == before => {}
+            BreakerState::Open if before == BreakerState::HalfOpen => {
+                tracing::debug!("circuit breaker open again: the probe failed");
+            }
             BreakerState::Open => tracing::warn!("circuit breaker opened: calls are refused"),
             BreakerState::HalfOpen => tracing::debug!("circuit breaker half-open: probing"),
             BreakerState::Closed => tracing::info!("circuit breaker closed: calls pass again"),

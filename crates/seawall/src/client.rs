@@ -15,7 +15,7 @@ use seawall_invalidation::{Change, Extent, Scope};
 pub(crate) use space::{Local, Space};
 
 use crate::key::name_of;
-use crate::{Delivery, Error, ErrorKind, Health, Key, KeyspaceBuilder, Value};
+use crate::{Delivery, Error, ErrorKind, Health, Key, KeyspaceBuilder, OriginGuardBuilder, Value};
 
 /// The longest tag, as written in Redis.
 pub(crate) const MAX_TAG_BYTES: usize = 1024;
@@ -46,6 +46,19 @@ impl Client {
         name: impl Into<String>,
     ) -> KeyspaceBuilder<K, V> {
         KeyspaceBuilder::new(Arc::clone(&self.0), name.into())
+    }
+
+    /// Starts a guard for keyspaces to [share](KeyspaceBuilder::guard), which the section
+    /// `guards.NAME` of the [`Config`](crate::Config) overrides. Building the same name again, with
+    /// the same settings, gives the same guard.
+    pub fn guard(&self, name: impl Into<String>) -> OriginGuardBuilder {
+        OriginGuardBuilder::named(name.into(), Arc::clone(&self.0.sections))
+    }
+
+    /// Fails, naming them, if the [`Config`](crate::Config) has sections for keyspaces or guards
+    /// that have not been built. Call it when start-up is over, to catch a misspelt name.
+    pub fn check_config(&self) -> Result<(), Error> {
+        self.0.sections.check()
     }
 
     /// A handle that invalidates a keyspace, for a service that does not read it.

@@ -1,7 +1,10 @@
+use serde::Deserialize;
+
 use crate::Value;
 
 /// How values are encoded in Redis. An entry in another codec is a miss, and is replaced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Codec {
     /// MessagePack with field names. Fields may be reordered, or added with a default, while old

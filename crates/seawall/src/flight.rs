@@ -46,29 +46,37 @@ use crate::stats::Trigger;
 use crate::{Key, Value};
 
 impl<K: Key + Clone, V: Value> Core<K, V> {
-    /// Leads the jobs' flights in a new task. A caller's trace shows the work that it waits for,
-    /// and only links to the work that it sets off.
+    /// Leads the jobs' flights in a new task.
     pub(crate) fn launch(self: &Arc<Self>, jobs: Vec<Job<K, V>>) {
         if jobs.is_empty() {
             return;
         }
-        let (keyspace, keys) = (&self.name, jobs.len());
-        let span = if jobs.iter().any(|job| job.trigger == Trigger::Read) {
-            tracing::info_span!("seawall.read", keyspace, keys)
-        } else {
-            let span = tracing::info_span!(parent: None, "seawall.refresh", keyspace, keys);
-            span.follows_from(Span::current());
-            span
-        };
+        let span = self.span(&jobs);
         self.hub.runtime.spawn(Arc::clone(self).lead(jobs).instrument(span));
     }
 
     async fn lead(self: Arc<Self>, mut jobs: Vec<Job<K, V>>) {
+        let awaited = Self::is_awaited(&jobs);
         self.locate(&mut jobs).await;
         let missing = self.look(jobs).await;
-        if !missing.is_empty() {
+        if missing.is_empty() {
+            return;
+        }
+        if awaited && !Self::is_awaited(&missing) {
+            // The reads have their answers, and their span must not last as long as the renewal.
+            let (span, runtime) = (self.span(&missing), self.hub.runtime.clone());
+            runtime.spawn(async move { self.fetch(missing).await }.instrument(span));
+        } else {
             self.fetch(missing).await;
         }
+    }
+
+    fn is_awaited(jobs: &[Job<K, V>]) -> bool {
+        jobs.iter().any(|job| job.trigger == Trigger::Read)
+    }
+
+    fn span(&self, jobs: &[Job<K, V>]) -> Span {
+        self.hub.flight_span(&self.name, Self::is_awaited(jobs), jobs.iter().map(Job::id))
     }
 
     /// Boxed, so that a hit in Redis does not pay for the state of a load.

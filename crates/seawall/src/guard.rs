@@ -1,11 +1,13 @@
 //! The origin guard's settings. The mechanism is `seawall-resilience`.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_resilience::{self as resilience, BreakerSettings, Guard, GuardSettings};
 
 use crate::Error;
+use crate::config::Sections;
 use crate::error::require;
 
 const MAX_WAITERS: usize = 10_000;
@@ -41,8 +43,8 @@ impl Rate {
 /// 10 s have failed. A key that fails again within the window counts once.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Breaker {
-    settings: BreakerSettings,
-    on: bool,
+    pub(crate) settings: BreakerSettings,
+    pub(crate) on: bool,
 }
 
 impl Default for Breaker {
@@ -114,35 +116,56 @@ impl OriginGuard {
 }
 
 /// The settings of an [`OriginGuard`].
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct OriginGuardBuilder {
-    pub(crate) max_concurrent_loads: Option<usize>,
-    pub(crate) load_rate: Option<Rate>,
-    pub(crate) breaker: Option<Breaker>,
+    limits: Limits,
+    /// Set by [`Client::guard`](crate::Client::guard).
+    named: Option<(String, Arc<Sections>)>,
 }
 
 impl OriginGuardBuilder {
+    pub(crate) fn named(name: String, sections: Arc<Sections>) -> Self {
+        Self { limits: Limits::default(), named: Some((name, sections)) }
+    }
+
     /// How many loaders may run at once. Up to 10,000 more wait their turn, for `max_wait`.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
-        self.max_concurrent_loads = Some(loads);
+        self.limits.max_concurrent_loads = Some(loads);
         self
     }
 
     /// How often a loader may be called.
     pub fn load_rate(mut self, rate: Rate) -> Self {
-        self.load_rate = Some(rate);
+        self.limits.load_rate = Some(rate);
         self
     }
 
     /// When to stop calling an origin that keeps failing.
     pub fn breaker(mut self, breaker: Breaker) -> Self {
-        self.breaker = Some(breaker);
+        self.limits.breaker = Some(breaker);
         self
     }
 
     /// Builds the guard, or names the setting that is wrong.
     pub fn build(self) -> Result<OriginGuard, Error> {
+        match self.named {
+            Some((name, sections)) => sections.guard(&name, self.limits),
+            None => self.limits.build(),
+        }
+    }
+}
+
+/// What has been set of a guard's limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Limits {
+    pub(crate) max_concurrent_loads: Option<usize>,
+    pub(crate) load_rate: Option<Rate>,
+    pub(crate) breaker: Option<Breaker>,
+}
+
+impl Limits {
+    pub(crate) fn build(self) -> Result<OriginGuard, Error> {
         let loads = NonZeroUsize::new(self.max_concurrent_loads.unwrap_or(MAX_CONCURRENT_LOADS));
         Ok(OriginGuard(Guard::new(GuardSettings {
             max_concurrent: loads

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub use builder::KeyspaceBuilder;
 use futures_util::Stream;
 pub(crate) use loader::{Loaded, OwnLoader};
+pub(crate) use settings::Settings;
 pub use settings::{AfterWait, Mode};
 pub use warm::{Warm, WarmProgress, WarmSummary};
 

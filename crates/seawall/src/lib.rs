@@ -29,6 +29,7 @@ mod bloom;
 mod client;
 mod clock;
 mod codec;
+mod config;
 mod error;
 mod flight;
 mod guard;
@@ -36,6 +37,7 @@ mod health;
 mod key;
 mod keyspace;
 mod read;
+mod spans;
 mod stats;
 mod write;
 
@@ -44,6 +46,7 @@ pub use client::{Client, ClientBuilder, Invalidator, Shutdown};
 #[cfg(feature = "test-util")]
 pub use clock::TestClock;
 pub use codec::Codec;
+pub use config::Config;
 pub use error::{Error, ErrorKind};
 pub use guard::{Breaker, OriginGuard, OriginGuardBuilder, Rate};
 pub use health::{BreakerState, FilterState, Health, KeyspaceHealth, NodeHealth};

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use seawall_invalidation::{Change, Extent, Notice, Progress, Scope};
 use seawall_l2_redis::{L2, Lease, Record};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use crate::client::{Hub, Space};
 use crate::{Delivery, Error};
@@ -50,7 +50,7 @@ impl Hub {
             return Ok(self.queue(&change));
         }
         let hub = Arc::clone(self);
-        self.detach(async move { hub.invalidate(&change).await }).await
+        self.detach(self.write_span(&change), async move { hub.invalidate(&change).await }).await
     }
 
     /// Runs the user's write and then ours in one task. Ours follows even a panic, because the
@@ -61,12 +61,12 @@ impl Hub {
         first: impl Future<Output = T> + Send + 'static,
     ) -> Result<(T, Delivery), Error> {
         self.check_open()?;
-        let hub = Arc::clone(self);
+        let (hub, span) = (Arc::clone(self), self.write_span(&change));
         let both = async move {
             let output = AssertUnwindSafe(first).catch_unwind().await;
             (output, hub.invalidate(&change).await)
         };
-        let (output, delivery) = self.detach(both).await?;
+        let (output, delivery) = self.detach(span, both).await?;
         Ok((output.unwrap_or_else(|panic| resume_unwind(panic)), delivery))
     }
 
@@ -79,6 +79,7 @@ impl Hub {
     /// Runs a write in a task of its own, so that it finishes even if its caller is dropped.
     pub(crate) async fn detach<T: Send + 'static>(
         self: &Arc<Self>,
+        span: Span,
         write: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Error> {
         self.running_writes.fetch_add(1, SeqCst);
@@ -87,7 +88,6 @@ impl Hub {
             let _running = running;
             write.await
         };
-        let span = tracing::info_span!("seawall.write");
         match self.runtime.spawn(task.instrument(span)).await {
             Ok(output) => Ok(output),
             Err(error) => {

@@ -8,6 +8,7 @@ use tracing::{Instrument, Span};
 
 use super::cluster::Redirect;
 use super::command::Request;
+use super::destination::Address;
 use super::fault::Failure;
 use super::node::Node;
 use super::routes::Router;
@@ -142,11 +143,22 @@ async fn follow(
     })
 }
 
+/// Heartbeats belong to no trace, and must not start one every second.
 fn span(operation: &'static str, node: &Node) -> Span {
-    tracing::debug_span!(
+    if Span::current().is_none() {
+        return Span::none();
+    }
+    let (host, port) = match &node.address {
+        Address::Tcp { host, port } => (host, Some(*port)),
+        Address::Unix(_) => (&node.name, None),
+    };
+    tracing::info_span!(
         "redis",
+        otel.name = operation,
+        otel.kind = "client",
         db.system.name = "redis",
         db.operation.name = operation,
-        server.address = node.name,
+        server.address = host,
+        server.port = port,
     )
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use seawall_l2_redis::transport::ConnectSettings;
 
 use super::{Client, Hub};
-use crate::Error;
 use crate::clock::Clock;
 use crate::error::require;
 use crate::stats::Recorder;
+use crate::{Config, Error};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -21,6 +21,8 @@ pub struct ClientBuilder {
     /// Its `url` is filled in from `redis`.
     pub(super) connection: ConnectSettings,
     pub(super) shutdown_timeout: Duration,
+    pub(super) trace_keys: bool,
+    config: Config,
     pub(super) test_clock: Option<Clock>,
     pub(super) recorder: Option<Arc<dyn Recorder>>,
 }
@@ -32,9 +34,23 @@ impl ClientBuilder {
             redis: None,
             connection: ConnectSettings::new(""),
             shutdown_timeout: Duration::from_secs(2),
+            trace_keys: false,
+            config: Config::default(),
             test_clock: None,
             recorder: None,
         }
+    }
+
+    pub(crate) fn namespace(mut self, namespace: String) -> Self {
+        self.namespace = namespace;
+        self
+    }
+
+    /// Takes settings from a file or the environment. They override the code's, whether those are
+    /// set before or after this call. A second call replaces the first.
+    pub fn config(mut self, config: Config) -> Self {
+        self.config = config;
+        self
     }
 
     /// Where Redis is: `redis://host:6379`, `redis-sentinel://a:26379,b:26379/mymaster`,
@@ -114,6 +130,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Puts keys and tags in spans. Off by default, because they may be personal data.
+    pub fn trace_keys(mut self, on: bool) -> Self {
+        self.trace_keys = on;
+        self
+    }
+
     /// Ages values by a clock that a test advances. Redis has its own, so the two exclude each other.
     #[cfg(feature = "test-util")]
     pub fn clock(mut self, clock: &crate::TestClock) -> Self {
@@ -123,9 +145,10 @@ impl ClientBuilder {
 
     /// Connects, or names the setting that is wrong. The client's tasks run on the tokio runtime
     /// that this is called on.
-    pub async fn build(self) -> Result<Client, Error> {
-        self.check()?;
-        Hub::start(self).await.map(Client)
+    pub async fn build(mut self) -> Result<Client, Error> {
+        let (settings, sections) = std::mem::take(&mut self.config).apply(self);
+        settings.check()?;
+        Hub::start(settings, sections).await.map(Client)
     }
 
     fn check(&self) -> Result<(), Error> {

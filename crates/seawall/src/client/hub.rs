@@ -25,6 +25,7 @@ use tokio_util::task::TaskTracker;
 use super::listener::{Hearing, Subscription};
 use super::{ClientBuilder, Local, Space, replay};
 use crate::clock::Clock;
+use crate::config::Sections;
 use crate::key::name_of;
 use crate::stats::Recorder;
 use crate::{Error, Health, NodeHealth};
@@ -42,6 +43,8 @@ pub(crate) struct Hub {
     pub(crate) journal: Arc<Journal>,
     pub(crate) trust: Arc<Trust>,
     pub(crate) recorder: Option<Arc<dyn Recorder>>,
+    pub(crate) sections: Arc<Sections>,
+    pub(crate) trace_keys: bool,
     /// Writes, commits and releases: the short tasks that a shutdown waits for.
     pub(crate) errands: TaskTracker,
     pub(crate) running_writes: AtomicUsize,
@@ -54,7 +57,10 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(super) async fn start(settings: ClientBuilder) -> Result<Arc<Self>, Error> {
+    pub(super) async fn start(
+        settings: ClientBuilder,
+        sections: Sections,
+    ) -> Result<Arc<Self>, Error> {
         let (namespace, id) = (name_of(&settings.namespace), fastrand::u64(1..));
         let journal = Arc::new(Journal::default());
         let patience = settings.connection.connect_timeout + settings.connection.command_timeout;
@@ -75,6 +81,8 @@ impl Hub {
             l2,
             journal,
             recorder: settings.recorder,
+            sections: Arc::new(sections),
+            trace_keys: settings.trace_keys,
             errands: TaskTracker::new(),
             running_writes: AtomicUsize::new(0),
             stop: CancellationToken::new(),

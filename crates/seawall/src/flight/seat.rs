@@ -59,6 +59,7 @@ impl<V> Seat<V> {
 impl<K: Key + Clone, V: Value> Core<K, V> {
     /// A flight ends by itself, within `max_wait`, `load_timeout` and a Redis timeout.
     pub(crate) async fn wait(&self, seat: Seat<V>) -> Waited<V> {
+        let _span = (!seat.leads).then(|| self.hub.wait_span(&self.name, seat.flight.key()));
         let board = &seat.flight.payload;
         let soft_deadline = self.settings.soft_timeout.map(deadline_after);
         let (mut slow, mut counted) = (false, seat.leads);

@@ -10,15 +10,14 @@ use super::settings::Settings;
 use super::{Core, Keyspace};
 use crate::client::Hub;
 use crate::error::{BoxError, require};
-use crate::{
-    AfterWait, Breaker, Codec, Error, Key, Mode, OriginGuard, OriginGuardBuilder, Rate, Reload,
-    Value,
-};
+use crate::guard::Limits;
+use crate::{AfterWait, Breaker, Codec, Error, Key, Mode, OriginGuard, Rate, Reload, Value};
 
 /// The settings of a [`Keyspace`].
 ///
 /// A protection that cannot change an answer is on by default. One that serves a value past its
-/// `ttl` is off until you ask for it.
+/// `ttl` is off until you ask for it. The keyspace's section of the [`Config`](crate::Config)
+/// overrides what is set here.
 #[must_use]
 pub struct KeyspaceBuilder<K, V> {
     hub: Arc<Hub>,
@@ -250,9 +249,10 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     }
 
     fn finish(self) -> Result<Keyspace<K, V>, Error> {
-        let Self { hub, name, settings, functions, shared_guard } = self;
+        let Self { hub, name, mut settings, functions, shared_guard } = self;
         hub.check_open()?;
         require(!name.is_empty(), "name", "must not be empty")?;
+        let shared_guard = hub.sections.configure(&name, &mut settings)?.or(shared_guard);
         settings.check()?;
         require(
             functions.all_keys.is_none() || settings.bloom.is_some(),
@@ -264,8 +264,8 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
         let reloads = functions.reloader.is_none() || functions.can_load();
         require(reloads, "reloader", "needs a `loader` or a `batch_loader` for the first load")?;
         let guard = match shared_guard {
-            None => settings.own_guard.clone().build()?,
-            Some(guard) if settings.own_guard == OriginGuardBuilder::default() => guard,
+            None => settings.own_guard.build()?,
+            Some(guard) if settings.own_guard == Limits::default() => guard,
             Some(_) => {
                 let problem =
                     "is shared: set `max_concurrent_loads`, `load_rate` and `breaker` on it";

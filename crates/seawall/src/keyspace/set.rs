@@ -31,14 +31,14 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             };
         }
 
-        let core = Arc::clone(self);
+        let (core, span) = (Arc::clone(self), self.hub.write_span(&change));
         let write = async move {
             let (delivery, lease) = core.hub.apply_or_seize(&change, true).await;
             core.hub.repeat_after_lag(&change);
             core.store(key, id, draft, lease).await;
             delivery
         };
-        self.hub.detach(write).await
+        self.hub.detach(span, write).await
     }
 
     /// The flight is opened before the commit, so an invalidation at any later point spoils it, and

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use seawall_policy::{Expiry, FOREVER, Shape, ShapeError, Share};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::require;
-use crate::{Codec, Error, OriginGuardBuilder, Rate};
+use crate::guard::Limits;
+use crate::{Codec, Error, Rate};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const ABSENT_TTL: Duration = Duration::from_secs(60);
@@ -15,7 +16,8 @@ const MAX_HOT_COPIES: u8 = 64;
 const MAX_VALUE_BYTES: usize = 500 << 20;
 
 /// What a read does when another instance's load outlasts `max_wait`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum AfterWait {
     /// Load the key too, if the origin guard has a permit free, and do not cache the result.
@@ -26,7 +28,7 @@ pub enum AfterWait {
 }
 
 /// Whether a keyspace caches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Mode {
@@ -55,7 +57,7 @@ pub(crate) struct Settings {
     pub(crate) max_wait: Duration,
     pub(crate) after_wait: AfterWait,
     /// `max_concurrent_loads`, `load_rate` and `breaker`.
-    pub(crate) own_guard: OriginGuardBuilder,
+    pub(crate) own_guard: Limits,
     /// The capacity and the error rate.
     pub(crate) bloom: Option<(u64, f64)>,
     pub(crate) bloom_max_age: Duration,
@@ -89,7 +91,7 @@ impl Default for Settings {
             load_timeout: Duration::from_secs(5),
             max_wait: Duration::from_secs(5),
             after_wait: AfterWait::Load,
-            own_guard: OriginGuardBuilder::default(),
+            own_guard: Limits::default(),
             bloom: None,
             bloom_max_age: Duration::from_secs(24 * 60 * 60),
             caller_rate: None,
