@@ -15,7 +15,9 @@ use seawall_invalidation::{Change, Extent, Scope};
 pub(crate) use space::{Local, Space};
 
 use crate::key::name_of;
-use crate::{Delivery, Error, ErrorKind, Health, Key, KeyspaceBuilder, OriginGuardBuilder, Value};
+use crate::{
+    Delivery, Diagnosis, Error, ErrorKind, Health, Key, KeyspaceBuilder, OriginGuardBuilder, Value,
+};
 
 /// The longest tag, as written in Redis.
 pub(crate) const MAX_TAG_BYTES: usize = 1024;
@@ -84,6 +86,12 @@ impl Client {
     /// The state of Redis, the subscription, the journal and each keyspace. It does no I/O.
     pub fn health(&self) -> Health {
         self.0.health()
+    }
+
+    /// Says, for each keyspace, whether the last minute shows penetration, breakdown or an
+    /// avalanche, with the evidence and the setting that would help. It does no I/O.
+    pub fn diagnose(&self) -> Diagnosis {
+        crate::diagnosis::of_client(&self.0)
     }
 
     /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every

@@ -2,12 +2,27 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use seawall_l2_redis::transport::Fault;
 use serde::Serialize;
 
-use crate::{Error, Lookup, Source};
+use crate::client::Hub;
+use crate::diagnosis::History;
+use crate::{Error, ErrorKind, Lookup, Source};
+
+/// The reasons for which a load is refused, and their names in the metrics.
+pub(crate) const REFUSALS: [(ErrorKind, &str); 5] = [
+    (ErrorKind::Overloaded, "overloaded"),
+    (ErrorKind::QueueFull, "queue_full"),
+    (ErrorKind::RateLimited, "rate_limited"),
+    (ErrorKind::BreakerOpen, "breaker_open"),
+    (ErrorKind::CallerLimited, "caller_limited"),
+];
+/// This many reads waiting for one load are a crowd.
+const CROWD: u64 = 20;
 
 /// A keyspace's counts on this instance, since it was built.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -112,8 +127,14 @@ pub(crate) enum Ending {
     Failed,
 }
 
-/// Takes the durations, which do not fit in a counter.
+/// Makes the recorder of a client with this namespace.
+pub(crate) type Exporter = Box<dyn FnOnce(&str) -> Arc<dyn Recorder> + Send + Sync>;
+
+/// Reports a client's counters, and takes the durations, which do not fit in one.
 pub(crate) trait Recorder: Send + Sync {
+    /// Called once, when the client has started.
+    fn observe(&self, hub: Weak<Hub>);
+
     fn load(&self, keyspace: &str, trigger: Trigger, ending: Ending, took: Duration);
 
     fn redis_call(
@@ -150,14 +171,19 @@ pub(crate) struct Counters {
     fallback: Count,
     error: Count,
     /// By [`Trigger`], then by [`Ending`].
-    pub(crate) loads: [[Count; 3]; 5],
+    loads: [[Count; 3]; 5],
     pub(crate) shared_reads: Count,
-    pub(crate) refused_loads: Count,
+    /// Loads that a crowd waited for, and the reads in those crowds.
+    pub(crate) crowds: Count,
+    pub(crate) crowded_reads: Count,
+    /// In the order of [`REFUSALS`].
+    refusals: [Count; REFUSALS.len()],
     pub(crate) uncacheable_loads: Count,
     pub(crate) lease_waits: Count,
     pub(crate) refused_commits: Count,
     pub(crate) decode_failures: Count,
     pub(crate) filter_misses: Count,
+    pub(crate) history: Mutex<History>,
 }
 
 impl Counters {
@@ -179,20 +205,48 @@ impl Counters {
         self.loads[trigger as usize][ending as usize].add();
     }
 
+    pub(crate) fn loads_of(&self, trigger: Trigger, ending: Ending) -> u64 {
+        self.loads[trigger as usize][ending as usize].get()
+    }
+
+    pub(crate) fn refused(&self, reason: ErrorKind) {
+        self.refusal(reason).add();
+    }
+
+    pub(crate) fn refusals_of(&self, reason: ErrorKind) -> u64 {
+        self.refusal(reason).get()
+    }
+
+    /// A flight that needed a load has ended, and so many reads had joined it.
+    pub(crate) fn waited_for_load(&self, reads: u64) {
+        if reads >= CROWD {
+            self.crowds.add();
+            self.crowded_reads.0.fetch_add(reads, Relaxed);
+        }
+    }
+
+    pub(crate) fn reads(&self, hits: seawall_l1::Hits) -> Reads {
+        Reads {
+            l1: self.l1.get() + hits.values,
+            l2: self.l2.get(),
+            origin: self.origin.get(),
+            stale: self.stale.get(),
+            absent: self.absent.get() + hits.absences,
+            filter: self.filter.get(),
+            fallback: self.fallback.get(),
+            error: self.error.get(),
+        }
+    }
+
+    fn refusal(&self, reason: ErrorKind) -> &Count {
+        &self.refusals[REFUSALS.iter().position(|(kind, _)| *kind == reason).unwrap_or(0)]
+    }
+
     pub(crate) fn stats(&self, hits: seawall_l1::Hits, l1: seawall_l1::Usage) -> Stats {
         let ended = |ending| self.loads.iter().map(|by| by[ending as usize].get()).sum::<u64>();
         let caused = |trigger| self.loads[trigger as usize].iter().map(Count::get).sum::<u64>();
         Stats {
-            reads: Reads {
-                l1: self.l1.get() + hits.values,
-                l2: self.l2.get(),
-                origin: self.origin.get(),
-                stale: self.stale.get(),
-                absent: self.absent.get() + hits.absences,
-                filter: self.filter.get(),
-                fallback: self.fallback.get(),
-                error: self.error.get(),
-            },
+            reads: self.reads(hits),
             shared_reads: self.shared_reads.get(),
             loads: self.loads.iter().flatten().map(Count::get).sum(),
             absent_loads: ended(Ending::Absent),
@@ -201,7 +255,7 @@ impl Counters {
                 .map(caused)
                 .iter()
                 .sum(),
-            refused_loads: self.refused_loads.get(),
+            refused_loads: self.refusals.iter().map(Count::get).sum(),
             uncacheable_loads: self.uncacheable_loads.get(),
             lease_waits: self.lease_waits.get(),
             refused_commits: self.refused_commits.get(),

@@ -8,7 +8,7 @@ use seawall_l2_redis::transport::ConnectSettings;
 use super::{Client, Hub};
 use crate::clock::Clock;
 use crate::error::require;
-use crate::stats::Recorder;
+use crate::stats::{Exporter, Recorder};
 use crate::{Config, Error};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -23,6 +23,7 @@ pub struct ClientBuilder {
     pub(super) shutdown_timeout: Duration,
     pub(super) trace_keys: bool,
     config: Config,
+    exporter: Option<Exporter>,
     pub(super) test_clock: Option<Clock>,
     pub(super) recorder: Option<Arc<dyn Recorder>>,
 }
@@ -36,6 +37,7 @@ impl ClientBuilder {
             shutdown_timeout: Duration::from_secs(2),
             trace_keys: false,
             config: Config::default(),
+            exporter: None,
             test_clock: None,
             recorder: None,
         }
@@ -130,6 +132,16 @@ impl ClientBuilder {
         self
     }
 
+    /// Reports metrics through a meter of `opentelemetry` 0.33. Get the meter after its provider
+    /// is set up: one from before reports nothing.
+    ///
+    /// A hit costs no more with it, and the meter does not keep the client alive.
+    #[cfg(feature = "opentelemetry-0-33")]
+    pub fn meter_0_33(mut self, meter: &opentelemetry_0_33::metrics::Meter) -> Self {
+        self.exporter = Some(crate::metrics::exporter_0_33(meter.clone()));
+        self
+    }
+
     /// Puts keys and tags in spans. Off by default, because they may be personal data.
     pub fn trace_keys(mut self, on: bool) -> Self {
         self.trace_keys = on;
@@ -146,9 +158,12 @@ impl ClientBuilder {
     /// Connects, or names the setting that is wrong. The client's tasks run on the tokio runtime
     /// that this is called on.
     pub async fn build(mut self) -> Result<Client, Error> {
-        let (settings, sections) = std::mem::take(&mut self.config).apply(self);
+        let (mut settings, sections) = std::mem::take(&mut self.config).apply(self);
         settings.check()?;
-        Hub::start(settings, sections).await.map(Client)
+        settings.recorder = settings.exporter.take().map(|export| export(&settings.namespace));
+        let hub = Hub::start(settings, sections).await?;
+        hub.recorder.iter().for_each(|recorder| recorder.observe(Arc::downgrade(&hub)));
+        Ok(Client(hub))
     }
 
     fn check(&self) -> Result<(), Error> {

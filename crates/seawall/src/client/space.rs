@@ -13,9 +13,10 @@ use seawall_l2_redis::transport::Fault;
 use seawall_l2_redis::{L2, RECORD_MAX_AGE, Record, Shelf, Want};
 
 use crate::KeyspaceHealth;
+use crate::observed::Observed;
 
 /// A keyspace that this client has built, as the write path and the bus see it.
-pub(crate) trait Local: Send + Sync {
+pub(crate) trait Local: Observed + Send + Sync {
     /// These keys were written, here or elsewhere.
     fn forget(&self, keys: &[Arc<str>]);
     fn forget_all(&self);

@@ -6,6 +6,7 @@ use seawall_policy::{Moment, Terms};
 use seawall_resilience::Claim;
 use tokio::sync::Notify;
 
+use crate::stats::Count;
 use crate::{Error, Lookup, Source};
 
 /// An entry, and where it was found.
@@ -79,6 +80,8 @@ pub(crate) struct Board<V> {
     demand: Mutex<Demand>,
     pub(super) told: Notify,
     pub(super) demanded: Notify,
+    /// The reads that have waited, besides the leader.
+    pub(super) waiters: Count,
 }
 
 impl<V> Default for Board<V> {
@@ -94,6 +97,7 @@ impl<V> Board<V> {
             demand: Mutex::new(Demand { claim, sponsored: false }),
             told: Notify::new(),
             demanded: Notify::new(),
+            waiters: Count::default(),
         }
     }
 

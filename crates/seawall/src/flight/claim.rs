@@ -29,6 +29,7 @@ struct Round<K: Key, V: Value> {
 
 impl<K: Key + Clone, V: Value> Core<K, V> {
     pub(super) async fn claim_and_load(self: &Arc<Self>, mut jobs: Vec<Job<K, V>>) {
+        jobs.iter_mut().for_each(|job| job.missed = job.trigger == Trigger::Read);
         let Some(l2) = &self.hub.l2 else { return self.load(jobs).await };
         let began = Instant::now();
         let mut waiting_span: Option<Span> = None;

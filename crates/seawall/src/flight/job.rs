@@ -54,6 +54,8 @@ pub(crate) struct Job<K: Key, V: Value> {
     pub(crate) unchecked: Option<OwnedSemaphorePermit>,
     /// Makes a shutdown wait for the commit.
     pub(super) errand: Option<TaskTrackerToken>,
+    /// No cache had the key, so its reads wait for a load, here or elsewhere.
+    pub(super) missed: bool,
     outcome: Option<Outcome<V>>,
 }
 
@@ -86,6 +88,7 @@ impl<K: Key + Clone, V: Value> Job<K, V> {
             renewal: None,
             unchecked: None,
             errand: None,
+            missed: false,
             outcome: None,
         }
     }
@@ -173,6 +176,9 @@ impl<K: Key, V: Value> Drop for Job<K, V> {
         {
             hub.errands
                 .spawn_on(async move { l2.settle(vec![lease.release()]).await }, &hub.runtime);
+        }
+        if self.missed {
+            self.core.counters.waited_for_load(self.flight.payload.waiters.get());
         }
         // Before the waiters wake, so that their next read starts a flight of its own.
         self.core.l1.land(&self.flight);

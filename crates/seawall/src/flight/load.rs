@@ -148,7 +148,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 
     pub(crate) fn refuse(&self, job: Job<K, V>, error: Error) {
         if job.trigger != Trigger::Audit {
-            self.counters.refused_loads.add();
+            self.counters.refused(error.kind());
         }
         // A reader with a backup finds out for itself, and at no cost, whether the guard has room.
         if job.trigger == Trigger::Read { job.fail(error) } else { self.give_up(job, error) }

@@ -77,6 +77,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             }
             if !std::mem::replace(&mut counted, true) {
                 self.counters.shared_reads.add();
+                board.waiters.add();
             }
             board.raise(&seat.claim);
             match soft_deadline {

@@ -104,7 +104,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         if self.callers.as_ref().zip(caller).is_none_or(|(callers, caller)| callers.admit(caller)) {
             return Ok(());
         }
-        self.counters.refused_loads.add();
+        self.counters.refused(ErrorKind::CallerLimited);
         Err(Error::new(ErrorKind::CallerLimited, "the load would exceed `caller_rate`"))
     }
 

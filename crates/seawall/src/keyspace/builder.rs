@@ -272,7 +272,9 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
                 return Err(Error::setting("guard", problem));
             }
         };
-        Ok(Keyspace { core: Core::start(hub, name, settings, functions, guard.0)?, caller: None })
+        let core = Core::start(hub, name, settings, functions, guard.0)?;
+        crate::diagnosis::watch(&core.hub, Arc::clone(&core) as _);
+        Ok(Keyspace { core, caller: None })
     }
 }
 

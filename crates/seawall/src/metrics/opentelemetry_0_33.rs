@@ -1,0 +1,90 @@
+//! The metrics as instruments of `opentelemetry` 0.33.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use opentelemetry_0_33::KeyValue;
+use opentelemetry_0_33::metrics::{AsyncInstrument, Histogram, Meter};
+use seawall_l2_redis::transport::Fault;
+
+use super::catalogue::{Kind, METRICS};
+use super::{DURATION_BOUNDS, Identity, Label, Text, call_labels, keyspace_label, load_labels};
+use crate::client::Hub;
+use crate::stats::{Ending, Exporter, Recorder, Trigger};
+
+struct Instruments {
+    meter: Meter,
+    identity: Identity,
+    loads: Histogram<f64>,
+    calls: Histogram<f64>,
+}
+
+pub(crate) fn exporter(meter: Meter) -> Exporter {
+    Box::new(move |namespace| {
+        let seconds = |name: &'static str, description: &'static str| {
+            let histogram = meter.f64_histogram(name).with_description(description);
+            histogram.with_unit("s").with_boundaries(DURATION_BOUNDS.to_vec()).build()
+        };
+        Arc::new(Instruments {
+            identity: Identity::take(namespace),
+            loads: seconds("seawall.load.duration", "Duration of loader calls"),
+            calls: seconds(
+                "db.client.operation.duration",
+                "Duration of database client operations",
+            ),
+            meter,
+        })
+    })
+}
+
+impl Recorder for Instruments {
+    /// A meter never lets go of a callback, so these must not keep the client alive.
+    fn observe(&self, hub: Weak<Hub>) {
+        for metric in METRICS {
+            let (hub, identity) = (hub.clone(), self.identity.labels());
+            let callback = move |instrument: &dyn AsyncInstrument<u64>| {
+                let Some(hub) = hub.upgrade().filter(|hub| !hub.stop.is_cancelled()) else {
+                    return;
+                };
+                for (value, labels) in metric.read(&hub) {
+                    instrument.observe(value, &attributes(identity.clone(), labels));
+                }
+            };
+            macro_rules! register {
+                ($instrument:ident) => {{
+                    let instrument = self.meter.$instrument(metric.name).with_unit(metric.unit);
+                    instrument.with_description(metric.description).with_callback(callback).build();
+                }};
+            }
+            match metric.kind {
+                Kind::Counter => register!(u64_observable_counter),
+                Kind::Gauge => register!(u64_observable_gauge),
+            }
+        }
+    }
+
+    fn load(&self, keyspace: &str, trigger: Trigger, ending: Ending, took: Duration) {
+        let labels = load_labels(trigger, ending).into_iter().chain([keyspace_label(keyspace)]);
+        self.loads.record(took.as_secs_f64(), &attributes(self.identity.labels(), labels));
+    }
+
+    fn redis_call(
+        &self,
+        operation: &'static str,
+        address: &str,
+        took: Duration,
+        fault: Option<&Fault>,
+    ) {
+        let labels = call_labels(operation, address, fault);
+        self.calls.record(took.as_secs_f64(), &attributes(self.identity.labels(), labels));
+    }
+}
+
+fn attributes(identity: [Label; 2], labels: impl IntoIterator<Item = Label>) -> Vec<KeyValue> {
+    let attribute = |(key, text): Label| match text {
+        Text::Fixed(text) => KeyValue::new(key, text),
+        Text::Name(name) => KeyValue::new(key, name),
+        Text::Number(number) => KeyValue::new(key, number),
+    };
+    identity.into_iter().chain(labels).map(attribute).collect()
+}
