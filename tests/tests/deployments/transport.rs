@@ -1,11 +1,6 @@
-//! The Redis transport against real servers.
+//! What the transport guarantees and a client's answers would not show.
 
-#[path = "transport/connecting.rs"]
-mod connecting;
-#[path = "transport/outages.rs"]
 mod outages;
-#[path = "transport/topologies.rs"]
-mod topologies;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -16,10 +11,10 @@ use parking_lot::Mutex;
 use seawall_l2_redis::transport::{
     Command, ConnectSettings, Fault, Observer, Redis, Script, Subscription, Value,
 };
-use seawall_tests::{Deployment, Server, eventually, on_every_topology};
+use seawall_tests::{Deployment, Server, Topology, eventually};
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+use crate::PATIENCE;
 
 static READ: Script = Script::new("return {1, redis.call('GET', KEYS[1]), ARGV[1]}");
 
@@ -85,7 +80,9 @@ async fn next(subscription: &mut Subscription) -> Option<Bytes> {
     timeout(PATIENCE, subscription.next()).await.unwrap()
 }
 
-async fn pipelines_keep_their_order_and_isolate_errors(deployment: Deployment) {
+#[tokio::test]
+async fn pipelines_keep_their_order_across_nodes_and_isolate_errors() {
+    let deployment = Deployment::start(Topology::Cluster).await;
     let (redis, record) = connect(patient(deployment.url())).await;
     let keys: Vec<_> = (0..2000).map(|n| format!("key{n}")).collect();
     assert!(
@@ -106,10 +103,11 @@ async fn pipelines_keep_their_order_and_isolate_errors(deployment: Deployment) {
     assert!(redis.run_all(Vec::new()).await.is_empty());
     assert_eq!(record.changes(), 0);
 }
-on_every_topology!(pipelines_keep_their_order_and_isolate_errors);
 
-async fn messages_arrive_in_order_until_the_client_is_closed(deployment: Deployment) {
-    let (redis, _) = connect(patient(deployment.url())).await;
+#[tokio::test]
+async fn messages_arrive_in_order_until_the_client_is_closed() {
+    let server = Server::start().await;
+    let (redis, _) = connect(patient(server.url())).await;
     let mut subscription = redis.subscribe(b"bus", vec!["bus".into(), "b".into()]).await.unwrap();
     for payload in [&b"\xff\x00"[..], b"12", b"QUEUED", b""] {
         redis.run(Command::new("PUBLISH", bytes("bus")).arg(payload)).await.unwrap();
@@ -119,7 +117,6 @@ async fn messages_arrive_in_order_until_the_client_is_closed(deployment: Deploym
     assert!(matches!(redis.run(get("k")).await, Err(Fault::Unavailable)));
     assert_eq!(next(&mut subscription).await, None);
 }
-on_every_topology!(messages_arrive_in_order_until_the_client_is_closed);
 
 #[tokio::test]
 async fn a_reply_carries_the_servers_clock() {

@@ -1,24 +1,8 @@
-//! One server that freezes, dies, restarts or turns read-only.
+//! One server that freezes, stalls or restarts.
 
-use seawall_tests::{Link, ReservedAddress};
+use seawall_tests::Link;
 
 use super::*;
-
-#[tokio::test]
-async fn at_most_three_commands_wait_on_a_frozen_server() {
-    let server = Server::start().await;
-    let (redis, record) = connect(ConnectSettings::new(server.url())).await;
-    served(&redis, "k").await;
-    server.freeze();
-    for _ in 0..3 {
-        assert!(redis.run(get("k")).await.is_err());
-    }
-    assert!(matches!(redis.run(get("k")).await, Err(Fault::Unavailable)));
-    assert!(!redis.reachable(b"k") && !redis.health()[0].reachable);
-    server.thaw();
-    served(&redis, "k").await;
-    assert_eq!(record.changes(), 0);
-}
 
 #[tokio::test]
 async fn a_thaw_brings_no_flood_of_old_commands() {
@@ -79,30 +63,6 @@ async fn a_server_that_refuses_info_counts_as_changed_after_any_reconnection() {
     server.command(["CLIENT", "KILL", "USER", "app"]).await;
     eventually("the change is reported", PATIENCE, async || record.changes() == 1).await;
     served(&redis, "k").await;
-}
-
-#[tokio::test]
-async fn a_server_that_appears_later_is_used() {
-    let address = ReservedAddress::new();
-    let (redis, record) = connect(ConnectSettings::new(address.url())).await;
-    assert!(matches!(redis.run(get("k")).await, Err(Fault::Unavailable)));
-    let _server = Server::builder().at(address).start().await;
-    served(&redis, "k").await;
-    assert!(redis.health()[0].round_trip.is_some());
-    assert_eq!(record.changes(), 0);
-}
-
-#[tokio::test]
-async fn a_primary_that_turns_replica_behind_its_address_is_left_without_any_traffic() {
-    let (old, new) = (Server::start().await, Server::start().await);
-    new.command(["SET", "k", "new"]).await;
-    let link = Link::start(&old).await;
-    let (redis, record) = connect(patient(link.url())).await;
-    link.redirect(&new);
-    old.command(["REPLICAOF", "127.0.0.1", &new.port().to_string()]).await;
-    eventually("the change is reported", PATIENCE, async || record.changes() == 1).await;
-    eventually("a write lands", PATIENCE, async || redis.run(set("k")).await.is_ok()).await;
-    assert_eq!(new.command(["GET", "k"]).await.text(), "k");
 }
 
 #[tokio::test]

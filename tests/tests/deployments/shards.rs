@@ -1,0 +1,159 @@
+//! A cluster that loses one of its three shards.
+
+use seawall::{Delivery, Source};
+use seawall_tests::{Deployment, Origin, Server, Topology, eventually};
+
+use crate::instance::{Instance, brisk, patient};
+use crate::traffic::Traffic;
+use crate::{BUS, PATIENCE, RECORD, TAG_LOG, entry};
+
+/// One row on `shard`, and one on each of the others.
+async fn rows_around(deployment: &Deployment, shard: &Server) -> (u64, Vec<u64>) {
+    let mut others = Vec::new();
+    let mut own = 0;
+    for primary in deployment.primaries().await {
+        let mut id = 0;
+        while deployment.owner_of(entry(id)).await != primary {
+            id += 1;
+        }
+        if primary == *shard { own = id } else { others.push(id) }
+    }
+    (own, others)
+}
+
+/// Loses, for good, the shard that owns a Redis key.
+async fn lose_shard(of: &str, lose: fn(&Server)) {
+    let deployment = Deployment::start(Topology::Cluster).await;
+    let victim = deployment.owner_of(of).await;
+    let (stranded, spared) = rows_around(&deployment, &victim).await;
+    let origin = Origin::with_rows(spared.iter().copied().chain([stranded]));
+    let writer = Instance::without_l1(brisk(deployment.url()), &origin).await;
+    let witness = Instance::start(brisk(deployment.url()), &origin).await;
+    for id in origin.ids() {
+        writer.hits(id, Source::L2).await;
+        witness.hits(id, Source::L1).await;
+    }
+    origin.reset_counts();
+
+    lose(&victim);
+    let outage = async {
+        let noticed = async || !writer.reaches(&victim) && !witness.reaches(&victim);
+        let (_, newcomer) = tokio::join!(
+            eventually("the loss is noticed", PATIENCE, noticed),
+            Instance::without_l1(brisk(deployment.url()).require_redis(true), &origin),
+        );
+        let other = deployment.primaries().await.into_iter().filter(|node| *node != victim);
+        let other: Vec<_> = other.collect();
+        eventually("all three subscribe on live nodes", PATIENCE, async || {
+            let mut subscribers = 0;
+            for node in &other {
+                subscribers += node.command(["PUBSUB", "NUMSUB", BUS]).await.array()[1].integer();
+            }
+            subscribers == 3
+        })
+        .await;
+        newcomer
+    };
+    let traffic = Traffic { writer: &writer, witness: &witness, read: &spared, written: &[] };
+    let newcomer = traffic.during(outage).await;
+    assert_eq!(origin.loads(), 0);
+
+    // Without the record a new instance does not know which generation of entries counts.
+    let level = if of == RECORD { Source::Origin } else { Source::L2 };
+    for &id in &spared {
+        assert_eq!(newcomer.source(id).await, level);
+    }
+
+    assert_eq!(witness.source(stranded).await, Source::L1);
+    assert_eq!(writer.write(stranded).await, Delivery::Queued);
+    assert!(writer.is_current(stranded).await);
+    witness.catches_up(stranded).await;
+
+    let delivery = if of == BUS { Delivery::Queued } else { Delivery::Confirmed };
+    assert_eq!(writer.write(spared[0]).await, delivery);
+    witness.catches_up(spared[0]).await;
+    writer.hits(spared[0], Source::L2).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_others_keep_hitting_when_the_shard_of_the_bus_is_killed() {
+    lose_shard(BUS, Server::kill).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_others_keep_hitting_when_the_shard_of_the_bus_is_frozen() {
+    lose_shard(BUS, Server::freeze).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_others_keep_hitting_when_the_shard_of_the_record_is_frozen() {
+    lose_shard(RECORD, Server::freeze).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_others_keep_hitting_when_the_third_shard_is_killed() {
+    lose_shard(TAG_LOG, Server::kill).await;
+}
+
+async fn promote_replica(of: &str, lose: fn(&Server)) {
+    let deployment = Deployment::builder(Topology::Cluster).replicas().start().await;
+    let victim = deployment.owner_of(of).await;
+    let (stranded, spared) = rows_around(&deployment, &victim).await;
+    let origin = Origin::with_rows(spared.iter().copied().chain([stranded]));
+    let writer = Instance::without_l1(brisk(deployment.url()), &origin).await;
+    let witness = Instance::start(brisk(deployment.url()), &origin).await;
+    for id in origin.ids() {
+        writer.hits(id, Source::L2).await;
+    }
+    deployment.wait_for_replication(&victim).await;
+    origin.reset_counts();
+
+    lose(&victim);
+    let failover = async {
+        let heir = deployment.wait_for_failover(&victim).await;
+        let moved = async || writer.reaches(&heir) && witness.reaches(&heir);
+        eventually("both use the promoted replica", PATIENCE, moved).await;
+    };
+    let traffic =
+        Traffic { writer: &writer, witness: &witness, read: &spared, written: &[stranded] };
+    traffic.during(failover).await;
+
+    writer.notifies(&witness, stranded).await;
+    writer.hits(stranded, Source::L2).await;
+    assert!(writer.is_current(stranded).await);
+    assert_eq!(writer.client.health().nodes.len(), 3);
+    for id in spared {
+        assert_eq!(writer.source(id).await, Source::L2);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_replica_takes_over_the_bus_from_a_frozen_shard() {
+    promote_replica(BUS, Server::freeze).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_replica_takes_over_the_record_from_a_killed_shard() {
+    promote_replica(RECORD, Server::kill).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_cluster_that_requires_full_coverage_goes_down_whole_and_comes_back() {
+    let builder = Deployment::builder(Topology::Cluster);
+    let deployment = builder.config("cluster-require-full-coverage yes").start().await;
+    let victim = deployment.owner_of(TAG_LOG).await;
+    let (_, spared) = rows_around(&deployment, &victim).await;
+    let origin = Origin::with_rows(spared.clone());
+    let reader = Instance::without_l1(patient(deployment.url()), &origin).await;
+    reader.hits(spared[0], Source::L2).await;
+
+    victim.kill();
+    reader.hits(spared[0], Source::Origin).await;
+    eventually("health names the cause", PATIENCE, async || {
+        let mut problems = reader.client.health().nodes.into_iter().filter_map(|node| node.problem);
+        problems.any(|problem| problem.contains("the cluster is down"))
+    })
+    .await;
+    victim.restart().await;
+    reader.hits(spared[0], Source::L2).await;
+}
