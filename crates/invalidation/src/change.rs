@@ -41,7 +41,7 @@ pub struct Wipe {
 impl Wipe {
     /// A wipe unlike any other.
     pub fn new(keys_lost: bool) -> Self {
-        Self { id: fastrand::u64(..), keys_lost }
+        Self { id: crate::unique_id(), keys_lost }
     }
 }
 

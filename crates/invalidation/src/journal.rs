@@ -131,6 +131,12 @@ impl Journal {
                 self.mark(&mut state, &change, Progress::Unapplied, 0);
             }
         }
+        // The delete of a write that is pending for another step can be lost as well.
+        let serial = self.serial.fetch_add(1, SeqCst) + 1;
+        for ledger in state.pending.values_mut() {
+            let marks = ledger.named.values_mut().chain(ledger.all.as_mut().map(|(_, mark)| mark));
+            marks.for_each(|mark| *mark = Mark { serial, progress: Progress::Unapplied });
+        }
         // Last, so that whoever sees the new count also sees the marks.
         self.servers.fetch_add(1, SeqCst);
     }
@@ -161,14 +167,18 @@ impl Journal {
         state.delayed.insert((due, self.serial.fetch_add(1, SeqCst)), change);
     }
 
-    /// Everything that is pending at `now`, with at most `batch` names to a change.
-    pub fn pending(&self, now: Instant, batch: usize) -> Vec<Change> {
+    /// Makes the delayed writes that are due at `now` pending, and returns them.
+    pub fn fall_due(&self, now: Instant) -> Vec<Change> {
         let mut state = self.state.lock();
-        for change in state.take_due(now) {
-            self.mark(&mut state, &change, Progress::Applied, 0);
-        }
+        let due = state.take_due(now);
+        due.iter().for_each(|change| self.mark(&mut state, change, Progress::Unapplied, 0));
+        due
+    }
+
+    /// Everything that is pending, with at most `batch` names to a change.
+    pub fn pending(&self, batch: usize) -> Vec<Change> {
         let mut changes = Vec::new();
-        for (scope, ledger) in &state.pending {
+        for (scope, ledger) in &self.state.lock().pending {
             let names: Vec<_> = ledger.named.keys().cloned().collect();
             let named = names.chunks(batch).map(|names| Extent::Named(names.to_vec()));
             let extents = ledger.all.map(|(wipe, _)| Extent::All(wipe)).into_iter().chain(named);

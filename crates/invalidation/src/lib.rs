@@ -5,11 +5,13 @@
 //! interface of its own.
 
 mod change;
+mod id;
 mod journal;
 mod notice;
 mod subscription;
 
 pub use change::{Change, Extent, Scope, Wipe};
+pub use id::unique_id;
 pub use journal::{Checkpoint, Journal, Progress};
 pub use notice::{Notice, Unreadable};
 pub use subscription::{Bus, BusError, Feed, Listener, listen};

@@ -115,7 +115,7 @@ impl L2 {
         shelf: &'a Shelf,
         shape: Shape,
     ) -> Result<Begun<'a>, Fault> {
-        let build = Build { l2: self, shelf, id: fastrand::u64(..) };
+        let build = Build { l2: self, shelf, id: seawall_invalidation::unique_id() };
         let begin = build.step("begin").int(shape.bits()).int(shape.hashes().into());
         match self.redis.run(begin).await?.value {
             Value::Int(1) => Ok(Begun::Yes(build)),

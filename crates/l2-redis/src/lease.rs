@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use seawall_invalidation::unique_id;
 use seawall_policy::FOREVER;
 
 use crate::entry::{Body, Raw};
@@ -22,7 +23,7 @@ pub struct Lease {
 
 impl Lease {
     fn new(name: Bytes) -> Self {
-        Self { name, token: fastrand::u64(1..) }
+        Self { name, token: unique_id() }
     }
 
     fn command(&self, script: &'static crate::transport::Script) -> Command {

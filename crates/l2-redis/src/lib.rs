@@ -18,6 +18,7 @@ mod tags;
 pub mod transport;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 
@@ -36,6 +37,7 @@ pub struct L2 {
     channel: String,
     beats: String,
     tag_log: Bytes,
+    tag_lag_ms: Arc<AtomicU64>,
 }
 
 impl L2 {
@@ -51,6 +53,7 @@ impl L2 {
             channel: format!("{namespace}:#bus"),
             beats: format!("{namespace}:#beat:{instance:x}"),
             tag_log: format!("{namespace}:#tags").into(),
+            tag_lag_ms: Arc::default(),
         };
         match l2.probe().await {
             Err(Fault::Refused(why)) => Err(ConnectError::Refused(format!(

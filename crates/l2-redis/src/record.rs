@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use seawall_invalidation::Wipe;
+use seawall_invalidation::{Wipe, unique_id};
 
 use crate::reply::{Items, hex};
 use crate::transport::{Command, Fault};
@@ -80,7 +80,7 @@ impl L2 {
         clear: Option<Wipe>,
     ) -> Result<Record, Fault> {
         let command = Command::script(&scripts::RECORD, vec![shelf.record().clone()])
-            .arg(hex(fastrand::u64(..)))
+            .arg(hex(unique_id()))
             .arg(clear.map(|wipe| hex(wipe.id)).unwrap_or_default())
             .int(clear.is_some_and(|wipe| wipe.keys_lost).into());
         let command = wants.iter().fold(command, |command, want| command.arg(want.to_string()));

@@ -5,6 +5,10 @@
 //! size: losing it, or falling off its end, makes a mark void and never valid.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use seawall_invalidation::unique_id;
 
 use crate::entry::Tagged;
 use crate::reply::{Items, flag};
@@ -19,9 +23,10 @@ pub struct TagMark {
 }
 
 impl L2 {
-    /// The log's position now.
-    pub async fn tag_mark(&self) -> Result<TagMark, Fault> {
-        let command = self.tag_command("mark").int(fastrand::u64(1..1 << 46));
+    /// The log's position now. The log remembers the longest replica `lag`, for writers.
+    pub async fn tag_mark(&self, lag: Duration) -> Result<TagMark, Fault> {
+        let birth = (unique_id() >> 18).max(1);
+        let command = self.tag_command("mark").int(birth).int(lag.as_millis() as u64);
         let mut items = Items::of(self.redis.run(command).await)?;
         Ok(TagMark { birth: items.number()?, number: items.number()? })
     }
@@ -37,7 +42,14 @@ impl L2 {
 
     /// Invalidates every entry, stored or being loaded, that has one of these escaped tags.
     pub async fn invalidate_tags(&self, tags: &[Arc<str>]) -> Result<(), Fault> {
-        self.redis.run(self.tag_command("invalidate").names(tags)).await.map(drop)
+        let reply = self.redis.run(self.tag_command("invalidate").names(tags)).await;
+        self.tag_lag_ms.store(Items::of(reply)?.number()?, Relaxed);
+        Ok(())
+    }
+
+    /// The longest replica lag of any reader with tags, as of this instance's last invalidation.
+    pub fn tag_lag(&self) -> Duration {
+        Duration::from_millis(self.tag_lag_ms.load(Relaxed))
     }
 
     /// Invalidates every entry that has a tag.

@@ -39,6 +39,7 @@ pub(crate) use renewal::Renewals;
 pub(crate) use seat::{Seat, Waited};
 use seawall_resilience::Claim;
 use tokio::sync::Semaphore;
+use tokio::time::timeout_at;
 use tracing::{Instrument, Span};
 
 use crate::keyspace::Core;
@@ -85,22 +86,34 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             let jobs = self.screen(jobs).await;
             let jobs = jobs.into_iter().filter_map(|job| self.allow(job)).collect();
             let batches = self.gather(jobs).await;
-            // More at once would only fill the guard's queue, with leases held. A batch that a
-            // running loader waits for cannot wait its turn, which that loader may have.
+            // More at once would only fill the guard's queue, with leases held.
             let at_once = self.guard.settings().max_concurrent.get();
             let turns = &Semaphore::new(at_once.min(batches.len()));
             let run = |batch: Vec<Job<K, V>>| async move {
-                let asked =
-                    Job::best_claim(&batch).filter(|claim| matches!(claim, Claim::Nested(_)));
                 let _turn = tokio::select! {
                     biased;
                     turn = turns.acquire() => turn.ok(),
-                    () = Job::outranks(&batch, asked.unwrap_or(Claim::Caller)) => None,
+                    () = self.patience(&batch) => None,
                 };
                 Box::pin(self.claim_and_load(batch)).await;
             };
             stream::iter(batches).for_each_concurrent(None, run).await;
         };
         fetch.boxed()
+    }
+
+    /// Ends when a batch may wait for its turn no longer: a reader's `max_wait` is over or it has a
+    /// stale value, or somebody with a better standing has joined. That may be a running loader,
+    /// which has the turn itself.
+    async fn patience(&self, batch: &[Job<K, V>]) {
+        let reads = || batch.iter().filter(|job| job.trigger == Trigger::Read);
+        let Some(read) = reads().min_by_key(|job| job.deadline) else {
+            return Job::outranks(batch, Claim::Background).await;
+        };
+        let now = self.hub.clock.now();
+        if !reads().any(|job| job.has_backup(now)) {
+            let own = Lineage::claim(read.lineage.as_deref(), &self.guard);
+            let _ = timeout_at(read.deadline, Job::outranks(batch, own)).await;
+        }
     }
 }

@@ -167,7 +167,10 @@ impl Hub {
     pub(crate) fn repeat_after_lag(&self, change: &Change) {
         let lag = match &change.scope {
             Scope::Keyspace(name) => self.known_space(name).map(|space| space.replica_lag()),
-            Scope::Tags => self.spaces().iter().map(|space| space.replica_lag()).max(),
+            Scope::Tags => {
+                let own = self.spaces().iter().map(|space| space.replica_lag()).max();
+                own.max(self.l2.as_ref().map(L2::tag_lag))
+            }
         };
         let due =
             lag.filter(|lag| *lag > Duration::ZERO).and_then(|lag| Instant::now().checked_add(lag));
@@ -186,6 +189,10 @@ impl Hub {
                 let cleared = l2.record(&space.shelf, &[], Some(*wipe)).await;
                 // Before the journal lets reads back to Redis.
                 space.distrust_generation();
+                if cleared.is_ok() {
+                    // For its replica lag.
+                    space.record_for_write(l2).await;
+                }
                 cleared.map(drop)
             }
         };

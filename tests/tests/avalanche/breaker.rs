@@ -1,6 +1,6 @@
 //! The origin's circuit breaker.
 
-use seawall::{Breaker, BreakerState};
+use seawall::{Breaker, BreakerState, OriginGuard};
 use seawall_tests::{Behaviour, OriginError};
 
 use super::*;
@@ -111,4 +111,22 @@ async fn origin_errors_leave_redis_in_use() {
     assert_eq!(state(&client).breaker, BreakerState::Open);
     assert!(client.health().nodes[0].reachable);
     assert_eq!(source(&rows, 0).await, Source::L2);
+}
+
+#[tokio::test]
+async fn a_probe_may_read_through_the_same_guard() {
+    let (client, origin) = (without_redis().await, Origin::with_rows(0..2));
+    let breaker = Breaker::default().min_calls(1).open_for(millis(50));
+    let guard = OriginGuard::builder().breaker(breaker).build().unwrap();
+    let inner = rows(&client, &origin).guard(&guard).build().unwrap();
+    let outer = client.keyspace("outer").guard(&guard).loader(move |id: u64| {
+        let inner = inner.clone();
+        async move { inner.get(&id).await.map(|row| row.as_deref().copied()) }
+    });
+    let outer = outer.build().unwrap();
+    origin.set_behaviour_of(0, Behaviour::Fail);
+    fail(&outer, 0..1).await;
+
+    half_open(&client).await;
+    assert_eq!((version(&outer, 1).await, state(&client).breaker), (1, BreakerState::Closed));
 }

@@ -134,3 +134,16 @@ async fn a_clear_that_a_restart_loses_is_replayed() {
     let read = rows(&connect(server.url()).await, &origin).build().unwrap();
     assert_eq!((version(&read, 0).await, version(&written, 0).await), (2, 2));
 }
+
+#[tokio::test]
+async fn a_program_that_seeds_fastrand_can_clear_twice() {
+    let (server, origin) = (Server::start().await, Origin::with_rows([0]));
+    let rows = rows(&connect(server.url()).await, &origin).build().unwrap();
+    for _ in 0..2 {
+        prime(&rows, &server, 0..1).await;
+        let new = origin.bump(0);
+        fastrand::seed(7);
+        rows.clear().await.unwrap();
+        assert_eq!(version(&rows, 0).await, new.version);
+    }
+}

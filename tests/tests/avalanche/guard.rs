@@ -103,3 +103,45 @@ async fn with_a_limit_of_one_a_loader_may_read_another_key_of_its_keyspace() {
         assert_eq!(timeout(PATIENCE, version(rows, 3)).await.unwrap(), 4);
     }
 }
+
+#[tokio::test]
+async fn max_wait_holds_for_every_key_of_a_large_batch() {
+    let (client, origin) = (without_redis().await, Origin::with_rows(0..3));
+    let rows = rows(&client, &origin).max_concurrent_loads(1).max_wait(millis(50)).build().unwrap();
+    let hold = origin.hold_next_load_of(0);
+    let single = async {
+        hold.held().await;
+        let refusal = timeout(PATIENCE / 2, failure(&rows, 2)).await;
+        hold.release();
+        refusal
+    };
+    let (many, single) = tokio::join!(rows.get_many(&[0, 1, 2]), single);
+    assert_eq!((single, many[0].is_ok()), (Ok(ErrorKind::Overloaded), true));
+}
+
+#[tokio::test]
+async fn a_caller_does_not_wait_behind_the_pins() {
+    let (client, origin) = (without_redis().await, Origin::with_rows(0..20));
+    let rows = rows(&client, &origin).max_concurrent_loads(1).build().unwrap();
+    let first = origin.hold_next_load();
+    (0..20).for_each(|id| rows.pin(&id).unwrap());
+    first.held().await;
+
+    let reads: Vec<_> = (0..20).map(|id| start_read(&rows, id)).collect();
+    waiting(&client, 19).await;
+    first.release();
+    assert!(join_all(reads).await.into_iter().all(|answer| answer.unwrap().is_ok()));
+}
+
+#[tokio::test]
+async fn a_key_that_is_in_one_batch_twice_is_not_taken_for_absent() {
+    let (client, origin) = (without_redis().await, Origin::with_rows([0]));
+    let rows = rows(&client, &origin).batch_loader(origin.batch_loader());
+    let rows = rows.batch_window(PATIENCE / 2).max_batch_size(2).build().unwrap();
+    let again = async {
+        rows.invalidate(&0).await.unwrap();
+        version(&rows, 0).await
+    };
+    assert_eq!(tokio::join!(version(&rows, 0), again), (1, 1));
+    assert_eq!(origin.batch_sizes(), [1]);
+}

@@ -109,6 +109,28 @@ async fn a_confirmed_delete_that_a_restart_loses_is_replayed() {
 }
 
 #[tokio::test]
+async fn a_delete_whose_notice_failed_is_distrusted_after_a_restart() {
+    let pair = Pair::start(secs(5)).await;
+    pair.server.snapshot().await;
+    pair.origin.bump(0);
+    let notice = pair.link.hold_request("keys row");
+    let (delivery, ()) = tokio::join!(pair.written.invalidate_many(&[0, 1]), async {
+        notice.held().await;
+        pair.link.cut();
+    });
+    assert_eq!(delivery.unwrap(), Delivery::Queued);
+
+    pair.server.restart_from_snapshot().await;
+    pair.server.command(["ACL", "SETUSER", "default", "-del"]).await;
+    pair.link.restore();
+    eventually("the link is up", PATIENCE, async || {
+        pair.writer.health().subscription_problem.is_none()
+    })
+    .await;
+    assert!(is_stored(&pair.server, 0).await && pair.written.peek(&0).await.unwrap().is_none());
+}
+
+#[tokio::test]
 async fn reconnecting_to_the_same_server_replays_and_clears_nothing() {
     let pair = Pair::start(secs(5)).await;
     pair.written.invalidate(&0).await.unwrap();

@@ -214,3 +214,23 @@ async fn a_redis_that_is_out_of_memory_fails_no_read_and_still_takes_invalidatio
     server.command(["CONFIG", "SET", "maxmemory", "0"]).await;
     prime(&rows, &server, 3..4).await;
 }
+
+#[tokio::test]
+async fn a_read_after_an_outage_does_not_trust_a_load_from_within_it() {
+    let (server, origin) = (Server::start().await, Origin::with_rows([0]));
+    let link = Link::start(&server).await;
+    let client = connect(link.url()).await;
+    let rows = rows(&client, &origin).build().unwrap();
+    link.cut();
+    disconnected(&client).await;
+    let hold = origin.hold_next_load();
+    let _early = start_read(&rows, 0);
+    hold.held().await;
+
+    origin.bump(0);
+    connect(server.url()).await.invalidator("row").invalidate(&0).await.unwrap();
+    link.restore();
+    healthy(&client).await;
+    let (late, ()) = tokio::join!(biased; version(&rows, 0), async { hold.release() });
+    assert_eq!(late, 2);
+}

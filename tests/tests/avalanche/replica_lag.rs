@@ -1,5 +1,7 @@
 //! A loader that reads a replica brings the old row back, until the write is repeated.
 
+use seawall::Delivery;
+
 use super::*;
 
 const LAG: Duration = secs(2);
@@ -24,22 +26,35 @@ async fn an_invalidation_is_repeated_without_redis() {
     the_old_row_goes(&rows, &origin).await;
 }
 
-#[tokio::test]
-async fn a_clear_is_repeated() {
+/// The write comes from a service that has no `replica_lag` setting.
+async fn is_repeated(write: impl AsyncFnOnce(&Client) -> Result<Delivery, Error>) {
     let (server, origin) = (Server::start().await, Origin::with_rows([0]));
-    let rows = rows(&connect(server.url()).await, &origin).replica_lag(LAG).build().unwrap();
+    let rows = rows(&connect(server.url()).await, &origin).tags(|_, _| vec!["sale".into()]);
+    let rows = rows.replica_lag(LAG).build().unwrap();
     prime(&rows, &server, 0..1).await;
-    rows.clear().await.unwrap();
+    let writer = connect(server.url()).await;
+    assert_eq!(write(&writer).await.unwrap(), Delivery::Confirmed);
     the_old_row_goes(&rows, &origin).await;
 }
 
 #[tokio::test]
-async fn an_invalidator_learns_the_lag_from_redis() {
+async fn every_kind_of_write_learns_the_lag_from_redis() {
+    tokio::join!(
+        is_repeated(async |writer| writer.invalidator("row").invalidate(&0).await),
+        is_repeated(async |writer| writer.invalidator("row").clear().await),
+        is_repeated(async |writer| writer.invalidate_tag("sale").await),
+    );
+}
+
+#[tokio::test]
+async fn the_repeat_reaches_the_writers_own_l1_during_an_outage() {
     let (server, origin) = (Server::start().await, Origin::with_rows([0]));
-    let rows = rows(&connect(server.url()).await, &origin).replica_lag(LAG).build().unwrap();
+    let client = connect(server.url()).await;
+    let rows = rows(&client, &origin).replica_lag(LAG).build().unwrap();
     prime(&rows, &server, 0..1).await;
-    let writer = connect(server.url()).await;
-    writer.invalidator("row").invalidate(&0).await.unwrap();
+    server.kill();
+    disconnected(&client).await;
+    assert_eq!(rows.invalidate(&0).await.unwrap(), Delivery::Queued);
     the_old_row_goes(&rows, &origin).await;
 }
 

@@ -38,7 +38,7 @@ fn overflow_becomes_a_wipe_that_knows_keys_were_lost() {
     let journal = Journal::default();
     write(&journal, &keys(0..=CAPACITY), Progress::Unapplied);
     assert!(journal.blocks(&user(), "any"));
-    let pending = journal.pending(Instant::now(), 10);
+    let pending = journal.pending(10);
     assert!(matches!(pending[..], [Change { extent: Extent::All(wipe), .. }] if wipe.keys_lost));
     assert!(write(&journal, &pending[0], Progress::Confirmed));
     assert_eq!(journal.depth(), 0);
@@ -48,10 +48,11 @@ fn overflow_becomes_a_wipe_that_knows_keys_were_lost() {
 fn a_new_server_makes_recent_and_running_writes_pending() {
     let journal = Journal::default();
     write(&journal, &keys([1]), Progress::Confirmed);
+    write(&journal, &keys([3]), Progress::Applied);
     let running = journal.checkpoint();
     journal.server_changed(Instant::now());
     assert!(!journal.settle(&keys([2]), Progress::Confirmed, running));
-    assert!(journal.blocks(&user(), "1") && journal.blocks(&user(), "2"));
+    assert!(["1", "2", "3"].iter().all(|name| journal.blocks(&user(), name)));
 }
 
 #[test]
@@ -81,8 +82,9 @@ fn a_delayed_write_is_pending_when_due_and_overflow_wipes_then() {
     let (now, due) = (Instant::now(), Instant::now() + AT_RISK);
     journal.repeat_at(&keys([1]), due);
     journal.repeat_at(&keys(0..CAPACITY), due);
-    assert_eq!(journal.pending(now, 10), []);
-    let pending = journal.pending(due, 10);
+    assert_eq!(journal.fall_due(now), []);
+    journal.fall_due(due);
+    let pending = journal.pending(10);
     assert!(matches!(pending[0].extent, Extent::All(_)));
     assert_eq!((&pending[1..], journal.delayed()), (&[keys([1])][..], 0));
 }

@@ -1,7 +1,7 @@
 -- The namespace's tag log, KEYS[1]: a sorted set of tags, each scored by the number of its latest
 -- invalidation. Its own facts are members too, with negated scores, so that nothing can be evicted
 -- apart from the rest. ARGV[1] is the step.
-local KEPT, FACTS = 65536, 4
+local KEPT, FACTS = 65536, 5
 local log, step = KEYS[1], ARGV[1]
 
 local function fact(name)
@@ -15,13 +15,16 @@ end
 
 local birth, latest = fact('#birth'), fact('#latest')
 
--- ARGV: a birth never used before. Returns the log's birth and its latest number.
+-- ARGV: a birth never used before, and the reader's replica lag in ms.
+-- Returns the log's birth and its latest number.
 if step == 'mark' then
   if not (birth and latest) then
     birth, latest = ARGV[2] + 0, 0
     redis.call('DEL', log)
-    redis.call('ZADD', log, -birth, '#birth', 0, '#latest', 0, '#floor', -server_number(), '#server')
+    redis.call('ZADD', log, -birth, '#birth', 0, '#latest', 0, '#floor', 0, '#lag',
+      -server_number(), '#server')
   end
+  if ARGV[3] ~= '0' then redis.call('ZADD', log, 'LT', -ARGV[3], '#lag') end
   return { birth, latest }
 end
 
@@ -36,11 +39,13 @@ if step == 'check' then
   return 1
 end
 
--- Invalidates the tags in ARGV. Without the log every mark is void already. Another server may
--- have lost the latest numbers, and would give them out again, so there the log is dropped.
+-- Invalidates the tags in ARGV, and returns the longest replica lag. Without the log every mark is
+-- void already. Another server may have lost the latest numbers, and would give them out again, so
+-- there the log is dropped.
+local reply = { fact('#lag') or 0 }
 if not (birth and latest) or fact('#server') ~= server_number() then
   redis.call('DEL', log)
-  return 1
+  return reply
 end
 latest = latest + 1
 -- A script that has begun to write may go on when Redis is out of memory.
@@ -53,4 +58,4 @@ if surplus > 0 then
   redis.call('ZADD', log, -redis.call('ZRANGE', log, last, last, 'WITHSCORES')[2], '#floor')
   redis.call('ZREMRANGEBYRANK', log, FACTS, last)
 end
-return 1
+return reply

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
-use seawall_invalidation::{Journal, listen};
+use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_l1::Trust;
 use seawall_l2_redis::L2;
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
@@ -61,7 +61,7 @@ impl Hub {
         settings: ClientBuilder,
         sections: Sections,
     ) -> Result<Arc<Self>, Error> {
-        let (namespace, id) = (name_of(&settings.namespace), fastrand::u64(1..));
+        let (namespace, id) = (name_of(&settings.namespace), unique_id());
         let journal = Arc::new(Journal::default());
         let patience = settings.connection.connect_timeout + settings.connection.command_timeout;
         let mut l2 = None;

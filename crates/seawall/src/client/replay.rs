@@ -21,7 +21,9 @@ pub(super) async fn run(hub: Weak<Hub>) {
         sleep(pause).await;
         let Some(hub) = hub.upgrade() else { return };
         pause = EVERY;
-        for change in hub.journal.pending(Instant::now(), NAMES_PER_NOTICE) {
+        // This instance's L1 does not wait for Redis.
+        hub.journal.fall_due(Instant::now()).iter().for_each(|change| hub.forget(change));
+        for change in hub.journal.pending(NAMES_PER_NOTICE) {
             match hub.within_reach(change) {
                 Some(change) if hub.apply(&change).await == Delivery::Confirmed => {
                     sleep(BETWEEN_BATCHES).await;

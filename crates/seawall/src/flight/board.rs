@@ -55,7 +55,7 @@ pub(super) struct News<V> {
     /// What the cache had, while the flight gets something newer.
     pub(super) old: Option<(Found<V>, Terms)>,
     pub(super) outcome: Option<Outcome<V>>,
-    /// Redis could not be asked, so another flight would know no more.
+    /// Redis could not be asked. While that lasts, another flight would know no more.
     pub(super) cut_off: bool,
     /// The flight has left the table.
     pub(super) landed: bool,

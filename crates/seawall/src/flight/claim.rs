@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join;
+use seawall_l2_redis::transport::Fault;
 use seawall_l2_redis::{Claim, L2, TagMark};
 use seawall_policy::poll_delay;
 use tokio::time::{Instant, sleep};
@@ -74,6 +75,8 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         let asked_at = self.hub.clock.now();
         let (claims, tag_mark) =
             join(l2.claim(asking.iter().filter_map(wanted).collect()), self.tag_mark()).await;
+        let timed_out = matches!(tag_mark, Err(Fault::Timeout));
+        let tag_mark = tag_mark.ok().flatten();
 
         let (mut changed, mut raws) = (Vec::new(), Vec::new());
         for (mut job, claim) in asking.into_iter().zip(claims) {
@@ -83,12 +86,12 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
                     (job.lease, job.tag_mark) = (Some(lease), tag_mark);
                     round.ready.push(job);
                 }
-                Ok(Claim::Held) => round.waiting.extend(self.keep_waiting(job)),
-                Ok(Claim::Changed(raw)) => {
+                Ok(Claim::Held) if !timed_out => round.waiting.extend(self.keep_waiting(job)),
+                Ok(Claim::Changed(raw)) if !timed_out => {
                     changed.push(job);
                     raws.push(Ok(raw));
                 }
-                Err(_) => {
+                _ => {
                     job.cut_off();
                     round.ready.push(job);
                 }
@@ -103,9 +106,11 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     }
 
     /// The tag log's position, which a tagged entry needs from before its load.
-    pub(crate) async fn tag_mark(&self) -> Option<TagMark> {
-        let l2 = self.hub.l2.as_ref().filter(|_| self.functions.tags.is_some())?;
-        l2.tag_mark().await.ok()
+    pub(crate) async fn tag_mark(&self) -> Result<Option<TagMark>, Fault> {
+        match self.hub.l2.as_ref().filter(|_| self.functions.tags.is_some()) {
+            Some(l2) => l2.tag_mark(self.settings.replica_lag).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Only a read waits for the holder; background work leaves the key to it.

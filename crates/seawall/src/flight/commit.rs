@@ -22,6 +22,12 @@ pub(crate) struct Draft<V> {
     pub(crate) keep: Result<Encoded, Unfit>,
 }
 
+impl<V> Draft<V> {
+    pub(super) fn found(&self) -> Found<V> {
+        Found { entry: self.entry.clone(), source: Source::Origin }
+    }
+}
+
 pub(crate) struct Encoded {
     payload: Option<Bytes>,
     tags: Option<Vec<Arc<str>>>,
@@ -92,7 +98,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
                 tracing::warn!(keyspace, "a value is too large to cache, or cannot be encoded");
             }
         }
-        let found = Found { entry: draft.entry.clone(), source: Source::Origin };
+        let found = draft.found();
         if job.caches && (job.lease.is_none() || draft.keep.is_err()) {
             // What cannot be cached still replaces what was.
             self.l1.fill(

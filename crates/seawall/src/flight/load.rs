@@ -31,7 +31,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         let Some((results, took)) = loaded else { return };
 
         let mut drafts = Vec::with_capacity(jobs.len());
-        for (place, (job, result)) in jobs.into_iter().zip(results).enumerate() {
+        for (place, (mut job, result)) in jobs.into_iter().zip(results).enumerate() {
             let ending = match &result {
                 Ok(Some(_)) => Ending::Found,
                 Ok(None) => Ending::Absent,
@@ -44,11 +44,12 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             match result {
                 Ok(None) if job.trigger == Trigger::Audit => job.reject(),
                 Ok(value) => {
-                    if job.trigger == Trigger::Audit {
-                        self.mend_filter(job.id()).await;
-                    }
                     self.renewals.succeeded(job.flight.key_hash());
                     let draft = self.draft(&job.key, job.id(), value, took);
+                    if job.trigger == Trigger::Audit {
+                        job.announce(draft.found());
+                        self.mend_filter(job.id()).await;
+                    }
                     drafts.extend(self.deliver(job, draft));
                 }
                 Err(error) => self.give_up(job, error),

@@ -89,7 +89,8 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 
     fn judge(&self, seat: &Seat<V>, news: &News<V>, slow: bool) -> Option<Waited<V>> {
         let stands = |found: &Found<V>| self.l1.stands(&seat.flight, &found.entry.tags);
-        let trusted = seat.sure || seat.verified || news.cut_off;
+        let trusted =
+            seat.sure || seat.verified || (news.cut_off && self.is_out_of_reach(seat.flight.key()));
         // An untagged answer stands for whoever managed to join.
         let current = |found: &Found<V>| {
             seat.sure || trusted && self.l1.tags_stand(&seat.flight, &found.entry.tags)

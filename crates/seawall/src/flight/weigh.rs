@@ -2,7 +2,7 @@
 
 use seawall_l1::Held;
 use seawall_policy::{Evidence, Moment, Terms};
-use seawall_resilience::Refusal;
+use seawall_resilience::{Claim, Refusal};
 
 use super::look::Sighting;
 use super::{Found, Job};
@@ -20,10 +20,13 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         now: Moment,
     ) -> Option<Found<V>> {
         let held = held?;
-        let reaches = |l2: &seawall_l2_redis::L2| l2.reaches(&self.space.shelf.entry(id));
-        let (found, evidence) =
-            self.standing(held, !held.verified && !self.hub.l2.iter().all(reaches));
+        let (found, evidence) = self.standing(held, !held.verified && self.is_out_of_reach(id));
         (now < self.terms(&found, evidence).serve_until).then_some(found)
+    }
+
+    /// Whether the key's Redis node is known to be away.
+    pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
+        self.hub.l2.as_ref().is_some_and(|l2| !l2.reaches(&self.space.shelf.entry(id)))
     }
 
     /// Answers the job if the cache can, and returns it if a load is due. That may be a renewal,
@@ -76,12 +79,14 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     /// Ends a job that is not going to be allowed its load, before it takes a lease.
     pub(super) fn allow(&self, job: Job<K, V>) -> Option<Job<K, V>> {
         let now = self.hub.clock.now();
+        // A nested load may be the probe's own, which the guard lets through.
+        let nested = || matches!(job.flight.payload.claim(), Claim::Nested(_));
         if job.loader.is_none() && !self.functions.can_load() {
             job.fail(Error::setting(
                 "loader",
                 "is not set: give the keyspace one, or use `get_with`",
             ));
-        } else if self.guard.is_refusing() {
+        } else if self.guard.is_refusing() && !nested() {
             self.refuse(job, Error::refused(Refusal::BreakerOpen));
         } else if job.trigger == Trigger::Read
             && job.has_backup(now)

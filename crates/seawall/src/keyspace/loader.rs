@@ -113,14 +113,15 @@ impl<K: Key + Clone, V: Value> Functions<K, V> {
     pub(crate) fn call_batch(&self, keys: Vec<K>) -> Option<Loading<Vec<Loaded<V>>>> {
         let loader = self.batch_loader.clone()?;
         let loading = async move {
-            let places: HashMap<_, _> = keys.iter().map(id_of).zip(0..).collect();
-            let mut results: Vec<Loaded<V>> = keys.iter().map(|_| Ok(None)).collect();
-            for (key, value) in loader(keys).await? {
-                let Some(result) =
-                    places.get(&id_of(&key)).map(|&place: &usize| &mut results[place])
-                else {
-                    continue;
-                };
+            // A key that is invalidated while its batch forms can be in the batch twice.
+            let ids: Vec<_> = keys.iter().map(id_of).collect();
+            let mut results: HashMap<_, Loaded<V>> = HashMap::with_capacity(ids.len());
+            let distinct = (keys.into_iter().zip(&ids)).filter_map(|(key, id)| {
+                results.insert(id.clone(), Ok(None)).is_none().then_some(key)
+            });
+            let rows = loader(distinct.collect());
+            for (key, value) in rows.await? {
+                let Some(result) = results.get_mut(&id_of(&key)) else { continue };
                 *result = match result {
                     Ok(None) => Ok(Some(Arc::new(value))),
                     _ => Err(Error::new(
@@ -129,7 +130,7 @@ impl<K: Key + Clone, V: Value> Functions<K, V> {
                     )),
                 };
             }
-            Ok(results)
+            Ok(ids.iter().map(|id| results[id].clone()).collect())
         };
         Some(loading.boxed())
     }

@@ -50,15 +50,16 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         draft: Draft<V>,
         lease: Option<seawall_l2_redis::Lease>,
     ) {
+        // Before the flight, whose waiters must not pay for a second timeout.
+        let tag_mark = if lease.is_some() { self.tag_mark().await.ok().flatten() } else { None };
         let Some(flight) = self.l1.supersede(&id, Board::default()) else { return };
         let mut job = Job::new(self, flight, key, None, Trigger::Read);
-        job.lease = lease;
+        (job.lease, job.tag_mark) = (lease, tag_mark);
         if self.is_bypassed() {
             return job.pass();
         }
         if job.lease.is_some() {
             self.locate(std::slice::from_mut(&mut job)).await;
-            job.tag_mark = self.tag_mark().await;
         }
         self.commit(vec![(job, draft)]).await;
     }
