@@ -3,7 +3,7 @@
 //! The lease is a random token kept inside the entry. A delete, an eviction or a flush therefore
 //! revokes it, and a load whose token is gone stores nothing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use seawall_invalidation::unique_id;
@@ -19,11 +19,17 @@ use crate::{L2, scripts};
 pub struct Lease {
     name: Bytes,
     token: u64,
+    /// A time by the clock of the server that granted it, and the same moment here.
+    granted: (u64, Instant),
 }
 
 impl Lease {
     fn new(name: Bytes) -> Self {
-        Self { name, token: unique_id() }
+        Self { name, token: unique_id(), granted: (0, Instant::now()) }
+    }
+
+    fn granted_at(self, now_ms: u64) -> Self {
+        Self { granted: (now_ms, Instant::now()), ..self }
     }
 
     fn command(&self, script: &'static crate::transport::Script) -> Command {
@@ -35,7 +41,9 @@ impl Lease {
     pub fn store(&self, primary: &[u8], body: &Body, age: Duration, keep: Duration) -> Settlement {
         let keep = if keep >= FOREVER { 0 } else { keep.as_millis().max(1) as u64 };
         let store = self.settle("store").0.arg(body.encode(primary));
-        Settlement(store.int(age.as_millis() as u64).int(keep))
+        // The time that the command takes to arrive must not make the entry younger.
+        let sent_ms = self.granted.0 + self.granted.1.elapsed().as_millis() as u64 + 1;
+        Settlement(store.int(age.as_millis() as u64).int(keep).int(sent_ms))
     }
 
     /// Keeps the lease for another term.
@@ -91,7 +99,7 @@ impl L2 {
         };
         let (commands, leases): (Vec<_>, Vec<_>) = wanted.into_iter().map(ask).unzip();
         let claim = |(reply, lease): (Result<Reply, Fault>, Lease)| match reply? {
-            Reply { value: Value::Int(1), .. } => Ok(Claim::Granted(lease)),
+            Reply { value: Value::Int(1), now_ms } => Ok(Claim::Granted(lease.granted_at(now_ms))),
             Reply { value: Value::Int(_), .. } => Ok(Claim::Held),
             entry => raw(Ok(entry)).map(Claim::Changed),
         };
@@ -101,7 +109,9 @@ impl L2 {
     /// Deletes an entry and takes its lease in one step. `None` if Redis had no room for a lease.
     pub async fn seize(&self, name: Bytes) -> Result<Option<Lease>, Fault> {
         let lease = Lease::new(name);
-        Ok(flag(self.redis.run(lease.command(&scripts::SEIZE)).await)?.then_some(lease))
+        let reply = self.redis.run(lease.command(&scripts::SEIZE)).await?;
+        let lease = lease.granted_at(reply.now_ms);
+        Ok(flag(Ok(reply))?.then_some(lease))
     }
 
     /// Carries out settlements, and says for each whether its lease still stood.

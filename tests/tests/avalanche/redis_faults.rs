@@ -234,3 +234,20 @@ async fn a_read_after_an_outage_does_not_trust_a_load_from_within_it() {
     let (late, ()) = tokio::join!(biased; version(&rows, 0), async { hold.release() });
     assert_eq!(late, 2);
 }
+
+#[tokio::test]
+async fn a_commit_that_is_delayed_does_not_make_its_value_younger() {
+    let (server, origin) = (Server::start().await, Origin::with_rows(0..2));
+    let link = Link::start(&server).await;
+    let clients = [connect(link.url()).await, connect(server.url()).await];
+    let [slow, other] = (clients.each_ref())
+        .map(|it| rows(it, &origin).ttl(millis(500)).stale_while_revalidate(secs(60)));
+    let (slow, other) = (slow.build().unwrap(), other.build().unwrap());
+    prime(&slow, &server, 1..2).await;
+    let commit = link.hold_request("store");
+    version(&slow, 0).await;
+    commit.held().await;
+    sleep(millis(550)).await;
+    commit.finish().await;
+    assert!(other.peek(&0).await.unwrap().expect("the lease still stood").is_stale());
+}
