@@ -1,0 +1,22 @@
+//! The read and write paths for single keys: one load for everyone, no invalidated value back, and
+//! no wrong value whatever Redis holds.
+
+mod alone;
+mod cancellation;
+mod child;
+mod entries;
+mod fast_path;
+mod instance;
+mod keys;
+mod leases;
+mod lifetimes;
+mod loads;
+mod nesting;
+mod races;
+mod rules;
+mod subscription;
+mod tap;
+mod teardown;
+mod traffic;
+#[cfg(target_os = "linux")]
+mod wall_clock;
