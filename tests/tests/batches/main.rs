@@ -1,0 +1,24 @@
+//! Batches and tags, on a single server and on a cluster.
+
+/// Makes two tests of each function: `name::single` and `name::cluster`.
+macro_rules! on_single_and_cluster {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            seawall_tests::on_every_topology!(@test $name, single, Single);
+            seawall_tests::on_every_topology!(@test $name, cluster, Cluster);
+        }
+    )+};
+}
+
+#[allow(dead_code, reason = "the scenarios for single keys use the rest")]
+#[path = "../core/instance.rs"]
+mod instance;
+mod results;
+mod round_trips;
+mod sharing;
+mod tag_log;
+mod tag_races;
+mod tagged;
+mod tags;
+mod window;
+mod wires;
