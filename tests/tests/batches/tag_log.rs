@@ -80,7 +80,7 @@ async fn the_log_is_bounded_and_what_falls_off_it_stays_gone(deployment: Deploym
     deployment.command_for(LOG, words!["EVAL", fill, "1", LOG, KEPT.to_string()]).await;
     assert_eq!(a.client.invalidate_tag("one more").await.unwrap(), Delivery::Confirmed);
 
-    assert_eq!(deployment.command_for(LOG, ["ZCARD", LOG]).await.integer(), KEPT + 4);
+    assert_eq!(deployment.command_for(LOG, ["ZCOUNT", LOG, "1", "+inf"]).await.integer(), KEPT);
     assert!(deployment.command_for(LOG, ["ZSCORE", LOG, "odd"]).await.is_nil());
     let newcomer = tagging(&url, &origin, |rows| rows).await;
     Group(0).assert_odd(&newcomer, &origin, Ok(2)).await;
