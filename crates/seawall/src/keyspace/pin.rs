@@ -110,7 +110,10 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
                 Outcome::Answer(found)
                     if found.entry.life.loaded_at < found.entry.life.fresh_until =>
                 {
-                    found.entry.life.pinned_renew_at().max(now + TICK * 2)
+                    // Still due, so another instance is renewing it or its loads fail. The longer
+                    // that lasts, the less often Redis is asked.
+                    let due = found.entry.life.pinned_renew_at();
+                    due.max(now + (now.since(due) / 2).max(TICK * 2))
                 }
                 Outcome::Passed => now + TICK * 5,
                 _ => Moment::NEVER,
