@@ -6,6 +6,7 @@
 //! away. Without Redis the copy sees every write, and is the filter.
 
 mod build;
+mod share;
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, Weak};
@@ -18,17 +19,15 @@ use seawall_l2_redis::transport::Fault;
 use seawall_l2_redis::{Flaw, L2, LiveFilter};
 use seawall_policy::{Bitmap, Moment};
 use seawall_resilience::{Guard, Rate, Throttle};
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use self::share::Share;
 use crate::flight::Job;
 use crate::key::text_of;
 use crate::keyspace::Core;
 use crate::stats::Trigger;
 use crate::{Error, ErrorKind, FilterState, Key, Value};
 
-/// Keys that cannot be checked get this fraction of the origin guard's permits.
-const UNCHECKED_DIVISOR: usize = 8;
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 /// This instance's copy of the filter.
@@ -47,6 +46,12 @@ struct Bitmaps {
     next: Option<Bitmap>,
 }
 
+impl Bitmaps {
+    fn build_id(&self) -> Option<u64> {
+        self.live.as_ref().map(|copy| copy.id)
+    }
+}
+
 pub(crate) struct Bloom {
     capacity: u64,
     error_rate: f64,
@@ -54,7 +59,7 @@ pub(crate) struct Bloom {
     bitmaps: RwLock<Bitmaps>,
     state: Mutex<FilterState>,
     audit: Throttle,
-    unchecked: Arc<Semaphore>,
+    unchecked: Share,
     building: tokio::sync::Mutex<()>,
 }
 
@@ -64,7 +69,6 @@ impl Bloom {
         max_age: Duration,
         guard: &Guard,
     ) -> Self {
-        let share = guard.settings().max_concurrent.get().div_ceil(UNCHECKED_DIVISOR);
         Self {
             capacity,
             error_rate,
@@ -72,7 +76,7 @@ impl Bloom {
             bitmaps: RwLock::default(),
             state: Mutex::new(FilterState::NotBuilt),
             audit: Throttle::new(Rate { calls: NonZeroU32::MIN, per: Duration::from_secs(1) }),
-            unchecked: Arc::new(Semaphore::new(share.min(Semaphore::MAX_PERMITS))),
+            unchecked: Share::of(guard),
             building: tokio::sync::Mutex::default(),
         }
     }
@@ -96,20 +100,22 @@ impl Bloom {
     }
 
     fn set_state(&self, keyspace: &str, state: FilterState) {
-        match (std::mem::replace(&mut *self.state.lock(), state), state) {
-            (old, new) if old == new => {}
-            (_, FilterState::Ready) => tracing::info!(keyspace, "the Bloom filter is ready"),
+        let old = std::mem::replace(&mut *self.state.lock(), state);
+        match state {
+            _ if state == old => {}
+            FilterState::Ready => tracing::info!(keyspace, "the Bloom filter is ready"),
             _ => tracing::warn!(keyspace, ?state, "the Bloom filter rejects nothing"),
         }
     }
 
-    /// The state of the copy as the only filter.
-    fn own_state(&self, now: Moment) -> FilterState {
-        match &self.bitmaps.read().live {
-            None => FilterState::NotBuilt,
-            Some(copy) if now.since(copy.built_at) > self.max_age => FilterState::TooOld,
-            Some(_) => FilterState::Ready,
-        }
+    /// The copy as the only filter.
+    fn own_filter(&self, now: Moment) -> Result<LiveFilter, FilterState> {
+        let bitmaps = self.bitmaps.read();
+        let Copy { id, bitmap, keys, built_at } =
+            bitmaps.live.as_ref().ok_or(FilterState::NotBuilt)?;
+        let age = now.since(*built_at);
+        let live = LiveFilter { id: *id, shape: bitmap.shape(), keys: *keys, age };
+        if age > self.max_age { Err(FilterState::TooOld) } else { Ok(live) }
     }
 }
 
@@ -118,7 +124,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     pub(crate) async fn screen(&self, jobs: Vec<Job<K, V>>) -> Vec<Job<K, V>> {
         let Some(bloom) = &self.bloom else { return jobs };
         // Before the copy is asked, so that a filter that is swapped in between rejects nothing.
-        let complete = bloom.own_state(self.hub.clock.now()) == FilterState::Ready;
+        let complete = bloom.own_filter(self.hub.clock.now()).is_ok();
         let passes = |job: &Job<K, V>| {
             !job.caches || job.old_value().is_some() || bloom.knows(job.id()) == Some(true)
         };
@@ -180,7 +186,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         if bloom.knows(job.id()) != Some(false) {
             return Some(job);
         }
-        job.unchecked = Arc::clone(&bloom.unchecked).try_acquire_owned().ok();
+        job.unchecked = bloom.unchecked.take();
         job.hurried = true;
         if job.unchecked.is_some() {
             return Some(job);
@@ -202,39 +208,37 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         self.hub.apply(&self.space.change(Extent::Named(vec![text_of(id)]))).await;
     }
 
-    /// Updates the filter's state, and returns the filter if it is complete.
-    async fn inspect_filter(&self, bloom: &Bloom) -> Option<LiveFilter> {
-        let now = self.hub.clock.now();
-        let Some(l2) = &self.hub.l2 else {
-            bloom.set_state(&self.name, bloom.own_state(now));
-            let bitmaps = bloom.bitmaps.read();
-            let Copy { id, bitmap, keys, built_at } = bitmaps.live.as_ref()?;
-            return Some(LiveFilter {
-                id: *id,
-                shape: bitmap.shape(),
-                keys: *keys,
-                age: now.since(*built_at),
-            });
-        };
-        let checked = l2.filter_check(&self.space.shelf, bloom.max_age, &[] as &[&str]).await;
-        let state = match &checked {
-            Ok(Ok(_)) => FilterState::Ready,
-            Ok(Err(Flaw::NotBuilt)) => FilterState::NotBuilt,
-            Ok(Err(Flaw::Lost)) => FilterState::Lost,
-            Ok(Err(Flaw::ServerChanged)) => FilterState::ServerChanged,
-            Ok(Err(Flaw::TooOld)) => FilterState::TooOld,
-            Err(_) => FilterState::Unreachable,
-        };
-        let live = checked.ok().and_then(Result::ok).map(|(live, _)| live);
-        let copied = bloom.bitmaps.read().live.as_ref().map(|copy| copy.id);
-        if let Some(live) = live.filter(|live| Some(live.id) != copied)
+    /// The filter if it is complete, or else why not.
+    async fn live_filter(&self, bloom: &Bloom) -> Result<LiveFilter, FilterState> {
+        let Some(l2) = &self.hub.l2 else { return bloom.own_filter(self.hub.clock.now()) };
+        match l2.filter_check(&self.space.shelf, bloom.max_age, &[] as &[&str]).await {
+            Ok(Ok((live, _))) => Ok(live),
+            Ok(Err(Flaw::NotBuilt)) => Err(FilterState::NotBuilt),
+            Ok(Err(Flaw::Lost)) => Err(FilterState::Lost),
+            Ok(Err(Flaw::ServerChanged)) => Err(FilterState::ServerChanged),
+            Ok(Err(Flaw::TooOld)) => Err(FilterState::TooOld),
+            Err(_) => Err(FilterState::Unreachable),
+        }
+    }
+
+    /// Updates the filter's state, and copies a filter that another instance has built.
+    async fn follow_filter(&self, bloom: &Bloom) {
+        let copied = bloom.bitmaps.read().build_id();
+        let live = self.live_filter(bloom).await;
+        let mut copy = None;
+        if let (Some(l2), Ok(live)) = (&self.hub.l2, live)
+            && Some(live.id) != copied
             && let Ok(Some(bitmap)) = l2.filter_copy(&self.space.shelf, live.shape).await
         {
-            let copy = Copy { id: live.id, bitmap, keys: live.keys, built_at: now - live.age };
-            bloom.bitmaps.write().live = Some(copy);
+            let built_at = self.hub.clock.now() - live.age;
+            copy = Some(Copy { id: live.id, bitmap, keys: live.keys, built_at });
         }
-        bloom.set_state(&self.name, state);
-        live
+        // A build that this instance has finished meanwhile is newer than what Redis said.
+        let mut bitmaps = bloom.bitmaps.write();
+        if bitmaps.build_id() == copied {
+            bitmaps.live = copy.or(bitmaps.live.take());
+            bloom.set_state(&self.name, live.err().unwrap_or(FilterState::Ready));
+        }
     }
 }
 
@@ -242,7 +246,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 pub(crate) async fn watch<K: Key + Clone, V: Value>(weak: Weak<Core<K, V>>) {
     while let Some(core) = weak.upgrade() {
         let Some(bloom) = &core.bloom else { return };
-        core.inspect_filter(bloom).await;
+        core.follow_filter(bloom).await;
         drop(core);
         sleep(WATCH_EVERY).await;
     }

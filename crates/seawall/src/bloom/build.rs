@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
-use seawall_l2_redis::{Begun, Build, L2, LiveFilter};
+use seawall_l2_redis::{Begun, Build, LiveFilter};
 use seawall_policy::{Bitmap, Shape};
 use tokio::time::{Instant, sleep};
 
@@ -27,6 +27,8 @@ const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// A listing that brings no key for this long has failed.
 const STALLED_AFTER: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The most that [`Shape::new`] allows.
+const LARGEST_BITS: u64 = 1 << 30;
 
 /// Stops collecting this instance's writes when the build ends, however it does.
 struct Collecting<'a>(&'a Bloom);
@@ -38,15 +40,23 @@ impl Drop for Collecting<'_> {
 }
 
 impl Bloom {
-    /// The shape for the next build: as configured, or with room to grow if that is too small.
+    /// The shape for `keys`: as configured, or if that is too small, with room for twice as many,
+    /// up to the largest that there is.
     fn shape_for(&self, keys: u64) -> Option<Shape> {
+        let room = if keys > self.capacity { keys.saturating_mul(2) } else { self.capacity };
         let shape = |capacity| Shape::for_capacity(capacity, self.error_rate).ok();
-        let roomy =
-            (keys > self.capacity).then(|| shape(keys.saturating_mul(2)).or_else(|| shape(keys)));
-        roomy.flatten().or_else(|| shape(self.capacity))
+        shape(room).or_else(|| Shape::new(LARGEST_BITS, shape(1)?.hashes()))
     }
 
-    fn is_due(&self, live: LiveFilter) -> bool {
+    /// The shape for the next build. When the filter is lost, the copy still knows its size.
+    fn next_shape(&self, live: Result<LiveFilter, FilterState>) -> Result<Shape, Error> {
+        let copied = self.bitmaps.read().live.as_ref().map_or(0, |copy| copy.keys);
+        let shape = self.shape_for(live.map_or(copied, |live| live.keys));
+        shape.ok_or_else(|| Error::setting("bloom", "is too large"))
+    }
+
+    fn is_due(&self, live: Result<LiveFilter, FilterState>) -> bool {
+        let Ok(live) = live else { return live != Err(FilterState::Unreachable) };
         let needed = Shape::for_capacity(live.keys, self.error_rate);
         live.age > self.max_age / 2 || needed.is_ok_and(|needed| needed.bits() > live.shape.bits())
     }
@@ -64,29 +74,22 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         self.hub.check_open()?;
         let bloom = self.bloom.as_ref().ok_or_else(|| Error::setting("bloom", "is not set"))?;
         let _alone = bloom.building.lock().await;
-        let live = self.inspect_filter(bloom).await;
-        self.build(bloom, live, keys, WAIT_TO_BEGIN).await
+        let shape = bloom.next_shape(self.live_filter(bloom).await)?;
+        let shared = self.begin_build(shape, WAIT_TO_BEGIN).await?;
+        self.build(bloom, shape, shared, keys).await
     }
 
     async fn build<S, E>(
         &self,
         bloom: &Bloom,
-        live: Option<LiveFilter>,
+        shape: Shape,
+        shared: Option<Build<'_>>,
         keys: impl FnOnce() -> S + Send,
-        patience: Duration,
     ) -> Result<u64, Error>
     where
         S: Stream<Item = Result<K, E>> + Send,
         E: Into<BoxError>,
     {
-        let known =
-            live.map(|live| live.keys).or(bloom.bitmaps.read().live.as_ref().map(|it| it.keys));
-        let shape = bloom.shape_for(known.unwrap_or_default());
-        let shape = shape.ok_or_else(|| Error::setting("bloom", "is too large"))?;
-        let shared = match &self.hub.l2 {
-            Some(l2) => Some(self.begin_build(l2, shape, patience).await?),
-            None => None,
-        };
         let _collecting = Collecting(bloom);
         bloom.bitmaps.write().next = Some(Bitmap::new(shape));
 
@@ -115,25 +118,23 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         Ok(keys)
     }
 
-    async fn begin_build<'a>(
-        &'a self,
-        l2: &'a L2,
+    /// Takes the fleet's one place for a build. Without Redis there is none to take.
+    async fn begin_build(
+        &self,
         shape: Shape,
         patience: Duration,
-    ) -> Result<Build<'a>, Error> {
+    ) -> Result<Option<Build<'_>>, Error> {
+        let Some(l2) = &self.hub.l2 else { return Ok(None) };
         let deadline = Instant::now() + patience;
-        loop {
+        let obstacle = loop {
             match l2.filter_begin(&self.space.shelf, shape).await.map_err(Error::redis)? {
-                Begun::Yes(build) => return Ok(build),
+                Begun::Yes(build) => return Ok(Some(build)),
                 _ if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
-                Begun::Taken | Begun::TooEarly => {
-                    return Err(Error::new(
-                        ErrorKind::Busy,
-                        "another instance is building the filter",
-                    ));
-                }
+                Begun::Taken => break "another instance is building the filter",
+                Begun::TooEarly => break "the writers may not know of the filter yet",
             }
-        }
+        };
+        Err(Error::new(ErrorKind::Busy, obstacle))
     }
 
     /// Builds from `all_keys` if the filter needs it and nobody else is building.
@@ -142,17 +143,24 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             return Ok(());
         };
         let Ok(_alone) = bloom.building.try_lock() else { return Ok(()) };
-        let live = self.inspect_filter(bloom).await;
-        if bloom.state() == FilterState::Unreachable || live.is_some_and(|live| !bloom.is_due(live))
-        {
+        let live = self.live_filter(bloom).await;
+        if !bloom.is_due(live) {
             return Ok(());
         }
-        match AssertUnwindSafe(self.build(bloom, live, all_keys, Duration::ZERO))
-            .catch_unwind()
-            .await
+        let shape = bloom.next_shape(live)?;
+        let shared = match self.begin_build(shape, Duration::ZERO).await {
+            Err(error) if error.kind() == ErrorKind::Busy => return Ok(()),
+            begun => begun?,
+        };
+        // Another instance's build may have ended between the look and the begin.
+        if let Some(shared) = &shared
+            && !bloom.is_due(self.live_filter(bloom).await)
         {
-            Ok(Err(error)) if error.kind() != ErrorKind::Busy => Err(error),
-            Ok(_) => Ok(()),
+            shared.abandon().await;
+            return Ok(());
+        }
+        match AssertUnwindSafe(self.build(bloom, shape, shared, all_keys)).catch_unwind().await {
+            Ok(built) => built.map(drop),
             Err(_) => Err(Error::new(ErrorKind::Panicked, "`all_keys` panicked")),
         }
     }
@@ -216,5 +224,26 @@ pub(crate) async fn keep_built<K: Key + Clone, V: Value>(weak: Weak<Core<K, V>>)
         };
         drop(core);
         sleep(pause).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::OriginGuard;
+
+    #[test]
+    fn a_filter_grows_up_to_the_limit_and_is_then_left_alone() {
+        let guard = OriginGuard::builder().build().unwrap().0;
+        let bloom = Bloom::new((1000, 0.001), Duration::MAX, &guard);
+        let sized_for = |keys| Shape::for_capacity(keys, 0.001).ok();
+        assert_eq!(bloom.shape_for(10), sized_for(1000));
+        assert_eq!(bloom.shape_for(1001), sized_for(2002));
+        for keys in [50_000_000, 74_000_000, u64::MAX] {
+            let shape = bloom.shape_for(keys).unwrap();
+            assert_eq!(shape.bytes(), 128 << 20);
+            let keys = keys.saturating_add(1000);
+            assert!(!bloom.is_due(Ok(LiveFilter { id: 1, shape, keys, age: Duration::ZERO })));
+        }
     }
 }
