@@ -10,4 +10,6 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     guide: "docs/guide.md",
+    breakdown: "docs/breakdown.md",
+    penetration: "docs/penetration.md",
 }
