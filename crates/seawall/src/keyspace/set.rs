@@ -6,8 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use seawall_invalidation::Extent;
 use seawall_l1::KeyId;
+use seawall_l2_redis::{Lease, TagMark};
 
 use super::Core;
 use crate::flight::{Board, Draft, Job, Unfit};
@@ -33,9 +35,10 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 
         let (core, span) = (Arc::clone(self), self.hub.write_span(&change));
         let write = async move {
-            let (delivery, lease) = core.hub.apply_or_seize(&change, true).await;
+            let ((delivery, lease), tag_mark) =
+                join(core.hub.apply_or_seize(&change, true), core.tag_mark()).await;
             core.hub.repeat_after_lag(&change);
-            core.store(key, id, draft, lease).await;
+            core.store(key, id, draft, lease, tag_mark.ok().flatten()).await;
             delivery
         };
         self.hub.detach(span, write).await
@@ -48,10 +51,9 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         key: K,
         id: KeyId,
         draft: Draft<V>,
-        lease: Option<seawall_l2_redis::Lease>,
+        lease: Option<Lease>,
+        tag_mark: Option<TagMark>,
     ) {
-        // Before the flight, whose waiters must not pay for a second timeout.
-        let tag_mark = if lease.is_some() { self.tag_mark().await.ok().flatten() } else { None };
         let Some(flight) = self.l1.supersede(&id, Board::default()) else { return };
         let mut job = Job::new(self, flight, key, None, Trigger::Read);
         (job.lease, job.tag_mark) = (lease, tag_mark);
