@@ -123,11 +123,16 @@ impl fmt::Display for KeyspaceDiagnosis {
             (Mode::Normal, true) => "cold start; ",
             (Mode::Normal, false) => "",
         };
-        write!(f, "{name}: {verdict} ({note}{reads} reads and {loads} loads in the last minute)")?;
+        let (reads, loads) = (counted(*reads, "read"), counted(*loads, "load"));
+        write!(f, "{name}: {verdict} ({note}{reads} and {loads} in the last minute)")?;
         self.findings.iter().try_for_each(|Finding { failure, evidence, advice }| {
             write!(f, "\n  {failure}: {evidence}\n    {advice}")
         })
     }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub(crate) fn of_client(hub: &Hub) -> Diagnosis {

@@ -67,8 +67,9 @@ enum Phase {
     Unread,
     /// Reads are weighed in stretches of at least [`MANY`]. The current one began at `stretch`.
     Cold { since: Moment, stretch: Sample },
-    /// From this moment on, the traffic is what the keyspace is used to.
-    Warm(Moment),
+    /// The stretch that ended the cold start began at `usual_from`. It serves as the first measure
+    /// of usual traffic, but may hold the start's crowds, so it is not judged.
+    Warm { usual_from: Moment, since: Moment },
 }
 
 #[derive(Default)]
@@ -91,9 +92,9 @@ impl History {
         if let Phase::Cold { since, stretch } = self.phase {
             let Counts { reads, misses, .. } = now.counts - stretch.counts;
             if reads >= MANY && misses * 10 <= reads {
-                self.phase = Phase::Warm(stretch.at);
+                self.phase = Phase::Warm { usual_from: stretch.at, since: now.at };
             } else if now.at.since(since) >= MINUTE {
-                self.phase = Phase::Warm(now.at);
+                self.phase = Phase::Warm { usual_from: now.at, since: now.at };
             } else if reads >= MANY {
                 self.phase = Phase::Cold { since, stretch: now };
             }
@@ -107,11 +108,12 @@ impl History {
     pub(super) fn last_minute(&self, now: Sample) -> Minute {
         let samples: Vec<_> = self.samples.iter().copied().chain([now]).collect();
         let start = samples.partition_point(|sample| now.at.since(sample.at) > MINUTE);
-        let warm = match self.phase {
-            Phase::Warm(from) => Some(samples.partition_point(|sample| sample.at < from)),
-            Phase::Unread | Phase::Cold { .. } => None,
+        let place = |at| samples.partition_point(|sample| sample.at < at);
+        let (usual, warm) = match self.phase {
+            Phase::Warm { usual_from, since } => (place(usual_from), Some(place(since))),
+            Phase::Unread | Phase::Cold { .. } => (0, None),
         };
-        Minute { samples, start, warm }
+        Minute { samples, start, usual, warm }
     }
 }
 
@@ -120,6 +122,8 @@ pub(super) struct Minute {
     samples: Vec<Sample>,
     /// The first sample of the last minute.
     start: usize,
+    /// The first sample of usual traffic.
+    usual: usize,
     /// The first sample after the cold start.
     warm: Option<usize>,
 }
@@ -159,7 +163,8 @@ impl Minute {
         let warm = self.warm.unwrap_or(self.samples.len());
         (warm.max(self.start)..self.samples.len()).flat_map(move |first| {
             let from = self.samples[first];
-            let before = from.counts - self.samples[warm.max(first.saturating_sub(60))].counts;
+            let before =
+                from.counts - self.samples[first.saturating_sub(60).max(self.usual)].counts;
             self.samples[first + 1..].iter().take(5).map(move |to| Stretch {
                 length: to.at.since(from.at),
                 counts: to.counts - from.counts,

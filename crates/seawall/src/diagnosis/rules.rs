@@ -1,7 +1,7 @@
 //! What counts as each failure, and what to advise. `docs/observability.md` states the thresholds.
 
 use super::history::{Counts, MANY, Minute, Stretch};
-use super::{Failure, Finding};
+use super::{Failure, Finding, counted};
 use crate::keyspace::Settings;
 use crate::{BreakerState, FilterState, KeyspaceHealth, Mode};
 
@@ -75,8 +75,7 @@ fn breakdown(
     } else {
         "These keys were invalidated or never cached: `set` them when they change, or `pin` them."
     };
-    let loads = if crowds == 1 { "one load".into() } else { format!("only {crowds} loads") };
-    Some((format!("{crowded_reads} reads waited for {loads}"), advice.into()))
+    Some((format!("{crowded_reads} reads waited for {}", counted(crowds, "load")), advice.into()))
 }
 
 fn avalanche(
@@ -87,6 +86,8 @@ fn avalanche(
     let (away, seconds) = minute.redis_away();
     let refused = refused_rows(&minute.counts());
     let burst = minute.stretches().filter(is_burst).max_by_key(|it| missing(&it.counts));
+    // In bypass every key is missing, by choice.
+    let burst = burst.filter(|_| health.mode == Mode::Normal);
     let (mut evidence, mut advice) = (Vec::new(), Vec::new());
     if away {
         evidence.push("Redis is out of reach".into());

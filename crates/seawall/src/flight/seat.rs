@@ -59,7 +59,7 @@ impl<V> Seat<V> {
 impl<K: Key + Clone, V: Value> Core<K, V> {
     /// A flight ends by itself, within `max_wait`, `load_timeout` and a Redis timeout.
     pub(crate) async fn wait(&self, seat: Seat<V>) -> Waited<V> {
-        let _span = (!seat.leads).then(|| self.hub.wait_span(&self.name, seat.flight.key()));
+        let mut _span = None;
         let board = &seat.flight.payload;
         let soft_deadline = self.settings.soft_timeout.map(deadline_after);
         let (mut slow, mut counted) = (false, seat.leads);
@@ -78,6 +78,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             if !std::mem::replace(&mut counted, true) {
                 self.counters.shared_reads.add();
                 board.waiters.add();
+                _span = Some(self.hub.wait_span(&self.name, seat.flight.key()));
             }
             board.raise(&seat.claim);
             match soft_deadline {

@@ -39,8 +39,8 @@ pub struct WarmProgress {
     pub failed: u64,
 }
 
-/// How a warm-up ended.
-#[derive(Clone, Debug)]
+/// How a warm-up ended. Its `Debug` output leaves the keys out.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct WarmSummary<K> {
     /// The final counts.
@@ -122,6 +122,14 @@ impl<'a, K: Key + Clone, V: Value> IntoFuture for Warm<'a, K, V> {
 
     fn into_future(self) -> Self::IntoFuture {
         self.run().boxed()
+    }
+}
+
+impl<K> fmt::Debug for WarmSummary<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let errors: Vec<_> = self.failures.iter().map(|(_, error)| error).collect();
+        let mut debug = f.debug_struct("WarmSummary");
+        debug.field("progress", &self.progress).field("failures", &errors).finish()
     }
 }
 
