@@ -9,7 +9,9 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    configuration: "docs/configuration.md",
     guide: "docs/guide.md",
     breakdown: "docs/breakdown.md",
     penetration: "docs/penetration.md",
+    observability: "docs/observability.md",
 }
