@@ -4,6 +4,7 @@ mod ci;
 mod install;
 mod run;
 mod server;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -18,12 +19,15 @@ enum Task {
     Test(test::Test),
     /// Check formatting, lints, documentation and dependencies
     Ci,
+    /// Check the promises under random operations and faults
+    Soak(soak::Soak),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(test) => test.run(),
         Task::Ci => ci::run_checks(),
+        Task::Soak(soak) => soak.run(),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");

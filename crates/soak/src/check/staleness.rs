@@ -1,0 +1,82 @@
+//! The table "After a write" of `docs/staleness.md`, and the exceptions below it.
+
+use std::time::Duration;
+
+use super::Rule;
+use super::rows::Rows;
+use super::timeline::Timeline;
+use crate::clock::Span;
+use crate::history::{Answer, Outcome, Read, Source, Write};
+
+const FAILED_SUBSCRIPTION: Duration = Duration::from_secs(3);
+/// A key that has a value is not loaded again for up to this long after a failure.
+const FAILURE_STANDS: Duration = Duration::from_secs(2);
+
+/// Why a read may get a value that a write has replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Allowance {
+    NoticeUnheard,
+    NoFreshAnswer,
+    StaleWindow,
+    AwaitingReplay,
+    LostWrite,
+    RacedSet,
+}
+
+/// Judges a read that began after `write` had returned, and got a value from before it.
+pub(super) fn allowance(
+    read: &Read,
+    write: &Write,
+    rows: &Rows<'_>,
+    timeline: &Timeline<'_>,
+) -> Result<Allowance, Rule> {
+    if rows.set_behind(read).is_some_and(|set| write.span.start <= set.span.end) {
+        return Ok(Allowance::RacedSet);
+    }
+    if write.instance == read.instance {
+        return Err(Rule::OwnWrite);
+    }
+
+    // A write that was queued or lost counts as confirmed from the end of its replay.
+    let (now, delivered) = (read.span.start, timeline.delivered(write));
+    let confirmed = timeline.restored(write, delivered, read.span.end);
+    let replay = match write.outcome {
+        _ if confirmed > delivered && now > delivered => Some(Allowance::LostWrite),
+        Outcome::Confirmed => None,
+        _ => Some(Allowance::AwaitingReplay),
+    };
+    if now <= confirmed {
+        return Ok(replay.unwrap_or(Allowance::NoticeUnheard));
+    }
+    if timeline.started(read.instance) > confirmed {
+        return Err(Rule::LaterInstance);
+    }
+
+    let heard = timeline.has_heard(read.instance, now, confirmed);
+    if !heard && now <= confirmed + FAILED_SUBSCRIPTION {
+        return Ok(replay.unwrap_or(Allowance::NoticeUnheard));
+    }
+    if replay.is_none() && timeline.cannot_have_missed(read.instance, now, write.span) {
+        return Err(Rule::AfterNotice);
+    }
+
+    // The notice was lost in a gap. What is left are answers from the process, for want of better.
+    let (space, flight) = (read.key.0, rows.flight_of(read));
+    let in_process = read.marks.is_none_or(|it| matches!(it.source, Source::L1 | Source::Origin));
+    let cut_off = timeline.had_trouble(read.instance, flight) || rows.had_slow_read(read, flight);
+    let lately = Span { start: now - FAILURE_STANDS, end: read.span.end };
+    let unloaded = matches!(read.answer, Answer::Row(_))
+        && (rows.had_failed_load(read, lately)
+            || timeline.refused_a_load(read.instance, lately)
+            || space.soft_timeout().is_some_and(|soft| read.span.length() >= soft));
+    if !(in_process && (cut_off || unloaded)) {
+        Err(if heard { Rule::AfterNotice } else { Rule::AfterSubscriptionBound })
+    } else if now <= confirmed + space.l1_ttl() {
+        // No check can have found the old value later than `confirmed`.
+        Ok(Allowance::NoFreshAnswer)
+    } else if cut_off && unloaded && !space.stale_window().is_zero() {
+        Ok(Allowance::StaleWindow)
+    } else {
+        Err(Rule::AfterL1Ttl)
+    }
+}

@@ -1,0 +1,262 @@
+//! Each bound is tried from both sides.
+
+mod story;
+
+use self::story::{END, READER, Story, WRITER, at};
+use super::Allowance::{
+    AwaitingReplay, LostWrite, NoFreshAnswer, NoticeUnheard, RacedSet, StaleWindow,
+};
+use super::{Rule, check};
+use crate::history::Outcome::{Confirmed, Queued};
+use crate::history::WriteCall::{Clear, Invalidate, InvalidateMany, InvalidateTag, Set};
+use crate::history::{Answer, FaultKind, Outcome, Row, Source, Target};
+use crate::plan::Key;
+use crate::plan::Space::{Filtered, Forgiving, Hot, Plain, Revalidating};
+use crate::report::Report;
+
+const PLAIN: Key = Key(Plain, 0);
+
+#[test]
+fn a_read_that_overlaps_the_write_may_get_the_old_value() {
+    assert_eq!(Story::invalidated(Plain).long_read(WRITER, 1009..5000), Ok(None));
+}
+
+#[test]
+fn a_write_says_nothing_of_a_commit_after_its_start() {
+    let story = Story::new(Plain).write(WRITER, 1000..1010, Invalidate(PLAIN), Confirmed);
+    assert_eq!(story.commit(2, true, 1005).read(WRITER, 2000), Ok(None));
+}
+
+#[test]
+fn the_writer_never_gets_the_old_value_after_any_kind_of_write() {
+    let key = Key(Hot, 0);
+    for call in [Invalidate(key), InvalidateMany(vec![key]), Set(key), InvalidateTag(0), Clear(Hot)]
+    {
+        for outcome in [Confirmed, Queued] {
+            let story = Story::new(Hot).replaced(call.clone(), outcome);
+            assert_eq!(story.read(WRITER, 1011), Err(Rule::OwnWrite));
+        }
+    }
+}
+
+#[test]
+fn writes_to_other_keys_bind_nobody() {
+    for call in [Invalidate(Key(Hot, 1)), InvalidateTag(1), Clear(Plain)] {
+        assert_eq!(Story::new(Hot).replaced(call, Confirmed).read(WRITER, 2000), Ok(None));
+    }
+}
+
+#[test]
+fn an_instance_that_starts_later_never_gets_it() {
+    assert_eq!(Story::invalidated(Plain).instance(7, 1020).read(7, 1030), Err(Rule::LaterInstance));
+    assert_eq!(Story::invalidated(Plain).instance(7, 1005).read(7, 1030), Ok(Some(NoticeUnheard)));
+}
+
+#[test]
+fn another_instance_gets_it_until_the_notice_arrives() {
+    let story = Story::invalidated(Plain);
+    assert_eq!(story.read(READER, 1250), Ok(Some(NoticeUnheard)));
+    assert_eq!(story.read(READER, 1350), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_notice_that_has_arrived_binds_an_instance_that_is_cut_off_afterwards() {
+    let story = Story::invalidated(Plain).reports(READER, 1500..END, |it| it.reaches_all = false);
+    assert_eq!(story.read(READER, 2000), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_failed_subscription_costs_three_seconds() {
+    let story = Story::invalidated(Plain).deaf(END);
+    let story = story.fault(FaultKind::SilentSubscription, Target::Links(READER), 500..END);
+    assert_eq!(story.read(READER, 4010), Ok(Some(NoticeUnheard)));
+    assert_eq!(story.read(READER, 4011), Err(Rule::AfterSubscriptionBound));
+}
+
+#[test]
+fn a_stall_puts_off_the_notice_but_not_the_three_seconds() {
+    let story = Story::invalidated(Plain).stalls(READER, 1000..5000);
+    assert_eq!(story.read(READER, 3000), Ok(Some(NoticeUnheard)));
+    assert_eq!(story.read(READER, 4500), Err(Rule::AfterSubscriptionBound));
+}
+
+#[test]
+fn a_subscription_that_is_back_ends_the_doubt() {
+    assert_eq!(Story::invalidated(Plain).deaf(3500).read(READER, 3600), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn an_instance_that_is_cut_off_gets_it_until_l1_ttl() {
+    let story = Story::invalidated(Plain).cut_off();
+    assert_eq!(story.read(READER, 6010), Ok(Some(NoFreshAnswer)));
+    assert_eq!(story.read(READER, 6011), Err(Rule::AfterL1Ttl));
+    let from_redis = story.marked(Source::L2, false);
+    assert_eq!(from_redis.read(READER, 5000), Err(Rule::AfterSubscriptionBound));
+}
+
+#[test]
+fn a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
+    let (deaf, allowed) = (Story::invalidated(Plain).deaf(END), Ok(Some(NoFreshAnswer)));
+    assert_eq!(deaf.long_read(READER, 5000..6000), allowed);
+    assert_eq!(deaf.clone().load(READER, 4990..5000, true).read(READER, 5000), allowed);
+    let refused = deaf.clone().refusal(READER, 4500..5500);
+    assert_eq!(refused.read(READER, 5000), allowed);
+
+    let elsewhere = deaf.load(WRITER, 4990..5000, true);
+    let elsewhere = elsewhere.fault(FaultKind::Cut, Target::Links(WRITER), 2000..END);
+    assert_eq!(elsewhere.read(READER, 5000), Err(Rule::AfterSubscriptionBound));
+}
+
+#[test]
+fn a_stale_window_outlasts_l1_ttl_only_without_redis_and_without_a_load() {
+    let failing = |story: Story| story.load(READER, 7990..8000, true).read(READER, 8000);
+    assert_eq!(failing(Story::invalidated(Revalidating).cut_off()), Ok(Some(StaleWindow)));
+    assert_eq!(failing(Story::invalidated(Revalidating).deaf(END)), Err(Rule::AfterL1Ttl));
+    assert_eq!(failing(Story::invalidated(Plain).cut_off()), Err(Rule::AfterL1Ttl));
+
+    let story = Story::invalidated(Forgiving).cut_off();
+    assert_eq!(story.long_read(READER, 8000..8149), Err(Rule::AfterL1Ttl));
+    assert_eq!(story.long_read(READER, 8000..8150), Ok(Some(StaleWindow)));
+}
+
+#[test]
+fn a_queued_write_binds_the_others_from_its_replay() {
+    let story = Story::new(Plain).replaced(Invalidate(PLAIN), Queued);
+    let story = story.reports(WRITER, 1000..7000, |it| (it.queued, it.reaches_all) = (1, false));
+    assert_eq!(story.read(READER, 7100), Ok(Some(AwaitingReplay)));
+    assert_eq!(story.read(READER, 7400), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_queue_must_empty_once_redis_answers_promptly() {
+    let queued = |until| Story::new(Plain).reports(WRITER, 1000..until, |pulse| pulse.queued = 1);
+    assert_eq!(queued(4000).broken_rules(), []);
+    assert_eq!(queued(4500).broken_rules(), [Rule::LateReplay]);
+    assert_eq!(queued(4500).stalls(WRITER, 2000..2500).broken_rules(), []);
+    let frozen = queued(4500).fault(FaultKind::Freeze, Target::Server(0), 900..2000);
+    assert_eq!(frozen.broken_rules(), []);
+}
+
+#[test]
+fn a_restart_from_disk_undoes_a_write_for_the_others_until_its_replay() {
+    let restart = |kind| Story::invalidated(Plain).fault(kind, Target::Server(0), 3000..4000);
+    let story = restart(FaultKind::RestartFromDisk);
+    let story = story.reports(WRITER, 4100..5000, |pulse| pulse.queued = 1);
+    assert_eq!(story.read(READER, 2900), Err(Rule::AfterNotice));
+    assert_eq!(story.read(READER, 4900), Ok(Some(LostWrite)));
+    assert_eq!(story.read(READER, 5400), Err(Rule::AfterNotice));
+    assert_eq!(story.read(WRITER, 4900), Err(Rule::OwnWrite));
+    assert_eq!(restart(FaultKind::Kill).read(READER, 4050), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_failover_lasts_until_the_writer_knows_of_it() {
+    let story = Story::invalidated(Plain)
+        .reports(READER, 3000..END, |pulse| pulse.primaries = 2)
+        .reports(WRITER, 6000..END, |pulse| pulse.primaries = 2);
+    assert_eq!(story.read(READER, 2800), Err(Rule::AfterNotice));
+    assert_eq!(story.read(READER, 2950), Ok(Some(LostWrite)));
+    assert_eq!(story.read(READER, 6200), Ok(Some(LostWrite)));
+    assert_eq!(story.read(READER, 6700), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_loss_does_not_excuse_a_write_from_long_before() {
+    let row = Row { key: PLAIN, version: 1, maker: READER, made: at(30_000) };
+    let story = Story::invalidated(Plain).answering(Answer::Row(row));
+    let story = story.fault(FaultKind::RestartFromDisk, Target::Server(0), 32_000..33_000);
+    assert_eq!(story.read(READER, 33_050), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn only_a_set_that_raced_the_write_may_outlive_it() {
+    let set = |start, end| {
+        let row = Row { key: PLAIN, version: 1, maker: READER, made: at(start) };
+        let story = Story::invalidated(Plain).answering(Answer::Row(row));
+        story.write(READER, start..end, Set(PLAIN), Confirmed).read(WRITER, 3000)
+    };
+    assert_eq!(set(900, 1005), Ok(Some(RacedSet)));
+    assert_eq!(set(1500, 1510), Ok(Some(RacedSet)));
+    assert_eq!(set(900, 999), Err(Rule::OwnWrite));
+}
+
+#[test]
+fn an_absence_is_an_old_value_like_any_other() {
+    let story = Story::invalidated(Plain).answering(Answer::Absent);
+    assert_eq!(story.read(WRITER, 2000), Err(Rule::OwnWrite));
+    assert_eq!(story.clone().commit(3, false, 2005).read(WRITER, 2000), Err(Rule::OwnWrite));
+    assert_eq!(story.commit(3, false, 2005).long_read(WRITER, 2000..2010), Ok(None));
+}
+
+#[test]
+fn the_filter_hides_a_new_row_until_a_write_names_it() {
+    let read = |call, source| {
+        let story = Story::new(Filtered).replaced(call, Confirmed).answering(Answer::Absent);
+        story.marked(source, false).read(WRITER, 2000)
+    };
+    assert_eq!(read(Clear(Filtered), Source::Filter), Ok(None));
+    assert_eq!(read(Clear(Filtered), Source::L1), Err(Rule::OwnWrite));
+    assert_eq!(read(Invalidate(Key(Filtered, 0)), Source::Filter), Err(Rule::OwnWrite));
+}
+
+#[test]
+fn a_row_must_be_a_version_that_its_key_has_had() {
+    let read = |key, version| {
+        let row = Row { key, version, maker: READER, made: at(900) };
+        let story = Story::new(Plain).commit(2, false, 200).commit(3, true, 5000);
+        story.answering(Answer::Row(row)).read(READER, 1000)
+    };
+    assert_eq!(read(PLAIN, 1), Ok(None));
+    for (key, version) in [(Key(Plain, 1), 1), (Key(Hot, 0), 1), (PLAIN, 2), (PLAIN, 3), (PLAIN, 4)]
+    {
+        assert_eq!(read(key, version), Err(Rule::NoSuchVersion));
+    }
+}
+
+#[test]
+fn a_value_ends_with_its_ttl_and_its_stale_window() {
+    // The library has had it since 1100 at the latest.
+    assert_eq!(Story::new(Plain).read(WRITER, 11_100), Ok(None));
+    assert_eq!(Story::new(Plain).read(WRITER, 11_101), Err(Rule::TooOld));
+    let story = |stale| Story::new(Revalidating).marked(Source::L1, stale);
+    assert_eq!(story(false).read(WRITER, 3100), Ok(None));
+    assert_eq!(story(false).read(WRITER, 3101), Err(Rule::NotMarkedStale));
+    assert_eq!(story(true).read(WRITER, 10_100), Ok(None));
+    assert_eq!(story(true).read(WRITER, 10_101), Err(Rule::TooOld));
+}
+
+#[test]
+fn only_the_origin_may_fail_a_call() {
+    let story = Story::new(Plain);
+    assert_eq!(story.clone().answering(Answer::NoLoad).read(READER, 1000), Ok(None));
+    let failing = story.clone().answering(Answer::Failed("no Redis".into()));
+    assert_eq!(failing.read(READER, 1000), Err(Rule::Error));
+    let failed = story.replaced(Invalidate(PLAIN), Outcome::Failed("no Redis".into()));
+    assert_eq!(failed.broken_rules(), [Rule::Error]);
+}
+
+#[test]
+fn each_instance_runs_no_more_loaders_than_its_guard_allows() {
+    let full = (0..3).fold(Story::new(Plain), |story, n| story.load(READER, n..100, false));
+    assert_eq!(full.clone().load(READER, 100..200, false).broken_rules(), []);
+    assert_eq!(full.clone().load(WRITER, 99..200, false).broken_rules(), []);
+    assert_eq!(full.load(READER, 99..200, false).broken_rules(), [Rule::TooManyLoads]);
+}
+
+#[test]
+fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation() {
+    let story = Story::invalidated(Plain).with_read(READER, 1020..1021);
+    let history = story.with_read(READER, 1210..1211).with_read(WRITER, 2000..2001).history();
+    let report = Report { history: &history, findings: &check(&history) }.to_string();
+    let lines: Vec<_> = report.lines().map(|it| Vec::from_iter(it.split_whitespace())).collect();
+    for expected in [
+        "Violation: P2, the writing instance served the old value",
+        "0.9900 commit plain:0 v2",
+        "> 1.0000 1.0100 #1 invalidate: Confirmed",
+        "> 2.0000 2.0010 #1 get: plain:0 v1, made by #2 at 0.9000",
+        "until the notice arrives, or for 3 s 2 0.200 s",
+        "violations 1",
+    ] {
+        assert!(lines.iter().any(|line| line.join(" ") == expected), "{expected}\n{report}");
+    }
+}

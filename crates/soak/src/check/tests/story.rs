@@ -1,0 +1,180 @@
+//! Made-up histories. Times are in milliseconds.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::check::{Allowance, Rule, check};
+use crate::clock::{Span, Time};
+use crate::history::{
+    Answer, Commit, Event, Fault, FaultKind, History, Instance, Life, Load, Marks, Outcome, Pulse,
+    Read, ReadCall, Refusal, Row, Source, Target, Write, WriteCall,
+};
+use crate::plan::{Key, Space};
+
+pub(super) const WRITER: Instance = 1;
+pub(super) const READER: Instance = 2;
+pub(super) const END: u64 = 60_000;
+
+pub(super) fn at(milliseconds: u64) -> Time {
+    Time::START + Duration::from_millis(milliseconds)
+}
+
+fn span(range: Range<u64>) -> Span {
+    Span { start: at(range.start), end: at(range.end) }
+}
+
+/// One key, and two healthy instances that pulse every 100 ms and hear of everything in 200 ms.
+#[derive(Clone)]
+pub(super) struct Story {
+    pub(super) key: Key,
+    /// What [`read`](Self::read) gets.
+    pub(super) answer: Answer,
+    pub(super) marks: Option<Marks>,
+    events: Vec<Event>,
+}
+
+impl Story {
+    /// Version 1 is committed at 100, and loaded by the reader at 900.
+    pub(super) fn new(space: Space) -> Self {
+        let key = Key(space, 0);
+        let answer = Answer::Row(Row { key, version: 1, maker: READER, made: at(900) });
+        let story = Self { key, answer, marks: None, events: Vec::new() };
+        story.instance(WRITER, 0).instance(READER, 0).commit(1, true, 100)
+    }
+
+    /// Version 2 is committed at 990, and the writer makes this call from 1000 to 1010.
+    pub(super) fn replaced(self, call: WriteCall, outcome: Outcome) -> Self {
+        self.commit(2, true, 990).write(WRITER, 1000..1010, call, outcome)
+    }
+
+    pub(super) fn invalidated(space: Space) -> Self {
+        Self::new(space).replaced(WriteCall::Invalidate(Key(space, 0)), Outcome::Confirmed)
+    }
+
+    pub(super) fn instance(mut self, instance: Instance, from: u64) -> Self {
+        let pulse = |now: u64| Pulse {
+            instance,
+            at: at(now),
+            primaries: 1,
+            reaches_all: true,
+            round_trip: Duration::ZERO,
+            subscribed: true,
+            gaps: 0,
+            heard: at(now.saturating_sub(200)),
+            queued: 0,
+        };
+        self.events.extend((from..END).step_by(100).map(pulse).map(Event::Pulse));
+        self.with(Event::Life(Life { instance, span: span(from..END), never_recovered: false }))
+    }
+
+    /// Changes what an instance reports for a time.
+    pub(super) fn reports(
+        mut self,
+        instance: Instance,
+        during: Range<u64>,
+        change: impl Fn(&mut Pulse),
+    ) -> Self {
+        for event in &mut self.events {
+            if let Event::Pulse(pulse) = event
+                && pulse.instance == instance
+                && (at(during.start)..at(during.end)).contains(&pulse.at)
+            {
+                change(pulse);
+            }
+        }
+        self
+    }
+
+    /// The instance gets no processor.
+    pub(super) fn stalls(mut self, instance: Instance, during: Range<u64>) -> Self {
+        let missed = |it: &Pulse| {
+            it.instance == instance && (at(during.start)..at(during.end)).contains(&it.at)
+        };
+        self.events.retain(|event| !matches!(event, Event::Pulse(pulse) if missed(pulse)));
+        self
+    }
+
+    /// The reader hears nothing from 500 on, and notices at 3000.
+    pub(super) fn deaf(self, until: u64) -> Self {
+        self.reports(READER, 500..until, |pulse| pulse.heard = at(500))
+            .reports(READER, 3000..until, |pulse| pulse.subscribed = false)
+            .reports(READER, 3000..END, |pulse| pulse.gaps = 1)
+    }
+
+    pub(super) fn cut_off(self) -> Self {
+        self.deaf(END).reports(READER, 600..END, |pulse| pulse.reaches_all = false)
+    }
+
+    pub(super) fn commit(self, version: u64, exists: bool, time: u64) -> Self {
+        let key = self.key;
+        self.with(Event::Commit(Commit { key, version, exists, at: at(time) }))
+    }
+
+    pub(super) fn write(
+        self,
+        instance: Instance,
+        during: Range<u64>,
+        call: WriteCall,
+        outcome: Outcome,
+    ) -> Self {
+        self.with(Event::Write(Write { instance, span: span(during), call, outcome }))
+    }
+
+    pub(super) fn load(self, instance: Instance, during: Range<u64>, failed: bool) -> Self {
+        let keys = vec![self.key];
+        self.with(Event::Load(Load { instance, span: span(during), keys, failed }))
+    }
+
+    pub(super) fn refusal(self, instance: Instance, during: Range<u64>) -> Self {
+        self.with(Event::Refusal(Refusal { instance, span: span(during) }))
+    }
+
+    pub(super) fn fault(self, kind: FaultKind, target: Target, during: Range<u64>) -> Self {
+        self.with(Event::Fault(Fault { kind, target, span: span(during) }))
+    }
+
+    pub(super) fn answering(self, answer: Answer) -> Self {
+        Self { answer, ..self }
+    }
+
+    pub(super) fn marked(self, source: Source, stale: bool) -> Self {
+        Self { marks: Some(Marks { source, stale }), ..self }
+    }
+
+    pub(super) fn with(mut self, event: Event) -> Self {
+        self.events.push(event);
+        self
+    }
+
+    pub(super) fn history(&self) -> History {
+        self.events.iter().cloned().collect()
+    }
+
+    pub(super) fn with_read(&self, instance: Instance, during: Range<u64>) -> Self {
+        let Self { key, answer, marks, .. } = self.clone();
+        let read = Read { instance, span: span(during), call: ReadCall::Get, key, answer, marks };
+        self.clone().with(Event::Read(read))
+    }
+
+    pub(super) fn broken_rules(&self) -> Vec<Rule> {
+        check(&self.history()).violations.iter().map(|violation| violation.rule).collect()
+    }
+
+    /// The verdict on one read that begins then and is over at once.
+    pub(super) fn read(&self, instance: Instance, time: u64) -> Result<Option<Allowance>, Rule> {
+        self.long_read(instance, time..time + 1)
+    }
+
+    pub(super) fn long_read(
+        &self,
+        instance: Instance,
+        during: Range<u64>,
+    ) -> Result<Option<Allowance>, Rule> {
+        let history = self.with_read(instance, during).history();
+        let findings = check(&history);
+        match findings.violations.first() {
+            Some(violation) => Err(violation.rule),
+            None => Ok(findings.allowed.into_keys().next()),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! What each instance knew and could reach, and when, by its own pulses.
+//!
+//! An instance has one thread, so a pulse is a true state of it between two of its steps. One that
+//! is starved of the processor sends fewer pulses, and whatever waits for a pulse waits longer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use crate::clock::{Span, Time};
+use crate::history::{
+    Fault, FaultKind, History, Instance, Outcome, Pulse, Row, Target, Write, seat_of,
+};
+
+/// A writer replays its writes of this long before a server was replaced.
+const AT_RISK: Duration = Duration::from_secs(30);
+/// Pulses and heartbeats that take longer than this show a machine too busy to be timed.
+const SLUGGISH: Duration = Duration::from_millis(150);
+
+pub(super) struct Timeline<'h> {
+    history: &'h History,
+    pulses: BTreeMap<Instance, Vec<&'h Pulse>>,
+    lives: HashMap<Instance, Span>,
+    /// The times in which confirmed writes can have been lost, by their start.
+    losses: Vec<Span>,
+}
+
+impl<'h> Timeline<'h> {
+    pub(super) fn new(history: &'h History) -> Self {
+        let mut pulses: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for pulse in &history.pulses {
+            pulses.entry(pulse.instance).or_default().push(pulse);
+        }
+        let lives = history.lives.iter().map(|life| (life.instance, life.span)).collect();
+        let mut timeline = Self { history, pulses, lives, losses: Vec::new() };
+        let restarts = history.faults.iter().filter(|it| it.kind == FaultKind::RestartFromDisk);
+        timeline.losses = restarts.map(|fault| fault.span).chain(timeline.failovers()).collect();
+        timeline.losses.sort_by_key(|loss| loss.start);
+        timeline
+    }
+
+    /// A failover lasts for as long as the instances disagree on the primaries. They are the
+    /// witnesses, and not the faults, because a busy machine sets off failovers of its own.
+    fn failovers(&self) -> Vec<Span> {
+        let mut views: HashMap<Instance, u32> = HashMap::new();
+        let (mut failovers, mut began) = (Vec::new(), None::<Time>);
+        for pulse in self.history.pulses.iter().filter(|pulse| pulse.primaries != 0) {
+            views.retain(|other, _| self.lives.get(other).is_none_or(|life| pulse.at <= life.end));
+            if began.is_none() && views.values().any(|view| *view != pulse.primaries) {
+                // Any instance may have changed its mind since its latest pulse.
+                let latest = self.lives.iter().filter_map(|(other, life)| {
+                    let living = life.start <= pulse.at && pulse.at <= life.end;
+                    living.then(|| self.before(*other, pulse.at).map_or(life.start, |it| it.at))
+                });
+                began = Some(latest.fold(pulse.at, Time::min));
+            }
+            views.insert(pulse.instance, pulse.primaries);
+            if views.values().all(|view| *view == pulse.primaries) {
+                failovers.extend(began.take().map(|start| Span { start, end: pulse.at }));
+            }
+        }
+        failovers.extend(
+            began.zip(self.history.pulses.last()).map(|(start, it)| Span { start, end: it.at }),
+        );
+        failovers
+    }
+
+    pub(super) fn losses(&self) -> &[Span] {
+        &self.losses
+    }
+
+    pub(super) fn started(&self, instance: Instance) -> Time {
+        self.lives.get(&instance).map_or(Time::START, |life| life.start)
+    }
+
+    /// By when the library had the row from its loader. Another task takes it over, and that has
+    /// run by the second pulse.
+    pub(super) fn taken_over(&self, row: &Row) -> Time {
+        self.after(row.maker, row.made).get(1).map_or(Time::NEVER, |pulse| pulse.at)
+    }
+
+    /// When the write was confirmed, or its instance next had nothing queued.
+    pub(super) fn delivered(&self, write: &Write) -> Time {
+        match write.outcome {
+            Outcome::Confirmed => write.span.end,
+            _ => self.first(write.instance, write.span.end, |pulse| pulse.queued == 0),
+        }
+    }
+
+    /// When the write stood again, after the losses that had begun `by` then.
+    pub(super) fn restored(&self, write: &Write, mut confirmed: Time, by: Time) -> Time {
+        for loss in self.losses.iter().take_while(|loss| loss.start <= by) {
+            if write.span.start <= loss.end && loss.start <= confirmed + AT_RISK {
+                // A heartbeat from after the loss shows that the writer has met the new server.
+                let replayed = |it: &Pulse| it.heard > loss.end && it.queued == 0 && it.reaches_all;
+                confirmed = confirmed.max(self.first(write.instance, loss.end, replayed));
+            }
+        }
+        confirmed
+    }
+
+    /// Whether, by `now`, a notice that was `published` had arrived or was known to be lost.
+    pub(super) fn has_heard(&self, instance: Instance, now: Time, published: Time) -> bool {
+        self.before(instance, now).is_some_and(|pulse| pulse.heard > published)
+    }
+
+    /// Whether one subscription was live from before the write until, by `now`, its notice came.
+    pub(super) fn cannot_have_missed(&self, instance: Instance, now: Time, write: Span) -> bool {
+        let Some(before) = self.before(instance, write.start) else { return false };
+        let since = self.after(instance, write.end).iter().take_while(|pulse| pulse.at < now);
+        let heard = since.into_iter().find(|pulse| pulse.heard > write.end);
+        before.subscribed && heard.is_some_and(|it| it.subscribed && it.gaps == before.gaps)
+    }
+
+    /// Whether the instance said that Redis was failing it, or a fault stood between the two.
+    pub(super) fn had_trouble(&self, instance: Instance, span: Span) -> bool {
+        let silent_or_slow = [FaultKind::SilentSubscription, FaultKind::Latency];
+        let obstructs = |fault: &Fault| !silent_or_slow.contains(&fault.kind);
+        self.around(instance, span).iter().any(|pulse| !pulse.reaches_all || pulse.queued > 0)
+            || self.faults_of(instance, span).any(obstructs)
+    }
+
+    pub(super) fn refused_a_load(&self, instance: Instance, span: Span) -> bool {
+        self.history.refusals.iter().any(|it| it.instance == instance && it.span.overlaps(span))
+    }
+
+    /// The moments at which an instance had had writes queued for `patience`, with no fault upon
+    /// it and with Redis answering it promptly all that time.
+    pub(super) fn queues_left_standing(&self, patience: Duration) -> Vec<(Instance, Time)> {
+        let mut late = Vec::new();
+        for (instance, pulses) in &self.pulses {
+            let mut since = Time::START;
+            for (earlier, pulse) in pulses.iter().zip(&pulses[1..]) {
+                let step = Span { start: earlier.at, end: pulse.at };
+                let waiting = earlier.queued > 0
+                    && pulse.queued > 0
+                    && pulse.reaches_all
+                    && step.length().max(pulse.round_trip) < SLUGGISH
+                    && self.faults_of(*instance, step).next().is_none()
+                    && !self.losses.iter().any(|loss| loss.overlaps(step));
+                if !waiting || since == Time::START {
+                    since = pulse.at;
+                } else if pulse.at.since(since) > patience {
+                    late.push((*instance, pulse.at));
+                    since = pulse.at;
+                }
+            }
+        }
+        late
+    }
+
+    /// The faults that can come between the instance and Redis.
+    fn faults_of(&self, instance: Instance, span: Span) -> impl Iterator<Item = &'h Fault> {
+        let faults = self.history.faults.iter().filter(move |fault| fault.span.overlaps(span));
+        faults.filter(move |fault| match fault.target {
+            Target::Server(_) => fault.kind != FaultKind::Flush,
+            Target::Links(seat) => seat == seat_of(instance),
+            Target::Origin => false,
+        })
+    }
+
+    fn of(&self, instance: Instance) -> &[&'h Pulse] {
+        self.pulses.get(&instance).map_or(&[], Vec::as_slice)
+    }
+
+    fn before(&self, instance: Instance, time: Time) -> Option<&'h Pulse> {
+        let pulses = self.of(instance);
+        pulses[..pulses.partition_point(|pulse| pulse.at < time)].last().copied()
+    }
+
+    fn after(&self, instance: Instance, time: Time) -> &[&'h Pulse] {
+        let pulses = self.of(instance);
+        &pulses[pulses.partition_point(|pulse| pulse.at <= time)..]
+    }
+
+    fn first(&self, instance: Instance, after: Time, test: impl Fn(&Pulse) -> bool) -> Time {
+        let found = self.after(instance, after).iter().find(|pulse| test(pulse));
+        found.map_or(Time::NEVER, |pulse| pulse.at)
+    }
+
+    /// The pulses within the span, and one on either side.
+    fn around(&self, instance: Instance, span: Span) -> &[&'h Pulse] {
+        let pulses = self.of(instance);
+        let first = pulses.partition_point(|pulse| pulse.at < span.start).saturating_sub(1);
+        let last = pulses.partition_point(|pulse| pulse.at <= span.end) + 1;
+        &pulses[first..last.min(pulses.len())]
+    }
+}

@@ -1,0 +1,104 @@
+//! Faults of a primary.
+//!
+//! A frozen or killed primary comes back after a random time, which may be before, during or after
+//! the failover that it sets off. The next fault waits until the deployment is whole.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use seawall_tests::{Server, Topology, slot_of};
+use tokio::time::{Instant, sleep};
+
+use super::Saboteur;
+use crate::history::FaultKind::{self, Failover, Flush, Freeze, Kill, Reshard, RestartFromDisk};
+use crate::history::{Fault, Target};
+use crate::plan::{Key, NAMESPACE, Space};
+
+const MENDS_WITHIN: Duration = Duration::from_secs(120);
+
+impl Saboteur<'_> {
+    pub(super) fn server_faults(&self) -> &'static [FaultKind] {
+        match self.stage.deployment.topology() {
+            Topology::Single => &[Freeze, Kill, Flush, RestartFromDisk],
+            Topology::Sentinel => &[Freeze, Kill, Flush, Failover],
+            Topology::Cluster => &[Freeze, Kill, Flush, Failover, Reshard],
+        }
+    }
+
+    pub(super) async fn break_server(&self, kind: FaultKind, rng: &mut Rng) -> Result<Vec<Fault>> {
+        let deployment = &self.stage.deployment;
+        let primaries = self.whole().await?;
+        let primary = &primaries[rng.usize(..primaries.len())];
+        if kind == RestartFromDisk {
+            primary.snapshot().await;
+            self.wait(rng, 500..3000).await;
+        }
+
+        let start = self.stage.clock.now();
+        match kind {
+            Freeze => {
+                primary.freeze();
+                self.wait(rng, 200..5000).await;
+                primary.thaw();
+            }
+            Kill => {
+                primary.kill();
+                self.wait(rng, 0..5000).await;
+                primary.restart().await;
+            }
+            RestartFromDisk => {
+                primary.kill();
+                self.wait(rng, 0..2000).await;
+                primary.restart_from_snapshot().await;
+            }
+            Flush => drop(primary.command(["FLUSHALL"]).await),
+            Failover => drop(deployment.failover(primary).await),
+            _ => self.reshard(primary, rng).await,
+        }
+        let span = self.stage.clock.span_from(start);
+        self.whole().await?;
+        let number = deployment.servers().iter().take_while(|server| *server != primary).count();
+        Ok(vec![Fault { kind, span, target: Target::Server(number) }])
+    }
+
+    /// Moves slots that are in use to `heir`, and leaves each half moved for a while.
+    async fn reshard(&self, heir: &Server, rng: &mut Rng) {
+        let records = Space::ALL.map(|space| format!("#record:{{{NAMESPACE}:{}}}", space.name()));
+        let shared = records.into_iter().chain(["#bus".into(), "#tags".into()]);
+        let entries = Key::all().map(|key| key.to_string());
+        for name in [rng.choose_multiple(shared, 3), rng.choose_multiple(entries, 3)].concat() {
+            let (deployment, slot) =
+                (&self.stage.deployment, slot_of(format!("{NAMESPACE}:{name}")));
+            if Instant::now() < self.end && deployment.owner_of_slot(slot).await != *heir {
+                let migration = deployment.begin_migration(slot, heir).await;
+                self.wait(rng, 0..400).await;
+                migration.move_keys().await;
+                self.wait(rng, 0..400).await;
+                migration.finish().await;
+            }
+        }
+    }
+
+    /// Waits until every replica follows a primary, and returns the primaries. Once the run is
+    /// over it waits for nothing: the instances wait for their own recovery.
+    async fn whole(&self) -> Result<Vec<Server>> {
+        let (servers, began) = (self.stage.deployment.servers(), Instant::now());
+        loop {
+            let (mut primaries, mut replicas) = (Vec::new(), 0);
+            for server in &servers {
+                let info = server.try_command(["INFO", "replication"]).await;
+                let info = info.map(|info| info.text()).unwrap_or_default();
+                primaries.extend(info.contains("role:master").then(|| server.clone()));
+                replicas += usize::from(info.contains("master_link_status:up"));
+            }
+            let whole =
+                replicas == servers.len() / 2 && primaries.len() + replicas == servers.len();
+            if whole || (Instant::now() >= self.end && !primaries.is_empty()) {
+                return Ok(primaries);
+            }
+            ensure!(began.elapsed() < MENDS_WITHIN, "Redis did not recover from a fault");
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+}

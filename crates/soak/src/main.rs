@@ -1,0 +1,75 @@
+//! A consistency checker. Instances in separate processes use the cache at random while Redis and
+//! the network fail, and the history of what they did is then held against the promises.
+//!
+//! ```text
+//! run.rs      starts Redis, the links and the instances, and collects the history
+//! worker.rs   is one instance
+//! faults.rs   breaks things
+//! check.rs    judges a history, and does no I/O
+//! ```
+
+mod check;
+mod clock;
+mod faults;
+mod history;
+mod origin;
+mod plan;
+mod report;
+mod run;
+mod worker;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+
+use crate::history::History;
+
+/// Checks seawall's promises under random operations and faults.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask soak")]
+struct Arguments {
+    #[command(flatten)]
+    settings: run::Settings,
+    /// Also write the history to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Check a saved history, and run nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["save", "seed", "duration", "topology"])]
+    check: Option<PathBuf>,
+    /// Be one instance of a run, with these orders
+    #[arg(long, hide = true)]
+    worker: Option<String>,
+}
+
+// An instance must have one thread: the checker relies on the order of what it reports.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let outcome = tokio::select! {
+        outcome = soak(Arguments::parse()) => outcome,
+        // Dropping the run ends its processes, the frozen ones too.
+        _ = tokio::signal::ctrl_c() => return ExitCode::FAILURE,
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+async fn soak(arguments: Arguments) -> Result<()> {
+    if let Some(orders) = arguments.worker {
+        return worker::work(serde_json::from_str(&orders)?).await;
+    }
+    let history = match &arguments.check {
+        Some(file) => History::read(file)?,
+        None => run::run(&arguments.settings, arguments.save.as_deref()).await?,
+    };
+    let findings = check::check(&history);
+    print!("{}", report::Report { history: &history, findings: &findings });
+    match findings.violations.len() {
+        0 => Ok(()),
+        count => bail!("the history breaks a promise in {count} places"),
+    }
+}
