@@ -14,4 +14,5 @@ pages! {
     breakdown: "docs/breakdown.md",
     penetration: "docs/penetration.md",
     observability: "docs/observability.md",
+    other_writers: "docs/other-writers.md",
 }

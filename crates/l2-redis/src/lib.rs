@@ -11,6 +11,7 @@ mod entry;
 mod filter;
 mod lease;
 mod names;
+mod peek;
 mod record;
 mod reply;
 mod scripts;
@@ -26,6 +27,7 @@ pub use entry::{Body, Content, LEASE, Raw, Stamp, Tagged};
 pub use filter::{Begun, Build, Flaw, LiveFilter};
 pub use lease::{Claim, Lease, Settlement};
 pub use names::{Shelf, escape, tag_for_slot};
+pub use peek::PeekedRecord;
 pub use record::{RECORD_MAX_AGE, Record, Want};
 pub use tags::TagMark;
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
@@ -48,13 +50,7 @@ impl L2 {
         settings: ConnectSettings,
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
-        let l2 = Self {
-            redis: Redis::connect(settings, observer).await?,
-            channel: format!("{namespace}:#bus"),
-            beats: format!("{namespace}:#beat:{instance:x}"),
-            tag_log: format!("{namespace}:#tags").into(),
-            tag_lag_ms: Arc::default(),
-        };
+        let l2 = Self::connect_unprobed(namespace, instance, settings, observer).await?;
         match l2.probe().await {
             Err(Fault::Refused(why)) => Err(ConnectError::Refused(format!(
                 "this Redis user must be allowed to run scripts, and to use the keys and the \
@@ -62,6 +58,22 @@ impl L2 {
             ))),
             _ => Ok(l2),
         }
+    }
+
+    /// As [`connect`](Self::connect), for a user who may be allowed only to read.
+    pub async fn connect_unprobed(
+        namespace: &str,
+        instance: u64,
+        settings: ConnectSettings,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self, ConnectError> {
+        Ok(Self {
+            redis: Redis::connect(settings, observer).await?,
+            channel: format!("{namespace}:#bus"),
+            beats: format!("{namespace}:#beat:{instance:x}"),
+            tag_log: format!("{namespace}:#tags").into(),
+            tag_lag_ms: Arc::default(),
+        })
     }
 
     /// The connections underneath.

@@ -42,7 +42,7 @@ impl fmt::Display for Want {
 }
 
 impl Want {
-    fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         match text.split_once(':') {
             Some(("copies", tags)) => {
                 tags.split(',').map(|tag| tag.parse().ok()).collect::<Option<_>>().map(Self::Copies)

@@ -23,7 +23,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::join_all;
 use tokio_util::sync::DropGuard;
 
 pub use self::command::{Command, Reply, Script, Value};
@@ -126,17 +125,16 @@ impl Redis {
         dispatch::one(&self.router, node, &Command::keyless(name, args)).await
     }
 
-    /// Runs a keyless command on every primary, and returns each result with its address.
-    pub async fn run_on_each(
+    /// Runs a keyless command on the primary that [`health`](Self::health) lists at `address`.
+    pub async fn run_on(
         &self,
+        address: &str,
         name: &'static str,
         args: Vec<Bytes>,
-    ) -> Vec<(String, Result<Reply, Fault>)> {
-        let command = &Command::keyless(name, args);
-        join_all(self.router.primaries().into_iter().map(|node| async move {
-            (node.name.clone(), dispatch::one(&self.router, node, command).await)
-        }))
-        .await
+    ) -> Result<Reply, Fault> {
+        let node = self.router.primaries().into_iter().find(|node| node.name == address);
+        let node = node.ok_or(Fault::Unavailable)?;
+        dispatch::one(&self.router, node, &Command::keyless(name, args)).await
     }
 
     /// Whether a command for this key would be sent now.

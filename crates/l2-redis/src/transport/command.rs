@@ -18,21 +18,24 @@ pub enum Value {
 }
 
 impl Value {
-    pub(super) fn text(&self) -> Option<&str> {
+    /// The string, if it is UTF-8.
+    pub fn text(&self) -> Option<&str> {
         match self {
             Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
             _ => None,
         }
     }
 
-    pub(super) fn number<N: TryFrom<i64>>(&self) -> Option<N> {
+    /// The integer, or the one that the string spells, if it fits.
+    pub fn number<N: TryFrom<i64>>(&self) -> Option<N> {
         match self {
             Self::Int(number) => (*number).try_into().ok(),
             _ => self.text()?.parse::<i64>().ok()?.try_into().ok(),
         }
     }
 
-    pub(super) fn items(&self) -> &[Value] {
+    /// The items of the list. Any other value has none.
+    pub fn items(&self) -> &[Value] {
         match self {
             Self::Array(items) => items,
             _ => &[],
@@ -40,7 +43,7 @@ impl Value {
     }
 
     /// Looks a name up in a list of alternating names and values.
-    pub(super) fn field(&self, name: &str) -> Option<&Value> {
+    pub fn field(&self, name: &str) -> Option<&Value> {
         self.items().chunks(2).find(|pair| pair[0].text() == Some(name))?.get(1)
     }
 }

@@ -1,0 +1,100 @@
+//! `seawall invalidate`: a write by the library's own client.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Subcommand;
+use seawall::{Client, Delivery};
+use serde::Serialize;
+
+use crate::key::KeyArguments;
+use crate::target::{Target, escaped};
+
+#[derive(Subcommand)]
+pub(crate) enum Invalidate {
+    /// One key, with its hot copies. It is also added to the Bloom filter
+    Key {
+        #[command(flatten)]
+        key: KeyArguments,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Every entry that has a tag, in all keyspaces
+    Tag {
+        /// The tag
+        tag: String,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Every entry of a keyspace. All its reads then go to the database
+    Keyspace {
+        /// The keyspace
+        keyspace: String,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+#[derive(Serialize)]
+pub(crate) struct Invalidated {
+    invalidated: &'static str,
+    /// As it is written in Redis.
+    name: String,
+}
+
+impl Invalidate {
+    pub(crate) async fn run(self) -> Result<Invalidated> {
+        let (invalidated, name) = match self {
+            Self::Key { key, target } => {
+                let client = connect(&target, Some(&key.keyspace)).await?;
+                finish(&client, client.invalidator(&key.keyspace).invalidate(&key).await?).await?;
+                let entry = target.shelf(&key.keyspace).entry(key.text().as_bytes());
+                ("key", String::from_utf8_lossy(&entry).into_owned())
+            }
+            Self::Tag { tag, target } => {
+                let client = connect(&target, None).await?;
+                finish(&client, client.invalidate_tag(&tag).await?).await?;
+                ("tag", escaped(tag))
+            }
+            Self::Keyspace { keyspace, target } => {
+                let client = connect(&target, Some(&keyspace)).await?;
+                finish(&client, client.invalidator(&keyspace).clear().await?).await?;
+                ("keyspace", escaped(keyspace))
+            }
+        };
+        Ok(Invalidated { invalidated, name })
+    }
+}
+
+/// A client whose shutdown waits out the `replica_lag` of a keyspace, or else of the tags.
+async fn connect(target: &Target, keyspace: Option<&str>) -> Result<Client> {
+    let l2 = target.open().await?;
+    // If this cannot be read the write will fail too, but some of its steps may get through.
+    let lag = match keyspace {
+        None => l2.peek_tag_lag().await.unwrap_or_default(),
+        Some(keyspace) => match l2.peek_record(&target.shelf(keyspace)).await {
+            Ok(record) => record.ok_or_else(|| target.unknown(keyspace))?.lag,
+            Err(_) => Duration::ZERO,
+        },
+    };
+    Ok(target.client().shutdown_timeout(lag.saturating_add(target.timeout)).build().await?)
+}
+
+/// A queued write would end with this process, so it is a failure.
+async fn finish(client: &Client, delivery: Delivery) -> Result<()> {
+    if delivery == Delivery::Queued {
+        let cause = client.health().nodes.into_iter().find_map(|node| node.problem);
+        let cause = cause.as_deref().unwrap_or("`seawall doctor` may show why");
+        bail!("Redis did not confirm every step, so run this again: {cause}");
+    }
+    let left = client.shutdown().await.unconfirmed_writes;
+    ensure!(left == 0, "Redis did not confirm the repeat of the write, so run this again");
+    Ok(())
+}
+
+impl fmt::Display for Invalidated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "invalidated {} {}", self.invalidated, self.name)
+    }
+}

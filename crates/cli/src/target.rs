@@ -1,0 +1,118 @@
+//! The deployment and the namespace that a command works on.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use seawall::{Client, ClientBuilder};
+use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
+use seawall_l2_redis::{L2, Shelf, escape};
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Target {
+    /// The service's Redis URL
+    #[arg(long, env = "SEAWALL_REDIS", hide_env_values = true, value_name = "URL")]
+    redis: String,
+    /// The service's namespace
+    #[arg(long, env = "SEAWALL_NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
+    namespace: String,
+    /// The Redis user, if it is not in the URL
+    #[arg(long, env = "SEAWALL_USERNAME")]
+    username: Option<String>,
+    /// The Redis password. Other users of the machine can read an argument, so prefer the variable
+    #[arg(long, env = "SEAWALL_PASSWORD", hide_env_values = true, allow_hyphen_values = true)]
+    password: Option<String>,
+    /// The sentinels' own user
+    #[arg(long, env = "SEAWALL_SENTINEL_USERNAME", value_name = "USERNAME")]
+    sentinel_username: Option<String>,
+    /// The sentinels' own password
+    #[arg(long, env = "SEAWALL_SENTINEL_PASSWORD", value_name = "PASSWORD")]
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
+    sentinel_password: Option<String>,
+    /// PEM authorities to trust, in place of the system's
+    #[arg(long, env = "SEAWALL_TLS_CA_FILE", value_name = "FILE")]
+    tls_ca_file: Option<PathBuf>,
+    /// The client's PEM certificate chain
+    #[arg(long, env = "SEAWALL_TLS_CERT_FILE", value_name = "FILE")]
+    tls_cert_file: Option<PathBuf>,
+    /// That certificate's PEM private key
+    #[arg(long, env = "SEAWALL_TLS_KEY_FILE", value_name = "FILE")]
+    tls_key_file: Option<PathBuf>,
+    /// The limit on connecting, and on each command
+    #[arg(long, default_value = "5s", value_parser = timeout, value_name = "DURATION")]
+    pub(crate) timeout: Duration,
+}
+
+impl Target {
+    /// As it is written in Redis.
+    pub(crate) fn namespace(&self) -> String {
+        escaped(&self.namespace)
+    }
+
+    pub(crate) fn shelf(&self, keyspace: &str) -> Shelf {
+        Shelf::new(&self.namespace(), &escaped(keyspace))
+    }
+
+    /// A keyspace that is in use has a record, so this is most likely a typing error.
+    pub(crate) fn unknown(&self, keyspace: &str) -> anyhow::Error {
+        anyhow!("Redis knows of no keyspace `{keyspace}` in the namespace `{}`", self.namespace)
+    }
+
+    /// Connects to look, which needs no permission to write or to publish.
+    pub(crate) async fn open(&self) -> Result<L2> {
+        let settings = ConnectSettings {
+            url: self.redis.clone(),
+            username: self.username.clone(),
+            password: self.password.clone(),
+            sentinel_username: self.sentinel_username.clone(),
+            sentinel_password: self.sentinel_password.clone(),
+            tls_ca_file: self.tls_ca_file.clone(),
+            tls_cert_file: self.tls_cert_file.clone(),
+            tls_key_file: self.tls_key_file.clone(),
+            connect_timeout: self.timeout,
+            command_timeout: self.timeout,
+            require_redis: true,
+        };
+        let (namespace, instance) = (self.namespace(), fastrand::u64(1..));
+        Ok(L2::connect_unprobed(&namespace, instance, settings, Arc::new(Unobserved)).await?)
+    }
+
+    /// A client like the service's own.
+    pub(crate) fn client(&self) -> ClientBuilder {
+        let mut client = Client::builder(&self.namespace)
+            .redis(&self.redis)
+            .connect_timeout(self.timeout)
+            .command_timeout(self.timeout)
+            .require_redis(true);
+        client = self.username.iter().fold(client, ClientBuilder::username);
+        client = self.password.iter().fold(client, ClientBuilder::password);
+        client = self.sentinel_username.iter().fold(client, ClientBuilder::sentinel_username);
+        client = self.sentinel_password.iter().fold(client, ClientBuilder::sentinel_password);
+        client = self.tls_ca_file.iter().fold(client, ClientBuilder::tls_ca_file);
+        client = self.tls_cert_file.iter().fold(client, ClientBuilder::tls_cert_file);
+        self.tls_key_file.iter().fold(client, ClientBuilder::tls_key_file)
+    }
+}
+
+pub(crate) fn escaped(name: impl AsRef<[u8]>) -> String {
+    escape(name.as_ref()).collect()
+}
+
+fn timeout(text: &str) -> Result<Duration> {
+    let usable = Duration::from_millis(1)..=Duration::from_secs(3600);
+    let timeout = Some(humantime::parse_duration(text)?).filter(|it| usable.contains(it));
+    timeout.ok_or_else(|| anyhow!("it must be between 1 ms and an hour"))
+}
+
+/// Looking leaves no write to replay.
+struct Unobserved;
+
+impl Observer for Unobserved {
+    fn server_changed(&self, _: Instant) {}
+
+    fn call_ended(&self, _: &'static str, _: &str, _: Duration, _: Option<&Fault>) {}
+}

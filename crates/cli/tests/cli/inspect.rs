@@ -1,0 +1,71 @@
+//! `seawall inspect`.
+
+use std::time::Duration;
+
+use seawall::{Codec, Source};
+use seawall_tests::{Origin, Server, eventually};
+use serde_json::json;
+
+use crate::PATIENCE;
+use crate::service::{client, hits, keyspace};
+use crate::tool::Tool;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[tokio::test]
+async fn an_entry_is_decoded_for_a_user_who_may_only_read() {
+    let server = Server::builder().user("viewer", "secret", "~shop:* +@read +ping +time");
+    let (server, origin) = (server.start().await, Origin::with_rows([1]));
+    let client = client(&server.url()).await;
+    let tool = Tool(format!("redis://viewer:secret@{}", server.address()));
+    let row = json!({"id": 1, "version": 1});
+    for (name, codec, value) in [
+        ("message_pack", Codec::MessagePack, Some(&row)),
+        ("json", Codec::Json, Some(&row)),
+        ("bincode", Codec::Bincode, None),
+    ] {
+        let rows = keyspace(&client, name, &origin).codec(codec).schema_version(7);
+        let rows = rows.ttl(HOUR).jitter(0.0).stale_if_error(HOUR).build().unwrap();
+        hits(&rows, &origin, 1, Source::L2).await;
+        let entry = tool.json(&["inspect", name, "1"]).await;
+        assert_eq!(entry.get("value"), value);
+        assert!(entry["state"] == "fresh" && entry["codec"] == name, "{entry}");
+        assert!(entry["schema_version"] == 7 && entry["lease_ms"].is_null(), "{entry}");
+        let ms = |field: &str| entry[field].as_u64().unwrap();
+        assert_eq!(ms("age_ms") + ms("fresh_for_ms"), 3_600_000);
+        assert!((7_100_000..=7_200_000).contains(&ms("expires_in_ms")), "{entry}");
+
+        hits(&rows, &origin, 2, Source::L2).await;
+        let entry = tool.json(&["inspect", name, "2"]).await;
+        assert!(entry["absent"] == true && entry.get("value").is_none(), "{entry}");
+    }
+    let text = tool.text(&["inspect", "json", "1"]).await;
+    assert!(text.ends_with("value       {\"id\":1,\"version\":1}\n"), "{text}");
+    assert_eq!(tool.json(&["inspect", "json", "3"]).await["state"], "missing");
+
+    let tagged = keyspace(&client, "tagged", &origin).tags(|_, _| vec!["sale".into()]);
+    hits(&tagged.build().unwrap(), &origin, 1, Source::L2).await;
+    let entry = tool.json(&["inspect", "tagged", "1"]).await;
+    assert!(entry["state"] == "unknown" && entry["tags"] == json!(["sale"]), "{entry}");
+}
+
+#[tokio::test]
+async fn a_running_load_shows_as_a_lease_and_an_old_value_as_stale() {
+    let (server, origin) = (Server::start().await, Origin::with_rows([1]));
+    let rows = keyspace(&client(&server.url()).await, "row", &origin).load_timeout(HOUR);
+    let rows = rows.ttl(Duration::from_millis(50)).stale_while_revalidate(Duration::MAX);
+    let (rows, tool) = (rows.build().unwrap(), Tool(server.url()));
+    let inspect = async || tool.json(&["inspect", "row", "1"]).await;
+
+    let load = origin.hold_next_load();
+    let (row, ()) = tokio::join!(rows.get(&1), async {
+        load.held().await;
+        let entry = inspect().await;
+        assert!(entry["state"] == "missing" && entry["lease_ms"].is_u64(), "{entry}");
+        load.release();
+    });
+    row.unwrap();
+    eventually("the value is stale", PATIENCE, async || inspect().await["state"] == "stale").await;
+    let entry = inspect().await;
+    assert!(entry["fresh_for_ms"] == 0 && entry["expires_in_ms"].is_null(), "{entry}");
+}
