@@ -128,6 +128,7 @@ impl<K: Key + Clone, V: Value> Job<K, V> {
 
     /// Answers the waiters, while the flight goes on to its commit.
     pub(super) fn announce(&mut self, found: Found<V>) {
+        self.unchecked = None;
         self.outcome = Some(Outcome::Answer(found));
         self.flight.payload.tell(|news| news.outcome = self.outcome.clone());
     }
@@ -180,7 +181,8 @@ impl<K: Key, V: Value> Drop for Job<K, V> {
         if self.missed {
             self.core.counters.waited_for_load(self.flight.payload.waiters.get());
         }
-        // Before the waiters wake, so that their next read starts a flight of its own.
+        // Before the waiters wake, so that their next read starts a flight of its own, and has room.
+        (self.unchecked, self.renewal) = (None, None);
         self.core.l1.land(&self.flight);
         let outcome = self.outcome.take().unwrap_or_else(|| {
             let message = "a function of the keyspace panicked, or the runtime is shutting down";
