@@ -64,7 +64,12 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             let due = match job.trigger {
                 Trigger::Pin => missing_in_l2 || now >= found.entry.life.pinned_renew_at(),
                 Trigger::Warm => missing_in_l2 || now >= found.entry.life.renew_at,
-                _ => now >= found.entry.life.renew_at,
+                // A pin's scheduler can only join a read's flight, so the read does its work.
+                _ => {
+                    let life = found.entry.life;
+                    now >= life.renew_at
+                        || now >= life.pinned_renew_at() && self.pins.contains(job.id())
+                }
             };
             if !(due && self.begin_renewal(&mut job, leased)) {
                 job.answer(found);
