@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::stream;
 use parking_lot::Mutex;
 use redis_protocol::resp2::decode::decode;
@@ -67,9 +68,7 @@ async fn use_every_feature(client: impl Fn() -> ClientBuilder, deployment: &Depl
 
     eventually("a hot row has copies", PATIENCE, async || {
         // Reads are sampled, so a trickle would never count.
-        for _ in 0..20 {
-            rows.get(&1).await.unwrap();
-        }
+        try_join_all((0..256).map(|_| rows.get(&1))).await.unwrap();
         deployment.keys("shop:row:1#*").await.len() > 1
     })
     .await;

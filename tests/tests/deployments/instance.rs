@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use seawall::{Client, ClientBuilder, Delivery, ErrorKind, Keyspace, Source};
-use seawall_tests::{Origin, Row, Server, eventually};
+use seawall_tests::{Deployment, Origin, Row, Server, eventually};
 
-use crate::PATIENCE;
+use crate::{PATIENCE, entry};
 
 /// Timeouts that a busy machine does not reach.
 pub(crate) fn patient(url: impl Into<String>) -> ClientBuilder {
@@ -71,6 +71,18 @@ impl Instance {
     pub(crate) async fn write(&self, id: u64) -> Delivery {
         self.origin.bump(id);
         self.rows.invalidate(&id).await.unwrap()
+    }
+
+    /// Caches the row, cuts its primary's replica off, and then writes it.
+    pub(crate) async fn write_unreplicated(&self, id: u64, deployment: &Deployment) {
+        self.hits(id, Source::L2).await;
+        let primary = deployment.owner_of(entry(id)).await;
+        deployment.wait_for_replication(&primary).await;
+        let replica = deployment.replica_of(&primary).await;
+        replica.command(["CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong"]).await;
+        replica.command(["CLIENT", "KILL", "TYPE", "master"]).await;
+        assert_eq!(self.write(id).await, Delivery::Confirmed);
+        assert_eq!(replica.keys(&entry(id)).await.len(), 1);
     }
 
     pub(crate) fn reaches(&self, server: &Server) -> bool {

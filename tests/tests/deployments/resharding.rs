@@ -1,7 +1,8 @@
 //! A cluster whose slots move.
 
+use futures_util::stream;
 use seawall::{Delivery, Source};
-use seawall_tests::{Deployment, Origin, Server, Topology, eventually, slot_of};
+use seawall_tests::{Deployment, Origin, OriginError, Server, Topology, eventually, slot_of};
 
 use crate::instance::{Instance, patient};
 use crate::traffic::Traffic;
@@ -113,26 +114,62 @@ async fn the_bus_the_record_and_the_tag_log_move_without_a_loss() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_slot_is_followed_to_a_node_that_joins_and_leaves() {
+async fn a_node_that_joins_and_leaves_is_not_taken_for_a_failover() {
     let deployment = Deployment::start(Topology::Cluster).await;
-    let ids = ids_in(7..=7, 2);
+    let joined = deployment.add_node().await;
+    let ids = ids_in(7..=7, 3);
     let origin = Origin::with_rows(ids.clone());
     let (writer, witness) = warm_instances(&deployment, &origin).await;
-    let traffic =
-        Traffic { writer: &writer, witness: &witness, read: &ids[..1], written: &ids[1..] };
+    // One instance first hears of the node by `ASK`, and the other by `MOVED`.
+    let idle = Instance::without_l1(patient(deployment.url()), &origin).await;
+    for instance in [&writer, &idle] {
+        instance.notifies(&witness, ids[2]).await;
+    }
+    writer.hits(ids[2], Source::L2).await;
+    let loads = origin.loads_of(ids[2]);
 
-    let joined = deployment.add_node().await;
-    traffic
-        .during(async {
-            deployment.begin_migration(7, &joined).await.finish().await;
-            eventually("the node is used", PATIENCE, async || writer.reaches(&joined)).await;
-            deployment.remove_node(&joined).await;
-            let forgotten = async || writer.client.health().nodes.len() == 3;
-            eventually("the node is forgotten", PATIENCE, forgotten).await;
-        })
-        .await;
-    // A node that is new to the client may be a promoted replica, so a read that is under way when
-    // a redirect first names it, or when the slot map first does, is not believed.
-    assert!(origin.loads_of(ids[0]) <= 2, "{} loads", origin.loads_of(ids[0]));
-    assert_eq!(writer.source(ids[0]).await, Source::L2);
+    let traffic =
+        Traffic { writer: &writer, witness: &witness, read: &ids[..1], written: &ids[1..2] };
+    let changes = async {
+        let migration = deployment.begin_migration(7, &joined).await;
+        migration.move_keys().await;
+        assert_eq!(writer.source(ids[0]).await, Source::L2);
+        migration.finish().await;
+        assert_eq!(idle.source(ids[0]).await, Source::L2);
+        assert!(writer.reaches(&joined) && idle.reaches(&joined));
+
+        deployment.remove_node(&joined).await;
+        let forgotten = async || writer.client.health().nodes.len() == 3;
+        eventually("the node is forgotten", PATIENCE, forgotten).await;
+    };
+    traffic.during(changes).await;
+    assert_eq!(writer.source(ids[2]).await, Source::L2, "a recent write was replayed");
+    assert_eq!((origin.loads_of(ids[0]), origin.loads_of(ids[2])), (0, loads));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_filter_whose_slot_is_in_migration_queues_writes_and_hides_no_row() {
+    let deployment = Deployment::start(Topology::Cluster).await;
+    let origin = Origin::with_rows([1]);
+    let start = async || {
+        let client = patient(deployment.url()).build().await.unwrap();
+        let rows = client.keyspace("row").bloom(1000, 1e-6).loader(origin.loader());
+        Instance { rows: rows.build().unwrap(), client, origin: origin.clone() }
+    };
+    let (writer, witness) = (start().await, start().await);
+    writer.rows.rebuild_bloom(|| stream::iter([Ok::<_, OriginError>(1)])).await.unwrap();
+    witness.hits(2, Source::Filter).await;
+
+    let to = another_primary(&deployment, RECORD).await;
+    let migration = deployment.begin_migration(slot_of(RECORD), &to).await;
+    migration.move_key(RECORD).await;
+    assert_eq!(writer.write(2).await, Delivery::Queued);
+    assert!(writer.is_current(2).await);
+    witness.catches_up(2).await;
+
+    migration.finish().await;
+    writer.becomes_healthy().await;
+    let newcomer = start().await;
+    assert!(newcomer.is_current(2).await);
+    assert_eq!(newcomer.rows.stats().filter_misses, 0);
 }

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use seawall::{Delivery, Source};
+use seawall::Source;
 use seawall_tests::{Deployment, Origin, Server, Topology, eventually};
 
 use crate::instance::{Instance, brisk};
 use crate::traffic::Traffic;
-use crate::{PATIENCE, entry};
+use crate::{BUS, PATIENCE};
 
 /// The row whose delete never reaches the replica.
 const LOST: u64 = 9;
@@ -38,12 +38,7 @@ async fn fail_over(primary: Fate, first_sentinel: Fate) {
     first_sentinel.befall(&deployment.sentinels()[0]);
     let witness = Instance::start(brisk(deployment.url()).require_redis(true), &origin).await;
 
-    writer.hits(LOST, Source::L2).await;
-    deployment.wait_for_replication(&old).await;
-    new.command(["CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong"]).await;
-    new.command(["CLIENT", "KILL", "TYPE", "master"]).await;
-    assert_eq!(writer.write(LOST).await, Delivery::Confirmed);
-    assert_eq!(new.command(["EXISTS", &entry(LOST)]).await.integer(), 1);
+    writer.write_unreplicated(LOST, &deployment).await;
 
     let failover = async {
         primary.befall(&old);
@@ -73,7 +68,7 @@ async fn fail_over(primary: Fate, first_sentinel: Fate) {
     assert!(witness.is_current(LOST).await);
     writer.hits(LOST, Source::L2).await;
     assert!(writer.is_current(LOST).await);
-    assert_eq!(new.command(["PUBSUB", "NUMSUB", crate::BUS]).await.array()[1].integer(), 2);
+    assert_eq!(new.command(["PUBSUB", "NUMSUB", BUS]).await.array()[1].integer(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -1,7 +1,7 @@
 //! A cluster that loses one of its three shards.
 
 use seawall::{Delivery, Source};
-use seawall_tests::{Deployment, Origin, Server, Topology, eventually};
+use seawall_tests::{Deployment, Origin, Server, Topology, eventually, slot_of};
 
 use crate::instance::{Instance, brisk, patient};
 use crate::traffic::Traffic;
@@ -99,26 +99,28 @@ async fn promote_replica(of: &str, lose: fn(&Server)) {
     let deployment = Deployment::builder(Topology::Cluster).replicas().start().await;
     let victim = deployment.owner_of(of).await;
     let (stranded, spared) = rows_around(&deployment, &victim).await;
-    let origin = Origin::with_rows(spared.iter().copied().chain([stranded]));
+    let lost = (stranded + 1..).find(|id| slot_of(entry(*id)) == slot_of(entry(stranded))).unwrap();
+    let origin = Origin::with_rows(spared.iter().copied().chain([stranded, lost]));
     let writer = Instance::without_l1(brisk(deployment.url()), &origin).await;
     let witness = Instance::start(brisk(deployment.url()), &origin).await;
     for id in origin.ids() {
         writer.hits(id, Source::L2).await;
     }
-    deployment.wait_for_replication(&victim).await;
-    origin.reset_counts();
+    writer.write_unreplicated(lost, &deployment).await;
 
     lose(&victim);
     let failover = async {
         let heir = deployment.wait_for_failover(&victim).await;
         let moved = async || writer.reaches(&heir) && witness.reaches(&heir);
         eventually("both use the promoted replica", PATIENCE, moved).await;
+        assert!(writer.is_current(lost).await);
     };
     let traffic =
         Traffic { writer: &writer, witness: &witness, read: &spared, written: &[stranded] };
     traffic.during(failover).await;
 
     writer.notifies(&witness, stranded).await;
+    assert!(witness.is_current(lost).await);
     writer.hits(stranded, Source::L2).await;
     assert!(writer.is_current(stranded).await);
     assert_eq!(writer.client.health().nodes.len(), 3);

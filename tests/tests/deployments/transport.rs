@@ -182,3 +182,18 @@ async fn replies_come_back_unchanged_alone_and_in_a_pipeline() {
         assert!(values == [text("OK"), text(word), expected]);
     }
 }
+
+#[tokio::test]
+async fn a_redirect_to_a_promoted_replica_is_a_change_of_server() {
+    let deployment = Deployment::builder(Topology::Cluster).replicas().start().await;
+    let old = deployment.owner_of("k").await;
+    let heir = deployment.replica_of(&old).await;
+    let (redis, record) = connect(patient(deployment.url())).await;
+    heir.command(["CLUSTER", "FAILOVER"]).await;
+    eventually("the heir answers", PATIENCE, async || {
+        let _ = redis.run(get("k")).await;
+        heir.command_count("get").await > 0
+    })
+    .await;
+    assert!(record.changes() > 0);
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::stream;
 use seawall::{Client, Codec, Keyspace, KeyspaceBuilder, Source};
 use seawall_tests::{Deployment, Origin, OriginError, Row, eventually};
@@ -78,9 +79,7 @@ impl<'a> Service<'a> {
                     redis.call('PERSIST', KEYS[1]) return 1";
         eventually("the hot row has its copies", PATIENCE, async || {
             // Reads are sampled, so a trickle would never count.
-            for _ in 0..20 {
-                self.without_l1.get(&1).await.unwrap();
-            }
+            try_join_all((0..256).map(|_| self.without_l1.get(&1))).await.unwrap();
             let mut kept = 0;
             for copy in self.deployment.keys("shop:row:1#*").await {
                 let script = seawall_tests::words!["EVAL", keep, "1", copy];

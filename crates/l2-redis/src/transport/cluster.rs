@@ -11,6 +11,7 @@ use super::command::Request;
 use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
+use super::node::Node;
 use super::routes::{Router, SLOTS, SlotRange};
 use super::{ConnectError, Value};
 
@@ -67,6 +68,18 @@ async fn refresh(router: &Router, replicas: &mut Vec<Address>) -> bool {
         }
     }
     false
+}
+
+/// Applies the slot map of a node whose `MOVED` has named a stranger. Only the whole map tells a
+/// reshard from a failover, which costs a replay of every recent write.
+pub(super) async fn meet(router: &Router, source: &Node, stranger: &Address) {
+    let _turn = router.meeting.lock().await;
+    if !router.knows(stranger)
+        && let Some(link) = source.link()
+        && let Ok(map) = read_map(router, &source.address, Some(link)).await
+    {
+        router.assign(&map.ranges);
+    }
 }
 
 async fn read_map(

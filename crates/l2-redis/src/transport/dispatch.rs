@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use tokio::time::timeout_at;
 use tracing::{Instrument, Span};
 
-use super::cluster::Redirect;
+use super::cluster::{Redirect, meet};
 use super::command::Request;
 use super::destination::Address;
 use super::fault::Failure;
@@ -120,6 +121,10 @@ async fn follow(
             Some("NOSCRIPT") if !with_source => with_source = true,
             Some("MOVED" | "ASK") if router.context.cluster => {
                 let to = Redirect::parse(text, &node.address).ok_or(Failure::NotSent)?;
+                if to.moved && !router.knows(&to.address) {
+                    let meeting = Box::pin(meet(router, node, &to.address));
+                    let _ = timeout_at(deadline.into(), meeting).await;
+                }
                 *node = router.redirect(to.slot, &to.address, to.moved);
                 asking = !to.moved;
             }

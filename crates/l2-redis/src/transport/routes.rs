@@ -29,6 +29,8 @@ pub(super) struct Router {
     routes: ArcSwap<Routes>,
     /// Nodes that only a redirect has named, and when it last did. Held while `routes` is replaced.
     guests: Mutex<BTreeMap<Address, Instant>>,
+    /// Lets one of the many commands that meet a new node at once ask for the slot map.
+    pub(super) meeting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -68,11 +70,15 @@ impl Routes {
         ranges
     }
 
-    /// The earliest last good reply of the nodes, other than `heir`, that own any of `slots`.
-    fn last_reply_for(&self, slots: &RangeInclusive<usize>, heir: &Address) -> Option<Instant> {
+    /// The earliest last good reply of the `replaced` nodes that own any of `slots`.
+    fn last_reply_for(
+        &self,
+        slots: &RangeInclusive<usize>,
+        replaced: impl Fn(&Address) -> bool,
+    ) -> Option<Instant> {
         let overlap =
             |r: &RangeInclusive<usize>| r.start() <= slots.end() && slots.start() <= r.end();
-        let owners = self.ranges.iter().filter(|(r, node)| overlap(r) && node.address != *heir);
+        let owners = self.ranges.iter().filter(|(r, node)| overlap(r) && replaced(&node.address));
         owners.filter_map(|(_, node)| node.last_good_reply()).min()
     }
 }
@@ -85,6 +91,7 @@ impl Router {
             seeds,
             routes: ArcSwap::default(),
             guests: Mutex::default(),
+            meeting: tokio::sync::Mutex::default(),
         }
     }
 
@@ -102,6 +109,10 @@ impl Router {
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
         self.routes.load().primaries.values().cloned().collect()
+    }
+
+    pub(super) fn knows(&self, address: &Address) -> bool {
+        self.routes.load().primaries.contains_key(address)
     }
 
     /// Sends every key to one server.
@@ -137,7 +148,10 @@ impl Router {
             }
             stays
         });
-        let at_risk = inherited.iter().filter_map(|(slots, heir)| old.last_reply_for(slots, heir));
+        // A promoted replica takes all of its primary's slots at once. An owner that still has
+        // some has migrated these, with every write.
+        let replaced = |owner: &Address| map.iter().all(|(_, address)| address != owner);
+        let at_risk = inherited.iter().filter_map(|(slots, _)| old.last_reply_for(slots, replaced));
         self.install(Routes { primaries, ranges }, at_risk.min());
     }
 
@@ -158,7 +172,8 @@ impl Router {
         let mut primaries = old.primaries.clone();
         let node = self.node(&mut primaries, address);
         let ranges = old.overlaid(moved.then(|| (slot..=slot, node.clone())).as_slice());
-        let at_risk = old.last_reply_for(&(slot..=slot), address).filter(|_| known.is_none());
+        // `ASK` comes only from a migration, but a stranger behind `MOVED` may be a promoted replica.
+        let at_risk = old.last_reply_for(&(slot..=slot), |_| moved && known.is_none());
         self.install(Routes { primaries, ranges }, at_risk);
         self.context.doubt.notify_one();
         node
