@@ -1,6 +1,7 @@
 //! The project's tasks, run with `cargo xtask`. Each has a file of its own and a line in [`Task`].
 
 mod ci;
+mod drill;
 mod install;
 mod run;
 mod server;
@@ -21,6 +22,8 @@ enum Task {
     Ci,
     /// Check the promises under random operations and faults
     Soak(soak::Soak),
+    /// Measure the load on a database while its cache is attacked or fails
+    Drill(drill::Drill),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
         Task::Test(test) => test.run(),
         Task::Ci => ci::run_checks(),
         Task::Soak(soak) => soak.run(),
+        Task::Drill(drill) => drill.run(),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");
