@@ -36,7 +36,14 @@ pub(crate) fn from_homebrew(formula: &str) -> Result<PathBuf> {
 
 /// Unpacks `packages`, and what they need that the system lacks, and puts a launcher for each of
 /// `programs` in `prefix/bin`. `apt-get install` would need root and start the package's service.
-pub(crate) fn from_apt(packages: &[&str], programs: &[&str], prefix: &Path) -> Result<()> {
+///
+/// `location` is the programs' directory in the packages, as a pattern for the shell.
+pub(crate) fn from_apt(
+    packages: &[&str],
+    location: &str,
+    programs: &[&str],
+    prefix: &Path,
+) -> Result<()> {
     let [lists, cache, downloads, root, bin] =
         ["lists", "cache", "downloads", "root", "bin"].map(|name| prefix.join(name));
     for directory in [&lists.join("partial"), &cache, &downloads, &bin] {
@@ -67,7 +74,7 @@ root="${{0%/*}}/../root"
 for libraries in "$root"/usr/lib/*-linux-* "$root"/lib/*-linux-*; do
     export LD_LIBRARY_PATH="$libraries${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 done
-exec "$root/usr/bin/{program}" "$@"
+exec "$root"/{location}/{program} "$@"
 "#
         );
         fs::write(&launcher, script)?;

@@ -3,6 +3,7 @@
 mod ci;
 mod drill;
 mod install;
+mod postgres;
 mod run;
 mod server;
 mod soak;

@@ -22,7 +22,7 @@ pub(crate) struct ServerChoice {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Source {
+pub(crate) enum Source {
     CondaForge,
     Homebrew,
     Apt,
@@ -42,25 +42,30 @@ impl ServerChoice {
         Ok(server)
     }
 
+    /// Where to get what is missing, if the machine has any package manager.
+    pub(crate) fn source(&self) -> Option<Source> {
+        let available = Source::value_variants().iter().copied().find(Source::is_available);
+        self.install_from.or(available)
+    }
+
     fn install(&self) -> Result<PathBuf> {
         eprintln!("There is no redis-server on the PATH, and REDIS_SERVER is not set.");
-        let available = Source::value_variants().iter().copied().find(Source::is_available);
-        let source = self.install_from.or(available).context(
+        let source = self.source().context(
             "found no micromamba, mamba, conda, brew or apt-get to get one with: \
              install Redis or Valkey, 7.0 or later, and pass its path as --server",
         )?;
-        let name = source.to_possible_value().expect("no source is hidden");
-        let prefix = tools().join(format!("redis-{}", name.get_name()));
+        let prefix = tools().join(format!("redis-{}", source.name()));
         let server = prefix.join("bin/redis-server");
         if server.is_file() {
             return Ok(server);
         }
-        eprintln!("Getting one from {}. No service is started.", name.get_name());
+        eprintln!("Getting one from {}. No service is started.", source.name());
         match source {
             Source::CondaForge => from_conda_forge("redis-server", &prefix)?,
             Source::Homebrew => return Ok(from_homebrew("redis")?.join("bin/redis-server")),
             Source::Apt => {
-                from_apt(&["redis-server", "redis-tools"], &["redis-cli", "redis-server"], &prefix)?
+                let programs = ["redis-cli", "redis-server"];
+                from_apt(&["redis-server", "redis-tools"], "usr/bin", &programs, &prefix)?
             }
         }
         Ok(server)
@@ -68,6 +73,10 @@ impl ServerChoice {
 }
 
 impl Source {
+    pub(crate) fn name(self) -> String {
+        self.to_possible_value().expect("no source is hidden").get_name().to_owned()
+    }
+
     fn is_available(&self) -> bool {
         match self {
             Self::CondaForge => conda().is_some(),

@@ -6,6 +6,7 @@ use std::{env, thread};
 use anyhow::Result;
 use clap::Args;
 
+use crate::postgres::PostgresChoice;
 use crate::run::{cargo, run};
 use crate::server::ServerChoice;
 
@@ -13,6 +14,8 @@ use crate::server::ServerChoice;
 pub(crate) struct Test {
     #[command(flatten)]
     server: ServerChoice,
+    #[command(flatten)]
+    postgres: PostgresChoice,
     /// Arguments for `cargo test`, such as `-p seawall` or part of a test's name
     #[arg(last = true)]
     cargo_arguments: Vec<OsString>,
@@ -23,6 +26,8 @@ impl Test {
         let mut test = cargo();
         test.args(["test", "--all-features", "--no-fail-fast"]).args(self.cargo_arguments);
         test.env("REDIS_SERVER", self.server.find_or_install()?);
+        let postgres = self.postgres.find_or_install(self.server.source())?;
+        test.env("POSTGRES_BIN", &postgres.bin);
         if env::var_os("RUST_TEST_THREADS").is_none() {
             // The scenarios mostly wait on timers, so each core can carry two.
             let threads = 2 * thread::available_parallelism()?.get();

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 pub(crate) const INSTANCES: usize = 4;
 pub(crate) const READERS: usize = 2_000;
 /// How often a reader reads, unless its last read is still waiting.
-pub(crate) const PACE: Duration = Duration::from_millis(200);
+pub(crate) const PACE: Duration = Duration::from_millis(250);
 
 /// The database has the ids below this.
 pub(crate) const PRODUCTS: u64 = 20_000;

@@ -1,0 +1,145 @@
+//! The shop's keyspaces, and the writes that invalidate them. Their numbers are in `shop.toml`.
+
+use std::sync::Arc;
+
+use seawall::{Client, Error, Key, KeyWriter, Keyspace};
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use crate::database::{Database, Product, Tenant, User};
+use crate::failure::Failure;
+
+pub(crate) const HOME: &str = "home";
+
+impl Key for Tenant {
+    fn write_key(&self, out: &mut KeyWriter) {
+        self.0.write_key(out);
+    }
+}
+
+pub(crate) struct Shop {
+    pub(crate) client: Client,
+    pub(crate) users: Keyspace<String, User>,
+    /// The compiler keeps a product's id from being taken for its tenant's, or read without it.
+    pub(crate) products: Keyspace<(Tenant, i64), Product>,
+    pub(crate) product_lists: Keyspace<Tenant, Vec<Product>>,
+    pub(crate) banners: Keyspace<String, String>,
+    writer: Database,
+    writes: TaskTracker,
+}
+
+impl Shop {
+    pub(crate) fn new(client: Client, loader: &Database, writer: Database) -> Result<Self, Error> {
+        // One database, so one limit for all that loads from it.
+        let guard = client.guard("database").build()?;
+
+        let (db, scan) = (loader.clone(), loader.clone());
+        let users = client
+            .keyspace::<String, User>("user")
+            .guard(&guard)
+            .validate(|login| is_login(login))
+            .loader(move |login| db.clone().user(login))
+            .all_keys(move || scan.logins())
+            .build()?;
+
+        let db = loader.clone();
+        let products = client
+            .keyspace::<(Tenant, i64), Product>("product")
+            .guard(&guard)
+            .validate(|&(_, id)| id > 0)
+            .loader(move |(tenant, id)| db.clone().product(tenant, id))
+            .tags(|&(tenant, _), _| vec![tag_of(tenant)])
+            .build()?;
+
+        let db = loader.clone();
+        let product_lists = client
+            .keyspace::<Tenant, Vec<Product>>("product-list")
+            .guard(&guard)
+            .loader(move |tenant| db.clone().products(tenant))
+            .tags(|&tenant, _| vec![tag_of(tenant)])
+            .build()?;
+
+        let db = loader.clone();
+        let banners = client
+            .keyspace::<String, String>("banner")
+            .guard(&guard)
+            .loader(move |page| db.clone().banner(page))
+            .build()?;
+        banners.pin(HOME)?;
+
+        client.check_config()?;
+        let writes = TaskTracker::new();
+        Ok(Self { client, users, products, product_lists, banners, writer, writes })
+    }
+
+    /// A new row needs an invalidation too. That adds it to the filter and ends a cached absence.
+    pub(crate) async fn register(&self, user: User) -> Result<(), Failure> {
+        let login = user.login.clone();
+        let insert = self.writer.clone().add_user(user);
+        let (added, _delivery) = self.users.invalidate_after(&login, insert).await?;
+        if added? { Ok(()) } else { Err(Failure::Taken) }
+    }
+
+    pub(crate) async fn set_banner(&self, message: String) -> Result<(), Failure> {
+        let update = self.writer.clone().set_banner(HOME, message);
+        let (updated, _delivery) = self.banners.invalidate_after(HOME, update).await?;
+        Ok(updated?)
+    }
+
+    pub(crate) async fn put_product(
+        self: &Arc<Self>,
+        tenant: Tenant,
+        product: Product,
+    ) -> Result<(), Failure> {
+        let (shop, key) = (Arc::clone(self), (tenant, product.id));
+        self.write(async move {
+            let written = shop.writer.clone().put_product(tenant, product).await;
+            shop.products.invalidate(&key).await?;
+            shop.product_lists.invalidate(&tenant).await?;
+            Ok(written?)
+        })
+        .await
+    }
+
+    /// One tag reaches the tenant's list and all its products, however many there are.
+    pub(crate) async fn discount(
+        self: &Arc<Self>,
+        tenant: Tenant,
+        percent: u8,
+    ) -> Result<(), Failure> {
+        let shop = Arc::clone(self);
+        self.write(async move {
+            let written = shop.writer.clone().discount(tenant, percent).await;
+            shop.client.invalidate_tag(&tag_of(tenant)).await?;
+            Ok(written?)
+        })
+        .await
+    }
+
+    /// What `invalidate_after` is for one key: a task of its own, so that a caller who hangs up
+    /// cannot part a commit from its invalidations. Those follow a failed write too, which may
+    /// have committed.
+    async fn write(
+        &self,
+        write: impl Future<Output = Result<(), Failure>> + Send + 'static,
+    ) -> Result<(), Failure> {
+        self.writes.spawn(write.in_current_span()).await?
+    }
+
+    pub(crate) async fn shutdown(&self) {
+        self.writes.close();
+        self.writes.wait().await;
+        match self.client.shutdown().await.unconfirmed_writes {
+            0 => tracing::info!("stopped with every invalidation confirmed"),
+            lost => tracing::warn!(lost, "stopped with invalidations that Redis did not confirm"),
+        }
+    }
+}
+
+pub(crate) fn is_login(text: &str) -> bool {
+    (1..=32).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+fn tag_of(tenant: Tenant) -> String {
+    format!("tenant-{}", tenant.0)
+}
