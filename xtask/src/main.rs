@@ -1,6 +1,7 @@
 //! The project's tasks, run with `cargo xtask`. Each has a file of its own and a line in [`Task`].
 
 mod ci;
+mod dashboards;
 mod drill;
 mod install;
 mod postgres;
@@ -25,6 +26,8 @@ enum Task {
     Soak(soak::Soak),
     /// Measure the load on a database while its cache is attacked or fails
     Drill(drill::Drill),
+    /// Check the dashboard and the alert rules in ops/ against a real Prometheus
+    Dashboards(dashboards::Dashboards),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
         Task::Ci => ci::run_checks(),
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),
+        Task::Dashboards(dashboards) => dashboards.run(),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");
