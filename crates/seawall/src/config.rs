@@ -61,8 +61,15 @@ struct ClientSection {
     require_redis: Option<bool>,
     shutdown_timeout: Option<Time>,
     trace_keys: Option<bool>,
-    guards: BTreeMap<String, GuardSection>,
-    keyspaces: BTreeMap<String, KeyspaceSection>,
+    guards: Named<GuardSection>,
+    keyspaces: Named<KeyspaceSection>,
+}
+
+/// In YAML, a section whose lines are all commented out is a null.
+type Named<S> = Option<BTreeMap<String, Option<S>>>;
+
+fn present<S>(sections: Named<S>) -> BTreeMap<String, S> {
+    sections.into_iter().flatten().filter_map(|(name, section)| Some((name, section?))).collect()
 }
 
 impl Config {
@@ -88,6 +95,6 @@ impl Config {
             )*};
         }
         call_with_duration!(connect_timeout command_timeout shutdown_timeout);
-        (client, Sections::new(section.keyspaces, section.guards))
+        (client, Sections::new(present(section.keyspaces), present(section.guards)))
     }
 }

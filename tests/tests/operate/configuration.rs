@@ -99,6 +99,14 @@ fn every_format_gives_the_same_settings() {
     assert_eq!(environment(&variables).unwrap(), expected);
 }
 
+#[tokio::test]
+async fn yaml_whose_lines_are_commented_out_overrides_nothing() {
+    let config = yaml("redis:\nguards:\nkeyspaces:\n  user:\n    # ttl: 5m\n").unwrap();
+    let client = client().config(config).build().await.unwrap();
+    client.check_config().unwrap();
+    assert!(client.health().nodes.is_empty());
+}
+
 #[test]
 fn a_bad_value_is_reported_by_name_in_every_format() {
     for (setting, value, cause) in [
