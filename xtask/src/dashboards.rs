@@ -44,6 +44,6 @@ fn install() -> Result<PathBuf> {
     if which("apt-get").is_err() {
         return from_homebrew("prometheus");
     }
-    from_apt(&["prometheus"], &PROGRAMS, &prefix)?;
+    from_apt(&["prometheus"], "usr/bin", &PROGRAMS, &prefix)?;
     Ok(prefix)
 }
