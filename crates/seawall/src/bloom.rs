@@ -199,6 +199,8 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 
     /// The audit has found a row that the filter lacks.
     pub(crate) async fn mend_filter(&self, id: &[u8]) {
+        // The reader has its answer already, so only this makes a shutdown wait for the add.
+        let _errand = self.hub.errands.token();
         self.counters.filter_misses.add();
         let keyspace = &self.name;
         tracing::warn!(

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use seawall::{ErrorKind, Source};
-use seawall_tests::{Behaviour, Origin, Server, eventually};
+use seawall_tests::{Behaviour, Link, Origin, Server, eventually};
 use tokio::time::sleep;
 
-use crate::{PATIENCE, Rows, SECOND, connect, fresh_version, on_a_test_clock, rows};
+use crate::{PATIENCE, Rows, SECOND, connect, fresh_version, on_a_test_clock, rows, version};
 
-async fn becomes(rows: &Rows, id: u64, version: u64) {
-    let loaded = async || fresh_version(rows, id).await == Some(version);
+async fn becomes(rows: &Rows, id: u64, wanted: u64) {
+    let loaded = async || fresh_version(rows, id).await == Some(wanted);
     eventually("the pin is loaded", PATIENCE, loaded).await;
 }
 
@@ -77,6 +77,24 @@ async fn a_pin_is_loaded_again_after_an_invalidation_a_clear_and_a_flush() {
     server.command(["FLUSHALL"]).await;
     becomes(&other, 1, 5).await;
     becomes(&pinned, 1, 5).await;
+}
+
+/// Without L1 such a key always has a read's flight, which the pin's scheduler can only join.
+#[tokio::test]
+async fn a_pin_that_is_read_without_pause_is_renewed_ahead_even_without_refresh_ahead() {
+    let (server, origin) = (Server::start().await, Origin::with_rows([1]));
+    let link = Link::start(&server).await;
+    let rows = rows(&connect(&link.url()).await, &origin).ttl(SECOND * 2).refresh_ahead(0.0);
+    let rows = rows.l1_capacity(0).build().unwrap();
+    rows.set(&1, origin.row(1).unwrap()).await.unwrap();
+    link.set_latency(Duration::from_millis(20));
+    rows.pin(&1).unwrap();
+
+    // A busy machine can sleep through the end of one life, but not of three.
+    while rows.stats().background_loads == 0 {
+        assert_eq!(version(&rows, 1).await, Some(1));
+        assert!(rows.stats().reads.origin < 3, "the pinned key keeps expiring");
+    }
 }
 
 #[tokio::test]

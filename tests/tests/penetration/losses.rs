@@ -1,10 +1,10 @@
 //! A filter that may be incomplete rejects nothing, and `health()` says why.
 
 use seawall::FilterState;
-use seawall_tests::{Deployment, Origin, Server, Topology};
+use seawall_tests::{Deployment, Origin, Server, Topology, eventually, slot_of};
 
 use crate::instance::{Instance, a_newcomer_finds, filtered};
-use crate::{FILTER, RECORD, SECOND};
+use crate::{FILTER, PATIENCE, RECORD, SECOND};
 
 async fn losses_refuse_no_key(topology: Topology) {
     let (deployment, origin) = (Deployment::start(topology).await, Origin::with_rows(0..200));
@@ -90,6 +90,29 @@ async fn no_key_is_refused_after_a_sentinel_failover() {
 #[tokio::test]
 async fn no_key_is_refused_after_a_cluster_failover() {
     a_failover_refuses_no_key(Topology::Cluster).await;
+}
+
+#[tokio::test]
+async fn no_key_is_refused_during_or_after_a_move_of_the_filters_slot() {
+    let (cluster, origin) = (Deployment::start(Topology::Cluster).await, Origin::with_rows(0..20));
+    let url = cluster.url();
+    let writer = Instance::start(&url, &origin, filtered).await;
+    writer.rebuild().await;
+    let source = cluster.owner_of(FILTER).await;
+    let target = cluster.servers().into_iter().find(|node| *node != source).unwrap();
+
+    let migration = cluster.begin_migration(slot_of(FILTER), &target).await;
+    migration.move_key(FILTER).await;
+    let created = Vec::from_iter((20..40).map(|id| origin.bump(id).id));
+    writer.rows.invalidate_many(&created).await.unwrap();
+    a_newcomer_finds(&url, &origin, 10..30).await;
+    migration.finish().await;
+
+    a_newcomer_finds(&url, &origin, 30..40).await.reaches(FilterState::ServerChanged).await;
+    let replayed = async || writer.client.health().queued_writes == 0;
+    eventually("the adds are replayed", PATIENCE, replayed).await;
+    writer.rebuild().await;
+    writer.rejects_unknown_ids().await;
 }
 
 #[tokio::test]

@@ -1,9 +1,13 @@
 //! What a complete filter rejects, and what it never does.
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use seawall::{Client, FilterState, Source, TestClock};
 use seawall_tests::{Deployment, Link, Origin, Server, eventually, on_every_topology};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::instance::{Builder, Instance, a_newcomer_finds, filtered};
 use crate::{FILTER, PATIENCE, RECORD, SECOND, unknown_ids};
@@ -95,8 +99,22 @@ async fn a_full_filter_keeps_its_error_rate_and_a_rejection_leaves_nothing_behin
     assert_eq!(origin.loads(), passed + audits);
 }
 
+#[derive(Clone, Default)]
+struct Warnings(Arc<Mutex<String>>);
+
+impl<S: Subscriber> Layer<S> for Warnings {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        if *event.metadata().level() == Level::WARN {
+            self.0.lock().push_str(&format!("{event:?}"));
+        }
+    }
+}
+
 #[tokio::test]
-async fn the_audit_adds_and_counts_a_row_that_was_written_around_the_cache() {
+async fn the_audit_adds_and_reports_a_row_that_was_written_around_the_cache() {
+    let warnings = Warnings::default();
+    let _logging =
+        tracing::subscriber::set_default(tracing_subscriber::registry().with(warnings.clone()));
     let (server, origin) = (Server::start().await, Origin::with_rows(0..10));
     let instance = Instance::start(&server.url(), &origin, filtered).await;
     instance.rebuild().await;
@@ -105,7 +123,10 @@ async fn the_audit_adds_and_counts_a_row_that_was_written_around_the_cache() {
 
     let found = async || instance.rows.get(&10).await.unwrap().is_some();
     eventually("the audit finds the row", PATIENCE, found).await;
+    // It waits for the add, which the read need not.
+    instance.client.shutdown().await;
     assert_eq!(instance.rows.stats().filter_misses, 1);
+    assert!(warnings.0.lock().contains("the Bloom filter hid a row"));
     a_newcomer_finds(&server.url(), &origin, 10..11).await;
 }
 
