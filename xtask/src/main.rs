@@ -4,6 +4,7 @@ mod ci;
 mod dashboards;
 mod drill;
 mod install;
+mod package;
 mod postgres;
 mod run;
 mod server;
@@ -22,6 +23,8 @@ enum Task {
     Test(test::Test),
     /// Check formatting, lints, documentation and dependencies
     Ci,
+    /// Run the quickstart outside the checkout: by git URL (the last commit), and from the packages
+    Package,
     /// Check the promises under random operations and faults
     Soak(soak::Soak),
     /// Measure the load on a database while its cache is attacked or fails
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(test) => test.run(),
         Task::Ci => ci::run_checks(),
+        Task::Package => package::run_as_a_user(),
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),
         Task::Dashboards(dashboards) => dashboards.run(),
