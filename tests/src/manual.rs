@@ -12,6 +12,8 @@ pages! {
     configuration: "docs/configuration.md",
     guide: "docs/guide.md",
     breakdown: "docs/breakdown.md",
+    batches: "docs/batches.md",
+    tags: "docs/tags.md",
     penetration: "docs/penetration.md",
     observability: "docs/observability.md",
     other_writers: "docs/other-writers.md",
