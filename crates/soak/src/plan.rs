@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) const NAMESPACE: &str = "soak";
 /// Also for connecting. Above the defaults, so that a busy machine is seldom an outage.
 pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(1);
-pub(crate) const KEYS_PER_SPACE: u64 = 16;
-pub(crate) const TAGS: u64 = 8;
+/// Few, so that an old value is read before the next write removes it.
+pub(crate) const KEYS_PER_SPACE: u64 = 8;
+pub(crate) const TAGS: u64 = 4;
 /// Low enough for the guard to be full now and then.
 pub(crate) const MAX_CONCURRENT_LOADS: usize = 3;
 

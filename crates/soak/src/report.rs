@@ -107,6 +107,7 @@ fn allowance_name(allowance: Allowance) -> &'static str {
         Allowance::StaleWindow => "cut off and unable to load, in a stale window",
         Allowance::AwaitingReplay => "a queued write, until its replay",
         Allowance::LostWrite => "a write that Redis may have lost, until its replay",
+        Allowance::LostRecord => "a hot copy after its record was lost, for 2.5 s",
         Allowance::RacedSet => "a set that raced another write",
     }
 }

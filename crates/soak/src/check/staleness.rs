@@ -7,8 +7,10 @@ use super::rows::Rows;
 use super::timeline::Timeline;
 use crate::clock::Span;
 use crate::history::{Answer, Outcome, Read, Source, Write};
+use crate::plan::Space;
 
 const FAILED_SUBSCRIPTION: Duration = Duration::from_secs(3);
+const COPY_AFTER_LOST_RECORD: Duration = Duration::from_millis(2500);
 /// A key that has a value is not loaded again for up to this long after a failure.
 const FAILURE_STANDS: Duration = Duration::from_secs(2);
 
@@ -20,6 +22,7 @@ pub(crate) enum Allowance {
     StaleWindow,
     AwaitingReplay,
     LostWrite,
+    LostRecord,
     RacedSet,
 }
 
@@ -56,6 +59,13 @@ pub(super) fn allowance(
     if !heard && now <= confirmed + FAILED_SUBSCRIPTION {
         return Ok(replay.unwrap_or(Allowance::NoticeUnheard));
     }
+    let copy_lives = Span { start: write.span.start - COPY_AFTER_LOST_RECORD, end: confirmed };
+    if read.key.0 == Space::Hot
+        && now <= confirmed + COPY_AFTER_LOST_RECORD
+        && timeline.was_emptied(copy_lives)
+    {
+        return Ok(Allowance::LostRecord);
+    }
     if replay.is_none() && timeline.cannot_have_missed(read.instance, now, write.span) {
         return Err(Rule::AfterNotice);
     }
@@ -66,6 +76,7 @@ pub(super) fn allowance(
     let cut_off = timeline.had_trouble(read.instance, flight) || rows.had_slow_read(read, flight);
     let lately = Span { start: now - FAILURE_STANDS, end: read.span.end };
     let unloaded = matches!(read.answer, Answer::Row(_))
+        && read.marks.is_none_or(|marks| marks.stale)
         && (rows.had_failed_load(read, lately)
             || timeline.refused_a_load(read.instance, lately)
             || space.soft_timeout().is_some_and(|soft| read.span.length() >= soft));

@@ -4,7 +4,7 @@ mod story;
 
 use self::story::{END, READER, Story, WRITER, at};
 use super::Allowance::{
-    AwaitingReplay, LostWrite, NoFreshAnswer, NoticeUnheard, RacedSet, StaleWindow,
+    AwaitingReplay, LostRecord, LostWrite, NoFreshAnswer, NoticeUnheard, RacedSet, StaleWindow,
 };
 use super::{Rule, check};
 use crate::history::Outcome::{Confirmed, Queued};
@@ -101,6 +101,8 @@ fn a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
     assert_eq!(deaf.clone().load(READER, 4990..5000, true).read(READER, 5000), allowed);
     let refused = deaf.clone().refusal(READER, 4500..5500);
     assert_eq!(refused.read(READER, 5000), allowed);
+    let unmarked = refused.marked(Source::L1, false);
+    assert_eq!(unmarked.read(READER, 5000), Err(Rule::AfterSubscriptionBound));
 
     let elsewhere = deaf.load(WRITER, 4990..5000, true);
     let elsewhere = elsewhere.fault(FaultKind::Cut, Target::Links(WRITER), 2000..END);
@@ -166,6 +168,16 @@ fn a_loss_does_not_excuse_a_write_from_long_before() {
     let story = Story::invalidated(Plain).answering(Answer::Row(row));
     let story = story.fault(FaultKind::RestartFromDisk, Target::Server(0), 32_000..33_000);
     assert_eq!(story.read(READER, 33_050), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_hot_copy_may_outlive_a_write_briefly_when_the_record_is_lost() {
+    let flushed =
+        |space, at| Story::invalidated(space).fault(FaultKind::Flush, Target::Server(0), at..at);
+    assert_eq!(flushed(Hot, 950).read(READER, 3510), Ok(Some(LostRecord)));
+    assert_eq!(flushed(Hot, 950).read(READER, 3511), Err(Rule::AfterNotice));
+    assert_eq!(flushed(Hot, 1500).read(READER, 2000), Err(Rule::AfterNotice));
+    assert_eq!(flushed(Plain, 950).read(READER, 2000), Err(Rule::AfterNotice));
 }
 
 #[test]

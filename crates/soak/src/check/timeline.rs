@@ -119,6 +119,12 @@ impl<'h> Timeline<'h> {
             || self.faults_of(instance, span).any(obstructs)
     }
 
+    /// Whether a server lost all that it held, and so perhaps a keyspace's record.
+    pub(super) fn was_emptied(&self, span: Span) -> bool {
+        let empties = |fault: &&Fault| matches!(fault.kind, FaultKind::Flush | FaultKind::Kill);
+        self.history.faults.iter().filter(empties).any(|fault| fault.span.overlaps(span))
+    }
+
     pub(super) fn refused_a_load(&self, instance: Instance, span: Span) -> bool {
         self.history.refusals.iter().any(|it| it.instance == instance && it.span.overlaps(span))
     }

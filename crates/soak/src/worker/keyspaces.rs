@@ -64,7 +64,7 @@ fn keyspace(
         // Rebuilt every few seconds, so that deleted rows leave it and come back as new.
         Space::Filtered => builder
             .bloom(1000, 0.001)
-            .bloom_max_age(Duration::from_secs(6))
+            .bloom_max_age(Duration::from_secs(10))
             .all_keys(move || stream::iter(all_keys(&context, space))),
         Space::Hot => builder.hot_copies(3).hot_threshold(0),
         Space::Revalidating => builder.stale_while_revalidate(space.stale_window()),

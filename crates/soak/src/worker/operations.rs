@@ -40,13 +40,24 @@ pub(super) struct Operator {
 impl Operator {
     pub(super) async fn run(&self, lane: u64, stop: &CancellationToken) -> Result<()> {
         let rng = &mut self.context.rng(lane + 1);
-        let longest_pause = if self.role == Role::Writes { 500 } else { 140 };
+        let longest_pause = if self.role == Role::Writes { 1200 } else { 140 };
         while !stop.is_cancelled() {
+            let key = self.pick(rng);
             match &self.keyspaces {
-                Some(keyspaces) if self.role == Role::Reads || rng.u8(..10) > 0 => {
-                    self.read_any(keyspaces, rng).await;
+                None => self.write_any(key, rng).await?,
+                Some(keyspaces) if self.role == Role::Reads || rng.u8(..20) > 0 => {
+                    self.read_any(keyspaces, key, rng).await;
                 }
-                _ => self.write_any(rng).await?,
+                // The writer's bound is the tightest, so it reads at once, and again when loads
+                // that the write overtook have ended.
+                Some(keyspaces) => {
+                    self.write_any(key, rng).await?;
+                    if rng.bool() {
+                        self.read_any(keyspaces, key, rng).await;
+                    }
+                    sleep(Duration::from_millis(rng.u64(..400))).await;
+                    self.read_any(keyspaces, key, rng).await;
+                }
             }
             sleep(Duration::from_millis(rng.u64(..longest_pause))).await;
         }
@@ -65,27 +76,19 @@ impl Operator {
             Key(Space::ALL[rng.usize(..Space::ALL.len())], rng.u64(..KEYS_PER_SPACE))
         };
         let period = self.context.clock.now().since(Time::START).as_millis() / FOCUS.as_millis();
-        if rng.bool() {
+        if rng.u8(..3) > 0 {
             any(rng)
         } else {
             any(&mut Rng::with_seed(self.context.seed ^ period as u64))
         }
     }
 
-    /// The key, and a few more of its keyspace.
-    fn pick_several(&self, rng: &mut Rng) -> Vec<Key> {
-        let (first, more) = (self.pick(rng), rng.usize(1..4));
-        let others = rng.choose_multiple(first.0.keys().filter(|key| *key != first), more);
-        [vec![first], others].concat()
-    }
-
-    async fn read_any(&self, keyspaces: &Keyspaces, rng: &mut Rng) {
-        let key = self.pick(rng);
+    async fn read_any(&self, keyspaces: &Keyspaces, key: Key, rng: &mut Rng) {
         let (keyspace, start) = (keyspaces.of(key.0), self.context.clock.now());
         let (call, (answer, marks)) = match rng.u8(..10) {
-            0..5 => (ReadCall::Lookup, marked(keyspace.lookup(&key.1).await)),
-            5..7 => (ReadCall::Get, (answer(keyspace.get(&key.1).await), None)),
-            7..9 => return self.get_many(keyspaces, self.pick_several(rng)).await,
+            0..4 => (ReadCall::Lookup, marked(keyspace.lookup(&key.1).await)),
+            4 => (ReadCall::Get, (answer(keyspace.get(&key.1).await), None)),
+            5..8 => return self.get_many(keyspaces, with_others(key, KEYS_PER_SPACE, rng)).await,
             _ => {
                 let peeked = keyspace.peek(&key.1).await.transpose();
                 (ReadCall::Peek, peeked.map_or((Answer::NotCached, None), marked))
@@ -108,12 +111,11 @@ impl Operator {
     }
 
     /// Commits, and then tells the cache. Only a write that names a row creates or deletes it.
-    async fn write_any(&self, rng: &mut Rng) -> Result<()> {
-        let key = self.pick(rng);
+    async fn write_any(&self, key: Key, rng: &mut Rng) -> Result<()> {
         let call = match rng.u8(..100) {
             0..20 if self.keyspaces.is_some() => WriteCall::Set(key),
             0..82 => WriteCall::Invalidate(key),
-            82..92 => WriteCall::InvalidateMany(self.pick_several(rng)),
+            82..92 => WriteCall::InvalidateMany(with_others(key, 3, rng)),
             92..98 => WriteCall::InvalidateTag(key.1 % TAGS),
             _ => WriteCall::Clear(key.0),
         };
@@ -121,7 +123,7 @@ impl Operator {
         for key in call.keys() {
             let exists = match call {
                 WriteCall::Set(_) => Some(true),
-                _ => call.names_its_keys().then(|| rng.u8(..10) < 7),
+                _ => call.names_its_keys().then(|| rng.u8(..10) < 6),
             };
             let commit = self.context.origin.commit(key, exists)?;
             version = commit.version;
@@ -165,6 +167,12 @@ impl Operator {
             (WriteCall::Clear(space), _) => invalidator(*space).clear().await,
         }
     }
+}
+
+/// The key and some more of its keyspace, at most `most` in all.
+fn with_others(first: Key, most: u64, rng: &mut Rng) -> Vec<Key> {
+    let more = rng.usize(1..most as usize);
+    [vec![first], rng.choose_multiple(first.0.keys().filter(|key| *key != first), more)].concat()
 }
 
 fn answer(result: Result<Option<Arc<Row>>, Error>) -> Answer {
