@@ -111,6 +111,7 @@ async fn yaml_whose_lines_are_commented_out_overrides_nothing() {
 fn a_bad_value_is_reported_by_name_in_every_format() {
     for (setting, value, cause) in [
         ("ttl", "30", "with a unit"),
+        ("ttl", "\"30M\"", "lower case"),
         ("ttl", "1.5", "with a unit"),
         ("ttl", "\"-5s\"", "with a unit"),
         ("ttl", "\"1,5h\"", "with a unit"),

@@ -21,8 +21,14 @@ impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expecting = "a duration with a unit, such as \"30m\", \"1.5h\" or \"500 ms\"";
         let text = deserializer.deserialize_any(Text { expecting, numbers: true })?;
-        let wrong = |why| de::Error::custom(format!("`{text}` is not {expecting}: {why}"));
-        humantime::parse_duration(&text).map(Self).map_err(wrong)
+        let wrong = |why: &dyn fmt::Display| {
+            de::Error::custom(format!("`{text}` is not {expecting}: {why}"))
+        };
+        // humantime would take `30M` for thirty months.
+        if text.contains('M') {
+            return Err(wrong(&"units are in lower case"));
+        }
+        humantime::parse_duration(&text).map(Self).map_err(|why| wrong(&why))
     }
 }
 
