@@ -6,11 +6,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use which::which;
 
+use crate::bench;
 use crate::install::{from_conda_forge, tools};
 use crate::run::{cargo, run, workspace};
 
 pub(crate) fn run_checks() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["fmt", "--check", "--manifest-path", bench::MANIFEST]))?;
     run(cargo().args(["clippy", "--all-targets", "--all-features", "--", "-D", "warnings"]))?;
     // Alone, because the other members of the workspace turn its optional features on.
     run(cargo().args(["check", "--package", "seawall"]))?;

@@ -1,5 +1,6 @@
 //! The project's tasks, run with `cargo xtask`. Each has a file of its own and a line in [`Task`].
 
+mod bench;
 mod ci;
 mod dashboards;
 mod drill;
@@ -31,6 +32,8 @@ enum Task {
     Drill(drill::Drill),
     /// Check the dashboard and the alert rules in ops/ against a real Prometheus
     Dashboards(dashboards::Dashboards),
+    /// Measure seawall beside its peers, in a release build, and print the results as Markdown
+    Bench(bench::Bench),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),
         Task::Dashboards(dashboards) => dashboards.run(),
+        Task::Bench(bench) => bench.run(),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");

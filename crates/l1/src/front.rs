@@ -5,8 +5,8 @@
 //! source of truth: it names the version of the level that it was read at and the moment that it
 //! is good until, and the level checks both on every hit.
 //!
-//! About one read in [`READS_PER_SAMPLE`] skips the table. That keeps moka's idea of what is
-//! popular true, and it is the sample from which hot keys are found.
+//! About one read in [`READS_PER_SAMPLE`] is a sample. Hot keys are found from the samples, and a
+//! sample skips the table, which keeps moka's idea of what is popular true.
 
 use std::sync::Arc;
 
@@ -21,19 +21,42 @@ pub const READS_PER_SAMPLE: u32 = 64;
 const SLOTS: usize = 2048;
 /// How many conflicting keys a much-read slot outlasts.
 const MAX_CREDIT: u8 = 4;
+/// moka counts a key's reads up to 15. After as many samples since the last sweep, only ever rarer
+/// ones go on to it, to keep the entry recent: its bookkeeping allocates.
+const SAMPLES_THAT_COUNT: u32 = 15;
 
-pub(crate) struct Slot<V> {
-    pub(crate) key: KeyId,
+/// A value that was a hit, and the terms on which it still is.
+pub(crate) struct Shortcut<V> {
     pub(crate) value: Option<Arc<V>>,
     pub(crate) until: Moment,
     pub(crate) version: u64,
-    /// The latest tag invalidation when it was read, if the entry has tags.
-    pub(crate) latest_tag: Option<u64>,
+    /// The latest tag invalidation when it was read, or [`UNTAGGED`].
+    pub(crate) latest_tag: u64,
 }
 
+/// In place of an `Option`, which would not fit a slot in a cache line.
+pub(crate) const UNTAGGED: u64 = u64::MAX;
+
+impl<V> Shortcut<V> {
+    const VOID: Self = Self { value: None, until: Moment::PAST, version: 0, latest_tag: UNTAGGED };
+}
+
+#[repr(align(64))]
+struct Slot<V> {
+    /// It outlasts its shortcuts, so that renewing one for a long key allocates nothing.
+    key: KeyId,
+    shortcut: Shortcut<V>,
+    credit: u8,
+    /// Since the last sweep.
+    samples: u32,
+}
+
+/// The threads' tables lie side by side, and every hit writes to its own. The alignment keeps
+/// them out of each other's cache lines, which processors fetch in pairs.
+#[repr(align(128))]
 pub(crate) struct Table<V> {
     /// Empty until the thread has its first hit, and again when it has gone idle.
-    slots: Vec<(Option<Slot<V>>, u8)>,
+    slots: Vec<Slot<V>>,
     until_sample: u32,
     hits: Hits,
     hits_at_sweep: Hits,
@@ -69,27 +92,40 @@ impl<V> Table<V> {
         }
     }
 
+    /// The key's shortcut, unless moka should see this read.
     #[inline]
-    pub(crate) fn find(&mut self, hash: u64, key: &[u8]) -> Option<&Slot<V>> {
-        let (slot, credit) = self.slots.get_mut(hash as usize % SLOTS)?;
-        let slot = slot.as_ref().filter(|slot| slot.key.as_slice() == key)?;
-        *credit = MAX_CREDIT.min(*credit + 1);
-        Some(slot)
+    pub(crate) fn find(&mut self, hash: u64, key: &[u8], is_sample: bool) -> Option<&Shortcut<V>> {
+        let slot = self.slots.get_mut(hash as usize % SLOTS).filter(|slot| *slot.key == *key)?;
+        slot.credit = MAX_CREDIT.min(slot.credit + 1);
+        if is_sample {
+            slot.samples = slot.samples.wrapping_add(1);
+            if slot.samples <= SAMPLES_THAT_COUNT || slot.samples.is_power_of_two() {
+                return None;
+            }
+        }
+        Some(&slot.shortcut)
     }
 
     /// Gives `key` its slot, unless another key there has been read more of late.
     #[inline]
-    pub(crate) fn offer(&mut self, hash: u64, key: &[u8], make: impl FnOnce() -> Slot<V>) {
+    pub(crate) fn offer(&mut self, hash: u64, key: &[u8], make: impl FnOnce() -> Shortcut<V>) {
         if self.slots.is_empty() {
-            self.slots.resize_with(SLOTS, Default::default);
+            let vacant =
+                || Slot { key: KeyId::new(), shortcut: Shortcut::VOID, credit: 0, samples: 0 };
+            self.slots.resize_with(SLOTS, vacant);
         }
-        let (slot, credit) = &mut self.slots[hash as usize % SLOTS];
-        if *credit == 0 || slot.as_ref().is_none_or(|slot| slot.key.as_slice() == key) {
-            *slot = Some(make());
-            *credit = 1.max(*credit);
-        } else {
-            *credit -= 1;
+        let slot = &mut self.slots[hash as usize % SLOTS];
+        if *slot.key != *key {
+            if slot.credit > 0 {
+                slot.credit -= 1;
+                return;
+            }
+            slot.samples = 0;
+            slot.key.clear();
+            slot.key.extend_from_slice(key);
         }
+        slot.shortcut = make();
+        slot.credit = slot.credit.max(1);
     }
 }
 
@@ -126,7 +162,9 @@ impl<V: Send + Sync> Front<V> {
                 table.slots = Vec::new();
             }
             table.hits_at_sweep = table.hits;
-            table.slots.iter_mut().for_each(|(slot, _)| *slot = None);
+            for slot in &mut table.slots {
+                (slot.shortcut, slot.samples) = (Shortcut::VOID, 0);
+            }
         }
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use foldhash::quality::RandomState;
 use seawall_policy::Moment;
 
-use crate::entry::{Entry, Held, KeyId, Stored, Ticket};
+use crate::entry::{Entry, Held, Stored, Ticket};
 use crate::flights::{Flight, Flights};
-use crate::front::{Front, Hits, Slot};
+use crate::front::{Front, Hits, Shortcut, Table, UNTAGGED};
 use crate::store::{Store, Usage};
 use crate::trust::{Tags, Trust};
 
@@ -99,30 +99,42 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     ) -> Result<Option<Arc<V>>, Miss<V>> {
         let hash = self.hash(key);
         let mut table = self.front.own();
-        if table.sample() {
+        let is_sample = table.sample();
+        if is_sample {
             sampled(hash);
-        } else if let Some(slot) = table.find(hash, key)
-            && now < slot.until
-            && slot.version == self.version(hash)
-            && slot.latest_tag.is_none_or(|tag| tag == self.trust.latest_tag())
+        }
+        if let Some(shortcut) = table.find(hash, key, is_sample)
+            && now < shortcut.until
+            && shortcut.version == self.version(hash)
+            && (shortcut.latest_tag == UNTAGGED || shortcut.latest_tag == self.trust.latest_tag())
         {
-            let value = slot.value.clone();
+            let value = shortcut.value.clone();
             table.count(&value);
             return Ok(value);
         }
+        self.hit_in_store(&mut table, hash, key, now)
+    }
 
+    /// Out of line, so that the rest of a hit is small enough to be inlined in its caller.
+    #[inline(never)]
+    fn hit_in_store(
+        &self,
+        table: &mut Table<V>,
+        hash: u64,
+        key: &[u8],
+        now: Moment,
+    ) -> Result<Option<Arc<V>>, Miss<V>> {
         let live_until = self.trust.live_until();
         let mut miss = self.look(hash, key, now);
         let Some(held) = miss.held.take_if(|held| now < held.hit_until()) else {
             return Err(miss);
         };
         table.count(&held.entry.value);
-        table.offer(hash, key, || Slot {
-            key: KeyId::from_slice(key),
+        table.offer(hash, key, || Shortcut {
             value: held.entry.value.clone(),
             until: held.hit_until().min(live_until),
             version: miss.version,
-            latest_tag: (!held.entry.tags.is_empty()).then_some(miss.latest_tag),
+            latest_tag: if held.entry.tags.is_empty() { UNTAGGED } else { miss.latest_tag },
         });
         Ok(held.entry.value)
     }
