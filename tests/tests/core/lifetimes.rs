@@ -8,6 +8,8 @@ use tokio::time::sleep;
 
 use crate::instance::{Instance, Settings, entry, stored};
 
+type Tuning = fn(Settings) -> Settings;
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const NANOSECOND: Duration = Duration::from_nanos(1);
 
@@ -19,7 +21,7 @@ async fn time_to_live(server: &Server, id: u64) -> Duration {
     }
 }
 
-async fn with_clock(origin: &Origin, settings: fn(Settings) -> Settings) -> (Instance, TestClock) {
+async fn with_clock(origin: &Origin, settings: Tuning) -> (Instance, TestClock) {
     let clock = TestClock::new();
     let client = Client::builder("app").clock(&clock).build().await.unwrap();
     (Instance::on(client, origin, settings), clock)
@@ -65,7 +67,7 @@ async fn a_value_with_no_lifetime_is_returned_and_not_cached() {
 async fn long_lifetimes_hold_in_both_levels() {
     let (server, origin) = (Server::start().await, Origin::with_rows(0..4));
     let (month, century) = (30 * DAY, 100 * 365 * DAY);
-    let cases: [(fn(Settings) -> Settings, _); 4] = [
+    let cases: [(Tuning, _); 4] = [
         (|rows| rows.ttl(30 * DAY), month.mul_f64(0.89)..=month),
         (|rows| rows.ttl_for(|_, _| 30 * DAY), month.mul_f64(0.89)..=month),
         (|rows| rows.ttl(Duration::MAX), century.mul_f64(0.89)..=Duration::MAX),
