@@ -114,8 +114,14 @@ impl Pulse {
                 Ok(Some(message)) => message,
                 Ok(None) => return BusError::Outage("the subscription was closed".into()),
                 Err(_) => {
-                    let silent = || BusError::Outage("heartbeats do not come back".into());
-                    return self.failure.lock().take().unwrap_or_else(silent);
+                    let Some(cause) = self.failure.lock().take() else {
+                        return BusError::Outage("heartbeats do not come back".into());
+                    };
+                    // No beat was sent, so the silence says nothing about the feed. It may still
+                    // bring notices, and a new one would miss those in between.
+                    listener.lost(&cause);
+                    (live_until, expected) = (Instant::now() + LIVE_FOR, None);
+                    continue;
                 }
             };
             match Notice::decode(&message) {
