@@ -159,3 +159,19 @@ async fn a_cluster_that_requires_full_coverage_goes_down_whole_and_comes_back() 
     victim.restart().await;
     reader.hits(spared[0], Source::L2).await;
 }
+
+/// An instance that is between two subscriptions would miss the notice for a key of the dead shard,
+/// and could not check that key either.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_subscription_on_another_shard_is_kept_while_no_heartbeat_can_be_sent() {
+    let deployment = Deployment::start(Topology::Cluster).await;
+    deployment.owner_of(BUS).await.kill();
+    let _instance = Instance::start(patient(deployment.url()), &Origin::new()).await;
+    // Longer than a subscription may be silent.
+    tokio::time::sleep(std::time::Duration::from_millis(3500)).await;
+    let mut subscriptions = 0;
+    for node in deployment.servers().iter().filter(|node| node.is_running()) {
+        subscriptions += node.command_count("subscribe").await;
+    }
+    assert_eq!(subscriptions, 1);
+}
