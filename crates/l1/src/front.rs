@@ -168,3 +168,24 @@ impl<V: Send + Sync> Front<V> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hot_keys_samples_reach_moka_ever_more_rarely_until_the_next_sweep() {
+        let front = Front::<u32>::new();
+        for _ in 0..2 {
+            let mut table = front.own();
+            table.offer(7, b"k", || Shortcut::VOID);
+            table.count(&None);
+            assert!(table.find(7, b"k", false).is_some());
+            let passed: Vec<_> =
+                (1..=100).filter(|_| table.find(7, b"k", true).is_none()).collect();
+            assert_eq!(passed, (1..=16).chain([32, 64]).collect::<Vec<_>>());
+            drop(table);
+            front.sweep();
+        }
+    }
+}

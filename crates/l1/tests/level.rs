@@ -123,3 +123,17 @@ fn an_expired_value_is_let_go() {
         value.upgrade().is_none()
     }));
 }
+
+#[test]
+fn keys_that_share_a_slot_of_the_front_table_keep_their_own_values() {
+    let (level, _) = level(10_000, 10_000_000);
+    // Key 0 is empty, as a vacant slot's is, and some are too long to be held inline.
+    let key = |n: u32| if n == 0 { vec![] } else { n.to_be_bytes().repeat(1 + n as usize % 8) };
+    put(&level, b"first", entry(Some(0)));
+    assert_eq!((hit(&level, b"first", NOW), hit(&level, &key(0), NOW)), (Some(0), None));
+    (0..5_000).for_each(|n| put(&level, &key(n), entry(Some(n))));
+    for _ in 0..2 {
+        assert!((0..5_000).all(|n| hit(&level, &key(n), NOW) == Some(n)));
+        level.tidy();
+    }
+}
