@@ -52,7 +52,9 @@ pub(super) fn run() -> Result<Vec<Line>> {
         let healthy = async || client.health().is_healthy();
         let recovery = eventually("the client recovers", Duration::from_secs(60), healthy).await;
         sleep(Duration::from_secs(1)).await;
-        let commands: u64 = server.command_counts().await.values().sum();
+        let commands = server.command_counts().await.values().sum::<u64>() as f64;
+        // A replay reads no entry, so every `GET` is an old one.
+        let reads = server.command_count("get").await as f64;
 
         let line = |what, figure, unit, target| {
             Line::alone(format!("Redis frozen for 60 s: {what}"), figure, unit, target)
@@ -69,11 +71,12 @@ pub(super) fn run() -> Result<Vec<Line>> {
             line("memory, last 20 s over the 20 s before", rise(&memory, peak), Unit::TIMES, level),
             line("most tasks, with 256 callers", peak(&tasks), Unit::COUNT, Target::None),
             line("tasks, last 20 s over the 20 s before", task_rise, Unit::TIMES, level),
+            line("old reads after the thaw", reads, Unit::COUNT, Target::AtMost(IN_FLIGHT)),
             line(
-                "commands after the thaw",
-                commands as f64,
+                "all commands until healthy, with the replay",
+                commands,
                 Unit::COUNT,
-                Target::AtMost(IN_FLIGHT),
+                Target::None,
             ),
             line("healthy again after", recovery.as_secs_f64(), Unit(" s", 1), Target::None),
         ])
