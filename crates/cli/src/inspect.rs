@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use humantime::format_duration;
+use percent_encoding::percent_decode_str;
 use seawall_l2_redis::transport::Command;
 use seawall_l2_redis::{Body, Content, L2};
 use serde::Serialize;
@@ -53,6 +54,7 @@ struct Entry {
     load_ms: u64,
     codec: &'static str,
     schema_version: u32,
+    /// As the service and `invalidate tag` spell them.
     tags: Vec<String>,
     absent: bool,
     bytes: usize,
@@ -132,7 +134,7 @@ impl Entry {
             load_ms: millis(body.load_time),
             codec,
             schema_version: body.stamp.schema,
-            tags: tags.map(ToString::to_string).collect(),
+            tags: tags.map(|tag| percent_decode_str(tag).decode_utf8_lossy().into()).collect(),
             absent: payload.is_none(),
             bytes: payload.map_or(0, <[u8]>::len),
             value,
@@ -170,7 +172,7 @@ impl fmt::Display for Inspection {
         row("load took", &time(entry.load_ms))?;
         row("codec", &format_args!("{}, schema version {}", entry.codec, entry.schema_version))?;
         if !entry.tags.is_empty() {
-            row("tags", &entry.tags.join(" "))?;
+            row("tags", &format_args!("{:?}", entry.tags))?;
         }
         match &entry.value {
             Some(value) => row("value", value),

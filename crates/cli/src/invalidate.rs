@@ -9,7 +9,7 @@ use seawall::{Client, Delivery};
 use serde::Serialize;
 
 use crate::key::KeyArguments;
-use crate::target::{Target, escaped};
+use crate::target::Target;
 
 #[derive(Subcommand)]
 pub(crate) enum Invalidate {
@@ -39,7 +39,7 @@ pub(crate) enum Invalidate {
 #[derive(Serialize)]
 pub(crate) struct Invalidated {
     invalidated: &'static str,
-    /// As it is written in Redis.
+    /// The Redis key, or the tag or the keyspace as it was given.
     name: String,
 }
 
@@ -47,37 +47,45 @@ impl Invalidate {
     pub(crate) async fn run(self) -> Result<Invalidated> {
         let (invalidated, name) = match self {
             Self::Key { key, target } => {
-                let client = connect(&target, Some(&key.keyspace)).await?;
+                let client = connect_for(&target, &key.keyspace).await?;
                 finish(&client, client.invalidator(&key.keyspace).invalidate(&key).await?).await?;
                 let entry = target.shelf(&key.keyspace).entry(key.text().as_bytes());
                 ("key", String::from_utf8_lossy(&entry).into_owned())
             }
             Self::Tag { tag, target } => {
-                let client = connect(&target, None).await?;
+                let lag = target.open().await?.peek_tag_lag().await;
+                let client =
+                    connect(&target, lag.clone().ok().flatten().unwrap_or_default()).await?;
+                // A log that is missing may only have been lost, with its entries still in L1s.
                 finish(&client, client.invalidate_tag(&tag).await?).await?;
-                ("tag", escaped(tag))
+                ensure!(
+                    !matches!(lag, Ok(None)),
+                    "the notice was published, but Redis has no tagged entry in the namespace `{}`",
+                    target.namespace()
+                );
+                ("tag", tag)
             }
             Self::Keyspace { keyspace, target } => {
-                let client = connect(&target, Some(&keyspace)).await?;
+                let client = connect_for(&target, &keyspace).await?;
                 finish(&client, client.invalidator(&keyspace).clear().await?).await?;
-                ("keyspace", escaped(keyspace))
+                ("keyspace", keyspace)
             }
         };
         Ok(Invalidated { invalidated, name })
     }
 }
 
-/// A client whose shutdown waits out the `replica_lag` of a keyspace, or else of the tags.
-async fn connect(target: &Target, keyspace: Option<&str>) -> Result<Client> {
-    let l2 = target.open().await?;
-    // If this cannot be read the write will fail too, but some of its steps may get through.
-    let lag = match keyspace {
-        None => l2.peek_tag_lag().await.unwrap_or_default(),
-        Some(keyspace) => match l2.peek_record(&target.shelf(keyspace)).await {
-            Ok(record) => record.ok_or_else(|| target.unknown(keyspace))?.lag,
-            Err(_) => Duration::ZERO,
-        },
+/// A client whose shutdown waits out the keyspace's `replica_lag`.
+async fn connect_for(target: &Target, keyspace: &str) -> Result<Client> {
+    let lag = match target.open().await?.peek_record(&target.shelf(keyspace)).await {
+        Ok(record) => record.ok_or_else(|| target.unknown(keyspace))?.lag,
+        // The write will fail too, but some of its steps may get through.
+        Err(_) => Duration::ZERO,
     };
+    connect(target, lag).await
+}
+
+async fn connect(target: &Target, lag: Duration) -> Result<Client> {
     Ok(target.client().shutdown_timeout(lag.saturating_add(target.timeout)).build().await?)
 }
 

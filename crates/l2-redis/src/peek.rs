@@ -28,10 +28,10 @@ impl L2 {
         Ok(generation.map(|generation| PeekedRecord { generation, lag }))
     }
 
-    /// The longest replica lag of any reader with tags.
-    pub async fn peek_tag_lag(&self) -> Result<Duration, Fault> {
+    /// The longest replica lag of any reader with tags, or `None` if there is no tag log.
+    pub async fn peek_tag_lag(&self) -> Result<Option<Duration>, Fault> {
         let score =
             self.redis.run(Command::new("ZSCORE", self.tag_log.clone()).arg("#lag")).await?;
-        Ok(Duration::from_millis(score.value.number().map_or(0, i64::unsigned_abs)))
+        Ok(score.value.number().map(i64::unsigned_abs).map(Duration::from_millis))
     }
 }

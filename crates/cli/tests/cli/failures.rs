@@ -58,11 +58,13 @@ async fn a_server_that_is_absent_frozen_or_locked_fails_every_command() {
 }
 
 #[tokio::test]
-async fn a_mistyped_keyspace_is_an_error_and_leaves_nothing_behind() {
+async fn a_mistyped_keyspace_or_namespace_is_an_error_and_leaves_nothing_behind() {
     let server = Server::start().await;
     for command in COMMANDS.into_iter().filter(|command| command.contains(&"row")) {
         Tool(server.url()).fails(command, "no keyspace `row` in the namespace `shop`").await;
     }
+    let mistyped = ["invalidate", "tag", "sale", "--namespace", "shpo"];
+    Tool(server.url()).fails(&mistyped, "no tagged entry in the namespace `shpo`").await;
     assert!(server.keys("*").await.is_empty());
 }
 
@@ -109,6 +111,7 @@ async fn certificates_and_the_sentinels_password_reach_both_kinds_of_connection(
     let login = ["--sentinel-username", "default", "--sentinel-password", "watch"];
     let trust = ["--tls-ca-file", ca];
     let identity = ["--tls-cert-file", certificate, "--tls-key-file", key];
+    deployment.command_on_primaries(["ZADD", "shop:#tags", "0", "#lag"]).await;
     for command in [&["doctor"][..], &["invalidate", "tag", "sale"]] {
         tool.text(&[command, &trust, &login, &identity].concat()).await;
         tool.fails(&[command, &trust, &identity].concat(), "NOAUTH").await;

@@ -29,7 +29,9 @@ async fn a_key_a_tag_and_a_keyspace_are_inspected_and_invalidated(deployment: De
         eventually("the entry is stored", PATIENCE, stored).await;
     }
     origin.bump(2);
-    assert_eq!(tool.text(&["invalidate", "tag", "shelf 2"]).await, "invalidated tag shelf%202\n");
+    let shown = tool.json(&["inspect", "tagged", "2"]).await;
+    let tag = shown["tags"][0].as_str().unwrap();
+    assert_eq!(tool.text(&["invalidate", "tag", tag]).await, "invalidated tag shelf 2\n");
     assert_eq!(tool.json(&["inspect", "tagged", "2"]).await["state"], "tag_invalidated");
     assert_eq!(tool.json(&["inspect", "tagged", "3"]).await["state"], "fresh");
     hits(&tagged, origin, 2, Source::L1).await;

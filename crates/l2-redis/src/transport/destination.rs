@@ -261,6 +261,10 @@ fn scheme(url: &str) -> Result<(Scheme, bool, &str), String> {
 
 fn address(scheme: Scheme, text: &str) -> Result<Address, String> {
     let bad = |why: &dyn fmt::Display| format!("the URL has a bad host or port: {why}");
+    // `url` takes `password=…` for a host name, which would then be looked up and logged.
+    if text.contains('=') {
+        return Err(bad(&"options cannot follow a comma, as in a StackExchange.Redis string"));
+    }
     let url = Url::parse(&format!("redis://{}", text.trim())).map_err(|error| bad(&error))?;
     if url[url::Position::BeforeHost..url::Position::AfterPort] != url.as_str()["redis://".len()..]
     {

@@ -101,3 +101,12 @@ fn settings_complete_the_url_and_may_not_contradict_it() {
         ConnectSettings { tls_ca_file: Some("ca.pem".into()), ..ConnectSettings::new("redis://a") };
     assert!(describe(&plain).contains("tls_ca_file"));
 }
+
+#[test]
+fn an_option_after_a_comma_is_not_a_host() {
+    for scheme in ["rediss", "rediss-cluster", "rediss-sentinel"] {
+        let url = format!("{scheme}://h:6380,password=secret=,ssl=True");
+        let error = Destination::parse(&ConnectSettings::new(url)).err().unwrap();
+        assert!(error.contains("follow a comma") && !error.contains("secret"), "{error}");
+    }
+}
