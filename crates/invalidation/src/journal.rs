@@ -229,6 +229,10 @@ impl Journal {
                 ledger.all = next(all.map(|(_, mark)| mark)).map(|mark| (*wipe, mark));
             }
         }
+        // Writes that lack only their notice leave Redis right, so their wipe blocks no read.
+        if state.pending_size() > CAPACITY {
+            state.pending.values_mut().for_each(|ledger| ledger.fold_applied(serial));
+        }
         while state.pending_size() > CAPACITY
             && let Some(largest) = state.pending.values_mut().max_by_key(|it| it.named.len())
             && !largest.named.is_empty()
@@ -245,6 +249,19 @@ impl Journal {
 impl Ledger {
     fn size(&self) -> usize {
         self.named.len() + usize::from(self.all.is_some())
+    }
+
+    /// Puts a wipe in place of the applied writes, if that frees a fair share of the journal.
+    fn fold_applied(&mut self, serial: u64) {
+        let applied = |mark: &Mark| mark.progress == Progress::Applied;
+        let writes = self.named.values().filter(|mark| applied(mark)).count();
+        if writes >= CAPACITY / 16 {
+            tracing::warn!(writes, "journal full: will clear on recovery");
+            self.named.retain(|_, mark| !applied(mark));
+            let keys_lost = self.all.is_some_and(|(wipe, _)| wipe.keys_lost);
+            let progress = self.wipe_mark().map_or(Progress::Applied, |mark| mark.progress);
+            self.all = Some((Wipe::new(keys_lost), Mark { serial, progress }));
+        }
     }
 
     fn wipe_mark(&self) -> Option<&Mark> {

@@ -43,11 +43,11 @@ impl L2 {
     /// Invalidates every entry, stored or being loaded, that has one of these escaped tags.
     pub async fn invalidate_tags(&self, tags: &[Arc<str>]) -> Result<(), Fault> {
         let reply = self.redis.run(self.tag_command("invalidate").names(tags)).await;
-        self.tag_lag_ms.store(Items::of(reply)?.number()?, Relaxed);
+        self.tag_lag_ms.fetch_max(Items::of(reply)?.number()?, Relaxed);
         Ok(())
     }
 
-    /// The longest replica lag of any reader with tags, as of this instance's last invalidation.
+    /// The longest replica lag of any reader with tags, that this instance's invalidations have met.
     pub fn tag_lag(&self) -> Duration {
         Duration::from_millis(self.tag_lag_ms.load(Relaxed))
     }

@@ -15,6 +15,7 @@ use futures_util::Stream;
 pub(crate) use loader::{Loaded, OwnLoader};
 pub(crate) use settings::Settings;
 pub use settings::{AfterWait, Mode};
+use tokio_util::sync::DropGuard;
 pub use warm::{Warm, WarmProgress, WarmSummary};
 
 pub(crate) use self::core::Core;
@@ -29,6 +30,8 @@ use crate::{Delivery, Error, Key, Lookup, Source, Stats, Value};
 pub struct Keyspace<K: Key, V: Value> {
     core: Arc<Core<K, V>>,
     caller: Option<u64>,
+    /// The handles hold it, because loads that overlap can hold the core for ever.
+    tasks: Arc<DropGuard>,
 }
 
 impl<K: Key + Clone, V: Value> Keyspace<K, V> {
@@ -222,7 +225,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     /// A handle whose loads count against the [`caller_rate`](KeyspaceBuilder::caller_rate) of
     /// this caller: an address, a user or a tenant.
     pub fn for_caller(&self, id: impl Hash) -> Self {
-        Self { core: Arc::clone(&self.core), caller: Some(self.core.caller_hasher.hash_one(id)) }
+        Self { caller: Some(self.core.caller_hasher.hash_one(id)), ..self.clone() }
     }
 
     /// Turns caching off or on again, on this instance.
@@ -242,7 +245,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
 
 impl<K: Key, V: Value> Clone for Keyspace<K, V> {
     fn clone(&self) -> Self {
-        Self { core: Arc::clone(&self.core), caller: self.caller }
+        Self { core: Arc::clone(&self.core), caller: self.caller, tasks: Arc::clone(&self.tasks) }
     }
 }
 

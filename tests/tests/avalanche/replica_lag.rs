@@ -65,3 +65,16 @@ async fn shutdown_reports_a_repeat_that_is_not_due_yet() {
     rows.invalidate(&0).await.unwrap();
     assert_eq!(client.shutdown().await.unconfirmed_writes, 1);
 }
+
+#[tokio::test]
+async fn a_writer_remembers_the_lag_when_the_tag_log_is_lost() {
+    let (server, origin) = (Server::start().await, Origin::with_rows([0]));
+    let rows = rows(&connect(server.url()).await, &origin).tags(|_, _| vec!["sale".into()]);
+    let rows = rows.replica_lag(secs(600)).build().unwrap();
+    prime(&rows, &server, 0..1).await;
+    let writer = attached(patient(server.url()).shutdown_timeout(millis(1))).await;
+    writer.invalidate_tag("first").await.unwrap();
+    server.command(["DEL", "shop:#tags"]).await;
+    writer.invalidate_tag("second").await.unwrap();
+    assert_eq!(writer.shutdown().await.unconfirmed_writes, 2);
+}

@@ -132,3 +132,19 @@ async fn a_pin_is_refused_without_a_loader_for_a_bad_key_and_past_the_limit() {
     rows.unpin(&1);
     rows.pin(&10_001).unwrap();
 }
+
+#[tokio::test]
+async fn a_dropped_keyspace_stops_tending_its_pins_while_a_load_still_runs() {
+    let ((client, clock), origin) = (on_a_test_clock().await, Origin::with_rows(1..=2));
+    let rows = rows(&client, &origin).ttl(SECOND * 1000).build().unwrap();
+    rows.pin(&1).unwrap();
+    becomes(&rows, 1, 1).await;
+    let hold = origin.hold_next_load_of(2);
+    rows.pin(&2).unwrap();
+    hold.held().await;
+
+    drop(rows);
+    clock.advance(SECOND * 1000);
+    sleep(SECOND / 5).await;
+    assert_eq!(origin.loads_of(1), 1);
+}

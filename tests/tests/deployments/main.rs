@@ -5,6 +5,7 @@ mod addresses;
 mod demotion;
 mod every_feature;
 mod instance;
+mod partitions;
 mod resharding;
 mod sentinel;
 mod shards;

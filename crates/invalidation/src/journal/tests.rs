@@ -45,6 +45,17 @@ fn overflow_becomes_a_wipe_that_knows_keys_were_lost() {
 }
 
 #[test]
+fn an_overflow_of_applied_writes_blocks_no_other_key() {
+    let journal = Journal::default();
+    write(&journal, &keys([0]), Progress::Unapplied);
+    write(&journal, &keys(1..=CAPACITY), Progress::Applied);
+    assert_eq!((journal.blocks(&user(), "0"), journal.blocks(&user(), "any")), (true, false));
+    let pending = journal.pending(10);
+    assert!(matches!(pending[0].extent, Extent::All(wipe) if !wipe.keys_lost));
+    assert_eq!(pending[1..], [keys([0])]);
+}
+
+#[test]
 fn a_new_server_makes_recent_and_running_writes_pending() {
     let journal = Journal::default();
     write(&journal, &keys([1]), Progress::Confirmed);

@@ -14,6 +14,7 @@ local function server_number()
 end
 
 local birth, latest = fact('#birth'), fact('#latest')
+local lag = fact('#lag') or 0
 
 -- ARGV: a birth never used before, and the reader's replica lag in ms.
 -- Returns the log's birth and its latest number.
@@ -21,7 +22,7 @@ if step == 'mark' then
   if not (birth and latest) then
     birth, latest = ARGV[2] + 0, 0
     redis.call('DEL', log)
-    redis.call('ZADD', log, -birth, '#birth', 0, '#latest', 0, '#floor', 0, '#lag',
+    redis.call('ZADD', log, -birth, '#birth', 0, '#latest', 0, '#floor', -lag, '#lag',
       -server_number(), '#server')
   end
   if ARGV[3] ~= '0' then redis.call('ZADD', log, 'LT', -ARGV[3], '#lag') end
@@ -42,10 +43,10 @@ end
 -- Invalidates the tags in ARGV, and returns the longest replica lag. Without the log every mark is
 -- void already. Another server may have lost the latest numbers, and would give them out again, so
 -- there the log is dropped.
-local reply = { fact('#lag') or 0 }
 if not (birth and latest) or fact('#server') ~= server_number() then
   redis.call('DEL', log)
-  return reply
+  if lag > 0 then redis.call('ZADD', log, -lag, '#lag') end
+  return { lag }
 end
 latest = latest + 1
 -- A script that has begun to write may go on when Redis is out of memory.
@@ -58,4 +59,4 @@ if surplus > 0 then
   redis.call('ZADD', log, -redis.call('ZRANGE', log, last, last, 'WITHSCORES')[2], '#floor')
   redis.call('ZREMRANGEBYRANK', log, FACTS, last)
 end
-return reply
+return { lag }

@@ -46,6 +46,9 @@ pub(super) struct Link {
     /// The times below are in microseconds from here.
     opened: Instant,
     last_good_reply: AtomicU64,
+    /// Above `last_good_reply` if a command has timed out and nothing was heard since it was sent.
+    /// No caller's command is sent meanwhile, so the later steps of a read do not wait again.
+    unanswered: AtomicU64,
     round_trip: AtomicU64,
     /// The server's clock at `opened`.
     clock_offset: AtomicI64,
@@ -95,6 +98,7 @@ impl Link {
             heartbeat_due: Notify::new(),
             opened,
             last_good_reply: AtomicU64::new(round_trip),
+            unanswered: AtomicU64::new(0),
             round_trip: AtomicU64::new(round_trip),
             clock_offset: AtomicI64::new(server_time - round_trip as i64 / 2),
         })
@@ -132,12 +136,16 @@ impl Link {
                 _ => return Err(Failure::NotSent),
             },
         };
-        if !self.connection.is_open() {
+        let heard = self.last_good_reply.load(Relaxed);
+        if !self.connection.is_open() || heard < self.unanswered.load(Relaxed) {
             return Err(Failure::NotSent);
         }
         permit.forget();
         let mut flight = InFlight { link: self, count, answered: false };
-        let reply = timeout_at(deadline.into(), send()).await.map_err(|_| Failure::Timeout)?;
+        let Ok(reply) = timeout_at(deadline.into(), send()).await else {
+            self.unanswered.fetch_max(heard + 1, Relaxed);
+            return Err(Failure::Timeout);
+        };
         flight.answered = true;
         reply
     }
@@ -290,6 +298,10 @@ fn check_mode(hello: &Value, cluster: bool) -> Result<(), &'static str> {
 fn check_role(reply: &Value) -> Result<(), Failure> {
     match reply.field("role").and_then(Value::text).or_else(|| info(reply, "role")) {
         Some("replica" | "slave") => Err(Failure::Lost("the server is a read-only replica".into())),
+        // It takes no deletes, and may have been replaced on the other side of a partition.
+        _ if info(reply, "min_slaves_good_slaves") == Some("0") => {
+            Err(Failure::Lost("the primary lacks the replicas for `min-replicas-to-write`".into()))
+        }
         _ => Ok(()),
     }
 }

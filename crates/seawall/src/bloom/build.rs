@@ -148,10 +148,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             return Ok(());
         }
         let shape = bloom.next_shape(live)?;
-        let shared = match self.begin_build(shape, Duration::ZERO).await {
-            Err(error) if error.kind() == ErrorKind::Busy => return Ok(()),
-            begun => begun?,
-        };
+        let shared = self.begin_build(shape, Duration::ZERO).await?;
         // Another instance's build may have ended between the look and the begin.
         if let Some(shared) = &shared
             && !bloom.is_due(self.live_filter(bloom).await)
@@ -217,6 +214,8 @@ pub(crate) async fn keep_built<K: Key + Clone, V: Value>(weak: Weak<Core<K, V>>)
     while let Some(core) = weak.upgrade().filter(|core| core.functions.all_keys.is_some()) {
         pause = match core.build_if_due().await {
             Ok(()) => WATCH_EVERY,
+            // The other builder may be failing too, and the two must not take turns without pause.
+            Err(error) if error.kind() == ErrorKind::Busy => pause,
             Err(error) => {
                 tracing::warn!(keyspace = core.name, %error, "the Bloom filter could not be built");
                 LONGEST_PAUSE.min(pause * 2)

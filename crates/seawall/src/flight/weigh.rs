@@ -24,6 +24,13 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         (now < self.terms(&found, evidence).serve_until).then_some(found)
     }
 
+    /// Without the tag log no tagged load is stored in Redis, and without the bus none is verified
+    /// in L1. Each read would then be a load.
+    fn has_only_l1(&self) -> bool {
+        let tagged = self.hub.l2.as_ref().filter(|_| self.functions.tags.is_some());
+        tagged.is_some_and(|l2| !l2.reaches_tags() && !l2.reaches_bus())
+    }
+
     /// Whether the key's Redis node is known to be away.
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
         self.hub.l2.as_ref().is_some_and(|l2| !l2.reaches(&self.space.shelf.entry(id)))
@@ -51,7 +58,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             }
             None => (job.held.as_ref())
                 .filter(|held| job.caches && self.l1.stands(&job.flight, &held.entry.tags))
-                .map(|held| self.standing(held, job.spot.is_none())),
+                .map(|held| self.standing(held, job.spot.is_none() || self.has_only_l1())),
         };
 
         let now = self.hub.clock.now();

@@ -272,9 +272,9 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
                 return Err(Error::setting("guard", problem));
             }
         };
-        let core = Core::start(hub, name, settings, functions, guard.0)?;
+        let (core, tasks) = Core::start(hub, name, settings, functions, guard.0)?;
         crate::diagnosis::watch(&core.hub, Arc::clone(&core) as _);
-        Ok(Keyspace { core, caller: None })
+        Ok(Keyspace { core, caller: None, tasks: Arc::new(tasks) })
     }
 }
 

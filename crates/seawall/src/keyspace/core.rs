@@ -54,17 +54,17 @@ pub(crate) struct Core<K: Key, V: Value> {
     pub(crate) counters: Counters,
     bypass: AtomicBool,
     wants: Vec<Want>,
-    _stops_tasks: DropGuard,
 }
 
 impl<K: Key + Clone, V: Value> Core<K, V> {
+    /// The background tasks run until the guard is dropped.
     pub(super) fn start(
         hub: Arc<Hub>,
         name: String,
         settings: Settings,
         functions: Functions<K, V>,
         guard: Guard,
-    ) -> Result<Arc<Self>, Error> {
+    ) -> Result<(Arc<Self>, DropGuard), Error> {
         let expiry = settings.expiry()?;
         let limits = Limits {
             entries: settings.l1_capacity,
@@ -96,7 +96,6 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             counters: Counters::default(),
             bypass: AtomicBool::new(settings.mode == Mode::Bypass),
             wants: wants.into_iter().flatten().collect(),
-            _stops_tasks: stop.clone().drop_guard(),
             name,
             hub,
             space,
@@ -117,7 +116,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             core.hub.run_until(&stop, bloom::watch(weak()));
             core.hub.run_until(&stop, bloom::keep_built(weak()));
         }
-        Ok(core)
+        Ok((core, stop.drop_guard()))
     }
 
     /// The key's written form, if the key may be read or set.
