@@ -15,10 +15,11 @@ const CAPACITY: u64 = 10_000;
 const READERS: usize = 16;
 
 pub(super) fn run() -> Result<Vec<Line>> {
-    let trace = zipf(10 * CAPACITY, 600_000, 1);
+    let trace = zipf(10 * CAPACITY, 300_000, 1);
     let (warm_up, counted) = trace.split_at(trace.len() / 2);
     let mut figures = Vec::new();
-    for contestant in Contestant::WITH_L1 {
+    // The two forms of amalgam have the same L1, and its evictions are slow.
+    for contestant in Contestant::WITH_L1.iter().filter(|it| **it != Contestant::AmalgamStrict) {
         // On one thread no miss can be answered before its first poll.
         let stage = Stage::on_one_thread()?;
         let percent = stage.run(async {
