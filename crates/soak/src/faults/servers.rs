@@ -16,6 +16,8 @@ use crate::history::{Fault, Target};
 use crate::plan::{Key, NAMESPACE, Space};
 
 const MENDS_WITHIN: Duration = Duration::from_secs(120);
+const PROMOTES_WITHIN: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(200);
 
 impl Saboteur<'_> {
     pub(super) fn server_faults(&self) -> &'static [FaultKind] {
@@ -29,6 +31,9 @@ impl Saboteur<'_> {
     pub(super) async fn break_server(&self, kind: FaultKind, rng: &mut Rng) -> Result<Vec<Fault>> {
         let deployment = &self.stage.deployment;
         let primaries = self.whole().await?;
+        if Instant::now() >= self.end {
+            return Ok(Vec::new());
+        }
         let primary = &primaries[rng.usize(..primaries.len())];
         if kind == RestartFromDisk {
             primary.snapshot().await;
@@ -53,13 +58,38 @@ impl Saboteur<'_> {
                 primary.restart_from_snapshot().await;
             }
             Flush => drop(primary.command(["FLUSHALL"]).await),
-            Failover => drop(deployment.failover(primary).await),
+            Failover if self.fail_over(primary, &primaries).await => {}
+            Failover => return Ok(Vec::new()),
             _ => self.reshard(primary, rng).await,
         }
         let span = self.stage.clock.span_from(start);
         self.whole().await?;
         let number = deployment.servers().iter().take_while(|server| *server != primary).count();
         Ok(vec![Fault { kind, span, target: Target::Server(number) }])
+    }
+
+    /// Says whether a replica was promoted. On a busy machine Redis may refuse, or give up.
+    async fn fail_over(&self, primary: &Server, primaries: &[Server]) -> bool {
+        let (deployment, began) = (&self.stage.deployment, Instant::now());
+        let following = format!("master_port:{}", primary.port());
+        let mut heir = None;
+        for server in deployment.servers().into_iter().filter(|it| !primaries.contains(it)) {
+            heir = heir.or(replication(&server).await.contains(&following).then_some(server));
+        }
+        let Some(heir) = heir else { return false };
+        let mut ordered = false;
+        while began.elapsed() < PROMOTES_WITHIN {
+            if replication(&heir).await.contains("role:master") {
+                return true;
+            }
+            ordered = ordered
+                || match deployment.sentinels().first() {
+                    Some(it) => it.try_command(["SENTINEL", "FAILOVER", "mymaster"]).await.is_ok(),
+                    None => heir.try_command(["CLUSTER", "FAILOVER"]).await.is_ok(),
+                };
+            sleep(POLL).await;
+        }
+        false
     }
 
     /// Moves slots that are in use to `heir`, and leaves each half moved for a while.
@@ -87,18 +117,23 @@ impl Saboteur<'_> {
         loop {
             let (mut primaries, mut replicas) = (Vec::new(), 0);
             for server in &servers {
-                let info = server.try_command(["INFO", "replication"]).await;
-                let info = info.map(|info| info.text()).unwrap_or_default();
+                let info = replication(server).await;
                 primaries.extend(info.contains("role:master").then(|| server.clone()));
                 replicas += usize::from(info.contains("master_link_status:up"));
             }
             let whole =
                 replicas == servers.len() / 2 && primaries.len() + replicas == servers.len();
-            if whole || (Instant::now() >= self.end && !primaries.is_empty()) {
+            if whole || Instant::now() >= self.end {
                 return Ok(primaries);
             }
             ensure!(began.elapsed() < MENDS_WITHIN, "Redis did not recover from a fault");
-            sleep(Duration::from_millis(200)).await;
+            sleep(POLL).await;
         }
     }
+}
+
+/// Empty if the server does not answer.
+async fn replication(server: &Server) -> String {
+    let info = server.try_command(["INFO", "replication"]).await;
+    info.map(|info| info.text()).unwrap_or_default()
 }
