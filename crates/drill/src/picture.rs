@@ -14,9 +14,9 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 const WIDTH: u32 = 960;
 const HEADING_HEIGHT: u32 = 40;
-const ROW_HEIGHT: u32 = 250;
-/// Above a panel's chart: its title and two lines of legend.
-const KEY_HEIGHT: u32 = 72;
+const ROW_HEIGHT: u32 = 270;
+const TITLE_HEIGHT: i32 = 36;
+const LEGEND_LINE: i32 = 18;
 const INDENT: i32 = 16;
 const BIN: Duration = Duration::from_millis(250);
 
@@ -51,7 +51,8 @@ pub(crate) fn draw(trials: &[Trial]) -> Result<String> {
         heading.draw_text(title, &bold(22), (INDENT, 14))?;
         for (area, row) in body.split_evenly((rows.len(), 1)).iter().zip(&rows) {
             for (area, trials) in area.split_evenly((1, row.len())).iter().zip(row) {
-                let (key, chart) = area.split_vertically(KEY_HEIGHT);
+                let key_height = TITLE_HEIGHT + LEGEND_LINE * i32::try_from(trials.len())?;
+                let (key, chart) = area.split_vertically(key_height);
                 draw_key(&key, trials)?;
                 draw_chart(&chart, trials)?;
             }
@@ -67,7 +68,7 @@ fn draw_key(area: &Area, trials: &[Trial]) -> Result<()> {
     let title = format!("{}: {}", scenario.failure(), scenario.title());
     area.draw_text(&title, &bold(19), (INDENT, 14))?;
     for (place, trial) in (0..).zip(trials) {
-        let (x, y) = (INDENT + place / 2 * 250, 43 + place % 2 * 18);
+        let (x, y) = (INDENT, TITLE_HEIGHT + 7 + LEGEND_LINE * place);
         area.draw(&PathElement::new([(x, y), (x + 16, y)], colour(trial).stroke_width(4)))?;
         let text = format!("{}: {}", trial.defence.label(), summary(trial));
         area.draw_text(&text, &plain(16), (x + 22, y - 5))?;
@@ -78,11 +79,11 @@ fn draw_key(area: &Area, trials: &[Trial]) -> Result<()> {
 fn summary(Trial { scenario, figures, .. }: &Trial) -> String {
     let (queries, peak) = (grouped(figures.queries()), grouped(figures.peak_rate()));
     match scenario {
-        Scenario::AbsentId | Scenario::RandomIds => format!("{queries} in all"),
-        Scenario::HotKey => format!("{queries}, {} waited", grouped(figures.waited)),
-        Scenario::SetExpires => format!("peak {peak}"),
+        Scenario::AbsentId | Scenario::RandomIds => format!("{queries} queries"),
+        Scenario::HotKey => format!("{queries} in all, {} readers waited", grouped(figures.waited)),
+        Scenario::SetExpires => format!("peak {peak}/s"),
         Scenario::Flushed | Scenario::Frozen | Scenario::Killed => {
-            format!("peak {peak}, {} errors", grouped(figures.errors))
+            format!("peak {peak}/s, {} errors", grouped(figures.errors))
         }
     }
 }
