@@ -4,6 +4,7 @@ mod evidence;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
 
 use crate::check::{Allowance, Findings, Rule};
 use crate::history::{Answer, FaultKind, History, Outcome, ReadCall, WriteCall};
@@ -48,7 +49,7 @@ impl Report<'_> {
         tally(f, "loads", loads.iter().map(|it| if it.failed { "failed" } else { "succeeded" }))?;
         tally(f, "faults", faults.iter().map(|fault| fault_name(fault.kind)))?;
         let losses = &self.findings.losses;
-        let length: f64 = losses.iter().map(|loss| loss.length().as_secs_f64()).sum();
+        let length = losses.iter().map(|loss| loss.length()).sum::<Duration>().as_secs_f64();
         writeln!(f, "{:22}{} failovers and restarts from disk took {length:.0} s", "", losses.len())
     }
 
@@ -108,6 +109,7 @@ fn allowance_name(allowance: Allowance) -> &'static str {
         Allowance::AwaitingReplay => "a queued write, until its replay",
         Allowance::LostWrite => "a write that Redis may have lost, until its replay",
         Allowance::LostRecord => "a hot copy after its record was lost, for 2.5 s",
+        Allowance::MissedClear => "a missed clear, while a shard is out of reach",
         Allowance::RacedSet => "a set that raced another write",
     }
 }

@@ -6,7 +6,7 @@ use super::Rule;
 use super::rows::Rows;
 use super::timeline::Timeline;
 use crate::clock::Span;
-use crate::history::{Answer, Outcome, Read, Source, Write};
+use crate::history::{Answer, Outcome, Read, Source, Write, WriteCall};
 use crate::plan::Space;
 
 const FAILED_SUBSCRIPTION: Duration = Duration::from_secs(3);
@@ -23,6 +23,7 @@ pub(crate) enum Allowance {
     AwaitingReplay,
     LostWrite,
     LostRecord,
+    MissedClear,
     RacedSet,
 }
 
@@ -68,6 +69,12 @@ pub(super) fn allowance(
     }
     if replay.is_none() && timeline.cannot_have_missed(read.instance, now, write.span) {
         return Err(Rule::AfterNotice);
+    }
+
+    if matches!(write.call, WriteCall::Clear(_))
+        && timeline.lacked_a_shard(read.instance, Span { start: confirmed, end: now })
+    {
+        return Ok(Allowance::MissedClear);
     }
 
     // The notice was lost in a gap. What is left are answers from the process, for want of better.

@@ -4,7 +4,8 @@ mod story;
 
 use self::story::{END, READER, Story, WRITER, at};
 use super::Allowance::{
-    AwaitingReplay, LostRecord, LostWrite, NoFreshAnswer, NoticeUnheard, RacedSet, StaleWindow,
+    AwaitingReplay, LostRecord, LostWrite, MissedClear, NoFreshAnswer, NoticeUnheard, RacedSet,
+    StaleWindow,
 };
 use super::{Rule, check};
 use crate::history::Outcome::{Confirmed, Queued};
@@ -178,6 +179,21 @@ fn a_hot_copy_may_outlive_a_write_briefly_when_the_record_is_lost() {
     assert_eq!(flushed(Hot, 950).read(READER, 3511), Err(Rule::AfterNotice));
     assert_eq!(flushed(Hot, 1500).read(READER, 2000), Err(Rule::AfterNotice));
     assert_eq!(flushed(Plain, 950).read(READER, 2000), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_missed_clear_is_not_found_while_a_shard_is_out_of_reach() {
+    let read = |call, outage| {
+        let story = Story::new(Plain).replaced(call, Confirmed).deaf(3500);
+        let story = story.reports(WRITER, 0..END, |pulse| pulse.primaries = 0b111);
+        let story = story.reports(READER, 0..END, |pulse| pulse.primaries = 0b111);
+        let story = story.reports(READER, outage, |pulse| pulse.reaches_all = false);
+        story.marked(Source::L2, false).read(READER, 8000)
+    };
+    assert_eq!(read(Clear(Plain), 1500..END), Ok(Some(MissedClear)));
+    assert_eq!(read(Clear(Plain), 1500..5000), Err(Rule::AfterNotice));
+    assert_eq!(read(Clear(Plain), 5000..END), Err(Rule::AfterNotice));
+    assert_eq!(read(Invalidate(PLAIN), 1500..END), Err(Rule::AfterNotice));
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::history::{
 
 /// A writer replays its writes of this long before a server was replaced.
 const AT_RISK: Duration = Duration::from_secs(30);
+/// It is read once a second, and the command may take as long again.
+const RECORD_READ_WITHIN: Duration = Duration::from_secs(2);
 /// Pulses and heartbeats that take longer than this show a machine too busy to be timed.
 const SLUGGISH: Duration = Duration::from_millis(150);
 
@@ -117,6 +119,16 @@ impl<'h> Timeline<'h> {
         let obstructs = |fault: &Fault| !silent_or_slow.contains(&fault.kind);
         self.around(instance, span).iter().any(|pulse| !pulse.reaches_all || pulse.queued > 0)
             || self.faults_of(instance, span).any(obstructs)
+    }
+
+    /// Whether the instance reached a part of a cluster, and never all of it for long enough to
+    /// have read a keyspace's record.
+    pub(super) fn lacked_a_shard(&self, instance: Instance, span: Span) -> bool {
+        let lacking = || self.around(instance, span).iter().filter(|pulse| !pulse.reaches_all);
+        let times = || lacking().map(|pulse| pulse.at);
+        let mut whole = [span.start].into_iter().chain(times()).zip(times().chain([span.end]));
+        lacking().any(|pulse| pulse.primaries.count_ones() > 1)
+            && whole.all(|(start, end)| end.since(start) <= RECORD_READ_WITHIN)
     }
 
     /// Whether a server lost all that it held, and so perhaps a keyspace's record.
