@@ -26,7 +26,7 @@ use bytes::Bytes;
 pub use entry::{Body, Content, LEASE, Raw, Stamp, Tagged};
 pub use filter::{Begun, Build, Flaw, LiveFilter};
 pub use lease::{Claim, Lease, Settlement};
-pub use names::{Shelf, escape, tag_for_slot};
+pub use names::{Shelf, escape, is_plain, tag_for_slot};
 pub use peek::PeekedRecord;
 pub use record::{RECORD_MAX_AGE, Record, Want};
 pub use tags::TagMark;

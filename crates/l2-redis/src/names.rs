@@ -10,6 +10,21 @@ use crate::transport::slot_of;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b':').add(b'#').add(b'{').add(b'}');
 
+/// Whether a name is its own escaped form. Every hit on a text key asks, so it has no branch per
+/// byte and compiles to vector instructions.
+#[inline]
+pub fn is_plain(name: &[u8]) -> bool {
+    let plain = |byte: &u8| {
+        byte.is_ascii_graphic()
+            & [b'%', b':', b'#', b'{', b'}'].iter().fold(true, |all, it| all & (it != byte))
+    };
+    let all = |bytes: &[u8]| bytes.iter().fold(true, |all, byte| all & plain(byte));
+    match name.last_chunk::<16>() {
+        Some(last) => all(last) && name.as_chunks::<16>().0.iter().all(|chunk| all(chunk)),
+        None => all(name),
+    }
+}
+
 /// The pieces of a name's escaped form, which is printable ASCII without spaces.
 #[inline]
 pub fn escape(name: &[u8]) -> impl Iterator<Item = &str> {
@@ -87,6 +102,18 @@ mod tests {
     fn a_copy_lands_in_the_slot_that_was_asked_for() {
         for slot in [0, 1365, 16_383] {
             assert_eq!(slot_of(&Shelf::new("a", "b").copy(b"k", tag_for_slot(slot))), slot);
+        }
+    }
+
+    #[test]
+    fn a_name_is_plain_exactly_if_escaping_leaves_it_alone() {
+        for (length, place) in [(1, 0), (15, 14), (16, 0), (17, 0), (17, 16), (40, 20), (40, 39)] {
+            for byte in 0..=u8::MAX {
+                let mut name = vec![b'a'; length];
+                name[place] = byte;
+                let unchanged = escape(&name).collect::<String>().as_bytes() == name;
+                assert_eq!(is_plain(&name), unchanged, "{name:?}");
+            }
         }
     }
 }

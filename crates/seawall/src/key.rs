@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use seawall_l1::KeyId;
-use seawall_l2_redis::escape;
+use seawall_l2_redis::{escape, is_plain};
 use smallvec::SmallVec;
 
 /// What a keyspace can be indexed by: integers, strings, bytes, tuples of keys, and `Uuid` with
@@ -61,6 +61,14 @@ impl KeyWriter {
     #[inline]
     fn bytes(&mut self, part: &[u8]) {
         self.separate();
+        match is_plain(part) {
+            true => self.text.extend_from_slice(part),
+            false => self.escaped(part),
+        }
+    }
+
+    #[inline(never)]
+    fn escaped(&mut self, part: &[u8]) {
         escape(part).for_each(|piece| self.text.extend_from_slice(piece.as_bytes()));
     }
 }
