@@ -1,10 +1,12 @@
 //! The metrics as instruments of `opentelemetry` 0.33.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use opentelemetry_0_33::KeyValue;
 use opentelemetry_0_33::metrics::{AsyncInstrument, Histogram, Meter};
+use parking_lot::RwLock;
 use seawall_l2_redis::transport::Fault;
 
 use super::catalogue::{Kind, METRICS};
@@ -12,11 +14,19 @@ use super::{DURATION_BOUNDS, Identity, Label, Text, call_labels, keyspace_label,
 use crate::client::Hub;
 use crate::stats::{Ending, Exporter, Recorder, Trigger};
 
+/// Addresses come and go with failovers. Past this many, all are forgotten.
+const MAX_ADDRESSES: usize = 1024;
+
+/// By address, the attributes of each operation that has succeeded there.
+type KnownCalls = HashMap<String, Vec<(&'static str, Vec<KeyValue>)>>;
+
 struct Instruments {
     meter: Meter,
     identity: Identity,
     loads: Histogram<f64>,
     calls: Histogram<f64>,
+    /// Every hit in L2 is a call, and would otherwise build its attributes again.
+    known_calls: RwLock<KnownCalls>,
 }
 
 pub(crate) fn exporter(meter: Meter) -> Exporter {
@@ -32,6 +42,7 @@ pub(crate) fn exporter(meter: Meter) -> Exporter {
                 "db.client.operation.duration",
                 "Duration of database client operations",
             ),
+            known_calls: RwLock::default(),
             meter,
         })
     })
@@ -75,8 +86,23 @@ impl Recorder for Instruments {
         took: Duration,
         fault: Option<&Fault>,
     ) {
-        let labels = call_labels(operation, address, fault);
-        self.calls.record(took.as_secs_f64(), &attributes(self.identity.labels(), labels));
+        if fault.is_none()
+            && let Some(known) = self.known_calls.read().get(address)
+            && let Some((_, attributes)) = known.iter().find(|(name, _)| *name == operation)
+        {
+            return self.calls.record(took.as_secs_f64(), attributes);
+        }
+        let attributes = attributes(self.identity.labels(), call_labels(operation, address, fault));
+        self.calls.record(took.as_secs_f64(), &attributes);
+        if fault.is_none() {
+            let mut known_calls = self.known_calls.write();
+            if known_calls.len() >= MAX_ADDRESSES {
+                known_calls.clear();
+            }
+            let known = known_calls.entry(address.into()).or_default();
+            known.retain(|(name, _)| *name != operation);
+            known.push((operation, attributes));
+        }
     }
 }
 
