@@ -47,6 +47,8 @@ struct Slot<V> {
     key: KeyId,
     shortcut: Shortcut<V>,
     credit: u8,
+    /// The key's reads since its last sample.
+    unreported: u16,
     /// Since the last sweep.
     samples: u32,
 }
@@ -92,11 +94,19 @@ impl<V> Table<V> {
         }
     }
 
+    /// How many reads a sample of this key stands for. A key that has a slot is counted exactly,
+    /// which tells hot keys apart far sooner than their samples would.
+    pub(crate) fn report(&mut self, hash: u64, key: &[u8]) -> u32 {
+        let slot = self.slots.get_mut(hash as usize % SLOTS).filter(|slot| *slot.key == *key);
+        slot.map_or(READS_PER_SAMPLE, |slot| std::mem::take(&mut slot.unreported).into())
+    }
+
     /// The key's shortcut, unless moka should see this read.
     #[inline]
     pub(crate) fn find(&mut self, hash: u64, key: &[u8], is_sample: bool) -> Option<&Shortcut<V>> {
         let slot = self.slots.get_mut(hash as usize % SLOTS).filter(|slot| *slot.key == *key)?;
         slot.credit = MAX_CREDIT.min(slot.credit + 1);
+        slot.unreported = slot.unreported.wrapping_add(1);
         if is_sample {
             slot.samples = slot.samples.wrapping_add(1);
             if slot.samples <= SAMPLES_THAT_COUNT || slot.samples.is_power_of_two() {
@@ -110,8 +120,13 @@ impl<V> Table<V> {
     #[inline]
     pub(crate) fn offer(&mut self, hash: u64, key: &[u8], make: impl FnOnce() -> Shortcut<V>) {
         if self.slots.is_empty() {
-            let vacant =
-                || Slot { key: KeyId::new(), shortcut: Shortcut::VOID, credit: 0, samples: 0 };
+            let vacant = || Slot {
+                key: KeyId::new(),
+                shortcut: Shortcut::VOID,
+                credit: 0,
+                unreported: 0,
+                samples: 0,
+            };
             self.slots.resize_with(SLOTS, vacant);
         }
         let slot = &mut self.slots[hash as usize % SLOTS];
@@ -120,7 +135,7 @@ impl<V> Table<V> {
                 slot.credit -= 1;
                 return;
             }
-            slot.samples = 0;
+            (slot.unreported, slot.samples) = (0, 0);
             slot.key.clear();
             slot.key.extend_from_slice(key);
         }

@@ -89,19 +89,20 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     /// Returns and counts the key's value if it is verified, trusted and not yet due for renewal.
-    /// `sampled` is called with the key's hash for a small share of all reads.
+    /// `sampled` is called for a small share of all reads, with the key's hash and the number of
+    /// its reads that the sample stands for.
     #[inline]
     pub fn hit(
         &self,
         key: &[u8],
         now: Moment,
-        sampled: impl FnOnce(u64),
+        sampled: impl FnOnce(u64, u32),
     ) -> Result<Option<Arc<V>>, Miss<V>> {
         let hash = self.hash(key);
         let mut table = self.front.own();
         let is_sample = table.sample();
         if is_sample {
-            sampled(hash);
+            sampled(hash, table.report(hash, key));
         }
         if let Some(shortcut) = table.find(hash, key, is_sample)
             && now < shortcut.until

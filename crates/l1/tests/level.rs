@@ -37,7 +37,7 @@ fn put(level: &Level, key: &[u8], entry: Entry<u32>) {
 
 /// Reads often enough to be served by the front table too.
 fn hit(level: &Level, key: &[u8], now: Moment) -> Option<u32> {
-    let read = || level.hit(key, now, |_| ()).ok().flatten().map(|value| *value);
+    let read = || level.hit(key, now, |_, _| ()).ok().flatten().map(|value| *value);
     let first = read();
     assert!((0..8).all(|_| read() == first));
     first

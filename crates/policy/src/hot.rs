@@ -33,16 +33,17 @@ impl HotKeys {
         Self { sets, reads_per_sample: reads_per_sample.into() }
     }
 
-    /// Counts one sampled read of `key`, whose hash is `hash`.
-    pub fn observe(&mut self, hash: u64, key: &[u8]) {
+    /// Counts a sample that stands for so many `reads` of `key`, whose hash is `hash`.
+    pub fn observe(&mut self, hash: u64, key: &[u8], reads: u32) {
+        let samples = f64::from(reads) / self.reads_per_sample;
         let set = &mut self.sets[hash as usize % SETS];
         if let Some(own) = set.iter_mut().find(|counter| *counter.key == *key) {
-            own.samples += 1.0;
+            own.samples += samples;
         } else if let Some(weakest) = set.iter_mut().min_by(|a, b| a.samples.total_cmp(&b.samples))
         {
-            weakest.samples -= 1.0;
+            weakest.samples -= samples;
             if weakest.samples < 0.0 {
-                *weakest = Counter { key: key.into(), samples: 1.0 };
+                *weakest = Counter { key: key.into(), samples };
             }
         }
     }
@@ -101,7 +102,7 @@ mod tests {
             for _ in 0..100_000 {
                 let sample = rng.f64() * weights[weights.len() - 1];
                 let key = first + weights.partition_point(|sum| *sum < sample) as u64;
-                hot.observe(fastrand::Rng::with_seed(key).u64(..), &key.to_be_bytes());
+                hot.observe(fastrand::Rng::with_seed(key).u64(..), &key.to_be_bytes(), 32);
             }
         }
         let top = hot.top(10).into_iter();
@@ -124,7 +125,7 @@ mod tests {
         let mut hot = HotKeys::new(10);
         for _ in 0..30 {
             hot.age();
-            (0..100).for_each(|_| hot.observe(1, b"k"));
+            (0..100).for_each(|_| hot.observe(1, b"k", 10));
         }
         assert!((850.0..1150.0).contains(&hot.rate(1, b"k")));
         (0..30).for_each(|_| hot.age());

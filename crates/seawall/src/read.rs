@@ -47,12 +47,12 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         let mut written = KeyWriter::new();
         key.write_key(&mut written);
         let id = written.text();
-        self.l1.hit(id, self.hub.clock.now(), |hash| {
+        self.l1.hit(id, self.hub.clock.now(), |hash, reads| {
             // A sample is not worth waiting for.
             if let Some(mut hot) =
                 self.hot.try_lock().filter(|_| id.len() <= self.settings.max_key_bytes)
             {
-                hot.observe(hash, id);
+                hot.observe(hash, id, reads);
             }
         })
     }

@@ -1,8 +1,4 @@
 //! Hot-key detection, as `stats()` shows it.
-//!
-//! Rank 11 is read only a tenth less than rank 10, and telling them apart from one read in 64
-//! takes tens of millions of reads. The detector's own test in `seawall-policy` shows it that many
-//! samples and asks for the exact ten. This one asks for what a million reads can show.
 
 use futures_util::FutureExt;
 use seawall_tests::Origin;
@@ -29,15 +25,14 @@ fn read(rows: &Rows, first: u64, reads: usize, rng: &mut fastrand::Rng) {
 
 fn assert_hottest_start_at(rows: &Rows, first: u64) {
     let hot = rows.stats().hot_keys;
-    let ids = Vec::from_iter(hot.iter().map(|hot| hot.key.parse::<u64>().unwrap()));
-    assert_eq!((ids.len(), ids[0]), (10, first), "{ids:?}");
-    assert!((first..first + 5).all(|id| ids.contains(&id)), "{ids:?}");
-    assert!(ids.iter().all(|id| (first..first + 20).contains(id)), "{ids:?}");
+    let mut ids = Vec::from_iter(hot.iter().map(|hot| hot.key.parse::<u64>().unwrap()));
+    ids.sort_unstable();
+    assert_eq!(ids, Vec::from_iter(first..first + 10));
     assert!(hot.is_sorted_by(|a, b| a.reads_per_second >= b.reads_per_second));
 }
 
 #[tokio::test]
-async fn the_hottest_of_a_million_keys_are_listed_and_forgotten_when_traffic_moves_on() {
+async fn the_top_ten_of_a_million_keys_are_listed_and_forgotten_when_traffic_moves_on() {
     let ids = || (0..CACHED).chain(KEYS..KEYS + CACHED);
     let ((client, _), origin) = (on_a_test_clock().await, Origin::with_rows(ids()));
     let rows = rows(&client, &origin).validate(|id| id % KEYS < CACHED).build().unwrap();

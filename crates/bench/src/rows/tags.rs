@@ -58,7 +58,9 @@ fn one_tag() -> Result<Line> {
 fn many_tags() -> Result<Vec<Line>> {
     const STEP: u64 = 10_000;
     let stage = Stage::on_one_thread()?;
-    let (client, _products) = stage.run(tagged_keyspace(&stage.setup()))?;
+    let (client, products) = stage.run(tagged_keyspace(&stage.setup()))?;
+    // Until a tagged entry is loaded Redis has no log, and keeps no tag.
+    stage.run(products.fill(&keys(0..1).into()))?;
     let (mut heap, mut in_process, mut in_redis) = (0.0, Vec::new(), Vec::new());
     let empty = stage.info("used_memory")?;
     for step in 0..100 {
