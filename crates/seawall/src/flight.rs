@@ -5,7 +5,7 @@
 //! key is a batch of one. Each stage answers the jobs that it can and passes on the rest.
 //!
 //! ```text
-//! look:    hot copy -> L2 GET -> tags                      look.rs, copies.rs, weigh.rs
+//! look:    hot copy -> L2 GET -> tags                      look.rs, convoy.rs, copies.rs, weigh.rs
 //! screen:  Bloom filter -> breaker -> caller's rate        ../bloom.rs, weigh.rs
 //! gather:  wait for a batch to fill                        gather.rs
 //! claim:   take the lease, or wait for its holder          claim.rs
@@ -16,6 +16,7 @@
 mod board;
 mod claim;
 mod commit;
+mod convoy;
 mod copies;
 mod gather;
 mod job;
@@ -53,6 +54,10 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             return;
         }
         let span = self.span(&jobs);
+        // A read that is traced makes its own Redis calls, so that its trace has them.
+        if jobs.len() == 1 && span.is_disabled() && self.has_convoys() {
+            return self.join_convoy(jobs);
+        }
         self.hub.runtime.spawn(Arc::clone(self).lead(jobs).instrument(span));
     }
 
@@ -65,11 +70,15 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         }
         if awaited && !Self::is_awaited(&missing) {
             // The reads have their answers, and their span must not last as long as the renewal.
-            let (span, runtime) = (self.span(&missing), self.hub.runtime.clone());
-            runtime.spawn(async move { self.fetch(missing).await }.instrument(span));
+            self.fetch_apart(missing);
         } else {
             self.fetch(missing).await;
         }
+    }
+
+    fn fetch_apart(self: &Arc<Self>, jobs: Vec<Job<K, V>>) {
+        let (core, span) = (Arc::clone(self), self.span(&jobs));
+        self.hub.runtime.spawn(async move { core.fetch(jobs).await }.instrument(span));
     }
 
     fn is_awaited(jobs: &[Job<K, V>]) -> bool {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use fred::clients::Client;
 use fred::error::{Error, ErrorKind};
-use fred::interfaces::{ClientLike, EventInterface};
+use fred::interfaces::{ClientLike, EventInterface, KeysInterface};
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig};
 use fred::types::{ClusterHash, CustomCommand, Message, Value as FredValue};
+use futures_util::future::join;
 use tokio::sync::broadcast;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, unconstrained};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -161,15 +162,32 @@ impl Connection {
         outcome(Box::pin(submit(&self.client, request)).await)
     }
 
-    /// As [`send`](Self::send), for requests that no other may come between.
+    /// As [`send`](Self::send), for requests in order. No other comes between a mere pair.
     pub(super) async fn send_all(
+        &self,
+        mut requests: Vec<Request>,
+    ) -> Result<Vec<Result<Value, Failure>>, Failure> {
+        // A pipeline's own commands do not count as queued behind each other (see `submit`).
+        // Sending the last one apart makes one write of them all.
+        let count = requests.len();
+        let Some(last) = requests.pop_if(|_| count > 2) else {
+            return self.pipeline(requests).await;
+        };
+        let (replies, last) = join(self.pipeline(requests), self.send(last)).await;
+        let mut replies = replies?;
+        replies.push(last);
+        Ok(replies)
+    }
+
+    async fn pipeline(
         &self,
         requests: Vec<Request>,
     ) -> Result<Vec<Result<Value, Failure>>, Failure> {
         let count = requests.len();
         let pipeline = self.client.pipeline();
         for request in requests {
-            outcome(submit(&pipeline, request).await)?;
+            // It is answered at once. Yielding here would let a later request overtake it.
+            outcome(unconstrained(submit(&pipeline, request)).await)?;
         }
         let replies: Vec<_> = pipeline.try_all().await.into_iter().map(outcome).collect();
         if replies.len() == count {
@@ -214,12 +232,16 @@ impl Messages {
     }
 }
 
-fn submit(
-    client: &impl ClientLike,
-    request: Request,
-) -> impl Future<Output = Result<FredValue, Error>> + Send {
-    let command = CustomCommand::new_static(request.name, ClusterHash::FirstKey, false);
-    client.custom(command, request.args)
+/// fred writes each custom command to the socket by itself, and its own `GET` together with the
+/// commands that are queued behind it. A system call is most of what a hit costs.
+async fn submit(client: &impl KeysInterface, request: Request) -> Result<FredValue, Error> {
+    let Request { name, mut args } = request;
+    match args.pop_if(|_| name == "GET") {
+        Some(key) => client.get(key).await,
+        None => {
+            client.custom(CustomCommand::new_static(name, ClusterHash::FirstKey, false), args).await
+        }
+    }
 }
 
 fn outcome(reply: Result<FredValue, Error>) -> Result<Value, Failure> {

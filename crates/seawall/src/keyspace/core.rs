@@ -19,7 +19,7 @@ use super::pin::{self, Pins};
 use super::settings::Settings;
 use crate::bloom::{self, Bloom};
 use crate::client::{Hub, Local, Space};
-use crate::flight::{Board, Gathering, Renewals};
+use crate::flight::{Board, Gathering, Job, Renewals};
 use crate::key::{id_of, name_of, text_of};
 use crate::stats::Counters;
 use crate::{
@@ -50,6 +50,8 @@ pub(crate) struct Core<K: Key, V: Value> {
     pub(crate) copies: Vec<u32>,
     pub(crate) pins: Pins<K>,
     pub(crate) renewals: Renewals,
+    /// The jobs that are about to look in Redis together.
+    pub(crate) convoy: Mutex<Vec<Job<K, V>>>,
     pub(crate) gathering: Gathering<K, V>,
     pub(crate) counters: Counters,
     bypass: AtomicBool,
@@ -92,6 +94,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             hot: Mutex::new(HotKeys::new(READS_PER_SAMPLE)),
             pins: Pins::default(),
             renewals: Renewals::default(),
+            convoy: Mutex::default(),
             gathering: Gathering::default(),
             counters: Counters::default(),
             bypass: AtomicBool::new(settings.mode == Mode::Bypass),
