@@ -137,3 +137,18 @@ fn keys_that_share_a_slot_of_the_front_table_keep_their_own_values() {
         level.tidy();
     }
 }
+
+#[test]
+fn both_limits_hold_and_no_key_has_two_entries_once_values_outgrow_the_bytes() {
+    let (level, _) = level(100, 20_000);
+    let key = |id: u32| id.to_be_bytes();
+    (0..100).for_each(|id| put(&level, &key(id), entry(Some(0))));
+    for id in 50..150 {
+        put(&level, &key(id), Entry { bytes: 1000, ..entry(Some(1)) });
+        let usage = level.usage();
+        assert!(usage.entries <= 100 && (10_000..=20_000).contains(&usage.bytes), "{usage:?}");
+        assert!(level.probe(&key(id), NOW).held.is_none_or(|held| held.entry.bytes == 1000));
+    }
+    (0..150).for_each(|id| level.invalidate(&key(id)));
+    assert_eq!((level.usage().entries, level.usage().bytes), (0, 0));
+}
