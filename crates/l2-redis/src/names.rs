@@ -12,7 +12,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b':').add(b'#').add
 
 /// Whether a name is its own escaped form. Every hit on a text key asks, so it has no branch per
 /// byte and compiles to vector instructions.
-#[inline]
+#[inline(always)]
 pub fn is_plain(name: &[u8]) -> bool {
     let plain = |byte: &u8| {
         byte.is_ascii_graphic()

@@ -24,6 +24,20 @@ use smallvec::SmallVec;
 pub trait Key: Send + Sync + 'static {
     /// Writes every part of the key. Keys that differ must write different parts.
     fn write_key(&self, out: &mut KeyWriter);
+
+    /// The written form, if it can be had without a [`KeyWriter`]. That spares a hit the copy.
+    #[doc(hidden)]
+    #[inline]
+    fn bare<'a>(&'a self, _: &'a mut bare::Digits) -> Option<&'a [u8]> {
+        None
+    }
+}
+
+/// Private, so that no other crate can name the type and implement [`Key::bare`].
+pub(crate) mod bare {
+    /// Room for an integer's digits.
+    #[derive(Default)]
+    pub struct Digits(pub(super) itoa::Buffer);
 }
 
 /// Collects the parts of a [`Key`], and keeps them apart whatever they contain.
@@ -96,25 +110,47 @@ pub(crate) fn text_of(id: &[u8]) -> Arc<str> {
 }
 
 macro_rules! keys {
-    ($($type:ty),+ => |$key:ident, $out:ident| $write:expr) => {$(
+    ($($type:ty),+ => |$key:ident, $out:ident| $write:expr, |$digits:pat_param| $bare:expr) => {$(
         impl Key for $type {
             #[inline]
             fn write_key(&self, $out: &mut KeyWriter) {
                 let $key = self;
                 $write
             }
+
+            #[inline]
+            fn bare<'a>(&'a self, $digits: &'a mut bare::Digits) -> Option<&'a [u8]> {
+                let $key = self;
+                $bare
+            }
         }
     )+};
 }
 
 keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
-    => |key, out| out.plain(itoa::Buffer::new().format(*key)));
-keys!(bool => |key, out| out.plain(if *key { "true" } else { "false" }));
-keys!(str, String => |key, out| out.bytes(key.as_bytes()));
-keys!([u8], Vec<u8> => |key, out| out.bytes(key));
-keys!(() => |_key, out| out.plain(""));
+    => |key, out| out.plain(itoa::Buffer::new().format(*key)),
+    |digits| Some(digits.0.format(*key).as_bytes()));
+keys!(str, String, [u8], Vec<u8> => |key, out| out.bytes(key.as_ref()),
+    |_| Some(key.as_ref()).filter(|bytes| is_plain(bytes)));
+
+impl Key for bool {
+    fn write_key(&self, out: &mut KeyWriter) {
+        out.plain(if *self { "true" } else { "false" });
+    }
+}
+
+impl Key for () {
+    fn write_key(&self, out: &mut KeyWriter) {
+        out.plain("");
+    }
+}
+
 #[cfg(feature = "uuid")]
-keys!(uuid::Uuid => |key, out| out.plain(key.hyphenated().encode_lower(&mut [0; 36])));
+impl Key for uuid::Uuid {
+    fn write_key(&self, out: &mut KeyWriter) {
+        out.plain(self.hyphenated().encode_lower(&mut [0; 36]));
+    }
+}
 
 impl<const N: usize> Key for [u8; N] {
     fn write_key(&self, out: &mut KeyWriter) {
@@ -155,6 +191,14 @@ tuples! {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bare_form_is_the_written_one() {
+        let digits = &mut bare::Digits::default();
+        assert_eq!(i128::MIN.bare(digits), Some(&id_of(&i128::MIN)[..]));
+        assert_eq!("a-b".bare(digits), Some(&id_of("a-b")[..]));
+        assert_eq!("a:b".bare(digits), None);
+    }
 
     #[test]
     fn the_written_forms_are_pinned() {

@@ -16,6 +16,7 @@ use seawall_resilience::{Refusal, deadline_after};
 use tokio::time::timeout_at;
 
 use crate::flight::{Board, Found, Job, Lineage, Seat, Waited};
+use crate::key::bare::Digits;
 use crate::keyspace::{Core, OwnLoader};
 use crate::stats::Trigger;
 use crate::{Error, ErrorKind, Key, KeyWriter, Lookup, Source, Value};
@@ -44,9 +45,12 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     /// The whole of a hit. Nothing invalid ever gets into L1, so it need not validate.
     #[inline]
     pub(crate) fn hit(&self, key: &(impl Key + ?Sized)) -> Result<Option<Arc<V>>, Miss<V>> {
-        let mut written = KeyWriter::new();
-        key.write_key(&mut written);
-        let id = written.text();
+        let (mut digits, mut written) = (Digits::default(), None);
+        let id = key.bare(&mut digits).unwrap_or_else(|| {
+            let written = written.insert(KeyWriter::new());
+            key.write_key(written);
+            written.text()
+        });
         self.l1.hit(id, self.hub.clock.now(), |hash, reads| {
             // A sample is not worth waiting for.
             if let Some(mut hot) =
