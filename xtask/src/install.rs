@@ -70,7 +70,7 @@ pub(crate) fn from_apt(
         let launcher = bin.join(program);
         let script = format!(
             r#"#!/bin/sh
-root="${{0%/*}}/../root"
+root="$(dirname "$(readlink -f "$0")")/../root"
 for libraries in "$root"/usr/lib/*-linux-* "$root"/lib/*-linux-*; do
     export LD_LIBRARY_PATH="$libraries${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 done

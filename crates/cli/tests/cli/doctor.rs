@@ -96,7 +96,9 @@ async fn the_recommended_settings_pass_and_each_departure_is_named() {
     }
     let server = settings.iter().fold(builder, |it, line| it.config(line.join(" "))).start().await;
     let tool = Tool(server.url());
-    Report::of(&tool, &[]).await.has("replication", "fail", "writes are refused");
+    let alone = tool.run(&["doctor"]).await;
+    assert_eq!(alone.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&alone.stderr).contains("min-replicas-to-write"));
 
     let replica = Server::builder().config(format!("replicaof 127.0.0.1 {}", server.port()));
     let _replica = replica.start().await;
@@ -117,6 +119,7 @@ async fn the_recommended_settings_pass_and_each_departure_is_named() {
         ("appendfsync always", "persistence", "warn", "always"),
         ("appendonly no save 3600_1", "persistence", "warn", "snapshots only"),
         ("min-replicas-max-lag 60", "replication", "warn", "is 60"),
+        ("min-replicas-to-write 2", "replication", "fail", "writes are refused"),
         ("min-replicas-to-write 0", "replication", "warn", "without min-replicas-to-write"),
         ("maxmemory-policy noeviction maxmemory 1", "memory", "fail", "nothing is evicted"),
     ] {
