@@ -18,7 +18,9 @@ use crate::KeyId;
 
 /// On average, one in this many reads is a sample.
 pub const READS_PER_SAMPLE: u32 = 64;
-const SLOTS: usize = 2048;
+/// A table grows between these sizes, 16 KiB and 1 MiB, while keys compete for its slots.
+const FEWEST_SLOTS: usize = 256;
+const MOST_SLOTS: usize = 16_384;
 /// How many conflicting keys a much-read slot outlasts.
 const MAX_CREDIT: u8 = 4;
 /// moka counts a key's reads up to 15. After as many samples since the last sweep, only ever rarer
@@ -59,6 +61,8 @@ struct Slot<V> {
 pub(crate) struct Table<V> {
     /// Empty until the thread has its first hit, and again when it has gone idle.
     slots: Vec<Slot<V>>,
+    /// How often a key has found its slot taken, since the last sweep or growth.
+    conflicts: usize,
     until_sample: u32,
     hits: Hits,
     hits_at_sweep: Hits,
@@ -97,14 +101,14 @@ impl<V> Table<V> {
     /// How many reads a sample of this key stands for. A key that has a slot is counted exactly,
     /// which tells hot keys apart far sooner than their samples would.
     pub(crate) fn report(&mut self, hash: u64, key: &[u8]) -> u32 {
-        let slot = self.slots.get_mut(hash as usize % SLOTS).filter(|slot| *slot.key == *key);
+        let slot = self.slot_of(hash, key);
         slot.map_or(READS_PER_SAMPLE, |slot| std::mem::take(&mut slot.unreported).into())
     }
 
     /// The key's shortcut, unless moka should see this read.
     #[inline]
     pub(crate) fn find(&mut self, hash: u64, key: &[u8], is_sample: bool) -> Option<&Shortcut<V>> {
-        let slot = self.slots.get_mut(hash as usize % SLOTS).filter(|slot| *slot.key == *key)?;
+        let slot = self.slot_of(hash, key)?;
         slot.credit = MAX_CREDIT.min(slot.credit + 1);
         slot.unreported = slot.unreported.wrapping_add(1);
         if is_sample {
@@ -119,18 +123,13 @@ impl<V> Table<V> {
     /// Gives `key` its slot, unless another key there has been read more of late.
     #[inline]
     pub(crate) fn offer(&mut self, hash: u64, key: &[u8], make: impl FnOnce() -> Shortcut<V>) {
-        if self.slots.is_empty() {
-            let vacant = || Slot {
-                key: KeyId::new(),
-                shortcut: Shortcut::VOID,
-                credit: 0,
-                unreported: 0,
-                samples: 0,
-            };
-            self.slots.resize_with(SLOTS, vacant);
+        if self.conflicts >= self.slots.len() / 2 && self.slots.len() < MOST_SLOTS {
+            self.grow();
         }
-        let slot = &mut self.slots[hash as usize % SLOTS];
+        let place = self.place(hash);
+        let slot = &mut self.slots[place];
         if *slot.key != *key {
+            self.conflicts += usize::from(slot.credit > 0);
             if slot.credit > 0 {
                 slot.credit -= 1;
                 return;
@@ -141,6 +140,32 @@ impl<V> Table<V> {
         }
         slot.shortcut = make();
         slot.credit = slot.credit.max(1);
+    }
+
+    #[inline]
+    fn slot_of(&mut self, hash: u64, key: &[u8]) -> Option<&mut Slot<V>> {
+        let place = self.place(hash);
+        self.slots.get_mut(place).filter(|slot| *slot.key == *key)
+    }
+
+    /// The number of slots is a power of two, or zero.
+    #[inline]
+    fn place(&self, hash: u64) -> usize {
+        hash as usize & self.slots.len().wrapping_sub(1)
+    }
+
+    /// Starts afresh: the hot keys are back within a few reads.
+    #[cold]
+    fn grow(&mut self) {
+        let slots = (self.slots.len() * 8).clamp(FEWEST_SLOTS, MOST_SLOTS);
+        let vacant = |_| Slot {
+            key: KeyId::new(),
+            shortcut: Shortcut::VOID,
+            credit: 0,
+            unreported: 0,
+            samples: 0,
+        };
+        (self.slots, self.conflicts) = ((0..slots).map(vacant).collect(), 0);
     }
 }
 
@@ -158,7 +183,13 @@ impl<V: Send + Sync> Front<V> {
     #[inline]
     pub(crate) fn own(&self) -> MutexGuard<'_, Table<V>> {
         let hits = Hits::default();
-        let new = || Table { slots: vec![], until_sample: sample_gap(), hits, hits_at_sweep: hits };
+        let new = || Table {
+            slots: vec![],
+            conflicts: 0,
+            until_sample: sample_gap(),
+            hits,
+            hits_at_sweep: hits,
+        };
         self.0.get_or(|| Mutex::new(new())).lock()
     }
 
@@ -176,7 +207,7 @@ impl<V: Send + Sync> Front<V> {
             if table.hits == table.hits_at_sweep {
                 table.slots = Vec::new();
             }
-            table.hits_at_sweep = table.hits;
+            (table.hits_at_sweep, table.conflicts) = (table.hits, 0);
             for slot in &mut table.slots {
                 (slot.shortcut, slot.samples) = (Shortcut::VOID, 0);
             }
@@ -187,6 +218,18 @@ impl<V: Send + Sync> Front<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_table_grows_only_while_keys_compete_and_up_to_its_bound() {
+        let front = Front::<u32>::new();
+        let mut table = front.own();
+        for (keys, slots) in [(FEWEST_SLOTS, FEWEST_SLOTS), (10 * MOST_SLOTS, MOST_SLOTS)] {
+            for key in 0..keys as u64 {
+                table.offer(key, &key.to_be_bytes(), || Shortcut::VOID);
+            }
+            assert_eq!(table.slots.len(), slots);
+        }
+    }
 
     #[test]
     fn a_hot_keys_samples_reach_moka_ever_more_rarely_until_the_next_sweep() {

@@ -12,14 +12,15 @@ use super::Job;
 use crate::keyspace::Core;
 use crate::{Key, Value};
 
+/// Several short convoys keep Redis and this process busy at once, where one long one takes turns.
+const LONGEST: usize = 32;
+
 /// Takes the convoy's jobs even if its task never runs, for they hold their keyspace.
 struct Driver<K: Key, V: Value>(Option<Arc<Core<K, V>>>);
 
 impl<K: Key, V: Value> Driver<K, V> {
-    fn leave(&mut self) -> Option<(Vec<Job<K, V>>, Arc<Core<K, V>>)> {
-        let core = self.0.take()?;
-        let jobs = std::mem::take(&mut *core.convoy.lock());
-        Some((jobs, core))
+    fn leave(&mut self) -> Vec<Job<K, V>> {
+        self.0.take().map(|core| std::mem::take(&mut *core.convoy.lock())).unwrap_or_default()
     }
 }
 
@@ -37,20 +38,29 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 
     pub(super) fn join_convoy(self: &Arc<Self>, mut jobs: Vec<Job<K, V>>) {
         let mut convoy = self.convoy.lock();
-        if !convoy.is_empty() {
-            return convoy.append(&mut jobs);
-        }
-        *convoy = jobs;
+        let first = convoy.is_empty();
+        convoy.append(&mut jobs);
+        let full = (convoy.len() >= LONGEST).then(|| std::mem::take(&mut *convoy));
         drop(convoy);
 
-        let mut driver = Driver(Some(Arc::clone(self)));
-        self.hub.runtime.spawn(async move {
-            yield_now().await;
-            let Some((mut jobs, core)) = driver.leave() else { return };
-            core.locate(&mut jobs).await;
-            for job in core.look(jobs).await {
-                core.fetch_apart(vec![job]);
-            }
-        });
+        if let Some(jobs) = full {
+            self.hub.runtime.spawn(Arc::clone(self).drive(jobs));
+        } else if first {
+            let (core, mut driver) = (Arc::clone(self), Driver(Some(Arc::clone(self))));
+            self.hub.runtime.spawn(async move {
+                yield_now().await;
+                let jobs = driver.leave();
+                if !jobs.is_empty() {
+                    core.drive(jobs).await;
+                }
+            });
+        }
+    }
+
+    async fn drive(self: Arc<Self>, mut jobs: Vec<Job<K, V>>) {
+        self.locate(&mut jobs).await;
+        for job in self.look(jobs).await {
+            self.fetch_apart(vec![job]);
+        }
     }
 }
