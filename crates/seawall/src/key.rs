@@ -130,8 +130,8 @@ macro_rules! keys {
 keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
     => |key, out| out.plain(itoa::Buffer::new().format(*key)),
     |digits| Some(digits.0.format(*key).as_bytes()));
-keys!(str, String, [u8], Vec<u8> => |key, out| out.bytes(key.as_ref()),
-    |_| Some(key.as_ref()).filter(|bytes| is_plain(bytes)));
+keys!(str, String, [u8], Vec<u8> => |key, out| out.bytes(AsRef::<[u8]>::as_ref(key)),
+    |_| Some(AsRef::<[u8]>::as_ref(key)).filter(|bytes| is_plain(bytes)));
 
 impl Key for bool {
     fn write_key(&self, out: &mut KeyWriter) {
