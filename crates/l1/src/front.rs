@@ -18,9 +18,9 @@ use crate::KeyId;
 
 /// On average, one in this many reads is a sample.
 pub const READS_PER_SAMPLE: u32 = 64;
-/// A table grows between these sizes, 16 KiB and 1 MiB, while keys compete for its slots.
+/// A table grows between these sizes, 16 KiB and 2 MiB, while keys compete for its slots.
 const FEWEST_SLOTS: usize = 256;
-const MOST_SLOTS: usize = 16_384;
+const MOST_SLOTS: usize = 32_768;
 /// How many conflicting keys a much-read slot outlasts.
 const MAX_CREDIT: u8 = 4;
 /// moka counts a key's reads up to 15. After as many samples since the last sweep, only ever rarer
@@ -157,7 +157,7 @@ impl<V> Table<V> {
     /// Starts afresh: the hot keys are back within a few reads.
     #[cold]
     fn grow(&mut self) {
-        let slots = (self.slots.len() * 8).clamp(FEWEST_SLOTS, MOST_SLOTS);
+        let slots = (self.slots.len() * 16).clamp(FEWEST_SLOTS, MOST_SLOTS);
         let vacant = |_| Slot {
             key: KeyId::new(),
             shortcut: Shortcut::VOID,
@@ -182,6 +182,11 @@ impl<V: Send + Sync> Front<V> {
 
     #[inline]
     pub(crate) fn own(&self) -> MutexGuard<'_, Table<V>> {
+        self.0.get().unwrap_or_else(|| self.first_own()).lock()
+    }
+
+    #[cold]
+    fn first_own(&self) -> &Mutex<Table<V>> {
         let hits = Hits::default();
         let new = || Table {
             slots: vec![],
@@ -190,7 +195,7 @@ impl<V: Send + Sync> Front<V> {
             hits,
             hits_at_sweep: hits,
         };
-        self.0.get_or(|| Mutex::new(new())).lock()
+        self.0.get_or(|| Mutex::new(new()))
     }
 
     pub(crate) fn hits(&self) -> Hits {

@@ -91,7 +91,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     /// Returns and counts the key's value if it is verified, trusted and not yet due for renewal.
     /// `sampled` is called for a small share of all reads, with the key's hash and the number of
     /// its reads that the sample stands for.
-    #[inline]
+    #[inline(always)]
     pub fn hit(
         &self,
         key: &[u8],

@@ -43,7 +43,7 @@ enum Step<V> {
 
 impl<K: Key + Clone, V: Value> Core<K, V> {
     /// The whole of a hit. Nothing invalid ever gets into L1, so it need not validate.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hit(&self, key: &(impl Key + ?Sized)) -> Result<Option<Arc<V>>, Miss<V>> {
         let (mut digits, mut written) = (Digits::default(), None);
         let id = key.bare(&mut digits).unwrap_or_else(|| {
