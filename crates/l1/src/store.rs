@@ -87,7 +87,7 @@ impl<V: Send + Sync + 'static> Store<V> {
         let bytes = u64::from(stored.entry.bytes);
         let own = match stored.entry.value {
             _ if bytes > self.bytes => return self.remove(key),
-            Some(_) => self.room_for(bytes),
+            Some(_) => self.room_for(key, bytes),
             None => &self.absences,
         };
         self.tally.added_bytes.fetch_add(bytes, Relaxed);
@@ -128,16 +128,20 @@ impl<V: Send + Sync + 'static> Store<V> {
     }
 
     /// The cache for a value of this size.
-    fn room_for(&self, bytes: u64) -> &Cache<V> {
+    fn room_for(&self, key: &[u8], bytes: u64) -> &Cache<V> {
         if self.weighed.get().is_none() && self.tally.bytes() + bytes <= self.bytes {
             return &self.counted;
         }
+        let replaced = self.caches().filter(|cache| cache.contains_key(key));
+        let replaced =
+            replaced.filter_map(|cache| cache.get(key)).find(|it| it.entry.value.is_some());
+        let growth = bytes.saturating_sub(replaced.map_or(0, |it| it.entry.bytes.into()));
         let weighed = self.weighed.get_or_init(|| {
             *self.leaving.lock() = self.counted.iter().map(|(key, _)| key).collect();
             build(weighing(self.entries, self.bytes), &self.tally)
         });
         let (mut leaving, mut freed) = (self.leaving.lock(), 0);
-        while freed < bytes
+        while freed < growth
             && let Some(key) = leaving.pop()
         {
             if let Some(evicted) = self.counted.remove(&*key) {

@@ -95,6 +95,17 @@ fn a_read_that_missed_just_before_a_fill_does_not_lead() {
 }
 
 #[test]
+fn rewriting_a_value_at_the_limit_on_bytes_evicts_no_other() {
+    let (level, _) = level(1000, 10_000);
+    (0..100u32).for_each(|id| put(&level, &id.to_be_bytes(), entry(Some(0))));
+    let rewrite = || put(&level, b"large", Entry { bytes: 1000, ..entry(Some(1)) });
+    rewrite();
+    let entries = level.usage().entries;
+    (0..20).for_each(|_| rewrite());
+    assert_eq!((entries, level.usage().entries), (91, 91));
+}
+
+#[test]
 fn both_limits_hold_and_absences_push_out_no_value() {
     for (entries, bytes) in [(50, 1_000_000), (1_000, 5_000)] {
         let (level, _) = level(entries, bytes);

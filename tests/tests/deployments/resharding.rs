@@ -138,9 +138,15 @@ async fn a_node_that_joins_and_leaves_is_not_taken_for_a_failover() {
         assert_eq!(idle.source(ids[0]).await, Source::L2);
         assert!(writer.reaches(&joined) && idle.reaches(&joined));
 
-        deployment.remove_node(&joined).await;
-        let forgotten = async || writer.client.health().nodes.len() == 3;
+        // A node that stops, or turns replica, before its clients have been redirected is to them a
+        // shard that is down, and costs hits until they have read the slot map.
+        joined.command(["CONFIG", "SET", "cluster-allow-replica-migration", "no"]).await;
+        deployment.reshard(&joined, &deployment.owner_of_slot(0).await, 1).await;
+        let forgotten = async || {
+            [&writer, &witness].iter().all(|instance| instance.client.health().nodes.len() == 3)
+        };
         eventually("the node is forgotten", PATIENCE, forgotten).await;
+        deployment.remove_node(&joined).await;
     };
     traffic.during(changes).await;
     assert_eq!(writer.source(ids[2]).await, Source::L2, "a recent write was replayed");

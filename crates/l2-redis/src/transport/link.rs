@@ -46,7 +46,7 @@ pub(super) struct Link {
     /// The times below are in microseconds from here.
     opened: Instant,
     last_good_reply: AtomicU64,
-    /// Above `last_good_reply` if a command has timed out and nothing was heard since it was sent.
+    /// Above `last_good_reply` if a command has timed out and nothing has been heard since.
     /// No caller's command is sent meanwhile, so the later steps of a read do not wait again.
     unanswered: AtomicU64,
     round_trip: AtomicU64,
@@ -136,14 +136,14 @@ impl Link {
                 _ => return Err(Failure::NotSent),
             },
         };
-        let heard = self.last_good_reply.load(Relaxed);
-        if !self.connection.is_open() || heard < self.unanswered.load(Relaxed) {
+        let heard = || self.last_good_reply.load(Relaxed);
+        if !self.connection.is_open() || heard() < self.unanswered.load(Relaxed) {
             return Err(Failure::NotSent);
         }
         permit.forget();
         let mut flight = InFlight { link: self, count, answered: false };
         let Ok(reply) = timeout_at(deadline.into(), send()).await else {
-            self.unanswered.fetch_max(heard + 1, Relaxed);
+            self.unanswered.fetch_max(heard() + 1, Relaxed);
             return Err(Failure::Timeout);
         };
         flight.answered = true;

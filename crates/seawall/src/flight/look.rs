@@ -1,5 +1,6 @@
 //! Looking in Redis, and telling an entry that counts from one that does not.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -162,7 +163,11 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
                 return None;
             }
         };
-        let decode = |payload: &Bytes| self.settings.codec.decode::<V>(payload).map(Into::into);
+        // A `Deserialize` that panics must not fail the other keys of a batch or a convoy.
+        let decode = |payload: &Bytes| {
+            let decode = AssertUnwindSafe(|| self.settings.codec.decode::<V>(payload));
+            catch_unwind(decode).ok().flatten().map(Into::into)
+        };
         let value = (body.stamp == spot.stamp).then(|| body.payload.as_ref().map(decode));
         let Some(value) = value.filter(|value| !matches!(value, Some(None))).map(Option::flatten)
         else {
