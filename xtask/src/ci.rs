@@ -14,6 +14,10 @@ pub(crate) fn run_checks() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["fmt", "--check", "--manifest-path", bench::MANIFEST]))?;
     run(cargo().args(["clippy", "--all-targets", "--all-features", "--", "-D", "warnings"]))?;
+    run(cargo()
+        .args(["clippy", "--manifest-path", bench::MANIFEST, "--workspace", "--all-targets"])
+        // The same directory, to reuse the dependencies that the two workspaces share.
+        .args(["--target-dir", "target", "--", "-D", "warnings"]))?;
     // Alone, because the other members of the workspace turn its optional features on.
     run(cargo().args(["check", "--package", "seawall"]))?;
     run(cargo().args(["doc", "--no-deps", "--all-features"]).env("RUSTDOCFLAGS", "-D warnings"))?;

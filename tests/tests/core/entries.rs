@@ -256,3 +256,29 @@ async fn the_default_codec_reads_an_evolved_type_right_in_both_directions() {
     assert_eq!(**upgraded.value().unwrap(), next(0));
     assert_eq!(**downgraded.value().unwrap(), order());
 }
+
+/// Reading the number 1 panics.
+#[derive(Serialize, Deserialize)]
+#[serde(from = "u64")]
+struct Touchy(u64);
+
+impl From<u64> for Touchy {
+    fn from(number: u64) -> Self {
+        assert_ne!(number, 1);
+        Self(number)
+    }
+}
+
+#[tokio::test]
+async fn a_value_whose_decoding_panics_is_a_miss_and_fails_no_other_read() {
+    let server = Server::start().await;
+    let numbers = connect("app", &server.url()).await.keyspace("number").l1_capacity(0);
+    let load = |id: u64| async move { Ok::<_, std::io::Error>(Some(Touchy(id))) };
+    let numbers = numbers.loader(load).build().unwrap();
+    for id in [1, 2] {
+        numbers.set(&id, Touchy(id)).await.unwrap();
+    }
+    let (one, two) = tokio::join!(numbers.lookup(&1), numbers.lookup(&2));
+    assert_eq!((one.unwrap().source(), two.unwrap().source()), (Source::Origin, Source::L2));
+    assert_eq!(numbers.stats().decode_failures, 1);
+}
