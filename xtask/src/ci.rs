@@ -10,6 +10,15 @@ use crate::bench;
 use crate::install::{from_conda_forge, tools};
 use crate::run::{cargo, run, workspace};
 
+const LIBRARY: [&str; 6] = [
+    "seawall",
+    "seawall-invalidation",
+    "seawall-l1",
+    "seawall-l2-redis",
+    "seawall-policy",
+    "seawall-resilience",
+];
+
 pub(crate) fn run_checks() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["fmt", "--check", "--manifest-path", bench::MANIFEST]))?;
@@ -20,7 +29,11 @@ pub(crate) fn run_checks() -> Result<()> {
         .args(["--target-dir", "target", "--", "-D", "warnings"]))?;
     // Alone, because the other members of the workspace turn its optional features on.
     run(cargo().args(["check", "--package", "seawall"]))?;
-    run(cargo().args(["doc", "--no-deps", "--all-features"]).env("RUSTDOCFLAGS", "-D warnings"))?;
+    // The library's crates only, which lets it reuse what the check above built.
+    run(cargo()
+        .args(["doc", "--no-deps", "--all-features"])
+        .args(LIBRARY.into_iter().flat_map(|name| ["--package", name]))
+        .env("RUSTDOCFLAGS", "-D warnings"))?;
     run(Command::new(cargo_deny()?)
         .args(["check", "licenses", "bans", "sources"])
         .current_dir(workspace()))
