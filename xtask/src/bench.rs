@@ -9,7 +9,7 @@ use crate::run::{cargo, run};
 use crate::server::ServerChoice;
 
 /// The benchmark is a workspace of its own, which keeps its peers out of every other build.
-pub(crate) const MANIFEST: &str = "crates/bench/Cargo.toml";
+pub(crate) const MANIFEST: &str = "tools/bench/Cargo.toml";
 
 #[derive(Args)]
 pub(crate) struct Bench {
