@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
@@ -10,6 +10,7 @@ use clap::builder::NonEmptyStringValueParser;
 use seawall::{Client, ClientBuilder};
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
 use seawall_l2_redis::{L2, Shelf, escape};
+use tokio::time::Instant;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -76,6 +77,7 @@ impl Target {
             connect_timeout: self.timeout,
             command_timeout: self.timeout,
             require_redis: true,
+            network: None,
         };
         let (namespace, instance) = (self.namespace(), fastrand::u64(1..));
         Ok(L2::connect_unprobed(&namespace, instance, settings, Arc::new(Unobserved)).await?)

@@ -3,11 +3,12 @@
 //! The lease is a random token kept inside the entry. A delete, an eviction or a flush therefore
 //! revokes it, and a load whose token is gone stores nothing.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_invalidation::unique_id;
 use seawall_policy::FOREVER;
+use tokio::time::Instant;
 
 use crate::entry::{Body, Raw};
 use crate::reply::{flag, unexpected};

@@ -7,35 +7,40 @@
 
 mod cluster;
 mod command;
-mod connection;
 mod destination;
 mod dispatch;
 mod fault;
 mod link;
+mod network;
 mod node;
 mod routes;
 mod sentinel;
 mod settings;
+mod sockets;
 mod subscription;
 mod tls;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use tokio_util::sync::DropGuard;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::command::{Command, Reply, Script, Value};
-pub use self::connection::slot_of;
-pub use self::fault::{ConnectError, Fault};
+pub use self::command::{Command, Reply, Request, Script, Value};
+pub use self::destination::Address;
+pub use self::fault::{ConnectError, Failure, Fault};
+pub use self::network::{Connection, Messages, Network};
 pub use self::node::NodeHealth;
 pub use self::settings::ConnectSettings;
+pub use self::sockets::slot_of;
 pub use self::subscription::Subscription;
 
-use self::connection::Dialer;
 use self::destination::{Destination, Topology};
 use self::node::Context;
 use self::routes::Router;
+use self::sockets::Sockets;
 
 /// Hears what the transport learns. Its methods must not block.
 pub trait Observer: Send + Sync + 'static {
@@ -66,16 +71,25 @@ impl Redis {
         settings: ConnectSettings,
         observer: Arc<dyn Observer>,
     ) -> Result<Redis, ConnectError> {
-        settings.check_timeouts()?;
         let Destination { topology, seeds, tls, credentials, database } =
             Destination::new(&settings)?;
-        let dialer = Dialer {
-            credentials,
-            tls: tls.then(|| tls::client_config(&settings)).transpose()?,
-            connect_timeout: settings.connect_timeout,
-            command_timeout: settings.command_timeout,
+        let tls = tls.then(|| tls::client_config(&settings)).transpose()?;
+        let ConnectSettings { connect_timeout, command_timeout, .. } = settings;
+        let network = |credentials| {
+            let sockets =
+                Sockets { credentials, tls: tls.clone(), connect_timeout, command_timeout };
+            settings.network.clone().unwrap_or_else(|| Arc::new(sockets))
         };
-        let context = Context::new(dialer, database, topology == Topology::Cluster, observer);
+        let context = Arc::new(Context {
+            network: network(credentials),
+            command_timeout,
+            database,
+            cluster: topology == Topology::Cluster,
+            observer,
+            changes: Notify::new(),
+            doubt: Notify::new(),
+            closed: CancellationToken::new(),
+        });
         let redis = Redis {
             _close_on_drop: Arc::new(context.closed.clone().drop_guard()),
             router: Arc::new(Router::new(context, seeds)),
@@ -85,7 +99,7 @@ impl Redis {
         match topology {
             Topology::Single => router.move_to(&router.seeds[0]),
             Topology::Sentinel { service, credentials } => {
-                sentinel::start(router, service, credentials).await;
+                sentinel::start(router, service, network(credentials)).await;
             }
             Topology::Cluster => cluster::start(router).await,
         }

@@ -3,7 +3,7 @@
 mod outages;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -12,7 +12,7 @@ use seawall_l2_redis::transport::{
     Command, ConnectSettings, Fault, Observer, Redis, Script, Subscription, Value,
 };
 use seawall_tests::{Deployment, Server, Topology, eventually};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::PATIENCE;
 

@@ -7,11 +7,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
-use super::command::Request;
 use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
-use super::node::Node;
+use super::node::{Context, Node};
 use super::routes::{Router, SLOTS, SlotRange};
 use super::{ConnectError, Value};
 
@@ -87,10 +86,12 @@ async fn read_map(
     address: &Address,
     link: Option<Arc<Link>>,
 ) -> Result<SlotMap, ConnectError> {
-    let request = Request::new("CLUSTER", &["SLOTS"]);
+    let Context { network, command_timeout: limit, .. } = &*router.context;
     let reply = match link {
-        Some(link) => link.connection.ask(request).await,
-        None => async { router.context.dialer.open(address).await?.ask(request).await }.await,
+        Some(link) => link.connection.ask("CLUSTER", &["SLOTS"], *limit).await,
+        None => {
+            async { network.open(address).await?.ask("CLUSTER", &["SLOTS"], *limit).await }.await
+        }
     };
     let reply = reply.map_err(|failure| match failure {
         Failure::Server(text) if text.contains("cluster support disabled") => {

@@ -90,9 +90,12 @@ pub struct Command {
 }
 
 /// A command as it goes on the wire.
-pub(super) struct Request {
-    pub(super) name: &'static str,
-    pub(super) args: Vec<Bytes>,
+#[derive(Clone)]
+pub struct Request {
+    /// Its first word, in capitals.
+    pub name: &'static str,
+    /// Everything after that word.
+    pub args: Vec<Bytes>,
 }
 
 impl Command {

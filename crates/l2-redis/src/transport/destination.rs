@@ -14,9 +14,17 @@ use url::{Host, Url, form_urlencoded};
 
 use super::{ConnectError, ConnectSettings};
 
+/// Where one server listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Address {
-    Tcp { host: String, port: u16 },
+pub enum Address {
+    /// A TCP port.
+    Tcp {
+        /// A name or an IP address, without brackets.
+        host: String,
+        /// The port.
+        port: u16,
+    },
+    /// A Unix socket.
     Unix(PathBuf),
 }
 

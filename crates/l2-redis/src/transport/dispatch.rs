@@ -1,10 +1,9 @@
 //! Sends callers' commands, and follows a reply that says "not here" or "send the script".
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::join_all;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span};
 
 use super::cluster::{Redirect, meet};
@@ -28,7 +27,7 @@ pub(super) async fn one(
     let span = span(command.name, &node);
     async {
         let started = Instant::now();
-        let deadline = started + router.context.dialer.command_timeout;
+        let deadline = started + router.context.command_timeout;
         let mut reply = node.link_by(deadline).await?.call(command.request(false), deadline).await;
         match reply {
             Err(Failure::NotSent) => return Err(Fault::Unavailable),
@@ -80,7 +79,7 @@ async fn pipeline(
     let mut results = Vec::with_capacity(commands.len());
     for slice in commands.chunks(SLICE) {
         let started = Instant::now();
-        let deadline = started + router.context.dialer.command_timeout;
+        let deadline = started + router.context.command_timeout;
         let Ok(link) = node.link_by(deadline).await else { break };
         let requests = slice.iter().map(|command| command.request(false)).collect();
         let mut replies = link.call_all(requests, deadline).await;
@@ -123,7 +122,7 @@ async fn follow(
                 let to = Redirect::parse(text, &node.address).ok_or(Failure::NotSent)?;
                 if to.moved && !router.knows(&to.address) {
                     let meeting = Box::pin(meet(router, node, &to.address));
-                    let _ = timeout_at(deadline.into(), meeting).await;
+                    let _ = timeout_at(deadline, meeting).await;
                 }
                 *node = router.redirect(to.slot, &to.address, to.moved);
                 asking = !to.moved;

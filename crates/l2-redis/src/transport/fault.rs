@@ -55,13 +55,16 @@ impl error::Error for Fault {}
 
 /// How one exchange with one server failed.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Failure {
+pub enum Failure {
+    /// The request certainly did not leave this process.
     NotSent,
+    /// No answer came in time.
     Timeout,
+    /// The connection could not be opened, or has ended, for this reason.
     Lost(String),
     /// The TLS handshake was rejected, by either side.
     Tls(String),
-    /// An error reply.
+    /// An error reply, which begins with its code: `MOVED 7 host:6379`, `NOSCRIPT …`.
     Server(String),
 }
 

@@ -8,16 +8,16 @@
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio::time::{timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::command::Request;
-use super::connection::Connection;
 use super::destination::Address;
 use super::fault::Failure;
+use super::network::Connection;
 use super::node::Context;
 use super::{ConnectError, Reply, Value};
 
@@ -34,7 +34,7 @@ pub(super) struct History {
 }
 
 pub(super) struct Link {
-    pub(super) connection: Connection,
+    pub(super) connection: Box<dyn Connection>,
     command_timeout: Duration,
     /// `None` if the server refuses `INFO`.
     history: Mutex<Option<History>>,
@@ -57,11 +57,12 @@ pub(super) struct Link {
 impl Link {
     pub(super) async fn open(context: &Context, address: &Address) -> Result<Self, ConnectError> {
         let failed = |failure: Failure| failure.at(address);
-        let connection = context.dialer.open(address).await.map_err(failed)?;
+        let connection = context.network.open(address).await.map_err(failed)?;
+        let ask = |name, args| connection.ask(name, args, context.command_timeout);
         let (hello, server, replication) = tokio::try_join!(
-            if_allowed(connection.ask(Request::new("HELLO", &["2"]))),
-            if_allowed(connection.ask(Request::new("INFO", &["server"]))),
-            if_allowed(connection.ask(Request::new("INFO", &["replication"]))),
+            if_allowed(ask("HELLO", &["2"])),
+            if_allowed(ask("INFO", &["server"])),
+            if_allowed(ask("INFO", &["replication"])),
         )
         .map_err(failed)?;
 
@@ -70,14 +71,17 @@ impl Link {
         check_role(&hello).and(check_role(&replication)).map_err(failed)?;
         if context.cluster {
             // fred drops its connection at each CLUSTERDOWN, so such a link would only flap.
-            let state = if_allowed(connection.ask(Request::new("CLUSTER", &["INFO"]))).await;
+            let state = if_allowed(ask("CLUSTER", &["INFO"])).await;
             if info(&state.map_err(failed)?, "cluster_state") == Some("fail") {
                 return Err(failed(Failure::Lost("the cluster is down".into())));
             }
         }
         if context.database != 0 {
-            let select = Request::new("SELECT", &[&context.database.to_string()]);
-            connection.ask(select).await.map_err(failed)?;
+            let database = context.database.to_string();
+            connection
+                .ask("SELECT", &[&database], context.command_timeout)
+                .await
+                .map_err(failed)?;
         }
         let history = info(&server, "run_id").zip(info(&replication, "master_replid"));
         let history = history.map(|(run_id, replication_id)| History {
@@ -86,12 +90,12 @@ impl Link {
         });
 
         let opened = Instant::now();
-        let time = connection.ask(Request::new("TIME", &[])).await;
+        let time = ask("TIME", &[]).await;
         let server_time = time.and_then(|time| unix_micros(&time)).map_err(failed)?;
         let round_trip = opened.elapsed().as_micros() as u64;
         Ok(Self {
             connection,
-            command_timeout: context.dialer.command_timeout,
+            command_timeout: context.command_timeout,
             history: Mutex::new(history),
             room: Semaphore::new(MAX_IN_FLIGHT),
             abandoned: AtomicUsize::new(0),
@@ -130,8 +134,7 @@ impl Link {
     ) -> Result<T, Failure> {
         let permit = match self.room.try_acquire_many(count as u32) {
             Ok(permit) => permit,
-            Err(_) => match timeout_at(deadline.into(), self.room.acquire_many(count as u32)).await
-            {
+            Err(_) => match timeout_at(deadline, self.room.acquire_many(count as u32)).await {
                 Ok(Ok(permit)) if Instant::now() < deadline => permit,
                 _ => return Err(Failure::NotSent),
             },
@@ -142,7 +145,7 @@ impl Link {
         }
         permit.forget();
         let mut flight = InFlight { link: self, count, answered: false };
-        let Ok(reply) = timeout_at(deadline.into(), send()).await else {
+        let Ok(reply) = timeout_at(deadline, send()).await else {
             self.unanswered.fetch_max(heard() + 1, Relaxed);
             return Err(Failure::Timeout);
         };
@@ -192,7 +195,7 @@ impl Link {
     async fn silence(&self, since: Instant) {
         loop {
             let heard = self.last_good_reply();
-            tokio::time::sleep_until((heard.max(since) + self.command_timeout).into()).await;
+            tokio::time::sleep_until(heard.max(since) + self.command_timeout).await;
             if self.last_good_reply() == heard {
                 // A timer of its own, so that a process which was stalled gets to read its socket.
                 tokio::time::sleep(self.command_timeout / 2).await;

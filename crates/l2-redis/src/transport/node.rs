@@ -1,17 +1,17 @@
 //! Keeps one link to one address alive, and notices when the server behind it has changed.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout_at};
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Dialer;
 use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
-use super::{ConnectError, Observer};
+use super::{ConnectError, Network, Observer};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
@@ -43,35 +43,19 @@ impl NodeHealth {
 
 /// What the nodes of a deployment share.
 pub(super) struct Context {
-    pub(super) dialer: Dialer,
+    pub(super) network: Arc<dyn Network>,
+    pub(super) command_timeout: Duration,
     pub(super) database: u32,
     pub(super) cluster: bool,
     pub(super) observer: Arc<dyn Observer>,
     /// Signalled when a link comes or goes, and when the routes change.
-    pub(super) changes: watch::Sender<()>,
+    pub(super) changes: Notify,
     /// Signalled when the routes may be out of date.
     pub(super) doubt: Notify,
     pub(super) closed: CancellationToken,
 }
 
 impl Context {
-    pub(super) fn new(
-        dialer: Dialer,
-        database: u32,
-        cluster: bool,
-        observer: Arc<dyn Observer>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            dialer,
-            database,
-            cluster,
-            observer,
-            changes: watch::Sender::new(()),
-            doubt: Notify::new(),
-            closed: CancellationToken::new(),
-        })
-    }
-
     /// Runs a task until the deployment is closed.
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
@@ -83,7 +67,9 @@ pub(super) struct Node {
     /// The address as text.
     pub(super) name: String,
     pub(super) created: Instant,
-    state: watch::Sender<State>,
+    state: RwLock<State>,
+    /// Cancelled when the first attempt to connect has ended.
+    tried: CancellationToken,
     retired: CancellationToken,
 }
 
@@ -100,7 +86,8 @@ impl Node {
             address: address.clone(),
             name: address.to_string(),
             created: Instant::now(),
-            state: watch::Sender::default(),
+            state: RwLock::default(),
+            tried: CancellationToken::new(),
             retired: context.closed.child_token(),
         });
         let (this, context) = (node.clone(), context.clone());
@@ -126,8 +113,9 @@ impl Node {
                 }
                 Err(problem) => problem,
             };
-            self.state.send_modify(|state| note_problem(&mut state.problem, problem));
-            context.changes.send_replace(());
+            note_problem(&mut self.state.write().problem, problem);
+            self.tried.cancel();
+            context.changes.notify_waiters();
             context.doubt.notify_one();
             sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             backoff = LONGEST_BACKOFF.min(backoff * 2);
@@ -135,39 +123,38 @@ impl Node {
     }
 
     fn adopt(&self, context: &Context, link: Arc<Link>) {
-        let previous = self.state.borrow().link.clone();
+        let previous = self.state.read().link.clone();
         if let Some(previous) = previous
             && (link.history().is_none() || link.history() != previous.history())
         {
             tracing::warn!(server.address = self.name, "Redis may have lost confirmed writes");
             context.observer.server_changed(previous.last_good_reply());
         }
-        self.state.send_if_modified(|state| {
-            // Checked under the lock that `retire` takes, so that a retired node stays closed.
-            let live = !self.retired.is_cancelled();
-            if live {
-                *state = State { link: Some(link), problem: None };
-            }
-            live
-        });
+        let mut state = self.state.write();
+        // Checked under the lock that `retire` takes, so that a retired node stays closed.
+        if !self.retired.is_cancelled() {
+            *state = State { link: Some(link), problem: None };
+        }
+        drop(state);
+        self.tried.cancel();
         tracing::info!(server.address = self.name, "connected to Redis");
-        context.changes.send_replace(());
+        context.changes.notify_waiters();
     }
 
     /// Closes the node for good. It sends nothing once this returns.
     pub(super) fn retire(&self) {
         self.retired.cancel();
-        self.state.send_modify(|state| {
-            let cause = Failure::Lost("the connection was closed".into());
-            state.problem = Some(cause.clone().at(&self.address));
-            if let Some(link) = &state.link {
-                link.close(cause);
-            }
-        });
+        let cause = Failure::Lost("the connection was closed".into());
+        let mut state = self.state.write();
+        state.problem = Some(cause.clone().at(&self.address));
+        if let Some(link) = &state.link {
+            link.close(cause);
+        }
+        self.tried.cancel();
     }
 
     pub(super) fn link(&self) -> Option<Arc<Link>> {
-        self.state.borrow().link.as_ref().filter(|link| link.connection.is_open()).cloned()
+        self.state.read().link.as_ref().filter(|link| link.connection.is_open()).cloned()
     }
 
     /// As [`link`](Self::link), but a node that has only just become known gets time to connect.
@@ -175,24 +162,23 @@ impl Node {
         if let Some(link) = self.link() {
             return Ok(link);
         }
-        let _ = Box::pin(timeout_at(deadline.into(), self.first_attempt())).await;
+        let _ = Box::pin(timeout_at(deadline, self.first_attempt())).await;
         self.link().ok_or(Failure::NotSent)
     }
 
     /// Waits until the node has tried to connect once, and returns its problem if it has one.
     pub(super) async fn first_attempt(&self) -> Option<ConnectError> {
-        let mut states = self.state.subscribe();
-        let tried = states.wait_for(|state| state.link.is_some() || state.problem.is_some()).await;
-        tried.ok()?.problem.clone()
+        self.tried.cancelled().await;
+        self.state.read().problem.clone()
     }
 
     pub(super) fn last_good_reply(&self) -> Option<Instant> {
-        self.state.borrow().link.as_ref().map(|link| link.last_good_reply())
+        self.state.read().link.as_ref().map(|link| link.last_good_reply())
     }
 
     pub(super) fn health(&self) -> NodeHealth {
         let Some(link) = self.link() else {
-            return NodeHealth::down(&self.address, self.state.borrow().problem.as_ref());
+            return NodeHealth::down(&self.address, self.state.read().problem.as_ref());
         };
         let round_trip = Some(link.round_trip());
         NodeHealth { address: self.name.clone(), reachable: true, round_trip, problem: None }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::destination::Address;
 use super::node::{Context, Node, note_problem};
@@ -190,7 +191,7 @@ impl Router {
             self.context.observer.server_changed(last_good_reply);
         }
         self.routes.store(Arc::new(routes));
-        self.context.changes.send_replace(());
+        self.context.changes.notify_waiters();
     }
 
     /// Records how the last question to an address went, if it is one of the seeds.

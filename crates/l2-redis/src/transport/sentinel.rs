@@ -4,17 +4,13 @@
 //! raises the service's configuration epoch, which tells a newer word from a lagging one.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::Value;
-use super::command::Request;
-use super::connection::{Connection, Dialer};
-use super::destination::{Address, Credentials};
-use super::fault::Failure;
 use super::routes::Router;
+use super::{Address, Connection, Failure, Network, Value};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -32,14 +28,13 @@ struct Word {
 }
 
 /// Asks every sentinel once, and leaves tasks to go on asking.
-pub(super) async fn start(router: &Arc<Router>, service: String, credentials: Credentials) {
-    let dialer = Dialer { credentials, ..router.context.dialer.clone() };
+pub(super) async fn start(router: &Arc<Router>, service: String, network: Arc<dyn Network>) {
     let (words_in, mut words) = mpsc::channel(router.seeds.len());
     let (first_words_in, mut first_words) = mpsc::channel(router.seeds.len());
     for address in &router.seeds {
         let sentinel = Sentinel {
             address: address.clone(),
-            dialer: dialer.clone(),
+            network: network.clone(),
             service: service.clone(),
             connection: None,
         };
@@ -97,9 +92,9 @@ impl Belief {
 
 struct Sentinel {
     address: Address,
-    dialer: Dialer,
+    network: Arc<dyn Network>,
     service: String,
-    connection: Option<Connection>,
+    connection: Option<Box<dyn Connection>>,
 }
 
 impl Sentinel {
@@ -111,7 +106,7 @@ impl Sentinel {
     ) {
         let mut listener = first;
         loop {
-            let word = self.ask().await;
+            let word = self.ask(router.context.command_timeout).await;
             let who = format!("sentinel {} (service `{}`)", self.address, self.service);
             router.note_seed(&self.address, word.as_ref().err().map(|why| why.clone().at(&who)));
             if let Ok(word) = word {
@@ -122,16 +117,16 @@ impl Sentinel {
         }
     }
 
-    async fn ask(&mut self) -> Result<Word, Failure> {
+    async fn ask(&mut self, limit: Duration) -> Result<Word, Failure> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.dialer.open(&self.address).await?,
+            None => self.network.open(&self.address).await?,
         };
         // During a failover MASTER gives the new epoch with the old address. Asking for the
         // address second means that it is never older than the epoch.
-        let ask = |what| connection.ask(Request::new("SENTINEL", &[what, &self.service]));
-        let state = ask("MASTER").await?;
-        let primary = ask("GET-MASTER-ADDR-BY-NAME").await?;
+        let state = connection.ask("SENTINEL", &["MASTER", &self.service], limit).await?;
+        let question = ["GET-MASTER-ADDR-BY-NAME", &self.service];
+        let primary = connection.ask("SENTINEL", &question, limit).await?;
         self.connection = Some(connection);
         self.word(&state, &primary).ok_or_else(|| Failure::Lost("it names no primary".into()))
     }

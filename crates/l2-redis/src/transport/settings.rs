@@ -1,12 +1,10 @@
 //! What the caller says about the deployment.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::ConnectError;
-
-/// Keeps every deadline far from overflowing an `Instant`.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+use super::Network;
 
 /// How to reach Redis. It holds passwords, so it is not `Debug`.
 #[derive(Clone)]
@@ -34,6 +32,8 @@ pub struct ConnectSettings {
     pub command_timeout: Duration,
     /// Whether an unreachable Redis is an error at start-up.
     pub require_redis: bool,
+    /// Opens the connections in place of real sockets, for a simulation.
+    pub network: Option<Arc<dyn Network>>,
 }
 
 impl ConnectSettings {
@@ -51,19 +51,7 @@ impl ConnectSettings {
             connect_timeout: Duration::from_millis(200),
             command_timeout: Duration::from_millis(500),
             require_redis: false,
+            network: None,
         }
-    }
-
-    pub(super) fn check_timeouts(&self) -> Result<(), ConnectError> {
-        for (name, timeout) in
-            [("connect_timeout", self.connect_timeout), ("command_timeout", self.command_timeout)]
-        {
-            if timeout.is_zero() || timeout > LONGEST_TIMEOUT {
-                return Err(ConnectError::Invalid(format!(
-                    "{name} must be more than zero and at most a day"
-                )));
-            }
-        }
-        Ok(())
     }
 }

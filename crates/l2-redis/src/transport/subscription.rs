@@ -1,14 +1,15 @@
 //! A subscription that ends rather than skip a message.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Fault;
-use super::connection::Messages;
 use super::link::Link;
+use super::network::Messages;
 use super::routes::Router;
 
 /// Messages from one node. Dropping it closes its connection.
@@ -26,14 +27,14 @@ impl Subscription {
         channels: Vec<String>,
     ) -> Result<Self, Fault> {
         let context = &router.context;
-        let mut changes = context.changes.subscribe();
         let owner = router.owner(&key).filter(|node| node.link().is_some());
         let node = owner.or_else(|| router.stand_in(&key)).ok_or(Fault::Unavailable)?;
         let link = node.link().ok_or(Fault::Unavailable)?;
 
         let started = Instant::now();
         let subscribed = tokio::select! {
-            subscribed = context.dialer.subscribe(&node.address, channels) => {
+            biased;
+            subscribed = context.network.subscribe(&node.address, channels) => {
                 subscribed.map_err(Fault::from)
             }
             _ = link.connection.ended() => Err(Fault::Disconnected),
@@ -47,10 +48,11 @@ impl Subscription {
         let (router, end) = (router.clone(), ended.clone());
         tokio::spawn(async move {
             tokio::select! {
+                biased;
                 () = end.cancelled() => {}
                 _ = connection.ended() => {}
                 _ = link.connection.ended() => {}
-                _ = changes.wait_for(|()| has_moved(&router, &key, &link)) => {}
+                () = moved(&router, &key, &link) => {}
             }
             end.cancel();
         });
@@ -73,9 +75,15 @@ impl Subscription {
     }
 }
 
-/// Whether a new subscription for `key` would go to another node than the one behind `link`.
-fn has_moved(router: &Router, key: &[u8], link: &Arc<Link>) -> bool {
-    let owner = router.owner(key).and_then(|node| node.link());
-    let right = owner.or_else(|| router.stand_in(key)?.link());
-    !right.is_some_and(|right| Arc::ptr_eq(&right, link))
+/// Waits until a new subscription for `key` would go to another node than the one behind `link`.
+async fn moved(router: &Router, key: &[u8], link: &Arc<Link>) {
+    loop {
+        let change = router.context.changes.notified();
+        let owner = router.owner(key).and_then(|node| node.link());
+        let right = owner.or_else(|| router.stand_in(key)?.link());
+        if !right.is_some_and(|right| Arc::ptr_eq(&right, link)) {
+            return;
+        }
+        change.await;
+    }
 }

@@ -208,7 +208,7 @@ async fn heartbeat(hub: Weak<Hub>) {
             hub.journal.forget_safe(Instant::now());
             continue;
         };
-        hub.journal.forget_safe(l2.redis().oldest_good_reply());
+        hub.journal.forget_safe(l2.redis().oldest_good_reply().into_std());
         let spaces = hub.spaces();
         let built = spaces.iter().filter(|space| space.local().is_some());
         join_all(built.map(|space| space.fetch(l2))).await;
@@ -222,8 +222,8 @@ struct Watch {
 }
 
 impl Observer for Watch {
-    fn server_changed(&self, last_good_reply: Instant) {
-        self.journal.server_changed(last_good_reply);
+    fn server_changed(&self, last_good_reply: tokio::time::Instant) {
+        self.journal.server_changed(last_good_reply.into_std());
     }
 
     fn call_ended(

@@ -1,24 +1,22 @@
-//! One disposable connection to one server. Nothing else in seawall names a type of fred's.
+//! The real network, through fred. Nothing else in seawall names a type of fred's.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use fred::clients::Client;
 use fred::error::{Error, ErrorKind};
 use fred::interfaces::{ClientLike, EventInterface, KeysInterface};
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig};
-use fred::types::{ClusterHash, CustomCommand, Message, Value as FredValue};
+use fred::types::{ClusterHash, CustomCommand, Value as FredValue};
 use futures_util::future::join;
-use tokio::sync::broadcast;
+use futures_util::stream::unfold;
 use tokio::task::{AbortHandle, unconstrained};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Value;
-use super::command::Request;
-use super::destination::{Address, Credentials};
-use super::fault::Failure;
+use super::destination::Credentials;
+use super::{Address, Connection, Failure, Messages, Network, Request, Value};
 
 /// How many messages a subscriber may fall behind before it has a gap.
 const MESSAGE_BACKLOG: usize = 4096;
@@ -28,52 +26,49 @@ pub fn slot_of(key: &[u8]) -> u16 {
     fred::util::redis_keyslot(key)
 }
 
-/// Opens connections.
-#[derive(Clone)]
-pub(super) struct Dialer {
+pub(super) struct Sockets {
     pub(super) credentials: Credentials,
     pub(super) tls: Option<rustls::ClientConfig>,
     pub(super) connect_timeout: Duration,
     pub(super) command_timeout: Duration,
 }
 
-impl Dialer {
-    /// Connects and logs in. Dropping the future closes the socket.
-    pub(super) async fn open(&self, address: &Address) -> Result<Connection, Failure> {
+#[async_trait]
+impl Network for Sockets {
+    async fn open(&self, address: &Address) -> Result<Box<dyn Connection>, Failure> {
         self.start(self.client(address, 1)).await
     }
 
-    /// Connects and subscribes. Dropping the future closes the socket.
-    pub(super) async fn subscribe(
+    async fn subscribe(
         &self,
         address: &Address,
         channels: Vec<String>,
-    ) -> Result<(Connection, Messages), Failure> {
-        let connection = self.start(self.client(address, MESSAGE_BACKLOG)).await?;
-        let messages = Messages(connection.client.message_rx());
+    ) -> Result<(Box<dyn Connection>, Messages), Failure> {
+        let client = self.client(address, MESSAGE_BACKLOG);
+        let messages = unfold(client.message_rx(), |mut messages| async {
+            Some((messages.recv().await.ok()?.value.into_bytes()?, messages))
+        });
+        let connection = self.start(client).await?;
         // fred discards the confirmations of a SUBSCRIBE. Sent as a custom command it takes the
         // next reply instead: its own refusal, or else the answer to the PING behind it.
-        let args = channels.into_iter().map(Bytes::from).collect();
+        let channels: Vec<_> = channels.iter().map(String::as_str).collect();
         tokio::select! {
             biased;
-            reply = connection.ask(Request { name: "SUBSCRIBE", args }) => reply?,
+            reply = connection.ask("SUBSCRIBE", &channels, self.command_timeout) => reply?,
             reply = async {
                 let _ = connection.send(Request::new("PING", &[])).await;
                 std::future::pending().await
             } => reply,
         };
-        Ok((connection, messages))
+        Ok((connection, Box::pin(messages)))
     }
+}
 
-    async fn start(&self, client: Client) -> Result<Connection, Failure> {
-        let task = client.connect();
-        let connection = Connection {
-            client,
-            task: task.abort_handle(),
-            end: Arc::default(),
-            command_timeout: self.command_timeout,
-        };
-        let end = connection.end.clone();
+impl Sockets {
+    async fn start(&self, client: Client) -> Result<Box<dyn Connection>, Failure> {
+        let (task, end) = (client.connect(), Arc::<End>::default());
+        let connection: Box<dyn Connection> =
+            Box::new(Socket { client, task: task.abort_handle(), end: end.clone() });
         tokio::spawn(async move {
             end.record(match task.await {
                 Ok(Err(error)) => failure(&error),
@@ -81,8 +76,7 @@ impl Dialer {
             });
         });
         // With credentials fred sends no PING, and only PING shows a server that is still loading.
-        let patience = self.connect_timeout + self.command_timeout;
-        connection.ask_within(patience, Request::new("PING", &[])).await?;
+        connection.ask("PING", &[], self.connect_timeout + self.command_timeout).await?;
         Ok(connection)
     }
 
@@ -121,12 +115,10 @@ impl Dialer {
     }
 }
 
-/// Dropping it closes the socket.
-pub(super) struct Connection {
+struct Socket {
     client: Client,
     task: AbortHandle,
     end: Arc<End>,
-    command_timeout: Duration,
 }
 
 #[derive(Default)]
@@ -142,28 +134,13 @@ impl End {
     }
 }
 
-impl Connection {
-    /// Sends a request and waits for one command timeout at most.
-    pub(super) async fn ask(&self, request: Request) -> Result<Value, Failure> {
-        self.ask_within(self.command_timeout, request).await
+#[async_trait]
+impl Connection for Socket {
+    async fn send(&self, request: Request) -> Result<Value, Failure> {
+        outcome(submit(&self.client, request).await)
     }
 
-    async fn ask_within(&self, limit: Duration, request: Request) -> Result<Value, Failure> {
-        tokio::select! {
-            biased;
-            reply = timeout(limit, self.send(request)) => reply.unwrap_or(Err(Failure::Timeout)),
-            cause = self.ended() => Err(cause),
-        }
-    }
-
-    /// Sends a request. On a connection that has already ended, this may never return.
-    pub(super) async fn send(&self, request: Request) -> Result<Value, Failure> {
-        // fred's future is large, and every future above this one would hold copies of it.
-        outcome(Box::pin(submit(&self.client, request)).await)
-    }
-
-    /// As [`send`](Self::send), for requests in order. No other comes between a mere pair.
-    pub(super) async fn send_all(
+    async fn send_all(
         &self,
         mut requests: Vec<Request>,
     ) -> Result<Vec<Result<Value, Failure>>, Failure> {
@@ -179,6 +156,22 @@ impl Connection {
         Ok(replies)
     }
 
+    fn is_open(&self) -> bool {
+        self.end.cause.get().is_none() && !self.task.is_finished()
+    }
+
+    async fn ended(&self) -> Failure {
+        self.end.reached.cancelled().await;
+        self.end.cause.get().cloned().unwrap_or(Failure::NotSent)
+    }
+
+    fn close(&self, cause: Failure) {
+        self.end.record(cause);
+        self.task.abort();
+    }
+}
+
+impl Socket {
     async fn pipeline(
         &self,
         requests: Vec<Request>,
@@ -197,38 +190,12 @@ impl Connection {
         let cause = replies.into_iter().find_map(Result::err);
         Err(cause.unwrap_or_else(|| Failure::Lost("replies are missing".into())))
     }
-
-    pub(super) fn is_open(&self) -> bool {
-        self.end.cause.get().is_none() && !self.task.is_finished()
-    }
-
-    /// Waits for the connection to end, and says why it did.
-    pub(super) async fn ended(&self) -> Failure {
-        self.end.reached.cancelled().await;
-        self.end.cause.get().cloned().unwrap_or(Failure::NotSent)
-    }
-
-    /// Fails every command in flight and discards those not yet written.
-    pub(super) fn close(&self, cause: Failure) {
-        self.end.record(cause);
-        self.task.abort();
-    }
 }
 
-impl Drop for Connection {
+impl Drop for Socket {
     fn drop(&mut self) {
         // A dropped fred client keeps its task and socket.
         self.task.abort();
-    }
-}
-
-/// What arrives on a subscribed connection.
-pub(super) struct Messages(broadcast::Receiver<Message>);
-
-impl Messages {
-    /// The next payload, or `None` if any were lost. Cancel-safe.
-    pub(super) async fn next(&mut self) -> Option<Bytes> {
-        self.0.recv().await.ok()?.value.into_bytes()
     }
 }
 
