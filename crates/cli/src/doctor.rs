@@ -93,8 +93,8 @@ async fn round_trip(primary: &Primary<'_>) -> Verdict {
 async fn pub_sub(l2: &L2, limit: Duration) -> Verdict {
     const MESSAGE: Bytes = Bytes::from_static(b"doctor");
     let echo = async {
-        let mut feed = l2.subscribe().await?;
-        l2.beat(MESSAGE).await?;
+        let mut feed = l2.bus().subscribe().await?;
+        l2.bus().beat(MESSAGE).await?;
         while let Some(message) = feed.next().await {
             if message == MESSAGE {
                 return Ok(());

@@ -66,14 +66,15 @@ struct Entry {
 impl Inspect {
     pub(crate) async fn run(self) -> Result<Inspection> {
         let Self { key, target } = self;
-        let (l2, shelf) = (target.open().await?, target.shelf(&key.keyspace));
-        let record = l2.peek_record(&shelf).await.context("cannot read the keyspace's record")?;
+        let (l2, key_names) = (target.open().await?, target.key_names(&key.keyspace));
+        let record =
+            l2.records().peek(&key_names).await.context("cannot read the keyspace's record")?;
         let generation = record.ok_or_else(|| target.unknown(&key.keyspace))?.generation;
 
-        let name = shelf.entry(key.text().as_bytes());
+        let name = key_names.entry(key.text().as_bytes());
         let expiry = l2.redis().run(Command::new("PTTL", name.clone()));
-        let (raw, expiry) =
-            tokio::try_join!(l2.read(name.clone()), expiry).context("cannot read the entry")?;
+        let (raw, expiry) = tokio::try_join!(l2.entries().read(name.clone()), expiry)
+            .context("cannot read the entry")?;
         let (state, entry) = match raw.open(&name) {
             Content::Empty => (State::Missing, None),
             Content::Unreadable => (State::Unreadable, None),
@@ -97,7 +98,7 @@ impl State {
             return Self::Cleared;
         }
         let tagged = Vec::from_iter(body.tagged.iter().filter(|tags| !tags.names.is_empty()));
-        match l2.tags_stand(&tagged).await.pop() {
+        match l2.tag_log().check(&tagged).await.pop() {
             Some(Ok(false)) => Self::TagInvalidated,
             Some(Err(_)) => Self::Unknown,
             _ if age >= body.life => Self::Stale,

@@ -49,11 +49,11 @@ impl Invalidate {
             Self::Key { key, target } => {
                 let client = connect_for(&target, &key.keyspace).await?;
                 finish(&client, client.invalidator(&key.keyspace).invalidate(&key).await?).await?;
-                let entry = target.shelf(&key.keyspace).entry(key.text().as_bytes());
+                let entry = target.key_names(&key.keyspace).entry(key.text().as_bytes());
                 ("key", String::from_utf8_lossy(&entry).into_owned())
             }
             Self::Tag { tag, target } => {
-                let lag = target.open().await?.peek_tag_lag().await;
+                let lag = target.open().await?.tag_log().peek_lag().await;
                 let client =
                     connect(&target, lag.clone().ok().flatten().unwrap_or_default()).await?;
                 // A log that is missing may only have been lost, with its entries still in L1s.
@@ -77,7 +77,7 @@ impl Invalidate {
 
 /// A client whose shutdown waits out the keyspace's `replica_lag`.
 async fn connect_for(target: &Target, keyspace: &str) -> Result<Client> {
-    let lag = match target.open().await?.peek_record(&target.shelf(keyspace)).await {
+    let lag = match target.open().await?.records().peek(&target.key_names(keyspace)).await {
         Ok(record) => record.ok_or_else(|| target.unknown(keyspace))?.lag,
         // The write will fail too, but some of its steps may get through.
         Err(_) => Duration::ZERO,

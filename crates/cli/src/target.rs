@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use seawall::{Client, ClientBuilder};
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
-use seawall_l2_redis::{L2, Shelf, escape};
+use seawall_l2_redis::{KeyNames, L2, escape};
 use tokio::time::Instant;
 
 #[derive(Args)]
@@ -54,8 +54,8 @@ impl Target {
         escaped(&self.namespace)
     }
 
-    pub(crate) fn shelf(&self, keyspace: &str) -> Shelf {
-        Shelf::new(&self.namespace(), &escaped(keyspace))
+    pub(crate) fn key_names(&self, keyspace: &str) -> KeyNames {
+        KeyNames::new(&self.namespace(), &escaped(keyspace))
     }
 
     /// A keyspace that is in use has a record, so this is most likely a typing error.

@@ -3,17 +3,32 @@
 //! A cluster passes messages between its nodes without a guarantee, so the bus has a home: the node
 //! that owns the slot of the channel's name. Notices and heartbeats are published there and
 //! everyone subscribes there. While the home is down a notice still goes out through another node,
-//! but it does not count as delivered, and no heartbeat vouches for it.
+//! but it does not count as delivered, because the heartbeats test only the home.
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use seawall_invalidation::{Bus, BusError, Feed};
 
 use crate::reply::flag;
-use crate::transport::{Command, Fault, Subscription};
-use crate::{L2, scripts};
+use crate::scripts;
+use crate::transport::{Command, Fault, Redis, Subscription};
 
-impl L2 {
+/// One instance's end of the bus.
+#[derive(Clone)]
+pub struct RedisBus {
+    redis: Redis,
+    /// Carries every instance's notices.
+    channel: String,
+    /// Carries this instance's heartbeats back to it.
+    beats: String,
+}
+
+impl RedisBus {
+    pub(crate) fn new(redis: Redis, namespace: &str, instance: u64) -> Self {
+        let beats = format!("{namespace}:#beat:{instance:x}");
+        Self { redis, channel: format!("{namespace}:#bus"), beats }
+    }
+
     /// Publishes a notice. An error means that some may not have got it.
     pub async fn publish(&self, notice: Bytes) -> Result<(), Fault> {
         let published = self.publish_at_home(&self.channel, notice.clone()).await;
@@ -26,19 +41,19 @@ impl L2 {
     }
 
     /// Whether one command can both delete an entry and publish at the bus's home.
-    pub fn can_erase(&self) -> bool {
+    pub fn can_delete_and_publish(&self) -> bool {
         !self.redis.is_cluster()
     }
 
     /// Deletes an entry and then publishes, in one round trip. Says whether it published.
-    pub async fn erase(&self, name: Bytes, notice: Bytes) -> Result<bool, Fault> {
-        let erase = Command::script(&scripts::ERASE, vec![name]).arg(self.channel.clone());
-        flag(self.redis.run(erase.arg(notice)).await)
+    pub async fn delete_and_publish(&self, name: Bytes, notice: Bytes) -> Result<bool, Fault> {
+        let script = Command::script(&scripts::ERASE, vec![name]).arg(self.channel.clone());
+        flag(self.redis.run(script.arg(notice)).await)
     }
 
     /// Whether the bus's home answers.
-    pub fn reaches_bus(&self) -> bool {
-        self.reaches(self.channel.as_bytes())
+    pub fn is_reachable(&self) -> bool {
+        self.redis.reachable(self.channel.as_bytes())
     }
 
     /// Runs a script that publishes, to find out whether this user may do both.
@@ -54,7 +69,7 @@ impl L2 {
 }
 
 #[async_trait]
-impl Bus for L2 {
+impl Bus for RedisBus {
     async fn subscribe(&self) -> Result<Box<dyn Feed>, BusError> {
         let channels = vec![self.channel.clone(), self.beats.clone()];
         let subscription = self.redis.subscribe(self.channel.as_bytes(), channels).await;

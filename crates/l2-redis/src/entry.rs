@@ -9,8 +9,6 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::TagMark;
-
 const MAGIC: u8 = 0xF5;
 const VERSION: u8 = 1;
 const LEASE_END: usize = 16;
@@ -18,7 +16,7 @@ const FINGERPRINT_END: usize = 48;
 const ABSENT: u8 = 1;
 const TAGGED: u8 = 2;
 
-/// How long a lease lasts unless it is renewed. `scripts/lease.lua` has the same figure.
+/// How long a lease lasts unless it is extended. `scripts/lease.lua` has the same figure.
 pub const LEASE: Duration = Duration::from_secs(2);
 
 /// What an entry must match to be read.
@@ -30,6 +28,13 @@ pub struct Stamp {
     pub schema: u32,
     /// The keyspace's generation before the load began.
     pub generation: u64,
+}
+
+/// A position in the tag log. Both numbers fit in six bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TagMark {
+    pub(crate) birth: u64,
+    pub(crate) number: u64,
 }
 
 /// An entry's tags, and the state of the tag log before its load began.
@@ -148,7 +153,7 @@ pub struct Raw {
 }
 
 impl Raw {
-    /// How much longer the standing lease lasts, if there is one.
+    /// How much longer the lease lasts, if there is one.
     pub fn lease_left(&self) -> Option<Duration> {
         let deadline = self.ours()?.get(10..LEASE_END)?.get_uint(6);
         let left = Duration::from_millis(deadline.checked_sub(self.now_ms)?);

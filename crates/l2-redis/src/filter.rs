@@ -9,9 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use seawall_policy::{Bitmap, Shape};
 
+use crate::names::KeyNames;
 use crate::reply::{Items, flag, hex, unexpected};
-use crate::transport::{Command, Fault, Value};
-use crate::{L2, Shelf, scripts};
+use crate::scripts;
+use crate::transport::{Command, Fault, Redis, Value};
 
 /// Small enough that no command keeps Redis busy for long.
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -53,24 +54,33 @@ pub enum Begun<'a> {
     TooEarly,
 }
 
-impl L2 {
+/// The Bloom filters of a namespace's keyspaces.
+pub struct Filters {
+    redis: Redis,
+}
+
+impl Filters {
+    pub(crate) fn new(redis: Redis) -> Self {
+        Self { redis }
+    }
+
     /// Adds escaped keys to the keyspace's filters, if it has any.
-    pub async fn filter_add(&self, shelf: &Shelf, keys: &[impl AsRef<str>]) -> Result<(), Fault> {
-        let add = |keys| Command::script(&scripts::FILTER_ADD, shelf.filter_keys(2)).names(keys);
+    pub async fn add(&self, names: &KeyNames, keys: &[impl AsRef<str>]) -> Result<(), Fault> {
+        let add = |keys| Command::script(&scripts::FILTER_ADD, names.filter_keys(2)).names(keys);
         let replies = self.redis.run_all(keys.chunks(KEYS_PER_CALL).map(add).collect()).await;
         replies.into_iter().try_for_each(|reply| reply.map(drop))
     }
 
     /// The filter if it is complete, with whether it may hold each of the escaped keys.
-    pub async fn filter_check(
+    pub async fn check(
         &self,
-        shelf: &Shelf,
+        names: &KeyNames,
         max_age: Duration,
         keys: &[impl AsRef<str>],
     ) -> Result<Result<(LiveFilter, Vec<bool>), Flaw>, Fault> {
         // It names the same keys as an add, so that a migrating slot refuses both or neither.
         let check = |keys| {
-            let command = Command::script(&scripts::FILTER_CHECK, shelf.filter_keys(2));
+            let command = Command::script(&scripts::FILTER_CHECK, names.filter_keys(2));
             command.int(max_age.as_millis() as u64).names(keys)
         };
         let chunks = keys.chunks(KEYS_PER_CALL).chain(keys.is_empty().then_some(keys));
@@ -96,11 +106,11 @@ impl L2 {
         Ok(Ok((live, present)))
     }
 
-    /// Copies the live bitmap. It is not one snapshot, so nothing may be rejected on its word.
-    pub async fn filter_copy(&self, shelf: &Shelf, shape: Shape) -> Result<Option<Bitmap>, Fault> {
+    /// Reads the live bitmap in chunks. It is not one snapshot, so it must not reject a key.
+    pub async fn download(&self, names: &KeyNames, shape: Shape) -> Result<Option<Bitmap>, Fault> {
         let mut bytes = Vec::with_capacity(shape.bytes());
         for start in (0..shape.bytes() as u64).step_by(CHUNK_BYTES) {
-            let get = Command::new("GETRANGE", shelf.bitmap()).int(start);
+            let get = Command::new("GETRANGE", names.bitmap()).int(start);
             match self.redis.run(get.int(start + CHUNK_BYTES as u64 - 1)).await?.value {
                 Value::Bytes(chunk) => bytes.extend_from_slice(&chunk),
                 _ => return Ok(None),
@@ -110,12 +120,12 @@ impl L2 {
     }
 
     /// Asks to build a filter of this shape beside the live one.
-    pub async fn filter_begin<'a>(
+    pub async fn begin_build<'a>(
         &'a self,
-        shelf: &'a Shelf,
+        names: &'a KeyNames,
         shape: Shape,
     ) -> Result<Begun<'a>, Fault> {
-        let build = Build { l2: self, shelf, id: seawall_invalidation::unique_id() };
+        let build = Build { redis: &self.redis, names, id: seawall_invalidation::unique_id() };
         let begin = build.step("begin").int(shape.bits()).int(shape.hashes().into());
         match self.redis.run(begin).await?.value {
             Value::Int(1) => Ok(Begun::Yes(build)),
@@ -125,10 +135,10 @@ impl L2 {
     }
 }
 
-/// A running build. It lapses after five seconds unless it is renewed.
+/// A running build. It lapses after five seconds unless it is extended.
 pub struct Build<'a> {
-    l2: &'a L2,
-    shelf: &'a Shelf,
+    redis: &'a Redis,
+    names: &'a KeyNames,
     id: u64,
 }
 
@@ -138,8 +148,8 @@ impl Build<'_> {
         self.id
     }
 
-    /// Says whether the build still stands.
-    pub async fn renew(&self) -> Result<bool, Fault> {
+    /// Keeps the build for another five seconds. False if it has lapsed already.
+    pub async fn extend(&self) -> Result<bool, Fault> {
         self.run(self.step("renew")).await
     }
 
@@ -162,12 +172,12 @@ impl Build<'_> {
     }
 
     fn step(&self, step: &'static str) -> Command {
-        Command::script(&scripts::FILTER_BUILD, self.shelf.filter_keys(3))
+        Command::script(&scripts::FILTER_BUILD, self.names.filter_keys(3))
             .arg(step)
             .arg(hex(self.id))
     }
 
     async fn run(&self, command: Command) -> Result<bool, Fault> {
-        flag(self.l2.redis.run(command).await)
+        flag(self.redis.run(command).await)
     }
 }

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use crate::entry::{Body, Raw};
 use crate::reply::{flag, unexpected};
-use crate::transport::{Command, Fault, Reply, Value};
-use crate::{L2, scripts};
+use crate::scripts;
+use crate::transport::{Command, Fault, Redis, Reply, Script, Value};
 
 /// The right to store one entry.
 #[derive(Clone)]
@@ -33,45 +33,45 @@ impl Lease {
         Self { granted: (now_ms, Instant::now()), ..self }
     }
 
-    fn command(&self, script: &'static crate::transport::Script) -> Command {
+    fn command(&self, script: &'static Script) -> Command {
         Command::script(script, vec![self.name.clone()]).arg(self.token.to_be_bytes().to_vec())
     }
 
     /// Stores a body that was loaded `age` ago and is of use for `keep` more. `primary` is the
     /// entry's Redis key, also when the lease is on a copy.
-    pub fn store(&self, primary: &[u8], body: &Body, age: Duration, keep: Duration) -> Settlement {
+    pub fn store(&self, primary: &[u8], body: &Body, age: Duration, keep: Duration) -> LeaseUpdate {
         let keep = if keep >= FOREVER { 0 } else { keep.as_millis().max(1) as u64 };
-        let store = self.settle("store").0.arg(body.encode(primary));
+        let store = self.update("store").0.arg(body.encode(primary));
         // The time that the command takes to arrive must not make the entry younger.
         let sent_ms = self.granted.0 + self.granted.1.elapsed().as_millis() as u64 + 1;
-        Settlement(store.int(age.as_millis() as u64).int(keep).int(sent_ms))
+        LeaseUpdate(store.int(age.as_millis() as u64).int(keep).int(sent_ms))
     }
 
     /// Keeps the lease for another term.
-    pub fn renew(&self) -> Settlement {
-        self.settle("renew")
+    pub fn extend(&self) -> LeaseUpdate {
+        self.update("renew")
     }
 
     /// Gives the lease up, and leaves any old value.
-    pub fn release(&self) -> Settlement {
-        self.settle("release")
+    pub fn release(&self) -> LeaseUpdate {
+        self.update("release")
     }
 
     /// Gives the lease up, and deletes any old value.
-    pub fn discard(&self) -> Settlement {
-        self.settle("discard")
+    pub fn discard(&self) -> LeaseUpdate {
+        self.update("discard")
     }
 
-    fn settle(&self, action: &'static str) -> Settlement {
-        Settlement(self.command(&scripts::SETTLE).arg(action))
+    fn update(&self, action: &'static str) -> LeaseUpdate {
+        LeaseUpdate(self.command(&scripts::SETTLE).arg(action))
     }
 }
 
-/// Something to do with a lease if it still stands.
-pub struct Settlement(Command);
+/// Something to do with a lease if it is still held.
+pub struct LeaseUpdate(Command);
 
 /// The answer to asking for a lease.
-pub enum Claim {
+pub enum LeaseReply {
     /// It is ours.
     Granted(Lease),
     /// Another load holds it.
@@ -80,7 +80,16 @@ pub enum Claim {
     Changed(Raw),
 }
 
-impl L2 {
+/// The entries of a namespace, by their Redis keys.
+pub struct Entries {
+    redis: Redis,
+}
+
+impl Entries {
+    pub(crate) fn new(redis: Redis) -> Self {
+        Self { redis }
+    }
+
     /// Reads one key with a plain `GET`.
     pub async fn read(&self, name: Bytes) -> Result<Raw, Fault> {
         raw(self.redis.run(Command::new("GET", name)).await)
@@ -93,31 +102,36 @@ impl L2 {
     }
 
     /// Asks for the lease of each key, given the [fingerprint](Raw::fingerprint) last seen there.
-    pub async fn claim(&self, wanted: Vec<(Bytes, Bytes)>) -> Vec<Result<Claim, Fault>> {
+    pub async fn request_leases(
+        &self,
+        wanted: Vec<(Bytes, Bytes)>,
+    ) -> Vec<Result<LeaseReply, Fault>> {
         let ask = |(name, seen): (Bytes, Bytes)| {
             let lease = Lease::new(name);
             (lease.command(&scripts::CLAIM).arg(seen), lease)
         };
         let (commands, leases): (Vec<_>, Vec<_>) = wanted.into_iter().map(ask).unzip();
-        let claim = |(reply, lease): (Result<Reply, Fault>, Lease)| match reply? {
-            Reply { value: Value::Int(1), now_ms } => Ok(Claim::Granted(lease.granted_at(now_ms))),
-            Reply { value: Value::Int(_), .. } => Ok(Claim::Held),
-            entry => raw(Ok(entry)).map(Claim::Changed),
+        let parse = |(reply, lease): (Result<Reply, Fault>, Lease)| match reply? {
+            Reply { value: Value::Int(1), now_ms } => {
+                Ok(LeaseReply::Granted(lease.granted_at(now_ms)))
+            }
+            Reply { value: Value::Int(_), .. } => Ok(LeaseReply::Held),
+            entry => raw(Ok(entry)).map(LeaseReply::Changed),
         };
-        self.redis.run_all(commands).await.into_iter().zip(leases).map(claim).collect()
+        self.redis.run_all(commands).await.into_iter().zip(leases).map(parse).collect()
     }
 
     /// Deletes an entry and takes its lease in one step. `None` if Redis had no room for a lease.
-    pub async fn seize(&self, name: Bytes) -> Result<Option<Lease>, Fault> {
+    pub async fn delete_and_lease(&self, name: Bytes) -> Result<Option<Lease>, Fault> {
         let lease = Lease::new(name);
         let reply = self.redis.run(lease.command(&scripts::SEIZE)).await?;
         let lease = lease.granted_at(reply.now_ms);
         Ok(flag(Ok(reply))?.then_some(lease))
     }
 
-    /// Carries out settlements, and says for each whether its lease still stood.
-    pub async fn settle(&self, settlements: Vec<Settlement>) -> Vec<Result<bool, Fault>> {
-        let commands = settlements.into_iter().map(|settlement| settlement.0).collect();
+    /// Carries out the updates, and says for each whether its lease was still held.
+    pub async fn update_leases(&self, updates: Vec<LeaseUpdate>) -> Vec<Result<bool, Fault>> {
+        let commands = updates.into_iter().map(|update| update.0).collect();
         self.redis.run_all(commands).await.into_iter().map(flag).collect()
     }
 

@@ -11,7 +11,6 @@ mod entry;
 mod filter;
 mod lease;
 mod names;
-mod peek;
 mod record;
 mod reply;
 mod scripts;
@@ -19,27 +18,27 @@ mod tags;
 pub mod transport;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
-use bytes::Bytes;
-
-pub use entry::{Body, Content, LEASE, Raw, Stamp, Tagged};
-pub use filter::{Begun, Build, Flaw, LiveFilter};
-pub use lease::{Claim, Lease, Settlement};
-pub use names::{Shelf, escape, is_plain, tag_for_slot};
-pub use peek::PeekedRecord;
-pub use record::{RECORD_MAX_AGE, Record, Want};
-pub use tags::TagMark;
+pub use bus::RedisBus;
+pub use entry::{Body, Content, LEASE, Raw, Stamp, TagMark, Tagged};
+pub use filter::{Begun, Build, Filters, Flaw, LiveFilter};
+pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
+pub use names::{KeyNames, escape, is_plain, slot_tag};
+pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
+pub use tags::TagLog;
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
 
 /// One instance's view of a namespace in Redis.
 #[derive(Clone)]
-pub struct L2 {
+pub struct L2(Arc<Parts>);
+
+struct Parts {
     redis: Redis,
-    channel: String,
-    beats: String,
-    tag_log: Bytes,
-    tag_lag_ms: Arc<AtomicU64>,
+    entries: Entries,
+    records: Records,
+    tag_log: TagLog,
+    filters: Filters,
+    bus: RedisBus,
 }
 
 impl L2 {
@@ -51,7 +50,7 @@ impl L2 {
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
         let l2 = Self::connect_unprobed(namespace, instance, settings, observer).await?;
-        match l2.probe().await {
+        match l2.bus().probe().await {
             Err(Fault::Refused(why)) => Err(ConnectError::Refused(format!(
                 "this Redis user must be allowed to run scripts, and to use the keys and the \
                  channels `{namespace}:*`: {why}"
@@ -67,22 +66,49 @@ impl L2 {
         settings: ConnectSettings,
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
-        Ok(Self {
-            redis: Redis::connect(settings, observer).await?,
-            channel: format!("{namespace}:#bus"),
-            beats: format!("{namespace}:#beat:{instance:x}"),
-            tag_log: format!("{namespace}:#tags").into(),
-            tag_lag_ms: Arc::default(),
-        })
+        let redis = Redis::connect(settings, observer).await?;
+        Ok(Self(Arc::new(Parts {
+            entries: Entries::new(redis.clone()),
+            records: Records::new(redis.clone()),
+            tag_log: TagLog::new(redis.clone(), namespace),
+            filters: Filters::new(redis.clone()),
+            bus: RedisBus::new(redis.clone(), namespace, instance),
+            redis,
+        })))
+    }
+
+    /// Entries and their leases.
+    pub fn entries(&self) -> &Entries {
+        &self.0.entries
+    }
+
+    /// The keyspaces' records.
+    pub fn records(&self) -> &Records {
+        &self.0.records
+    }
+
+    /// The log of tag invalidations.
+    pub fn tag_log(&self) -> &TagLog {
+        &self.0.tag_log
+    }
+
+    /// The keyspaces' Bloom filters.
+    pub fn filters(&self) -> &Filters {
+        &self.0.filters
+    }
+
+    /// The channel for notices and heartbeats.
+    pub fn bus(&self) -> &RedisBus {
+        &self.0.bus
     }
 
     /// The connections underneath.
     pub fn redis(&self) -> &Redis {
-        &self.redis
+        &self.0.redis
     }
 
     /// Whether the node of this Redis key answers.
     pub fn reaches(&self, name: &[u8]) -> bool {
-        self.redis.reachable(name)
+        self.0.redis.reachable(name)
     }
 }

@@ -32,13 +32,13 @@ pub fn escape(name: &[u8]) -> impl Iterator<Item = &str> {
 }
 
 /// The hash tag that puts a key in `slot`: the smallest number that does.
-pub fn tag_for_slot(slot: u16) -> u32 {
+pub fn slot_tag(slot: u16) -> u32 {
     (0..u32::MAX).find(|tag| slot_of(tag.to_string().as_bytes()) == slot).unwrap_or_default()
 }
 
 /// The Redis keys of one keyspace.
 #[derive(Clone, Debug)]
-pub struct Shelf {
+pub struct KeyNames {
     prefix: String,
     record: Bytes,
     /// The live bitmap, the adds during a build, and the builder's bitmap. All are in the record's
@@ -46,7 +46,7 @@ pub struct Shelf {
     filter: [Bytes; 3],
 }
 
-impl Shelf {
+impl KeyNames {
     /// Both names are escaped already.
     pub fn new(namespace: &str, keyspace: &str) -> Self {
         let internal =
@@ -89,11 +89,11 @@ mod tests {
 
     #[test]
     fn the_names_are_pinned() {
-        let shelf = Shelf::new("shop", "user");
-        assert_eq!(shelf.entry(b"42"), "shop:user:42");
-        assert_eq!(shelf.copy(b"42", 7), "shop:user:42#{7}");
-        assert_eq!(shelf.record(), "shop:#record:{shop:user}");
-        assert_eq!(shelf.bitmap(), "shop:#filter:{shop:user}");
+        let names = KeyNames::new("shop", "user");
+        assert_eq!(names.entry(b"42"), "shop:user:42");
+        assert_eq!(names.copy(b"42", 7), "shop:user:42#{7}");
+        assert_eq!(names.record(), "shop:#record:{shop:user}");
+        assert_eq!(names.bitmap(), "shop:#filter:{shop:user}");
         let escaped: String = escape("a:b {c}#%\n字-_/@".as_bytes()).collect();
         assert_eq!(escaped, "a%3Ab%20%7Bc%7D%23%25%0A%E5%AD%97-_/@");
     }
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn a_copy_lands_in_the_slot_that_was_asked_for() {
         for slot in [0, 1365, 16_383] {
-            assert_eq!(slot_of(&Shelf::new("a", "b").copy(b"k", tag_for_slot(slot))), slot);
+            assert_eq!(slot_of(&KeyNames::new("a", "b").copy(b"k", slot_tag(slot))), slot);
         }
     }
 

@@ -1,27 +1,28 @@
 //! A keyspace's record: what every writer must know, whatever its own settings.
 //!
-//! Readers declare *wants* (hot copies, a filter, a replica lag) and keep declaring them. Writers
-//! honour every want in the record, so instances with different settings can run side by side.
+//! Readers declare *requirements* (hot copies, a filter, a replica lag) and keep declaring them.
+//! Writers meet every one in the record, so instances with different settings can run side by side.
 
 use std::fmt;
 use std::time::Duration;
 
 use seawall_invalidation::{Wipe, unique_id};
 
+use crate::names::KeyNames;
 use crate::reply::{Items, hex};
-use crate::transport::{Command, Fault};
-use crate::{L2, Shelf, scripts};
+use crate::scripts;
+use crate::transport::{Command, Fault, Redis, Value};
 
 /// A writer reads the record again when its copy is older than this.
 pub const RECORD_MAX_AGE: Duration = Duration::from_millis(2500);
-/// A want is relied on only when it is this old, by which time every writer knows of it.
+/// A requirement is relied on only when it is this old, by which time every writer knows of it.
 /// `scripts/filter_build.lua` has the same figure.
-const WANT_NOTICE: Duration = Duration::from_secs(3);
+const KNOWN_TO_WRITERS: Duration = Duration::from_secs(3);
 
 /// Something that a reader needs of every writer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Want {
-    /// Delete the hot copies with these hash tags.
+pub enum Requirement {
+    /// Delete the hot copies with these slot tags.
     Copies(Vec<u32>),
     /// Add each key to the Bloom filter.
     Filter,
@@ -29,7 +30,7 @@ pub enum Want {
     Lag(Duration),
 }
 
-impl fmt::Display for Want {
+impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Copies(tags) => {
@@ -41,8 +42,8 @@ impl fmt::Display for Want {
     }
 }
 
-impl Want {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+impl Requirement {
+    fn parse(text: &str) -> Option<Self> {
         match text.split_once(':') {
             Some(("copies", tags)) => {
                 tags.split(',').map(|tag| tag.parse().ok()).collect::<Option<_>>().map(Self::Copies)
@@ -62,7 +63,7 @@ pub struct Record {
     pub generation: u64,
     /// Whether writers must add their keys to a Bloom filter.
     pub filter: bool,
-    /// The hash tags of all hot copies that a writer must delete.
+    /// The slot tags of all hot copies that a writer must delete.
     pub copies: Vec<u32>,
     /// Those among them that every writer knows of by now, so that readers may use them.
     pub usable_copies: Vec<u32>,
@@ -70,37 +71,71 @@ pub struct Record {
     pub lag: Duration,
 }
 
-impl L2 {
-    /// Reads the record, after declaring `wants` and carrying out `clear`, which changes nothing if
+/// What a record says to someone who only looks.
+#[derive(Clone, Copy, Debug)]
+pub struct PeekedRecord {
+    /// Entries of any other generation are misses.
+    pub generation: u64,
+    /// The longest replica lag that any reader has declared, even if that has lapsed.
+    pub lag: Duration,
+}
+
+/// The records of a namespace's keyspaces.
+pub struct Records {
+    redis: Redis,
+}
+
+impl Records {
+    pub(crate) fn new(redis: Redis) -> Self {
+        Self { redis }
+    }
+
+    /// Reads the record, after declaring `requirements` and carrying out `clear`, which changes nothing if
     /// it was carried out before.
-    pub async fn record(
+    pub async fn read(
         &self,
-        shelf: &Shelf,
-        wants: &[Want],
+        names: &KeyNames,
+        requirements: &[Requirement],
         clear: Option<Wipe>,
     ) -> Result<Record, Fault> {
-        let command = Command::script(&scripts::RECORD, vec![shelf.record().clone()])
+        let command = Command::script(&scripts::RECORD, vec![names.record().clone()])
             .arg(hex(unique_id()))
             .arg(clear.map(|wipe| hex(wipe.id)).unwrap_or_default())
             .int(clear.is_some_and(|wipe| wipe.keys_lost).into());
-        let command = wants.iter().fold(command, |command, want| command.arg(want.to_string()));
+        let command = requirements
+            .iter()
+            .fold(command, |command, requirement| command.arg(requirement.to_string()));
 
         let mut items = Items::of(self.redis.run(command).await)?;
         items.number()?;
         let (birth, generation, filter) = (items.id()?, items.id()?, items.number()? == 1);
         let mut record = Record { birth, generation, filter, ..Record::default() };
         while !items.is_empty() {
-            let (want, age) = (Want::parse(&items.text()?), Duration::from_millis(items.number()?));
-            match want {
-                Some(Want::Copies(tags)) => {
-                    record.usable_copies.extend(tags.iter().filter(|_| age >= WANT_NOTICE));
+            let (requirement, age) =
+                (Requirement::parse(&items.text()?), Duration::from_millis(items.number()?));
+            match requirement {
+                Some(Requirement::Copies(tags)) => {
+                    record.usable_copies.extend(tags.iter().filter(|_| age >= KNOWN_TO_WRITERS));
                     record.copies.extend(tags);
                 }
-                Some(Want::Filter) => record.filter = true,
-                Some(Want::Lag(lag)) => record.lag = record.lag.max(lag),
+                Some(Requirement::Filter) => record.filter = true,
+                Some(Requirement::Lag(lag)) => record.lag = record.lag.max(lag),
                 None => {}
             }
         }
         Ok(record)
+    }
+
+    /// The keyspace's record, if there is one. Creates nothing and runs no script.
+    pub async fn peek(&self, names: &KeyNames) -> Result<Option<PeekedRecord>, Fault> {
+        let fields = self.redis.run(Command::new("HGETALL", names.record().clone())).await?.value;
+        let lag = |name: &Value| match Requirement::parse(name.text()?.strip_prefix("want:")?)? {
+            Requirement::Lag(lag) => Some(lag),
+            Requirement::Copies(_) | Requirement::Filter => None,
+        };
+        let lag = fields.items().iter().step_by(2).filter_map(lag).max().unwrap_or_default();
+        let generation = fields.field("generation").and_then(Value::text);
+        let generation = generation.and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        Ok(generation.map(|generation| PeekedRecord { generation, lag }))
     }
 }

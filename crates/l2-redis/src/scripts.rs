@@ -1,8 +1,6 @@
 //! The Lua scripts, each put together from the files that it is made of.
 
-use bytes::Bytes;
-
-use crate::transport::{Command, Script};
+use crate::transport::Script;
 
 macro_rules! scripts {
     ($($name:ident = $($file:literal)+;)*) => {$(
@@ -22,12 +20,4 @@ scripts! {
     FILTER_CHECK = "server" "filter" "filter_check";
     FILTER_BUILD = "server" "filter" "filter_build";
     TAGS = "server" "tags";
-}
-
-impl Command {
-    /// Appends keys or tags as arguments.
-    pub(crate) fn names(self, names: &[impl AsRef<str>]) -> Self {
-        let copy = |name: &str| Bytes::copy_from_slice(name.as_bytes());
-        names.iter().fold(self, |command, name| command.arg(copy(name.as_ref())))
-    }
 }

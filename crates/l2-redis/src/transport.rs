@@ -2,7 +2,7 @@
 //!
 //! From the bottom up: a *connection* is one disposable socket. A *link* is a connection that has
 //! been checked to lead to a primary, with its clock, its bound on commands in flight and its
-//! heartbeat. A *node* keeps one link to one address alive. The *routes* say which node owns a
+//! ping. A *node* keeps one link to one address alive. The *routes* say which node owns a
 //! key; a Sentinel or Cluster task keeps them current.
 
 mod cluster;
@@ -87,7 +87,7 @@ impl Redis {
             cluster: topology == Topology::Cluster,
             observer,
             changes: Notify::new(),
-            doubt: Notify::new(),
+            refresh_due: Notify::new(),
             closed: CancellationToken::new(),
         });
         let redis = Redis {
@@ -135,7 +135,7 @@ impl Redis {
         args: Vec<Bytes>,
         not_key: &[u8],
     ) -> Result<Reply, Fault> {
-        let node = self.router.stand_in(not_key).ok_or(Fault::Unavailable)?;
+        let node = self.router.other_primary(not_key).ok_or(Fault::Unavailable)?;
         dispatch::one(&self.router, node, &Command::keyless(name, args)).await
     }
 

@@ -145,7 +145,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         let keys: Vec<_> = asking.iter().map(|job| text_of(job.id())).collect();
         let mut passed = Vec::new();
         if !keys.is_empty() {
-            match l2.filter_check(&self.space.shelf, bloom.max_age, &keys).await {
+            match l2.filters().check(&self.space.shelf, bloom.max_age, &keys).await {
                 Ok(Ok((_, present))) => {
                     for ((job, key), present) in asking.into_iter().zip(keys).zip(present) {
                         if present {
@@ -213,7 +213,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     /// The filter if it is complete, or else why not.
     async fn live_filter(&self, bloom: &Bloom) -> Result<LiveFilter, FilterState> {
         let Some(l2) = &self.hub.l2 else { return bloom.own_filter(self.hub.clock.now()) };
-        match l2.filter_check(&self.space.shelf, bloom.max_age, &[] as &[&str]).await {
+        match l2.filters().check(&self.space.shelf, bloom.max_age, &[] as &[&str]).await {
             Ok(Ok((live, _))) => Ok(live),
             Ok(Err(Flaw::NotBuilt)) => Err(FilterState::NotBuilt),
             Ok(Err(Flaw::Lost)) => Err(FilterState::Lost),
@@ -230,7 +230,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         let mut copy = None;
         if let (Some(l2), Ok(live)) = (&self.hub.l2, live)
             && Some(live.id) != copied
-            && let Ok(Some(bitmap)) = l2.filter_copy(&self.space.shelf, live.shape).await
+            && let Ok(Some(bitmap)) = l2.filters().download(&self.space.shelf, live.shape).await
         {
             let built_at = self.hub.clock.now() - live.age;
             copy = Some(Copy { id: live.id, bitmap, keys: live.keys, built_at });

@@ -133,7 +133,7 @@ impl Hub {
             // Rule 4: whoever hears the notice finds the old value gone from Redis.
             let published = match deleted.published {
                 Some(published) => published,
-                None => l2.publish(self.notice(change)).await.is_ok(),
+                None => l2.bus().publish(self.notice(change)).await.is_ok(),
             };
             progress = if published { Progress::Confirmed } else { Progress::Applied };
         }
@@ -169,7 +169,7 @@ impl Hub {
             Scope::Keyspace(name) => self.known_space(name).map(|space| space.replica_lag()),
             Scope::Tags => {
                 let own = self.spaces().iter().map(|space| space.replica_lag()).max();
-                own.max(self.l2.as_ref().map(L2::tag_lag))
+                own.max(self.l2.as_ref().map(|l2| l2.tag_log().lag()))
             }
         };
         let due =
@@ -179,14 +179,14 @@ impl Hub {
 
     async fn delete(&self, l2: &L2, change: &Change, seize: bool) -> Deleted {
         let done = match (&change.scope, &change.extent) {
-            (Scope::Tags, Extent::Named(tags)) => l2.invalidate_tags(tags).await,
-            (Scope::Tags, Extent::All(_)) => l2.invalidate_all_tags().await,
+            (Scope::Tags, Extent::Named(tags)) => l2.tag_log().invalidate(tags).await,
+            (Scope::Tags, Extent::All(_)) => l2.tag_log().invalidate_all().await,
             (Scope::Keyspace(name), Extent::Named(keys)) => {
                 return self.delete_keys(l2, &self.space(name), change, keys, seize).await;
             }
             (Scope::Keyspace(name), Extent::All(wipe)) => {
                 let space = self.space(name);
-                let cleared = l2.record(&space.shelf, &[], Some(*wipe)).await;
+                let cleared = l2.records().read(&space.shelf, &[], Some(*wipe)).await;
                 // Before the journal lets reads back to Redis.
                 space.distrust_generation();
                 if cleared.is_ok() {
@@ -210,21 +210,28 @@ impl Hub {
         let shelf = &space.shelf;
         let has_filter = |record: &Option<Arc<Record>>| record.as_ref().is_some_and(|it| it.filter);
         let before = space.record_for_write(l2).await;
-        let mut added = !has_filter(&before) || l2.filter_add(shelf, keys).await.is_ok();
+        let mut added = !has_filter(&before) || l2.filters().add(shelf, keys).await.is_ok();
 
         let mut deleted = Deleted::default();
         let primaries: Vec<_> = keys.iter().map(|key| shelf.entry(key.as_bytes())).collect();
         let no_copies = before.as_ref().is_some_and(|record| record.copies.is_empty());
         deleted.failed = match &primaries[..] {
             [primary] if seize => {
-                vec![l2.seize(primary.clone()).await.map(|lease| deleted.lease = lease).is_err()]
+                vec![
+                    l2.entries()
+                        .delete_and_lease(primary.clone())
+                        .await
+                        .map(|lease| deleted.lease = lease)
+                        .is_err(),
+                ]
             }
-            [primary] if no_copies && l2.can_erase() => {
-                let erased = l2.erase(primary.clone(), self.notice(change)).await;
+            [primary] if no_copies && l2.bus().can_delete_and_publish() => {
+                let erased =
+                    l2.bus().delete_and_publish(primary.clone(), self.notice(change)).await;
                 deleted.published = Some(matches!(erased, Ok(true)));
                 vec![erased.is_err()]
             }
-            _ => l2.delete(primaries).await.iter().map(Result::is_err).collect(),
+            _ => l2.entries().delete(primaries).await.iter().map(Result::is_err).collect(),
         };
         if deleted.failed.iter().all(|failed| *failed) && !l2.redis().is_cluster() {
             return deleted;
@@ -233,7 +240,7 @@ impl Hub {
         // A record that is recent *after* the delete names every copy that can hold the old value.
         let after = space.record_for_write(l2).await;
         if has_filter(&after) && !has_filter(&before) {
-            added = l2.filter_add(shelf, keys).await.is_ok();
+            added = l2.filters().add(shelf, keys).await.is_ok();
             deleted.published = None;
         }
         // Rule 3: a copy that is filled from here on is filled from the new primary.
@@ -241,7 +248,7 @@ impl Hub {
         {
             let copies =
                 keys.iter().flat_map(|key| tags.iter().map(|tag| shelf.copy(key.as_bytes(), *tag)));
-            let results = l2.delete(copies.collect()).await;
+            let results = l2.entries().delete(copies.collect()).await;
             for (failed, results) in deleted.failed.iter_mut().zip(results.chunks(tags.len())) {
                 *failed |= results.iter().any(Result::is_err);
             }

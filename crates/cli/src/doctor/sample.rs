@@ -76,7 +76,7 @@ impl Sample {
                 self.largest = self.largest.take().max(Some((length, name.clone())));
                 if length <= FETCHED_BYTES { short.push(name.clone()) } else { self.entries += 1 }
             }
-            for (name, raw) in short.iter().zip(l2.read_all(short.clone()).await) {
+            for (name, raw) in short.iter().zip(l2.entries().read_all(short.clone()).await) {
                 if let Content::Entry { body, .. } = raw?.open(name) {
                     self.entries += 1;
                     self.absent += usize::from(body.payload.is_none());

@@ -32,9 +32,9 @@ pub(super) async fn start(router: &Arc<Router>) {
     router.context.spawn(async move {
         loop {
             sleep(STEP).await;
-            // A node that is down raises a doubt each time it fails to reconnect.
+            // A node that is down signals `refresh_due` each time it fails to reconnect.
             let pause = if fresh { QUIET_PAUSE } else { SEARCH_PAUSE };
-            let _ = timeout(pause, task_router.context.doubt.notified()).await;
+            let _ = timeout(pause, task_router.context.refresh_due.notified()).await;
             fresh = refresh(&task_router, &mut replicas).await;
         }
     });
@@ -69,11 +69,11 @@ async fn refresh(router: &Router, replicas: &mut Vec<Address>) -> bool {
     false
 }
 
-/// Applies the slot map of a node whose `MOVED` has named a stranger. Only the whole map tells a
-/// reshard from a failover, which costs a replay of every recent write.
-pub(super) async fn meet(router: &Router, source: &Node, stranger: &Address) {
-    let _turn = router.meeting.lock().await;
-    if !router.knows(stranger)
+/// Applies the slot map of a node whose `MOVED` has named an unknown node. Only the whole map
+/// tells a reshard from a failover, which costs a replay of every recent write.
+pub(super) async fn discover(router: &Router, source: &Node, unknown: &Address) {
+    let _turn = router.discovery.lock().await;
+    if !router.knows(unknown)
         && let Some(link) = source.link()
         && let Ok(map) = read_map(router, &source.address, Some(link)).await
     {

@@ -122,6 +122,12 @@ impl Command {
         self.arg(arg.to_string())
     }
 
+    /// Appends keys or tags as arguments.
+    pub(crate) fn names(self, names: &[impl AsRef<str>]) -> Self {
+        let copy = |name: &str| Bytes::copy_from_slice(name.as_bytes());
+        names.iter().fold(self, |command, name| command.arg(copy(name.as_ref())))
+    }
+
     pub(super) fn keyless(name: &'static str, args: Vec<Bytes>) -> Self {
         Self { name, script: None, key_count: 0, args }
     }

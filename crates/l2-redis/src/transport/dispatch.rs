@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span};
 
-use super::cluster::{Redirect, meet};
+use super::cluster::{Redirect, discover};
 use super::command::Request;
 use super::destination::Address;
 use super::fault::Failure;
@@ -121,8 +121,8 @@ async fn follow(
             Some("MOVED" | "ASK") if router.context.cluster => {
                 let to = Redirect::parse(text, &node.address).ok_or(Failure::NotSent)?;
                 if to.moved && !router.knows(&to.address) {
-                    let meeting = Box::pin(meet(router, node, &to.address));
-                    let _ = timeout_at(deadline, meeting).await;
+                    let discovery = Box::pin(discover(router, node, &to.address));
+                    let _ = timeout_at(deadline, discovery).await;
                 }
                 *node = router.redirect(to.slot, &to.address, to.moved);
                 asking = !to.moved;
@@ -147,7 +147,7 @@ async fn follow(
     })
 }
 
-/// Heartbeats belong to no trace, and must not start one every second.
+/// The bus's heartbeats belong to no trace, and must not start one every second.
 fn span(operation: &'static str, node: &Node) -> Span {
     if Span::current().is_none() {
         return Span::none();

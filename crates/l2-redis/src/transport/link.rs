@@ -1,8 +1,8 @@
 //! A connection that is known to lead to a primary.
 //!
-//! Its heartbeat is also its breaker. A command that times out decides nothing, because this
-//! process may be the one that stalled: it only calls for a heartbeat at once. The link is closed
-//! when a heartbeat meets silence for one and a half command timeouts, so at most three commands
+//! Its ping is also its breaker. A command that times out decides nothing, because this
+//! process may be the one that stalled: it only calls for a ping at once. The link is closed
+//! when a ping meets silence for one and a half command timeouts, so at most three commands
 //! in a row wait on a frozen server.
 
 use std::convert::Infallible;
@@ -21,7 +21,7 @@ use super::network::Connection;
 use super::node::Context;
 use super::{ConnectError, Reply, Value};
 
-const HEARTBEAT: Duration = Duration::from_millis(500);
+const PING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Also the most that a frozen server can find waiting when it thaws.
 const MAX_IN_FLIGHT: usize = 2048;
@@ -40,9 +40,9 @@ pub(super) struct Link {
     history: Mutex<Option<History>>,
     room: Semaphore,
     /// Room taken by commands that nobody waits for any more. They are still queued, so it is
-    /// given back only when a heartbeat sent after them has returned.
+    /// given back only when a ping sent after them has returned.
     abandoned: AtomicUsize,
-    heartbeat_due: Notify,
+    ping_due: Notify,
     /// The times below are in microseconds from here.
     opened: Instant,
     last_good_reply: AtomicU64,
@@ -99,7 +99,7 @@ impl Link {
             history: Mutex::new(history),
             room: Semaphore::new(MAX_IN_FLIGHT),
             abandoned: AtomicUsize::new(0),
-            heartbeat_due: Notify::new(),
+            ping_due: Notify::new(),
             opened,
             last_good_reply: AtomicU64::new(round_trip),
             unanswered: AtomicU64::new(0),
@@ -165,20 +165,20 @@ impl Link {
         Ok(Reply { value, now_ms })
     }
 
-    /// Runs the heartbeat until the link is of no more use, closes it, and says why.
+    /// Runs the ping until the link is of no more use, closes it, and says why.
     pub(super) async fn watch(&self) -> Failure {
         let cause = tokio::select! {
             biased;
             cause = self.connection.ended() => cause,
-            Err(cause) = self.beat() => cause,
+            Err(cause) = self.keep_pinging() => cause,
         };
         self.close(cause.clone());
         cause
     }
 
-    async fn beat(&self) -> Result<Infallible, Failure> {
+    async fn keep_pinging(&self) -> Result<Infallible, Failure> {
         loop {
-            let _ = timeout(HEARTBEAT, self.heartbeat_due.notified()).await;
+            let _ = timeout(PING_INTERVAL, self.ping_due.notified()).await;
             let abandoned = self.abandoned.swap(0, Relaxed);
             let sent = Instant::now();
             tokio::select! {
@@ -274,7 +274,7 @@ impl Drop for InFlight<'_> {
             self.link.room.add_permits(self.count);
         } else {
             self.link.abandoned.fetch_add(self.count, Relaxed);
-            self.link.heartbeat_due.notify_one();
+            self.link.ping_due.notify_one();
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct NodeHealth {
     pub address: String,
     /// Whether commands are being sent to it.
     pub reachable: bool,
-    /// How long the last heartbeat took, while it is reachable.
+    /// How long the last ping took, while it is reachable.
     pub round_trip: Option<Duration>,
     /// Why it is not reachable.
     pub problem: Option<String>,
@@ -51,7 +51,7 @@ pub(super) struct Context {
     /// Signalled when a link comes or goes, and when the routes change.
     pub(super) changes: Notify,
     /// Signalled when the routes may be out of date.
-    pub(super) doubt: Notify,
+    pub(super) refresh_due: Notify,
     pub(super) closed: CancellationToken,
 }
 
@@ -116,7 +116,7 @@ impl Node {
             note_problem(&mut self.state.write().problem, problem);
             self.tried.cancel();
             context.changes.notify_waiters();
-            context.doubt.notify_one();
+            context.refresh_due.notify_one();
             sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             backoff = LONGEST_BACKOFF.min(backoff * 2);
         }

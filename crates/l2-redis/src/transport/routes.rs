@@ -17,7 +17,7 @@ use super::{ConnectError, NodeHealth, slot_of};
 pub(super) const SLOTS: usize = 16384;
 
 /// How long a node without slots is kept after the last redirect to it.
-const GUEST_STAY: Duration = Duration::from_secs(10);
+const KEEP_REDIRECT_TARGET: Duration = Duration::from_secs(10);
 
 /// Slots and the primary that serves them.
 pub(super) type SlotRange = (RangeInclusive<usize>, Address);
@@ -29,9 +29,9 @@ pub(super) struct Router {
     seed_problems: Mutex<Vec<Option<ConnectError>>>,
     routes: ArcSwap<Routes>,
     /// Nodes that only a redirect has named, and when it last did. Held while `routes` is replaced.
-    guests: Mutex<BTreeMap<Address, Instant>>,
-    /// Lets one of the many commands that meet a new node at once ask for the slot map.
-    pub(super) meeting: tokio::sync::Mutex<()>,
+    redirect_targets: Mutex<BTreeMap<Address, Instant>>,
+    /// Lets one of the many commands that are redirected to a new node ask for the slot map.
+    pub(super) discovery: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -91,8 +91,8 @@ impl Router {
             seed_problems: Mutex::new(vec![None; seeds.len()]),
             seeds,
             routes: ArcSwap::default(),
-            guests: Mutex::default(),
-            meeting: tokio::sync::Mutex::default(),
+            redirect_targets: Mutex::default(),
+            discovery: tokio::sync::Mutex::default(),
         }
     }
 
@@ -102,7 +102,7 @@ impl Router {
     }
 
     /// A reachable primary that does not own `key`. Every instance picks the same one.
-    pub(super) fn stand_in(&self, key: &[u8]) -> Option<Arc<Node>> {
+    pub(super) fn other_primary(&self, key: &[u8]) -> Option<Arc<Node>> {
         let owner = self.owner(key).map(|node| node.address.clone());
         let mut primaries = self.primaries().into_iter();
         primaries.find(|node| Some(&node.address) != owner.as_ref() && node.link().is_some())
@@ -121,9 +121,9 @@ impl Router {
         self.assign(&[(0..=SLOTS - 1, primary.clone())]);
     }
 
-    /// Applies a slot map, sorted and disjoint. Slots that it leaves out keep their owner.
+    /// Applies a slot map, sorted and disjoint. Slots that it leaves out keep towner owner.
     pub(super) fn assign(&self, map: &[SlotRange]) {
-        let mut guests = self.guests.lock();
+        let mut redirect_targets = self.redirect_targets.lock();
         let old = self.routes.load_full();
         let mut primaries = old.primaries.clone();
         let claims: Vec<_> = map
@@ -132,17 +132,20 @@ impl Router {
             .collect();
         let ranges = old.overlaid(&claims);
 
-        // A guest still counts as new: the old owner may have confirmed writes to its other slots
-        // since the redirect.
+        // A node known only from a redirect still counts as new: the old owner may have confirmed
+        // writes to its other slots since then.
         let inherited: Vec<_> = map
             .iter()
-            .filter(|(_, heir)| !old.primaries.contains_key(heir) || guests.contains_key(heir))
+            .filter(|(_, owner)| {
+                !old.primaries.contains_key(owner) || redirect_targets.contains_key(owner)
+            })
             .collect();
-        guests.retain(|guest, named| {
-            named.elapsed() < GUEST_STAY && map.iter().all(|(_, address)| address != guest)
+        redirect_targets.retain(|target, named| {
+            named.elapsed() < KEEP_REDIRECT_TARGET
+                && map.iter().all(|(_, address)| address != target)
         });
         primaries.retain(|address, node| {
-            let stays = guests.contains_key(address)
+            let stays = redirect_targets.contains_key(address)
                 || ranges.iter().any(|(_, owner)| Arc::ptr_eq(owner, node));
             if !stays {
                 node.retire();
@@ -158,11 +161,11 @@ impl Router {
 
     /// Returns the node that a redirect names. `MOVED` also gives it the slot; `ASK` does not.
     pub(super) fn redirect(&self, slot: usize, address: &Address, moved: bool) -> Arc<Node> {
-        let mut guests = self.guests.lock();
+        let mut redirect_targets = self.redirect_targets.lock();
         let old = self.routes.load_full();
         let known = old.primaries.get(address);
-        if known.is_none() || guests.contains_key(address) {
-            guests.insert(address.clone(), Instant::now());
+        if known.is_none() || redirect_targets.contains_key(address) {
+            redirect_targets.insert(address.clone(), Instant::now());
         }
         if let Some(node) = known
             && (!moved || old.owner(slot).is_some_and(|owner| Arc::ptr_eq(owner, node)))
@@ -173,10 +176,10 @@ impl Router {
         let mut primaries = old.primaries.clone();
         let node = self.node(&mut primaries, address);
         let ranges = old.overlaid(moved.then(|| (slot..=slot, node.clone())).as_slice());
-        // `ASK` comes only from a migration, but a stranger behind `MOVED` may be a promoted replica.
+        // `ASK` comes only from a migration, but an unknown node in `MOVED` may be a promoted replica.
         let at_risk = old.last_reply_for(&(slot..=slot), |_| moved && known.is_none());
         self.install(Routes { primaries, ranges }, at_risk);
-        self.context.doubt.notify_one();
+        self.context.refresh_due.notify_one();
         node
     }
 

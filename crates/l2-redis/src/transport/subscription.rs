@@ -28,7 +28,7 @@ impl Subscription {
     ) -> Result<Self, Fault> {
         let context = &router.context;
         let owner = router.owner(&key).filter(|node| node.link().is_some());
-        let node = owner.or_else(|| router.stand_in(&key)).ok_or(Fault::Unavailable)?;
+        let node = owner.or_else(|| router.other_primary(&key)).ok_or(Fault::Unavailable)?;
         let link = node.link().ok_or(Fault::Unavailable)?;
 
         let started = Instant::now();
@@ -80,7 +80,7 @@ async fn moved(router: &Router, key: &[u8], link: &Arc<Link>) {
     loop {
         let change = router.context.changes.notified();
         let owner = router.owner(key).and_then(|node| node.link());
-        let right = owner.or_else(|| router.stand_in(key)?.link());
+        let right = owner.or_else(|| router.other_primary(key)?.link());
         if !right.is_some_and(|right| Arc::ptr_eq(&right, link)) {
             return;
         }

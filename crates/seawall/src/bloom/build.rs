@@ -127,7 +127,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         let Some(l2) = &self.hub.l2 else { return Ok(None) };
         let deadline = Instant::now() + patience;
         let obstacle = loop {
-            match l2.filter_begin(&self.space.shelf, shape).await.map_err(Error::redis)? {
+            match l2.filters().begin_build(&self.space.shelf, shape).await.map_err(Error::redis)? {
                 Begun::Yes(build) => return Ok(Some(build)),
                 _ if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
                 Begun::Taken => break "another instance is building the filter",
@@ -195,7 +195,7 @@ async fn oversee(shared: Option<&Build<'_>>, listed: &AtomicU64) -> Error {
             );
         }
         if let Some(shared) = shared
-            && let Ok(false) = shared.renew().await
+            && let Ok(false) = shared.extend().await
         {
             return lost();
         }

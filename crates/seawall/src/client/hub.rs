@@ -96,7 +96,7 @@ impl Hub {
         hub.run_until(&hub.stop, replay::run(Arc::downgrade(&hub)));
         if let Some(l2) = hub.l2.clone() {
             let hearing = Hearing(Arc::downgrade(&hub));
-            hub.run_until(&hub.stop, async move { match listen(&l2, &hearing, id).await {} });
+            hub.run_until(&hub.stop, async move { match listen(l2.bus(), &hearing, id).await {} });
             // Entries cached before the subscription is live would all have to be checked again.
             let _ = timeout(patience, hub.subscription.first_result()).await;
         }

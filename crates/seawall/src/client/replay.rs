@@ -44,10 +44,11 @@ impl Hub {
             Scope::Keyspace(name) => Some(self.space(name)),
             Scope::Tags => None,
         };
-        let bus = l2.reaches_bus();
+        let bus = l2.bus().is_reachable();
         let gains = |name: &str| bus || self.journal.blocks(&change.scope, name);
-        let home =
-            space.as_ref().map_or(l2.reaches_tags(), |space| l2.reaches(space.shelf.record()));
+        let home = space
+            .as_ref()
+            .map_or(l2.tag_log().is_reachable(), |space| l2.reaches(space.shelf.record()));
         match (&mut change.extent, space) {
             (Extent::Named(keys), Some(space)) => {
                 let record = space.last_known();

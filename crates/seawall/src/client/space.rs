@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use seawall_invalidation::{Change, Extent, Scope, Wipe};
 use seawall_l2_redis::transport::Fault;
-use seawall_l2_redis::{L2, RECORD_MAX_AGE, Record, Shelf, Want};
+use seawall_l2_redis::{KeyNames, L2, RECORD_MAX_AGE, Record, Requirement};
 
 use crate::KeyspaceHealth;
 use crate::observed::Observed;
@@ -22,7 +22,7 @@ pub(crate) trait Local: Observed + Send + Sync {
     fn forget_all(&self);
     fn unverify(&self);
     /// What it needs of every writer.
-    fn wants(&self) -> &[Want];
+    fn wants(&self) -> &[Requirement];
     fn replica_lag(&self) -> Duration;
     fn health(&self) -> KeyspaceHealth;
 }
@@ -52,7 +52,7 @@ struct State {
 pub(crate) struct Space {
     pub(crate) name: Arc<str>,
     pub(crate) scope: Scope,
-    pub(crate) shelf: Shelf,
+    pub(crate) shelf: KeyNames,
     local: RwLock<Option<Weak<dyn Local>>>,
     state: Mutex<State>,
 }
@@ -61,7 +61,7 @@ impl Space {
     pub(super) fn new(namespace: &str, name: Arc<str>) -> Self {
         Self {
             scope: Scope::Keyspace(Arc::clone(&name)),
-            shelf: Shelf::new(namespace, &name),
+            shelf: KeyNames::new(namespace, &name),
             name,
             local: RwLock::default(),
             state: Mutex::default(),
@@ -130,7 +130,7 @@ impl Space {
         let local = self.local();
         let wants = local.as_deref().map(Local::wants).unwrap_or_default();
         let (serial, asked_at) = (self.state.lock().next(), Instant::now());
-        let record = Arc::new(l2.record(&self.shelf, wants, None).await?);
+        let record = Arc::new(l2.records().read(&self.shelf, wants, None).await?);
 
         let local = self.local();
         let mut state = self.state.lock();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_util::future::join;
 use seawall_l2_redis::transport::Fault;
-use seawall_l2_redis::{Claim, L2, TagMark};
+use seawall_l2_redis::{L2, LeaseReply, TagMark};
 use seawall_policy::poll_delay;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
@@ -73,8 +73,11 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         }
         let wanted = |job: &Job<K, V>| Some((job.spot.as_ref()?.name.clone(), job.seen.clone()));
         let asked_at = self.hub.clock.now();
-        let (claims, tag_mark) =
-            join(l2.claim(asking.iter().filter_map(wanted).collect()), self.tag_mark()).await;
+        let (claims, tag_mark) = join(
+            l2.entries().request_leases(asking.iter().filter_map(wanted).collect()),
+            self.tag_mark(),
+        )
+        .await;
         let timed_out = matches!(tag_mark, Err(Fault::Timeout));
         let tag_mark = tag_mark.ok().flatten();
 
@@ -82,12 +85,12 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         for (mut job, claim) in asking.into_iter().zip(claims) {
             job.checked_at = asked_at;
             match claim {
-                Ok(Claim::Granted(lease)) => {
+                Ok(LeaseReply::Granted(lease)) => {
                     (job.lease, job.tag_mark) = (Some(lease), tag_mark);
                     round.ready.push(job);
                 }
-                Ok(Claim::Held) if !timed_out => round.waiting.extend(self.keep_waiting(job)),
-                Ok(Claim::Changed(raw)) if !timed_out => {
+                Ok(LeaseReply::Held) if !timed_out => round.waiting.extend(self.keep_waiting(job)),
+                Ok(LeaseReply::Changed(raw)) if !timed_out => {
                     changed.push(job);
                     raws.push(Ok(raw));
                 }
@@ -108,7 +111,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     /// The tag log's position, which a tagged entry needs from before its load.
     pub(crate) async fn tag_mark(&self) -> Result<Option<TagMark>, Fault> {
         match self.hub.l2.as_ref().filter(|_| self.functions.tags.is_some()) {
-            Some(l2) => l2.tag_mark(self.settings.replica_lag).await.map(Some),
+            Some(l2) => l2.tag_log().mark(self.settings.replica_lag).await.map(Some),
             None => Ok(None),
         }
     }

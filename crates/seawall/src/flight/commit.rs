@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_l1::Entry;
-use seawall_l2_redis::{Body, Lease, Settlement, Tagged};
+use seawall_l2_redis::{Body, Lease, LeaseUpdate, Tagged};
 use seawall_policy::jittered;
 
 use super::{Found, Job};
@@ -127,7 +127,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         }
         let asked_at = self.hub.clock.now();
         let mut results = match self.hub.l2.as_ref().filter(|_| !settlements.is_empty()) {
-            Some(l2) => l2.settle(settlements).await.into_iter(),
+            Some(l2) => l2.entries().update_leases(settlements).await.into_iter(),
             None => Vec::new().into_iter(),
         };
 
@@ -143,7 +143,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         }
     }
 
-    fn settlement(&self, lease: &Lease, job: &Job<K, V>, draft: &Draft<V>) -> Settlement {
+    fn settlement(&self, lease: &Lease, job: &Job<K, V>, draft: &Draft<V>) -> LeaseUpdate {
         let (Ok(encoded), Some(spot)) = (&draft.keep, &job.spot) else { return lease.discard() };
         let tagged = match (&encoded.tags, job.tag_mark) {
             (Some(names), Some(mark)) => Some(Tagged { mark, names: names.clone() }),

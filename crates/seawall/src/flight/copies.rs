@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_l2_redis::{Claim, L2};
+use seawall_l2_redis::{L2, LeaseReply};
 
 use super::Job;
 use crate::keyspace::Core;
@@ -50,8 +50,8 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
 
         let mut lease = None;
         if !seen.leased {
-            match l2.claim(vec![(copy, seen.fingerprint)]).await.pop() {
-                Some(Ok(Claim::Granted(granted))) => lease = Some(granted),
+            match l2.entries().request_leases(vec![(copy, seen.fingerprint)]).await.pop() {
+                Some(Ok(LeaseReply::Granted(granted))) => lease = Some(granted),
                 Some(Err(fault))
                     if !matches!(fault, seawall_l2_redis::transport::Fault::Refused(_)) =>
                 {
@@ -72,7 +72,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
                 _ => lease.discard(),
             };
             let l2 = l2.clone();
-            let settle = async move { l2.settle(vec![settlement]).await };
+            let settle = async move { l2.entries().update_leases(vec![settlement]).await };
             self.hub.errands.spawn_on(settle, &self.hub.runtime);
         }
         self.weigh(job, primary)

@@ -175,8 +175,10 @@ impl<K: Key, V: Value> Drop for Job<K, V> {
         if let Some((lease, l2)) =
             self.lease.take().and_then(|lease| Some((lease, hub.l2.clone()?)))
         {
-            hub.errands
-                .spawn_on(async move { l2.settle(vec![lease.release()]).await }, &hub.runtime);
+            hub.errands.spawn_on(
+                async move { l2.entries().update_leases(vec![lease.release()]).await },
+                &hub.runtime,
+            );
         }
         if self.missed {
             self.core.counters.waited_for_load(self.flight.payload.waiters.get());

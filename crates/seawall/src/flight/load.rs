@@ -143,7 +143,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         };
         loop {
             sleep(LEASE / 4).await;
-            l2.settle(leases.iter().map(Lease::renew).collect()).await;
+            l2.entries().update_leases(leases.iter().map(Lease::extend).collect()).await;
         }
     }
 

@@ -75,7 +75,8 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     async fn look_at_primaries(&self, l2: &L2, jobs: Vec<Job<K, V>>) -> Vec<Job<K, V>> {
         let spots: Vec<_> = jobs.iter().filter_map(|job| job.spot.as_ref()).collect();
         let asked_at = self.hub.clock.now();
-        let raws = l2.read_all(spots.iter().map(|spot| spot.name.clone()).collect()).await;
+        let raws =
+            l2.entries().read_all(spots.iter().map(|spot| spot.name.clone()).collect()).await;
         let mut sightings =
             self.examine(l2, spots.into_iter().zip(raws), asked_at).await.into_iter();
         let weigh = |mut job: Job<K, V>| {
@@ -109,7 +110,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     /// Reads one Redis key, the primary of `spot` or a copy of it.
     pub(super) async fn look_at(&self, l2: &L2, spot: &Spot, name: Bytes) -> Option<Sighting<V>> {
         let asked_at = self.hub.clock.now();
-        let raw = l2.read(name).await;
+        let raw = l2.entries().read(name).await;
         self.examine(l2, [(spot, raw)], asked_at).await.pop().flatten()
     }
 
@@ -138,7 +139,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
             .collect();
         if let Some(began) = began.filter(|_| !tagged.is_empty()) {
             let (places, tagged): (Vec<_>, Vec<_>) = tagged.into_iter().unzip();
-            let checks = Box::pin(l2.tags_stand(&tagged)).await;
+            let checks = Box::pin(l2.tag_log().check(&tagged)).await;
             let same_server = !self.hub.journal.server_changed_since(began);
             for (place, stands) in places.into_iter().zip(checks) {
                 match (stands, &mut sightings[place]) {

@@ -28,7 +28,7 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
     /// in L1. Each read would then be a load.
     fn has_only_l1(&self) -> bool {
         let tagged = self.hub.l2.as_ref().filter(|_| self.functions.tags.is_some());
-        tagged.is_some_and(|l2| !l2.reaches_tags() && !l2.reaches_bus())
+        tagged.is_some_and(|l2| !l2.tag_log().is_reachable() && !l2.bus().is_reachable())
     }
 
     /// Whether the key's Redis node is known to be away.

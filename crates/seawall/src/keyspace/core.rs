@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use seawall_l1::{KeyId, L1, Limits, READS_PER_SAMPLE};
-use seawall_l2_redis::{Want, tag_for_slot};
+use seawall_l2_redis::{Requirement, slot_tag};
 use seawall_policy::{Expiry, HotKeys, Share, copy_slots};
 use seawall_resilience::{self as resilience, Guard, KeyedThrottle, Throttle};
 use tokio::time::sleep;
@@ -55,7 +55,7 @@ pub(crate) struct Core<K: Key, V: Value> {
     pub(crate) gathering: Gathering<K, V>,
     pub(crate) counters: Counters,
     bypass: AtomicBool,
-    wants: Vec<Want>,
+    wants: Vec<Requirement>,
 }
 
 impl<K: Key + Clone, V: Value> Core<K, V> {
@@ -76,11 +76,11 @@ impl<K: Key + Clone, V: Value> Core<K, V> {
         };
         let caller_rate =
             settings.caller_rate.map(|rate| rate.checked("caller_rate")).transpose()?;
-        let copies: Vec<_> = copy_slots(settings.hot_copies).map(tag_for_slot).collect();
+        let copies: Vec<_> = copy_slots(settings.hot_copies).map(slot_tag).collect();
         let wants = [
-            (!copies.is_empty()).then(|| Want::Copies(copies.clone())),
-            settings.bloom.map(|_| Want::Filter),
-            (!settings.replica_lag.is_zero()).then_some(Want::Lag(settings.replica_lag)),
+            (!copies.is_empty()).then(|| Requirement::Copies(copies.clone())),
+            settings.bloom.map(|_| Requirement::Filter),
+            (!settings.replica_lag.is_zero()).then_some(Requirement::Lag(settings.replica_lag)),
         ];
         let (space, stop) = (hub.space(&name_of(&name)), hub.stop.child_token());
         let core = Arc::new(Self {
@@ -179,7 +179,7 @@ impl<K: Key + Clone, V: Value> Local for Core<K, V> {
         self.l1.unverify();
     }
 
-    fn wants(&self) -> &[Want] {
+    fn wants(&self) -> &[Requirement] {
         &self.wants
     }
 
