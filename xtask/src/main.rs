@@ -2,11 +2,13 @@
 
 mod bench;
 mod ci;
+mod compat;
 mod dashboards;
 mod drill;
 mod install;
 mod package;
 mod postgres;
+mod released;
 mod run;
 mod server;
 mod soak;
@@ -24,6 +26,8 @@ enum Task {
     Test(test::Test),
     /// Check formatting, lints, documentation and dependencies
     Ci,
+    /// Check the public API against the released commit, and run that commit beside this one
+    Compat(compat::Compat),
     /// Run the quickstart outside the checkout: by git URL (the last commit), and from the packages
     Package,
     /// Check the promises under random operations and faults
@@ -40,6 +44,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(test) => test.run(),
         Task::Ci => ci::run_checks(),
+        Task::Compat(compat) => compat.run(),
         Task::Package => package::run_as_a_user(),
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),

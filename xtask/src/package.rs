@@ -5,10 +5,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::run::{cargo, output, run, workspace};
+use crate::run::{cargo, output, packages, run, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const QUICKSTART: &str = "crates/seawall/examples/quickstart.rs";
@@ -30,14 +29,12 @@ pub(crate) fn run_as_a_user() -> Result<()> {
 
 /// Packages every crate that may be published, unpacks it in `directory`, and returns the names.
 fn unpack_packages(directory: &Path) -> Result<Vec<String>> {
-    let metadata = output(cargo().args(["metadata", "--no-deps", "--format-version", "1"]))?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
     let mut package = cargo();
     // The quickstart's build is the verification.
     package.args(["package", "--workspace", "--no-verify", "--allow-dirty", "--quiet"]);
     package.arg("--target-dir").arg(directory);
     let mut names = Vec::new();
-    for member in metadata["packages"].as_array().context("cargo lists no packages")? {
+    for member in packages(workspace())? {
         let name = member["name"].as_str().context("a package has no name")?;
         if member["publish"].is_null() {
             names.push(name.to_owned());

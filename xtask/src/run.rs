@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The root of the checkout.
 pub(crate) fn workspace() -> &'static Path {
@@ -24,6 +25,14 @@ pub(crate) fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// What `cargo metadata` says of each member of the workspace at `root`.
+pub(crate) fn packages(root: &Path) -> Result<Vec<Value>> {
+    let arguments = ["metadata", "--no-deps", "--format-version", "1"];
+    let mut metadata: Value =
+        serde_json::from_str(&output(cargo().args(arguments).current_dir(root))?)?;
+    serde_json::from_value(metadata["packages"].take()).context("cargo lists no packages")
 }
 
 /// Shows a command, runs it, and fails if it does.
