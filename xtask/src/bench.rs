@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::Args;
 
+use crate::released;
 use crate::run::{cargo, run};
 use crate::server::ServerChoice;
 
@@ -21,6 +22,8 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn run(self) -> Result<()> {
+        // It is one of the contestants.
+        released::export()?;
         let mut bench = cargo();
         bench.args(["run", "--release", "--manifest-path", MANIFEST, "--"]).args(self.rows);
         run(bench.env("REDIS_SERVER", self.server.find_or_install()?))

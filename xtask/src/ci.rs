@@ -6,20 +6,14 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use which::which;
 
-use crate::bench;
 use crate::install::{from_conda_forge, tools};
 use crate::run::{cargo, run, workspace};
-
-const LIBRARY: [&str; 6] = [
-    "seawall",
-    "seawall-invalidation",
-    "seawall-l1",
-    "seawall-l2-redis",
-    "seawall-policy",
-    "seawall-resilience",
-];
+use crate::{bench, released, structure};
 
 pub(crate) fn run_checks() -> Result<()> {
+    // The benchmark depends on it.
+    released::export()?;
+    structure::check()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["fmt", "--check", "--manifest-path", bench::MANIFEST]))?;
     run(cargo().args(["clippy", "--all-targets", "--all-features", "--", "-D", "warnings"]))?;
@@ -32,7 +26,7 @@ pub(crate) fn run_checks() -> Result<()> {
     // The library's crates only, which lets it reuse what the check above built.
     run(cargo()
         .args(["doc", "--no-deps", "--all-features"])
-        .args(LIBRARY.into_iter().flat_map(|name| ["--package", name]))
+        .args(structure::library_packages()?.iter().flat_map(|name| ["--package", name]))
         .env("RUSTDOCFLAGS", "-D warnings"))?;
     run(Command::new(cargo_deny()?)
         .args(["check", "licenses", "bans", "sources"])

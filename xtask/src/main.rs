@@ -12,6 +12,7 @@ mod released;
 mod run;
 mod server;
 mod soak;
+mod structure;
 mod test;
 
 use std::process::ExitCode;
@@ -24,8 +25,10 @@ use clap::Parser;
 enum Task {
     /// Run every test, doc tests included, with all features, against a real server
     Test(test::Test),
-    /// Check formatting, lints, documentation and dependencies
+    /// Check structure, formatting, lints, documentation and dependencies
     Ci,
+    /// Check that no type is spread over files, and that the library has no import cycle
+    Structure,
     /// Check the public API against the released commit, and run that commit beside this one
     Compat(compat::Compat),
     /// Run the quickstart outside the checkout: by git URL (the last commit), and from the packages
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         Task::Test(test) => test.run(),
         Task::Ci => ci::run_checks(),
         Task::Compat(compat) => compat.run(),
+        Task::Structure => structure::check(),
         Task::Package => package::run_as_a_user(),
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),
