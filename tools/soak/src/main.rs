@@ -2,20 +2,19 @@
 //! the network fail, and the history of what they did is then held against the promises.
 //!
 //! ```text
-//! run.rs      starts Redis, the links and the instances, and collects the history
+//! stage.rs    starts Redis and the links
+//! run.rs      starts the instances, and collects the history
 //! worker.rs   is one instance
 //! faults.rs   breaks things
-//! check.rs    judges a history, and does no I/O
 //! ```
+//!
+//! The workload and the check are in `seawall-checker`.
 
-mod check;
 mod clock;
 mod faults;
-mod history;
 mod origin;
-mod plan;
-mod report;
 mod run;
+mod stage;
 mod worker;
 
 use std::path::PathBuf;
@@ -23,8 +22,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-
-use crate::history::History;
+use seawall_checker::history::History;
+use seawall_checker::{check, report};
 
 /// Checks seawall's promises under random operations and faults.
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! Conducts a run: Redis, the links, the instances and the faults.
+//! Conducts a run: starts the instances and the faults, and collects the history.
 
 use std::fs::File;
 use std::io::{self, Seek, Write as _};
@@ -9,15 +9,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use futures_util::future::try_join_all;
-use seawall_tests::{Deployment, Link};
+use seawall_checker::history::{Event, Heading, History, Instance, Role};
+use seawall_checker::plan::Plan;
+use seawall_checker::workload::Assignment;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::clock::Clock;
-use crate::faults::Saboteur;
-use crate::history::{Event, History, Instance, RESIDENTS, seat_of};
-use crate::origin::Origin;
+use crate::faults;
+use crate::stage::{RESIDENTS, Stage};
 use crate::worker::Orders;
 
 /// The history is checked in memory, and takes some hundreds of megabytes an hour.
@@ -48,17 +48,6 @@ enum Topology {
     Cluster,
 }
 
-/// What the instances and the faults act on.
-pub(crate) struct Stage {
-    pub(crate) clock: Clock,
-    pub(crate) seed: u64,
-    pub(crate) deployment: Deployment,
-    /// For each seat, a link to each server and then to each sentinel.
-    pub(crate) links: Vec<Vec<Link>>,
-    pub(crate) origin: Origin,
-    directory: TempDir,
-}
-
 pub(crate) async fn run(settings: &Settings, save: Option<&Path>) -> Result<History> {
     let Settings { seed, duration, topology } = *settings;
     let usable = !duration.is_zero() && duration <= LONGEST;
@@ -69,16 +58,26 @@ pub(crate) async fn run(settings: &Settings, save: Option<&Path>) -> Result<Hist
     let title = format!("{topology:?}, seed {seed}, {}", humantime::format_duration(duration));
     eprintln!("{title}: starting");
 
-    let stage = Stage::set_up(topology, seed, directory).await?;
-    let residents: Result<Vec<_>> = (0..RESIDENTS).map(|n| stage.start_worker(n)).collect();
+    let topology = match topology {
+        Topology::Single => seawall_tests::Topology::Single,
+        Topology::Sentinel => seawall_tests::Topology::Sentinel,
+        Topology::Cluster => seawall_tests::Topology::Cluster,
+    };
+    let origin = directory.path().join("origin");
+    let stage = Stage::set_up(Plan::standard(), topology, seed, origin).await?;
+    let residents: Result<Vec<_>> = (0..RESIDENTS).map(|n| Worker::start(&stage, n)).collect();
     let (residents, end) = (residents?, Instant::now() + duration);
-    let saboteur = Saboteur { stage: &stage, end };
-    let (faults, newcomers, ()) =
-        tokio::try_join!(saboteur.run(), stage.pass_newcomers(end), show_progress(&title, end))?;
+    let (faults, newcomers, ()) = tokio::try_join!(
+        faults::inflict(&stage, end),
+        pass_newcomers(&stage, end),
+        show_progress(&title, end)
+    )?;
     let residents = try_join_all(residents.into_iter().map(Worker::finish)).await?;
 
     eprintln!("{title}: checking");
-    for event in [Event::Title(title)].into_iter().chain(faults.into_iter().map(Event::Fault)) {
+    let heading = Heading { title, plan: stage.plan.clone() };
+    writeln!(history, "{}", serde_json::to_string(&heading)?)?;
+    for event in faults.into_iter().map(Event::Fault) {
         writeln!(history, "{}", serde_json::to_string(&event)?)?;
     }
     for mut part in residents.into_iter().chain([newcomers]) {
@@ -96,62 +95,17 @@ async fn show_progress(title: &str, end: Instant) -> Result<()> {
     Ok(())
 }
 
-impl Stage {
-    async fn set_up(topology: Topology, seed: u64, directory: TempDir) -> Result<Self> {
-        let topology = match topology {
-            Topology::Single => seawall_tests::Topology::Single,
-            Topology::Sentinel => seawall_tests::Topology::Sentinel,
-            Topology::Cluster => seawall_tests::Topology::Cluster,
-        };
-        let deployment = Deployment::builder(topology).replicas().start().await;
-        let mut links = Vec::new();
-        for _ in 0..=RESIDENTS {
-            let mut seat = Vec::new();
-            for server in deployment.servers().iter().chain(deployment.sentinels()) {
-                seat.push(Link::start(server).await);
-            }
-            links.push(seat);
-        }
-        let clock = Clock::start();
-        let origin = Origin::open(&directory.path().join("origin"), clock)?;
-        Ok(Self { clock, seed, deployment, links, origin, directory })
+/// Starts one short-lived instance after another, and returns their histories.
+async fn pass_newcomers(stage: &Stage, end: Instant) -> Result<File> {
+    let mut histories = tempfile::tempfile()?;
+    for instance in (RESIDENTS..).take_while(|_| Instant::now() < end) {
+        let worker = Worker::start(stage, instance)?;
+        sleep_until(end.min(Instant::now() + NEWCOMER_STAYS)).await;
+        let mut history = worker.finish().await?;
+        history.rewind()?;
+        io::copy(&mut history, &mut histories)?;
     }
-
-    /// Starts one short-lived instance after another, and returns their histories.
-    async fn pass_newcomers(&self, end: Instant) -> Result<File> {
-        let mut histories = tempfile::tempfile()?;
-        for instance in (RESIDENTS..).take_while(|_| Instant::now() < end) {
-            let worker = self.start_worker(instance)?;
-            sleep_until(end.min(Instant::now() + NEWCOMER_STAYS)).await;
-            let mut history = worker.finish().await?;
-            history.rewind()?;
-            io::copy(&mut history, &mut histories)?;
-        }
-        Ok(histories)
-    }
-
-    fn start_worker(&self, instance: Instance) -> Result<Worker> {
-        let servers = self.deployment.servers();
-        let servers = servers.iter().chain(self.deployment.sentinels());
-        let links = servers.zip(&self.links[seat_of(instance) as usize]);
-        let orders = Orders {
-            instance,
-            seed: self.seed,
-            clock: self.clock,
-            origin: self.directory.path().join("origin"),
-            url: self.deployment.url(),
-            links: links.map(|(server, link)| (server.address(), link.address())).collect(),
-        };
-        let history = tempfile::tempfile()?;
-        let process = Command::new(std::env::current_exe()?)
-            .args(["--worker", &serde_json::to_string(&orders)?])
-            .stdin(Stdio::piped())
-            .stdout(history.try_clone()?)
-            .kill_on_drop(true)
-            .spawn()
-            .context("cannot start an instance")?;
-        Ok(Worker { instance, process, history })
-    }
+    Ok(histories)
 }
 
 struct Worker {
@@ -161,6 +115,34 @@ struct Worker {
 }
 
 impl Worker {
+    fn start(stage: &Stage, instance: Instance) -> Result<Self> {
+        let role = match instance {
+            0 => Role::Writes,
+            1..RESIDENTS => Role::ReadsAndWrites,
+            _ => Role::Reads,
+        };
+        let (plan, links) = (stage.plan.clone(), instance.min(RESIDENTS));
+        let servers = stage.deployment.servers();
+        let servers = servers.iter().chain(stage.deployment.sentinels());
+        let pairs = servers.zip(&stage.links[links as usize]);
+        let orders = Orders {
+            assignment: Assignment { plan, seed: stage.seed, instance, role, links },
+            clock: stage.clock,
+            origin: stage.origin_path.clone(),
+            url: stage.deployment.url(),
+            links: pairs.map(|(server, link)| (server.address(), link.address())).collect(),
+        };
+        let history = tempfile::tempfile()?;
+        let process = Command::new(std::env::current_exe()?)
+            .args(["--worker", &serde_json::to_string(&orders)?])
+            .stdin(Stdio::piped())
+            .stdout(history.try_clone()?)
+            .kill_on_drop(true)
+            .spawn()
+            .context("cannot start an instance")?;
+        Ok(Self { instance, process, history })
+    }
+
     async fn finish(mut self) -> Result<File> {
         drop(self.process.stdin.take());
         let patience = Duration::from_secs(180);

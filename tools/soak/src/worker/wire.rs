@@ -8,36 +8,36 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use redis_protocol::resp2::decode::decode_range;
+use seawall_checker::workload::Tap;
 use seawall_tests::ReservedAddress;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::tap::Tap;
 use crate::clock::Clock;
+
+const SUBSCRIBED: &[u8] = b"*3\r\n$9\r\nsubscribe\r\n";
 
 pub(super) struct Wire {
     /// Each server's address, and the one that stands for it here.
     aliases: Vec<(SocketAddr, ReservedAddress)>,
-    tap: Tap,
+    clock: Clock,
+    tap: Arc<Tap>,
 }
 
 impl Wire {
     pub(super) async fn start(
         links: &[(SocketAddr, SocketAddr)],
         clock: Clock,
+        tap: Arc<Tap>,
     ) -> io::Result<Arc<Self>> {
         let aliases = links.iter().map(|(server, _)| (*server, ReservedAddress::new())).collect();
-        let wire = Arc::new(Self { aliases, tap: Tap::new(clock) });
+        let wire = Arc::new(Self { aliases, clock, tap });
         for ((_, alias), (_, link)) in wire.aliases.iter().zip(links) {
             let listener = TcpListener::bind(alias.address()).await?;
             tokio::spawn(wire.clone().accept(listener, *link));
         }
         Ok(wire)
-    }
-
-    pub(super) fn tap(&self) -> &Tap {
-        &self.tap
     }
 
     pub(super) fn url(&self, real: &str) -> String {
@@ -73,7 +73,7 @@ impl Wire {
     async fn pass_requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(16 << 10);
         while from.read_buf(&mut bytes).await? > 0 {
-            self.tap.sending(&String::from_utf8_lossy(&bytes));
+            self.tap.sending(&String::from_utf8_lossy(&bytes), || self.clock.now());
             to.write_all(&bytes).await?;
             bytes.clear();
         }
@@ -89,7 +89,13 @@ impl Wire {
             {
                 let reply = &mut bytes[whole..whole + length];
                 self.translate(reply);
-                self.tap.receiving(reply, &mut subscription);
+                match subscription {
+                    Some(number) => self.tap.receiving(number, &String::from_utf8_lossy(reply)),
+                    None if reply.starts_with(SUBSCRIBED) => {
+                        subscription = Some(self.tap.subscribed());
+                    }
+                    None => {}
+                }
                 whole += length;
             }
             to.write_all(&bytes[..whole]).await?;

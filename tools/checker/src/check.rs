@@ -1,9 +1,12 @@
 //! Holds a history against the promises. It is a pure function.
 //!
 //! No bound has a margin for a slow machine. Where one depends on what an instance knew or could
-//! reach, the instance's own reports decide; see [`timeline`].
+//! reach, the instance's own reports decide; see `check/timeline.rs`.
+//!
+//! The work for a read is a few binary searches, and a few more for each write that it is behind.
 
 mod rows;
+mod spans;
 mod staleness;
 #[cfg(test)]
 mod tests;
@@ -15,16 +18,17 @@ use std::time::Duration;
 use self::rows::Rows;
 pub(crate) use self::staleness::Allowance;
 use self::timeline::Timeline;
-use crate::clock::{Span, Time};
 use crate::history::{Answer, History, Instance, Outcome, Read, Row, Write};
-use crate::plan::{COMMAND_TIMEOUT, MAX_CONCURRENT_LOADS};
+use crate::plan::Plan;
+use crate::time::{Span, Time};
 
-/// A replay begins within 2 s, and a write is a handful of commands.
-const REPLAYED_WITHIN: Duration = Duration::from_secs(2).saturating_add(COMMAND_TIMEOUT);
+const REPLAY_BEGINS_WITHIN: Duration = Duration::from_secs(2);
 
+/// What the checker found in a history.
 #[derive(Default)]
-pub(crate) struct Findings<'h> {
-    pub(crate) violations: Vec<Violation<'h>>,
+pub struct Findings<'h> {
+    /// The broken promises, in order of time.
+    pub violations: Vec<Violation<'h>>,
     /// The reads that got an old value after a write had returned, by the bound that allows it.
     pub(crate) allowed: BTreeMap<Allowance, Tally>,
     /// When the primaries changed or one restarted from disk, whoever caused it.
@@ -38,7 +42,8 @@ pub(crate) struct Tally {
     pub(crate) longest: Duration,
 }
 
-pub(crate) struct Violation<'h> {
+/// One call or state that a promise rules out.
+pub struct Violation<'h> {
     pub(crate) rule: Rule,
     pub(crate) instance: Instance,
     pub(crate) at: Time,
@@ -63,11 +68,12 @@ pub(crate) enum Rule {
     NoSuchVersion,
 }
 
-pub(crate) fn check(history: &History) -> Findings<'_> {
+/// Judges every call of a history.
+pub fn check(history: &History) -> Findings<'_> {
     let (rows, timeline) = (Rows::new(history), Timeline::new(history));
-    let mut findings = Findings { losses: timeline.losses().to_vec(), ..Findings::default() };
+    let mut findings = Findings { losses: timeline.losses(), ..Findings::default() };
     for read in &history.reads {
-        findings.judge(read, &rows, &timeline);
+        findings.judge(read, &history.plan, &rows, &timeline);
     }
 
     let failed = history.writes.iter().filter(|write| matches!(write.outcome, Outcome::Failed(_)));
@@ -77,16 +83,18 @@ pub(crate) fn check(history: &History) -> Findings<'_> {
     for life in history.lives.iter().filter(|life| life.never_recovered) {
         findings.add(Rule::NeverRecovered, life.instance, life.span.end);
     }
-    for (instance, at) in timeline.queues_left_standing(REPLAYED_WITHIN) {
+    // A write is a handful of commands, which one timeout covers.
+    let replayed_within = REPLAY_BEGINS_WITHIN + history.plan.command_timeout;
+    for (instance, at) in timeline.queues_left_standing(replayed_within) {
         findings.add(Rule::LateReplay, instance, at);
     }
     let mut running: HashMap<_, Vec<Span>> = HashMap::new();
     for load in &history.loads {
-        let running = running.entry((load.instance, load.keys.first().map(|key| key.0)));
-        let running = running.or_default();
+        let Some(space) = load.keys.first().map(|key| key.0) else { continue };
+        let running = running.entry((load.instance, space)).or_default();
         running.retain(|span| span.end > load.span.start);
         running.push(load.span);
-        if running.len() > MAX_CONCURRENT_LOADS {
+        if running.len() > history.plan.of(space).max_concurrent_loads {
             findings.add(Rule::TooManyLoads, load.instance, load.span.start);
         }
     }
@@ -95,7 +103,7 @@ pub(crate) fn check(history: &History) -> Findings<'_> {
 }
 
 impl<'h> Findings<'h> {
-    fn judge(&mut self, read: &'h Read, rows: &Rows<'h>, timeline: &Timeline<'h>) {
+    fn judge(&mut self, read: &'h Read, plan: &Plan, rows: &Rows<'h>, timeline: &Timeline<'h>) {
         let version = match &read.answer {
             Answer::NotCached | Answer::NoLoad => return,
             Answer::Failed(_) => return self.blame(Rule::Error, read, None),
@@ -104,14 +112,14 @@ impl<'h> Findings<'h> {
                 return self.blame(Rule::NoSuchVersion, read, None);
             }
             Answer::Row(row) => {
-                self.judge_age(read, row, timeline);
+                self.judge_age(read, row, plan, timeline);
                 row.version
             }
         };
 
         let mut stalest: Option<(Duration, Allowance)> = None;
         for write in rows.writes_against(read, version) {
-            match staleness::allowance(read, write, rows, timeline) {
+            match staleness::allowance(read, write, plan, rows, timeline) {
                 Ok(allowance) => {
                     stalest = stalest.max(Some((read.span.start.since(write.span.end), allowance)));
                 }
@@ -124,12 +132,12 @@ impl<'h> Findings<'h> {
         }
     }
 
-    fn judge_age(&mut self, read: &'h Read, row: &Row, timeline: &Timeline<'h>) {
-        let space = read.key.0;
+    fn judge_age(&mut self, read: &'h Read, row: &Row, plan: &Plan, timeline: &Timeline<'h>) {
+        let space = plan.of(read.key.0);
         let age = read.span.start.since(timeline.taken_over(row));
-        if age > space.ttl() + space.stale_window() {
+        if age > space.ttl + space.stale_window() {
             self.blame(Rule::TooOld, read, None);
-        } else if age > space.ttl() && read.marks.is_some_and(|marks| !marks.stale) {
+        } else if age > space.ttl && read.marks.is_some_and(|marks| !marks.stale) {
             self.blame(Rule::NotMarkedStale, read, None);
         }
     }

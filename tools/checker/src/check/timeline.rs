@@ -3,13 +3,14 @@
 //! An instance has one thread, so a pulse is a true state of it between two of its steps. One that
 //! is starved of the processor sends fewer pulses, and whatever waits for a pulse waits longer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::clock::{Span, Time};
+use super::spans::Spans;
 use crate::history::{
-    Fault, FaultKind, History, Instance, Outcome, Pulse, Row, Target, Write, seat_of,
+    Fault, FaultKind, History, Instance, Life, Outcome, Pulse, Row, Target, Write,
 };
+use crate::time::{Span, Time};
 
 /// A writer replays its writes of this long before a server was replaced.
 const AT_RISK: Duration = Duration::from_secs(30);
@@ -21,35 +22,52 @@ const SLUGGISH: Duration = Duration::from_millis(150);
 pub(super) struct Timeline<'h> {
     history: &'h History,
     pulses: BTreeMap<Instance, Vec<&'h Pulse>>,
-    lives: HashMap<Instance, Span>,
-    /// The times in which confirmed writes can have been lost, by their start.
-    losses: Vec<Span>,
+    /// Those of the pulses in which nothing is queued.
+    idle_pulses: BTreeMap<Instance, Vec<&'h Pulse>>,
+    lives: BTreeMap<Instance, &'h Life>,
+    faults: Spans<&'h Fault>,
+    refusals: Spans<Instance>,
+    /// The times in which confirmed writes can have been lost.
+    losses: Spans<()>,
 }
 
 impl<'h> Timeline<'h> {
     pub(super) fn new(history: &'h History) -> Self {
         let mut pulses: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut idle_pulses = pulses.clone();
         for pulse in &history.pulses {
             pulses.entry(pulse.instance).or_default().push(pulse);
+            if pulse.queued == 0 {
+                idle_pulses.entry(pulse.instance).or_default().push(pulse);
+            }
         }
-        let lives = history.lives.iter().map(|life| (life.instance, life.span)).collect();
-        let mut timeline = Self { history, pulses, lives, losses: Vec::new() };
+        let mut timeline = Self {
+            history,
+            pulses,
+            idle_pulses,
+            lives: history.lives.iter().map(|life| (life.instance, life)).collect(),
+            faults: history.faults.iter().map(|fault| (fault.span, fault)).collect(),
+            refusals: history.refusals.iter().map(|it| (it.span, it.instance)).collect(),
+            losses: Spans::default(),
+        };
         let restarts = history.faults.iter().filter(|it| it.kind == FaultKind::RestartFromDisk);
-        timeline.losses = restarts.map(|fault| fault.span).chain(timeline.failovers()).collect();
-        timeline.losses.sort_by_key(|loss| loss.start);
+        let mut losses = timeline.failovers();
+        losses.extend(restarts.map(|fault| fault.span));
+        losses.sort_by_key(|loss| loss.start);
+        timeline.losses = losses.into_iter().map(|loss| (loss, ())).collect();
         timeline
     }
 
     /// A failover lasts for as long as the instances disagree on the primaries. They are the
     /// witnesses, and not the faults, because a busy machine sets off failovers of its own.
     fn failovers(&self) -> Vec<Span> {
-        let mut views: HashMap<Instance, u32> = HashMap::new();
+        let mut views: BTreeMap<Instance, u32> = BTreeMap::new();
         let (mut failovers, mut began) = (Vec::new(), None::<Time>);
         for pulse in self.history.pulses.iter().filter(|pulse| pulse.primaries != 0) {
-            views.retain(|other, _| self.lives.get(other).is_none_or(|life| pulse.at <= life.end));
+            views.retain(|other, _| self.lives.get(other).is_none_or(|it| pulse.at <= it.span.end));
             if began.is_none() && views.values().any(|view| *view != pulse.primaries) {
                 // Any instance may have changed its mind since its latest pulse.
-                let latest = self.lives.iter().filter_map(|(other, life)| {
+                let latest = self.lives.iter().filter_map(|(other, Life { span: life, .. })| {
                     let living = life.start <= pulse.at && pulse.at <= life.end;
                     living.then(|| self.before(*other, pulse.at).map_or(life.start, |it| it.at))
                 });
@@ -66,12 +84,13 @@ impl<'h> Timeline<'h> {
         failovers
     }
 
-    pub(super) fn losses(&self) -> &[Span] {
-        &self.losses
+    pub(super) fn losses(&self) -> Vec<Span> {
+        let ever = Span { start: Time::START, end: Time::NEVER };
+        self.losses.overlapping(ever).map(|(loss, ())| loss).collect()
     }
 
     pub(super) fn started(&self, instance: Instance) -> Time {
-        self.lives.get(&instance).map_or(Time::START, |life| life.start)
+        self.lives.get(&instance).map_or(Time::START, |life| life.span.start)
     }
 
     /// By when the library had the row from its loader. Another task takes it over, and that has
@@ -84,17 +103,17 @@ impl<'h> Timeline<'h> {
     pub(super) fn delivered(&self, write: &Write) -> Time {
         match write.outcome {
             Outcome::Confirmed => write.span.end,
-            _ => self.first(write.instance, write.span.end, |pulse| pulse.queued == 0),
+            _ => self.first_idle(write.instance, write.span.end, |_| true),
         }
     }
 
     /// When the write stood again, after the losses that had begun `by` then.
     pub(super) fn restored(&self, write: &Write, mut confirmed: Time, by: Time) -> Time {
-        for loss in self.losses.iter().take_while(|loss| loss.start <= by) {
-            if write.span.start <= loss.end && loss.start <= confirmed + AT_RISK {
+        for (loss, ()) in self.losses.overlapping(Span { start: write.span.start, end: by }) {
+            if loss.start <= confirmed + AT_RISK {
                 // A heartbeat from after the loss shows that the writer has met the new server.
-                let replayed = |it: &Pulse| it.heard > loss.end && it.queued == 0 && it.reaches_all;
-                confirmed = confirmed.max(self.first(write.instance, loss.end, replayed));
+                let replayed = |it: &Pulse| it.heard > loss.end && it.reaches_all;
+                confirmed = confirmed.max(self.first_idle(write.instance, loss.end, replayed));
             }
         }
         confirmed
@@ -131,14 +150,14 @@ impl<'h> Timeline<'h> {
             && whole.all(|(start, end)| end.since(start) <= RECORD_READ_WITHIN)
     }
 
-    /// Whether a server lost all that it held, and so perhaps a keyspace's record.
+    /// Whether a server lost keys, and so perhaps a keyspace's record.
     pub(super) fn was_emptied(&self, span: Span) -> bool {
-        let empties = |fault: &&Fault| matches!(fault.kind, FaultKind::Flush | FaultKind::Kill);
-        self.history.faults.iter().filter(empties).any(|fault| fault.span.overlaps(span))
+        let emptying = [FaultKind::Flush, FaultKind::Kill, FaultKind::Eviction];
+        self.faults.overlapping(span).any(|(_, fault)| emptying.contains(&fault.kind))
     }
 
     pub(super) fn refused_a_load(&self, instance: Instance, span: Span) -> bool {
-        self.history.refusals.iter().any(|it| it.instance == instance && it.span.overlaps(span))
+        self.refusals.overlapping(span).any(|(_, refuser)| *refuser == instance)
     }
 
     /// The moments at which an instance had had writes queued for `patience`, with no fault upon
@@ -154,7 +173,7 @@ impl<'h> Timeline<'h> {
                     && pulse.reaches_all
                     && step.length().max(pulse.round_trip) < SLUGGISH
                     && self.faults_of(*instance, step).next().is_none()
-                    && !self.losses.iter().any(|loss| loss.overlaps(step));
+                    && !self.losses.any_overlaps(step);
                 if !waiting || since == Time::START {
                     since = pulse.at;
                 } else if pulse.at.since(since) > patience {
@@ -168,10 +187,11 @@ impl<'h> Timeline<'h> {
 
     /// The faults that can come between the instance and Redis.
     fn faults_of(&self, instance: Instance, span: Span) -> impl Iterator<Item = &'h Fault> {
-        let faults = self.history.faults.iter().filter(move |fault| fault.span.overlaps(span));
+        let own = self.lives.get(&instance).map(|life| life.links);
+        let faults = self.faults.overlapping(span).map(|(_, fault)| *fault);
         faults.filter(move |fault| match fault.target {
-            Target::Server(_) => fault.kind != FaultKind::Flush,
-            Target::Links(seat) => seat == seat_of(instance),
+            Target::Server(_) => !matches!(fault.kind, FaultKind::Flush | FaultKind::Eviction),
+            Target::Links(links) => Some(links) == own,
             Target::Origin => false,
         })
     }
@@ -190,9 +210,10 @@ impl<'h> Timeline<'h> {
         &pulses[pulses.partition_point(|pulse| pulse.at <= time)..]
     }
 
-    fn first(&self, instance: Instance, after: Time, test: impl Fn(&Pulse) -> bool) -> Time {
-        let found = self.after(instance, after).iter().find(|pulse| test(pulse));
-        found.map_or(Time::NEVER, |pulse| pulse.at)
+    fn first_idle(&self, instance: Instance, after: Time, test: impl Fn(&Pulse) -> bool) -> Time {
+        let idle = self.idle_pulses.get(&instance).map_or(&[][..], Vec::as_slice);
+        let later = &idle[idle.partition_point(|pulse| pulse.at <= after)..];
+        later.iter().find(|pulse| test(pulse)).map_or(Time::NEVER, |pulse| pulse.at)
     }
 
     /// The pulses within the span, and one on either side.

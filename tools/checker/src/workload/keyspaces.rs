@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use seawall::{Client, Error, Keyspace};
 use tokio::time::sleep;
 
-use super::Context;
-use crate::clock::Time;
+use super::context::{Context, up_to};
 use crate::history::{Event, Load, Row};
-use crate::plan::{Key, MAX_CONCURRENT_LOADS, Space};
+use crate::plan::{Key, Space};
+use crate::time::Time;
 
 pub(super) struct Keyspaces(Vec<Keyspace<u64, Row>>);
 
@@ -21,12 +21,12 @@ impl Keyspaces {
     pub(super) fn build(client: &Client, context: &Arc<Context>) -> Result<Self, Error> {
         let rng = Mutex::new(context.rng(0));
         let loader = Arc::new(Loader { context: context.clone(), rng });
-        let built = Space::ALL.map(|space| keyspace(client, space, loader.clone()));
-        built.into_iter().collect::<Result<_, _>>().map(Self)
+        let built = context.plan().each_space().map(|it| keyspace(client, it, loader.clone()));
+        built.collect::<Result<_, _>>().map(Self)
     }
 
     pub(super) fn of(&self, space: Space) -> &Keyspace<u64, Row> {
-        &self.0[space as usize]
+        &self.0[space.0]
     }
 
     pub(super) fn refused_loads(&self) -> u64 {
@@ -40,48 +40,54 @@ fn keyspace(
     loader: Arc<Loader>,
 ) -> Result<Keyspace<u64, Row>, Error> {
     let context = loader.context.clone();
+    let plan = context.plan().of(space);
     let mut builder = client
-        .keyspace::<u64, Row>(space.name())
-        .ttl(space.ttl())
-        .l1_ttl(space.l1_ttl())
-        .max_concurrent_loads(MAX_CONCURRENT_LOADS);
-    builder = match space {
-        Space::Plain => builder.loader(move |id| {
+        .keyspace::<u64, Row>(&plan.name)
+        .ttl(plan.ttl)
+        .l1_ttl(plan.l1_ttl)
+        .max_concurrent_loads(plan.max_concurrent_loads)
+        .stale_while_revalidate(plan.stale_while_revalidate)
+        .stale_if_error(plan.stale_if_error)
+        .replica_lag(plan.replica_lag);
+    builder = if plan.batch_loader {
+        builder.batch_loader(move |ids| loader.clone().load(space, ids))
+    } else {
+        builder.loader(move |id| {
             let loading = loader.clone().load(space, vec![id]);
             async move { loading.await.map(|mut rows| rows.pop().map(|(_, row)| row)) }
-        }),
-        _ => builder.batch_loader(move |ids| loader.clone().load(space, ids)),
+        })
     };
-    if space.has_tags() {
-        builder = builder
-            .tags(move |id, _| Key(space, *id).tag().iter().map(ToString::to_string).collect());
+    if plan.tags {
+        let context = context.clone();
+        builder = builder.tags(move |id, _| {
+            context.plan().tag(Key(space, *id)).iter().map(ToString::to_string).collect()
+        });
     }
-    if let Some(timeout) = space.soft_timeout() {
+    if let Some(timeout) = plan.soft_timeout {
         builder = builder.soft_timeout(timeout);
     }
-    let builder = match space {
-        Space::Plain => builder,
+    if plan.bloom {
+        let context = context.clone();
         // Rebuilt every few seconds, so that deleted rows leave it and come back as new.
-        Space::Filtered => builder
-            .bloom(1000, 0.001)
+        builder = builder
+            .bloom(plan.keys.max(1000), 0.001)
             .bloom_max_age(Duration::from_secs(10))
-            .all_keys(move || stream::iter(all_keys(&context, space))),
-        Space::Hot => builder.hot_copies(3).hot_threshold(0),
-        Space::Revalidating => builder.stale_while_revalidate(space.stale_window()),
-        Space::Forgiving => builder.stale_if_error(space.stale_window()),
-    };
-    builder.build()
+            .all_keys(move || stream::iter(all_keys(&context, space)));
+    }
+    if plan.hot_copies > 0 {
+        builder = builder.hot_copies(plan.hot_copies).hot_threshold(0);
+    }
+    let keyspace = builder.build()?;
+    (0..plan.pins).try_for_each(|id| keyspace.pin(&id))?;
+    Ok(keyspace)
 }
 
 fn all_keys(context: &Context, space: Space) -> Vec<io::Result<u64>> {
-    match select(context, &Vec::from_iter(space.keys())) {
+    let keys = Vec::from_iter(context.plan().keys(space));
+    match context.environment().select(&keys, Duration::ZERO) {
         Ok(rows) => rows.into_iter().map(|(key, _)| Ok(key.1)).collect(),
         Err(error) => vec![Err(error)],
     }
-}
-
-fn select(context: &Context, keys: &[Key]) -> io::Result<Vec<(Key, u64)>> {
-    context.origin.select(keys)?.ok_or_else(|| io::Error::other("the origin is down"))
 }
 
 struct Loader {
@@ -94,18 +100,19 @@ impl Loader {
     async fn load(self: Arc<Self>, space: Space, ids: Vec<u64>) -> io::Result<Vec<(u64, Row)>> {
         let context = &*self.context;
         let keys = ids.into_iter().map(|id| Key(space, id)).collect();
-        let mut call = Call { context, start: context.clock.now(), keys, succeeded: None };
-        let (delay, fails) = {
-            let mut rng = self.rng.lock();
-            let longest = if rng.u8(..5) == 0 { 400 } else { 40 };
-            (Duration::from_millis(rng.u64(..longest)), rng.u8(..30) == 0)
+        let mut call = Call { context, start: context.now(), keys, succeeded: None };
+        let (lag, delay, fails) = {
+            let rng = &mut *self.rng.lock();
+            let longest = Duration::from_millis(if rng.u8(..5) == 0 { 400 } else { 40 });
+            let lag = up_to(context.plan().of(space).replica_lag, rng);
+            (lag, up_to(longest, rng), rng.u8(..30) == 0)
         };
-        let rows = select(context, &call.keys);
+        let rows = context.environment().select(&call.keys, lag);
         sleep(delay).await;
         if fails {
             return Err(io::Error::other("the query failed"));
         }
-        let (rows, maker, made) = (rows?, context.instance, context.clock.now());
+        let (rows, maker, made) = (rows?, context.instance(), context.now());
         call.succeeded = Some(made);
         let row = |(key, version): (Key, u64)| (key.1, Row { key, version, maker, made });
         Ok(rows.into_iter().map(row).collect())
@@ -122,10 +129,10 @@ struct Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let mut span = self.context.clock.span_from(self.start);
+        let mut span = self.context.span_from(self.start);
         span.end = self.succeeded.unwrap_or(span.end);
         self.context.record(Event::Load(Load {
-            instance: self.context.instance,
+            instance: self.context.instance(),
             span,
             keys: std::mem::take(&mut self.keys),
             failed: self.succeeded.is_none(),

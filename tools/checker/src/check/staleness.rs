@@ -5,14 +5,18 @@ use std::time::Duration;
 use super::Rule;
 use super::rows::Rows;
 use super::timeline::Timeline;
-use crate::clock::Span;
 use crate::history::{Answer, Outcome, Read, Source, Write, WriteCall};
-use crate::plan::Space;
+use crate::plan::Plan;
+use crate::time::Span;
 
 const FAILED_SUBSCRIPTION: Duration = Duration::from_secs(3);
 const COPY_AFTER_LOST_RECORD: Duration = Duration::from_millis(2500);
 /// A key that has a value is not loaded again for up to this long after a failure.
 const FAILURE_STANDS: Duration = Duration::from_secs(2);
+
+/// A repeat for `replica_lag` waits for the replay's next round. That is every 50 ms, or 500 ms
+/// after a round that failed.
+const REPEAT_BEGINS_WITHIN: Duration = Duration::from_millis(550);
 
 /// Why a read may get a value that a write has replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,18 +29,43 @@ pub(crate) enum Allowance {
     LostRecord,
     MissedClear,
     RacedSet,
+    ReplicaLag,
 }
 
 /// Judges a read that began after `write` had returned, and got a value from before it.
 pub(super) fn allowance(
     read: &Read,
     write: &Write,
+    plan: &Plan,
     rows: &Rows<'_>,
     timeline: &Timeline<'_>,
 ) -> Result<Allowance, Rule> {
     if rows.set_behind(read).is_some_and(|set| write.span.start <= set.span.end) {
         return Ok(Allowance::RacedSet);
     }
+    let lag = plan.of(read.key.0).replica_lag;
+    if lag.is_zero() {
+        return after_write(read, write, plan, rows, timeline);
+    }
+
+    // A load from the replica can bring the old value back, so only the repeat binds. It goes
+    // through the journal, like a queued write.
+    let due = write.span.end + lag;
+    let span = Span { start: due - Duration::ZERO, end: due + REPEAT_BEGINS_WITHIN };
+    if read.span.start > span.end {
+        let repeat = Write { span, outcome: Outcome::Queued, ..write.clone() };
+        after_write(read, &repeat, plan, rows, timeline)?;
+    }
+    Ok(Allowance::ReplicaLag)
+}
+
+fn after_write(
+    read: &Read,
+    write: &Write,
+    plan: &Plan,
+    rows: &Rows<'_>,
+    timeline: &Timeline<'_>,
+) -> Result<Allowance, Rule> {
     if write.instance == read.instance {
         return Err(Rule::OwnWrite);
     }
@@ -61,7 +90,8 @@ pub(super) fn allowance(
         return Ok(replay.unwrap_or(Allowance::NoticeUnheard));
     }
     let copy_lives = Span { start: write.span.start - COPY_AFTER_LOST_RECORD, end: confirmed };
-    if read.key.0 == Space::Hot
+    let space = plan.of(read.key.0);
+    if space.hot_copies > 0
         && now <= confirmed + COPY_AFTER_LOST_RECORD
         && timeline.was_emptied(copy_lives)
     {
@@ -78,7 +108,7 @@ pub(super) fn allowance(
     }
 
     // The notice was lost in a gap. What is left are answers from the process, for want of better.
-    let (space, flight) = (read.key.0, rows.flight_of(read));
+    let flight = rows.flight_of(read);
     let in_process = read.marks.is_none_or(|it| matches!(it.source, Source::L1 | Source::Origin));
     let cut_off = timeline.had_trouble(read.instance, flight) || rows.had_slow_read(read, flight);
     let lately = Span { start: now - FAILURE_STANDS, end: read.span.end };
@@ -86,10 +116,10 @@ pub(super) fn allowance(
         && read.marks.is_none_or(|marks| marks.stale)
         && (rows.had_failed_load(read, lately)
             || timeline.refused_a_load(read.instance, lately)
-            || space.soft_timeout().is_some_and(|soft| read.span.length() >= soft));
+            || space.soft_timeout.is_some_and(|soft| read.span.length() >= soft));
     if !(in_process && (cut_off || unloaded)) {
         Err(if heard { Rule::AfterNotice } else { Rule::AfterSubscriptionBound })
-    } else if now <= confirmed + space.l1_ttl() {
+    } else if now <= confirmed + space.l1_ttl {
         // No check can have found the old value later than `confirmed`.
         Ok(Allowance::NoFreshAnswer)
     } else if cut_off && unloaded && !space.stale_window().is_zero() {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::{fault_name, read_name, write_name};
 use crate::check::Violation;
-use crate::clock::{Span, Time};
 use crate::history::{Answer, History, Instance, Pulse, Read};
-use crate::plan::Key;
+use crate::plan::{Key, Plan};
+use crate::time::{Span, Time};
 
 const LEAD_UP: Duration = Duration::from_millis(500);
 /// Of a longer list, the start and the end are shown.
@@ -83,12 +83,12 @@ impl Lines {
     fn add_operations(&mut self, history: &History, key: Key, violation: &Violation<'_>) {
         for commit in history.commits.iter().filter(|commit| commit.key == key) {
             let state = if commit.exists { "" } else { ", absent" };
-            let text = || format!("commit {key} v{}{state}", commit.version);
+            let text = || format!("commit {} v{}{state}", history.plan.name(key), commit.version);
             self.add(Span { start: commit.at, end: commit.at }, None, false, text);
         }
         let window = self.window;
         for write in history.writes.iter().filter(|write| write.span.overlaps(window)) {
-            if write.call.keys().contains(&key) {
+            if write.call.covers(key, &history.plan) {
                 let marked = violation.write.is_some_and(|other| ptr::eq(other, write));
                 let text = || format!("{}: {:?}", write_name(&write.call), write.outcome);
                 self.add(write.span, Some(write.instance), marked, text);
@@ -100,7 +100,7 @@ impl Lines {
         }
         for read in history.reads.iter().filter(|read| read.key == key) {
             let marked = violation.read.is_some_and(|other| ptr::eq(other, read));
-            self.add(read.span, Some(read.instance), marked, || describe(read));
+            self.add(read.span, Some(read.instance), marked, || describe(read, &history.plan));
         }
     }
 
@@ -125,12 +125,18 @@ impl Lines {
     }
 }
 
-fn describe(read: &Read) -> String {
+fn describe(read: &Read, plan: &Plan) -> String {
     let answer = match &read.answer {
         Answer::Row(row) => {
-            format!("{} v{}, made by #{} at {}", row.key, row.version, row.maker, row.made)
+            format!(
+                "{} v{}, made by #{} at {}",
+                plan.name(row.key),
+                row.version,
+                row.maker,
+                row.made
+            )
         }
-        Answer::Absent => format!("{} absent", read.key),
+        Answer::Absent => format!("{} absent", plan.name(read.key)),
         Answer::NotCached => "not cached".to_owned(),
         Answer::NoLoad => "the load failed or was refused".to_owned(),
         Answer::Failed(error) => error.clone(),

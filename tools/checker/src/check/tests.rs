@@ -2,39 +2,40 @@
 
 mod story;
 
-use self::story::{END, READER, Story, WRITER, at};
+use self::story::{
+    END, FILTERED, FORGIVING, HOT, LAGGING, PLAIN, READER, REVALIDATING, Story, WRITER, at,
+};
 use super::Allowance::{
     AwaitingReplay, LostRecord, LostWrite, MissedClear, NoFreshAnswer, NoticeUnheard, RacedSet,
-    StaleWindow,
+    ReplicaLag, StaleWindow,
 };
 use super::{Rule, check};
-use crate::history::Outcome::{Confirmed, Queued};
+use crate::history::Outcome::{Abandoned, Confirmed, Queued};
 use crate::history::WriteCall::{Clear, Invalidate, InvalidateMany, InvalidateTag, Set};
 use crate::history::{Answer, FaultKind, Outcome, Row, Source, Target};
 use crate::plan::Key;
-use crate::plan::Space::{Filtered, Forgiving, Hot, Plain, Revalidating};
 use crate::report::Report;
 
-const PLAIN: Key = Key(Plain, 0);
+const KEY: Key = Key(PLAIN, 0);
 
 #[test]
 fn a_read_that_overlaps_the_write_may_get_the_old_value() {
-    assert_eq!(Story::invalidated(Plain).long_read(WRITER, 1009..5000), Ok(None));
+    assert_eq!(Story::invalidated(PLAIN).long_read(WRITER, 1009..5000), Ok(None));
 }
 
 #[test]
 fn a_write_says_nothing_of_a_commit_after_its_start() {
-    let story = Story::new(Plain).write(WRITER, 1000..1010, Invalidate(PLAIN), Confirmed);
+    let story = Story::new(PLAIN).write(WRITER, 1000..1010, Invalidate(KEY), Confirmed);
     assert_eq!(story.commit(2, true, 1005).read(WRITER, 2000), Ok(None));
 }
 
 #[test]
 fn the_writer_never_gets_the_old_value_after_any_kind_of_write() {
-    let key = Key(Hot, 0);
-    for call in [Invalidate(key), InvalidateMany(vec![key]), Set(key), InvalidateTag(0), Clear(Hot)]
+    let key = Key(HOT, 0);
+    for call in [Invalidate(key), InvalidateMany(vec![key]), Set(key), InvalidateTag(0), Clear(HOT)]
     {
         for outcome in [Confirmed, Queued] {
-            let story = Story::new(Hot).replaced(call.clone(), outcome);
+            let story = Story::new(HOT).replaced(call.clone(), outcome);
             assert_eq!(story.read(WRITER, 1011), Err(Rule::OwnWrite));
         }
     }
@@ -42,33 +43,33 @@ fn the_writer_never_gets_the_old_value_after_any_kind_of_write() {
 
 #[test]
 fn writes_to_other_keys_bind_nobody() {
-    for call in [Invalidate(Key(Hot, 1)), InvalidateTag(1), Clear(Plain)] {
-        assert_eq!(Story::new(Hot).replaced(call, Confirmed).read(WRITER, 2000), Ok(None));
+    for call in [Invalidate(Key(HOT, 1)), InvalidateTag(1), Clear(PLAIN)] {
+        assert_eq!(Story::new(HOT).replaced(call, Confirmed).read(WRITER, 2000), Ok(None));
     }
 }
 
 #[test]
 fn an_instance_that_starts_later_never_gets_it() {
-    assert_eq!(Story::invalidated(Plain).instance(7, 1020).read(7, 1030), Err(Rule::LaterInstance));
-    assert_eq!(Story::invalidated(Plain).instance(7, 1005).read(7, 1030), Ok(Some(NoticeUnheard)));
+    assert_eq!(Story::invalidated(PLAIN).instance(7, 1020).read(7, 1030), Err(Rule::LaterInstance));
+    assert_eq!(Story::invalidated(PLAIN).instance(7, 1005).read(7, 1030), Ok(Some(NoticeUnheard)));
 }
 
 #[test]
 fn another_instance_gets_it_until_the_notice_arrives() {
-    let story = Story::invalidated(Plain);
+    let story = Story::invalidated(PLAIN);
     assert_eq!(story.read(READER, 1250), Ok(Some(NoticeUnheard)));
     assert_eq!(story.read(READER, 1350), Err(Rule::AfterNotice));
 }
 
 #[test]
 fn a_notice_that_has_arrived_binds_an_instance_that_is_cut_off_afterwards() {
-    let story = Story::invalidated(Plain).reports(READER, 1500..END, |it| it.reaches_all = false);
+    let story = Story::invalidated(PLAIN).reports(READER, 1500..END, |it| it.reaches_all = false);
     assert_eq!(story.read(READER, 2000), Err(Rule::AfterNotice));
 }
 
 #[test]
 fn a_failed_subscription_costs_three_seconds() {
-    let story = Story::invalidated(Plain).deaf(END);
+    let story = Story::invalidated(PLAIN).deaf(END);
     let story = story.fault(FaultKind::SilentSubscription, Target::Links(READER), 500..END);
     assert_eq!(story.read(READER, 4010), Ok(Some(NoticeUnheard)));
     assert_eq!(story.read(READER, 4011), Err(Rule::AfterSubscriptionBound));
@@ -76,19 +77,19 @@ fn a_failed_subscription_costs_three_seconds() {
 
 #[test]
 fn a_stall_puts_off_the_notice_but_not_the_three_seconds() {
-    let story = Story::invalidated(Plain).stalls(READER, 1000..5000);
+    let story = Story::invalidated(PLAIN).stalls(READER, 1000..5000);
     assert_eq!(story.read(READER, 3000), Ok(Some(NoticeUnheard)));
     assert_eq!(story.read(READER, 4500), Err(Rule::AfterSubscriptionBound));
 }
 
 #[test]
 fn a_subscription_that_is_back_ends_the_doubt() {
-    assert_eq!(Story::invalidated(Plain).deaf(3500).read(READER, 3600), Err(Rule::AfterNotice));
+    assert_eq!(Story::invalidated(PLAIN).deaf(3500).read(READER, 3600), Err(Rule::AfterNotice));
 }
 
 #[test]
 fn an_instance_that_is_cut_off_gets_it_until_l1_ttl() {
-    let story = Story::invalidated(Plain).cut_off();
+    let story = Story::invalidated(PLAIN).cut_off();
     assert_eq!(story.read(READER, 6010), Ok(Some(NoFreshAnswer)));
     assert_eq!(story.read(READER, 6011), Err(Rule::AfterL1Ttl));
     let from_redis = story.marked(Source::L2, false);
@@ -97,7 +98,7 @@ fn an_instance_that_is_cut_off_gets_it_until_l1_ttl() {
 
 #[test]
 fn a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
-    let (deaf, allowed) = (Story::invalidated(Plain).deaf(END), Ok(Some(NoFreshAnswer)));
+    let (deaf, allowed) = (Story::invalidated(PLAIN).deaf(END), Ok(Some(NoFreshAnswer)));
     assert_eq!(deaf.long_read(READER, 5000..6000), allowed);
     assert_eq!(deaf.clone().load(READER, 4990..5000, true).read(READER, 5000), allowed);
     let refused = deaf.clone().refusal(READER, 4500..5500);
@@ -113,18 +114,18 @@ fn a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
 #[test]
 fn a_stale_window_outlasts_l1_ttl_only_without_redis_and_without_a_load() {
     let failing = |story: Story| story.load(READER, 7990..8000, true).read(READER, 8000);
-    assert_eq!(failing(Story::invalidated(Revalidating).cut_off()), Ok(Some(StaleWindow)));
-    assert_eq!(failing(Story::invalidated(Revalidating).deaf(END)), Err(Rule::AfterL1Ttl));
-    assert_eq!(failing(Story::invalidated(Plain).cut_off()), Err(Rule::AfterL1Ttl));
+    assert_eq!(failing(Story::invalidated(REVALIDATING).cut_off()), Ok(Some(StaleWindow)));
+    assert_eq!(failing(Story::invalidated(REVALIDATING).deaf(END)), Err(Rule::AfterL1Ttl));
+    assert_eq!(failing(Story::invalidated(PLAIN).cut_off()), Err(Rule::AfterL1Ttl));
 
-    let story = Story::invalidated(Forgiving).cut_off();
+    let story = Story::invalidated(FORGIVING).cut_off();
     assert_eq!(story.long_read(READER, 8000..8149), Err(Rule::AfterL1Ttl));
     assert_eq!(story.long_read(READER, 8000..8150), Ok(Some(StaleWindow)));
 }
 
 #[test]
 fn a_queued_write_binds_the_others_from_its_replay() {
-    let story = Story::new(Plain).replaced(Invalidate(PLAIN), Queued);
+    let story = Story::new(PLAIN).replaced(Invalidate(KEY), Queued);
     let story = story.reports(WRITER, 1000..7000, |it| (it.queued, it.reaches_all) = (1, false));
     assert_eq!(story.read(READER, 7100), Ok(Some(AwaitingReplay)));
     assert_eq!(story.read(READER, 7400), Err(Rule::AfterNotice));
@@ -132,7 +133,7 @@ fn a_queued_write_binds_the_others_from_its_replay() {
 
 #[test]
 fn a_queue_must_empty_once_redis_answers_promptly() {
-    let queued = |until| Story::new(Plain).reports(WRITER, 1000..until, |pulse| pulse.queued = 1);
+    let queued = |until| Story::new(PLAIN).reports(WRITER, 1000..until, |pulse| pulse.queued = 1);
     assert_eq!(queued(4000).broken_rules(), []);
     assert_eq!(queued(4500).broken_rules(), [Rule::LateReplay]);
     assert_eq!(queued(4500).stalls(WRITER, 2000..2500).broken_rules(), []);
@@ -142,7 +143,7 @@ fn a_queue_must_empty_once_redis_answers_promptly() {
 
 #[test]
 fn a_restart_from_disk_undoes_a_write_for_the_others_until_its_replay() {
-    let restart = |kind| Story::invalidated(Plain).fault(kind, Target::Server(0), 3000..4000);
+    let restart = |kind| Story::invalidated(PLAIN).fault(kind, Target::Server(0), 3000..4000);
     let story = restart(FaultKind::RestartFromDisk);
     let story = story.reports(WRITER, 4100..5000, |pulse| pulse.queued = 1);
     assert_eq!(story.read(READER, 2900), Err(Rule::AfterNotice));
@@ -154,7 +155,7 @@ fn a_restart_from_disk_undoes_a_write_for_the_others_until_its_replay() {
 
 #[test]
 fn a_failover_lasts_until_the_writer_knows_of_it() {
-    let story = Story::invalidated(Plain)
+    let story = Story::invalidated(PLAIN)
         .reports(READER, 3000..END, |pulse| pulse.primaries = 2)
         .reports(WRITER, 6000..END, |pulse| pulse.primaries = 2);
     assert_eq!(story.read(READER, 2800), Err(Rule::AfterNotice));
@@ -165,8 +166,8 @@ fn a_failover_lasts_until_the_writer_knows_of_it() {
 
 #[test]
 fn a_loss_does_not_excuse_a_write_from_long_before() {
-    let row = Row { key: PLAIN, version: 1, maker: READER, made: at(30_000) };
-    let story = Story::invalidated(Plain).answering(Answer::Row(row));
+    let row = Row { key: KEY, version: 1, maker: READER, made: at(30_000) };
+    let story = Story::invalidated(PLAIN).answering(Answer::Row(row));
     let story = story.fault(FaultKind::RestartFromDisk, Target::Server(0), 32_000..33_000);
     assert_eq!(story.read(READER, 33_050), Err(Rule::AfterNotice));
 }
@@ -175,33 +176,33 @@ fn a_loss_does_not_excuse_a_write_from_long_before() {
 fn a_hot_copy_may_outlive_a_write_briefly_when_the_record_is_lost() {
     let flushed =
         |space, at| Story::invalidated(space).fault(FaultKind::Flush, Target::Server(0), at..at);
-    assert_eq!(flushed(Hot, 950).read(READER, 3510), Ok(Some(LostRecord)));
-    assert_eq!(flushed(Hot, 950).read(READER, 3511), Err(Rule::AfterNotice));
-    assert_eq!(flushed(Hot, 1500).read(READER, 2000), Err(Rule::AfterNotice));
-    assert_eq!(flushed(Plain, 950).read(READER, 2000), Err(Rule::AfterNotice));
+    assert_eq!(flushed(HOT, 950).read(READER, 3510), Ok(Some(LostRecord)));
+    assert_eq!(flushed(HOT, 950).read(READER, 3511), Err(Rule::AfterNotice));
+    assert_eq!(flushed(HOT, 1500).read(READER, 2000), Err(Rule::AfterNotice));
+    assert_eq!(flushed(PLAIN, 950).read(READER, 2000), Err(Rule::AfterNotice));
 }
 
 #[test]
 fn a_missed_clear_is_not_found_while_a_shard_is_out_of_reach() {
     let read = |call, outage| {
-        let story = Story::new(Plain).replaced(call, Confirmed).deaf(3500);
+        let story = Story::new(PLAIN).replaced(call, Confirmed).deaf(3500);
         let story = story.reports(WRITER, 0..END, |pulse| pulse.primaries = 0b111);
         let story = story.reports(READER, 0..END, |pulse| pulse.primaries = 0b111);
         let story = story.reports(READER, outage, |pulse| pulse.reaches_all = false);
         story.marked(Source::L2, false).read(READER, 8000)
     };
-    assert_eq!(read(Clear(Plain), 1500..END), Ok(Some(MissedClear)));
-    assert_eq!(read(Clear(Plain), 1500..5000), Err(Rule::AfterNotice));
-    assert_eq!(read(Clear(Plain), 5000..END), Err(Rule::AfterNotice));
-    assert_eq!(read(Invalidate(PLAIN), 1500..END), Err(Rule::AfterNotice));
+    assert_eq!(read(Clear(PLAIN), 1500..END), Ok(Some(MissedClear)));
+    assert_eq!(read(Clear(PLAIN), 1500..5000), Err(Rule::AfterNotice));
+    assert_eq!(read(Clear(PLAIN), 5000..END), Err(Rule::AfterNotice));
+    assert_eq!(read(Invalidate(KEY), 1500..END), Err(Rule::AfterNotice));
 }
 
 #[test]
 fn only_a_set_that_raced_the_write_may_outlive_it() {
     let set = |start, end| {
-        let row = Row { key: PLAIN, version: 1, maker: READER, made: at(start) };
-        let story = Story::invalidated(Plain).answering(Answer::Row(row));
-        story.write(READER, start..end, Set(PLAIN), Confirmed).read(WRITER, 3000)
+        let row = Row { key: KEY, version: 1, maker: READER, made: at(start) };
+        let story = Story::invalidated(PLAIN).answering(Answer::Row(row));
+        story.write(READER, start..end, Set(KEY), Confirmed).read(WRITER, 3000)
     };
     assert_eq!(set(900, 1005), Ok(Some(RacedSet)));
     assert_eq!(set(1500, 1510), Ok(Some(RacedSet)));
@@ -209,8 +210,30 @@ fn only_a_set_that_raced_the_write_may_outlive_it() {
 }
 
 #[test]
+fn behind_a_replica_only_the_repeat_of_a_write_binds() {
+    // The repeat is due at 2010, and has begun by 2560.
+    let story = Story::invalidated(LAGGING);
+    assert_eq!(story.read(WRITER, 2560), Ok(Some(ReplicaLag)));
+    assert_eq!(story.read(WRITER, 2561), Err(Rule::OwnWrite));
+    assert_eq!(story.read(READER, 2850), Ok(Some(ReplicaLag)));
+    assert_eq!(story.read(READER, 2950), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_write_that_a_crash_cut_short_binds_nobody() {
+    assert_eq!(Story::new(PLAIN).replaced(Invalidate(KEY), Abandoned).read(READER, 9000), Ok(None));
+}
+
+#[test]
+fn a_queued_write_dies_with_its_instance() {
+    let story = Story::new(PLAIN).replaced(Invalidate(KEY), Queued);
+    assert_eq!(story.read(READER, 9000), Err(Rule::AfterNotice));
+    assert_eq!(story.stalls(WRITER, 1010..END).read(READER, 9000), Ok(Some(AwaitingReplay)));
+}
+
+#[test]
 fn an_absence_is_an_old_value_like_any_other() {
-    let story = Story::invalidated(Plain).answering(Answer::Absent);
+    let story = Story::invalidated(PLAIN).answering(Answer::Absent);
     assert_eq!(story.read(WRITER, 2000), Err(Rule::OwnWrite));
     assert_eq!(story.clone().commit(3, false, 2005).read(WRITER, 2000), Err(Rule::OwnWrite));
     assert_eq!(story.commit(3, false, 2005).long_read(WRITER, 2000..2010), Ok(None));
@@ -219,24 +242,23 @@ fn an_absence_is_an_old_value_like_any_other() {
 #[test]
 fn the_filter_hides_a_new_row_until_a_write_names_it() {
     let read = |call, source| {
-        let story = Story::new(Filtered).replaced(call, Confirmed).answering(Answer::Absent);
+        let story = Story::new(FILTERED).replaced(call, Confirmed).answering(Answer::Absent);
         story.marked(source, false).read(WRITER, 2000)
     };
-    assert_eq!(read(Clear(Filtered), Source::Filter), Ok(None));
-    assert_eq!(read(Clear(Filtered), Source::L1), Err(Rule::OwnWrite));
-    assert_eq!(read(Invalidate(Key(Filtered, 0)), Source::Filter), Err(Rule::OwnWrite));
+    assert_eq!(read(Clear(FILTERED), Source::Filter), Ok(None));
+    assert_eq!(read(Clear(FILTERED), Source::L1), Err(Rule::OwnWrite));
+    assert_eq!(read(Invalidate(Key(FILTERED, 0)), Source::Filter), Err(Rule::OwnWrite));
 }
 
 #[test]
 fn a_row_must_be_a_version_that_its_key_has_had() {
     let read = |key, version| {
         let row = Row { key, version, maker: READER, made: at(900) };
-        let story = Story::new(Plain).commit(2, false, 200).commit(3, true, 5000);
+        let story = Story::new(PLAIN).commit(2, false, 200).commit(3, true, 5000);
         story.answering(Answer::Row(row)).read(READER, 1000)
     };
-    assert_eq!(read(PLAIN, 1), Ok(None));
-    for (key, version) in [(Key(Plain, 1), 1), (Key(Hot, 0), 1), (PLAIN, 2), (PLAIN, 3), (PLAIN, 4)]
-    {
+    assert_eq!(read(KEY, 1), Ok(None));
+    for (key, version) in [(Key(PLAIN, 1), 1), (Key(HOT, 0), 1), (KEY, 2), (KEY, 3), (KEY, 4)] {
         assert_eq!(read(key, version), Err(Rule::NoSuchVersion));
     }
 }
@@ -244,9 +266,9 @@ fn a_row_must_be_a_version_that_its_key_has_had() {
 #[test]
 fn a_value_ends_with_its_ttl_and_its_stale_window() {
     // The library has had it since 1100 at the latest.
-    assert_eq!(Story::new(Plain).read(WRITER, 11_100), Ok(None));
-    assert_eq!(Story::new(Plain).read(WRITER, 11_101), Err(Rule::TooOld));
-    let story = |stale| Story::new(Revalidating).marked(Source::L1, stale);
+    assert_eq!(Story::new(PLAIN).read(WRITER, 11_100), Ok(None));
+    assert_eq!(Story::new(PLAIN).read(WRITER, 11_101), Err(Rule::TooOld));
+    let story = |stale| Story::new(REVALIDATING).marked(Source::L1, stale);
     assert_eq!(story(false).read(WRITER, 3100), Ok(None));
     assert_eq!(story(false).read(WRITER, 3101), Err(Rule::NotMarkedStale));
     assert_eq!(story(true).read(WRITER, 10_100), Ok(None));
@@ -255,17 +277,17 @@ fn a_value_ends_with_its_ttl_and_its_stale_window() {
 
 #[test]
 fn only_the_origin_may_fail_a_call() {
-    let story = Story::new(Plain);
+    let story = Story::new(PLAIN);
     assert_eq!(story.clone().answering(Answer::NoLoad).read(READER, 1000), Ok(None));
     let failing = story.clone().answering(Answer::Failed("no Redis".into()));
     assert_eq!(failing.read(READER, 1000), Err(Rule::Error));
-    let failed = story.replaced(Invalidate(PLAIN), Outcome::Failed("no Redis".into()));
+    let failed = story.replaced(Invalidate(KEY), Outcome::Failed("no Redis".into()));
     assert_eq!(failed.broken_rules(), [Rule::Error]);
 }
 
 #[test]
 fn each_instance_runs_no_more_loaders_than_its_guard_allows() {
-    let full = (0..3).fold(Story::new(Plain), |story, n| story.load(READER, n..100, false));
+    let full = (0..3).fold(Story::new(PLAIN), |story, n| story.load(READER, n..100, false));
     assert_eq!(full.clone().load(READER, 100..200, false).broken_rules(), []);
     assert_eq!(full.clone().load(WRITER, 99..200, false).broken_rules(), []);
     assert_eq!(full.load(READER, 99..200, false).broken_rules(), [Rule::TooManyLoads]);
@@ -273,7 +295,7 @@ fn each_instance_runs_no_more_loaders_than_its_guard_allows() {
 
 #[test]
 fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation() {
-    let story = Story::invalidated(Plain).with_read(READER, 1020..1021);
+    let story = Story::invalidated(PLAIN).with_read(READER, 1020..1021);
     let history = story.with_read(READER, 1210..1211).with_read(WRITER, 2000..2001).history();
     let report = Report { history: &history, findings: &check(&history) }.to_string();
     let lines: Vec<_> = report.lines().map(|it| Vec::from_iter(it.split_whitespace())).collect();

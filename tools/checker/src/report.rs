@@ -1,4 +1,4 @@
-//! What the command prints: the violations with the operations behind them, and the figures.
+//! What a run prints: the violations with the operations behind them, and the figures.
 
 mod evidence;
 
@@ -12,9 +12,12 @@ use crate::history::{Answer, FaultKind, History, Outcome, ReadCall, WriteCall};
 /// One stale entry is read many times, so a few examples of each rule say as much as all.
 const EXAMPLES: usize = 3;
 
-pub(crate) struct Report<'h> {
-    pub(crate) history: &'h History,
-    pub(crate) findings: &'h Findings<'h>,
+/// A run's violations and figures, for printing.
+pub struct Report<'h> {
+    /// What happened.
+    pub history: &'h History,
+    /// What the checker made of it.
+    pub findings: &'h Findings<'h>,
 }
 
 impl Display for Report<'_> {
@@ -111,6 +114,7 @@ fn allowance_name(allowance: Allowance) -> &'static str {
         Allowance::LostRecord => "a hot copy after its record was lost, for 2.5 s",
         Allowance::MissedClear => "a missed clear, while a shard is out of reach",
         Allowance::RacedSet => "a set that raced another write",
+        Allowance::ReplicaLag => "from a replica, until the write is repeated",
     }
 }
 
@@ -138,6 +142,10 @@ fn fault_name(kind: FaultKind) -> &'static str {
         FaultKind::Freeze => "freeze",
         FaultKind::Kill => "kill",
         FaultKind::Flush => "flush",
+        FaultKind::Eviction => "eviction",
+        FaultKind::LostReplies => "lost replies",
+        FaultKind::LateExecution => "late execution",
+        FaultKind::Crash => "crash",
         FaultKind::RestartFromDisk => "restart from disk",
         FaultKind::Failover => "failover",
         FaultKind::Reshard => "reshard",

@@ -5,21 +5,21 @@
 //! it has acted on them all.
 
 use std::collections::VecDeque;
-use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use seawall::Client;
 
-use crate::clock::{Clock, Time};
+use crate::time::Time;
 
-pub(super) struct Tap {
-    clock: Clock,
-    client: OnceLock<Client>,
+/// Watches the messages of one instance's bus.
+#[derive(Default)]
+pub struct Tap {
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    client: Option<Client>,
     /// The instance's name as a sender.
     own: String,
     /// The latest heartbeat, and when it set out.
@@ -34,38 +34,39 @@ struct State {
 }
 
 impl Tap {
-    pub(super) fn new(clock: Clock) -> Self {
-        Self { clock, client: OnceLock::new(), state: Mutex::default() }
+    pub(super) fn attach(&self, client: Option<Client>) {
+        // Dropped outside the lock: the last handle closes connections, which have taps.
+        let _replaced = std::mem::replace(&mut self.state.lock().client, client);
     }
 
-    pub(super) fn attach(&self, client: Client) {
-        self.client.get_or_init(|| client);
-    }
-
-    /// A heartbeat that arrives in two pieces is missed, and the next one makes up for it.
-    pub(super) fn sending(&self, bytes: &str) {
-        if let Some((message, sender, "beat")) = bytes.lines().rev().find_map(parse) {
+    /// The client sends these lines. A heartbeat that comes in two pieces is missed, and the next
+    /// one makes up for it.
+    pub fn sending(&self, text: &str, now: impl FnOnce() -> Time) {
+        if let Some((message, sender, "beat")) = text.lines().rev().find_map(parse) {
             let mut state = self.state.lock();
             state.own = sender.to_owned();
-            state.beat = Some((message.to_owned(), self.clock.now()));
+            state.beat = Some((message.to_owned(), now()));
         }
     }
 
-    /// `subscription` belongs to the connection.
-    pub(super) fn receiving(&self, reply: &[u8], subscription: &mut Option<u64>) {
+    /// The client is about to learn that it has a new subscription, whose number this returns.
+    pub fn subscribed(&self) -> u64 {
         let mut state = self.state.lock();
-        if subscription.is_none() && reply.starts_with(b"*3\r\n$9\r\nsubscribe\r\n") {
-            // Until the client is built there is no count to read, and too high a one is safe.
-            let counted = self.client.get().map(|client| client.health().notices);
-            state.passed = counted.unwrap_or(state.passed);
-            state.returned.clear();
-            state.subscription += 1;
-            *subscription = Some(state.subscription);
-        }
-        if *subscription != Some(state.subscription) {
+        // Until the client is built there is no count to read, and too high a one is safe.
+        let counted = state.client.as_ref().map(|client| client.health().notices);
+        state.passed = counted.unwrap_or(state.passed);
+        state.returned.clear();
+        state.subscription += 1;
+        state.subscription
+    }
+
+    /// The client is about to get these lines, which hold one message, through a subscription.
+    pub fn receiving(&self, subscription: u64, text: &str) {
+        let mut state = self.state.lock();
+        if subscription != state.subscription {
             return;
         }
-        match String::from_utf8_lossy(reply).lines().find_map(parse) {
+        match text.lines().find_map(parse) {
             Some((message, _, "beat")) => {
                 let beat = state.beat.take_if(|(latest, _)| latest == message);
                 let returned = beat.map(|(_, sent)| (state.passed, sent));

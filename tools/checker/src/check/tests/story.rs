@@ -4,19 +4,27 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::check::{Allowance, Rule, check};
-use crate::clock::{Span, Time};
 use crate::history::{
-    Answer, Commit, Event, Fault, FaultKind, History, Instance, Life, Load, Marks, Outcome, Pulse,
-    Read, ReadCall, Refusal, Row, Source, Target, Write, WriteCall,
+    Answer, Commit, Event, Fault, FaultKind, Heading, History, Instance, Life, Load, Marks,
+    Outcome, Pulse, Read, ReadCall, Refusal, Role, Row, Source, Target, Write, WriteCall,
 };
-use crate::plan::{Key, Space};
+use crate::plan::{Key, Plan, Space, SpacePlan};
+use crate::time::{Span, Time};
+
+pub(super) const PLAIN: Space = Space(0);
+pub(super) const FILTERED: Space = Space(1);
+pub(super) const HOT: Space = Space(2);
+pub(super) const REVALIDATING: Space = Space(3);
+pub(super) const FORGIVING: Space = Space(4);
+/// With a `replica_lag` of 1 s.
+pub(super) const LAGGING: Space = Space(5);
 
 pub(super) const WRITER: Instance = 1;
 pub(super) const READER: Instance = 2;
 pub(super) const END: u64 = 60_000;
 
 pub(super) fn at(milliseconds: u64) -> Time {
-    Time::START + Duration::from_millis(milliseconds)
+    Time::at(Duration::from_millis(milliseconds))
 }
 
 fn span(range: Range<u64>) -> Span {
@@ -64,7 +72,14 @@ impl Story {
             queued: 0,
         };
         self.events.extend((from..END).step_by(100).map(pulse).map(Event::Pulse));
-        self.with(Event::Life(Life { instance, span: span(from..END), never_recovered: false }))
+        let (role, span) = (Role::ReadsAndWrites, span(from..END));
+        self.with(Event::Life(Life {
+            instance,
+            role,
+            links: instance,
+            span,
+            never_recovered: false,
+        }))
     }
 
     /// Changes what an instance reports for a time.
@@ -147,7 +162,9 @@ impl Story {
     }
 
     pub(super) fn history(&self) -> History {
-        self.events.iter().cloned().collect()
+        let (mut plan, replica_lag) = (Plan::standard(), Duration::from_secs(1));
+        plan.spaces.push(SpacePlan { replica_lag, ..SpacePlan::named("lagging") });
+        History::new(Heading { title: String::new(), plan }, self.events.iter().cloned())
     }
 
     pub(super) fn with_read(&self, instance: Instance, during: Range<u64>) -> Self {

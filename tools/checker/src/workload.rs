@@ -1,0 +1,101 @@
+//! One instance's random reads and writes, and its reports on itself.
+//!
+//! The instance must have one thread, because the checker relies on the order of what it records.
+
+mod context;
+mod keyspaces;
+mod operations;
+mod pulses;
+mod tap;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use seawall::{Client, ClientBuilder};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::context::Context;
+pub use self::context::{Assignment, Environment};
+use self::operations::Operator;
+use self::pulses::{PULSE_EVERY, Pulses};
+pub use self::tap::Tap;
+use crate::history::{Event, Life, Role};
+use crate::time::Time;
+
+const RECOVERY: Duration = Duration::from_secs(60);
+
+/// Builds the client, works until `stop`, waits until the client is healthy, and shuts it down.
+///
+/// `tap` must be told what passes between the client and Redis. Dropping the future is a crash.
+pub async fn work(
+    assignment: Assignment,
+    environment: Arc<dyn Environment>,
+    client: ClientBuilder,
+    tap: Arc<Tap>,
+    stop: CancellationToken,
+) -> Result<()> {
+    let context = Arc::new(Context::new(assignment, environment));
+    let mut life =
+        Living { context: &context, tap: &tap, start: context.now(), never_recovered: false };
+    let timeouts = context.plan().command_timeout;
+    let client: Client = client.connect_timeout(timeouts).command_timeout(timeouts).build().await?;
+    tap.attach(Some(client.clone()));
+    let operator = Arc::new(Operator::new(context.clone(), client.clone())?);
+    let pulses = Arc::new(Pulses::new(context.clone(), operator.clone(), tap.clone()));
+
+    pulses.send();
+    let (done, mut pulsing) = (CancellationToken::new(), JoinSet::new());
+    pulsing.spawn(pulses.clone().keep_sending(done.clone()));
+    let lanes = (0..operator.lanes()).map(|lane| operator.clone().run(lane, stop.clone()));
+    for outcome in JoinSet::from_iter(lanes).join_all().await {
+        outcome?;
+    }
+
+    if context.role() != Role::Reads {
+        let recovered = timeout(RECOVERY, recover(&context, &operator, &pulses)).await;
+        life.never_recovered = recovered.is_err();
+        operator.read_everything().await;
+    }
+    done.cancel();
+    pulsing.join_all().await;
+    client.shutdown().await;
+    Ok(())
+}
+
+/// Waits until the instance is healthy, and has heard all that was published up to then.
+async fn recover(context: &Context, operator: &Operator, pulses: &Pulses) {
+    while !operator.health().is_healthy() {
+        // A breaker closes only when a load succeeds.
+        operator.read_everything().await;
+        sleep(PULSE_EVERY * 2).await;
+    }
+    let healthy = context.now();
+    while pulses.send().heard < healthy {
+        sleep(PULSE_EVERY).await;
+    }
+}
+
+/// Records an instance's life however it ends.
+struct Living<'a> {
+    context: &'a Context,
+    tap: &'a Tap,
+    start: Time,
+    never_recovered: bool,
+}
+
+impl Drop for Living<'_> {
+    fn drop(&mut self) {
+        let context = self.context;
+        self.tap.attach(None);
+        context.record(Event::Life(Life {
+            instance: context.instance(),
+            role: context.role(),
+            links: context.links(),
+            span: context.span_from(self.start),
+            never_recovered: self.never_recovered,
+        }));
+    }
+}
