@@ -1,10 +1,11 @@
-//! Forming a cluster, and reading who owns what in it.
+//! Forming a cluster, changing its members, and reading who owns what in it.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use super::{Deployment, Topology};
-use crate::Server;
+use super::servers::Servers;
 use crate::wait::Wait;
+use crate::{Server, ServerBuilder};
 
 const NODE: &[&str] = &[
     "cluster-node-timeout 2000",
@@ -30,9 +31,22 @@ impl Member {
     }
 }
 
-impl Deployment {
-    pub(super) async fn form_cluster(&mut self) {
-        let count = if self.settings.replicas { 6 } else { 3 };
+#[derive(Debug)]
+pub(super) struct Cluster {
+    servers: Arc<Servers>,
+    /// The primaries with their replicas. A failover swaps the roles within a pair.
+    pairs: Vec<[Server; 2]>,
+}
+
+impl Cluster {
+    pub(super) async fn start(servers: Arc<Servers>) -> Self {
+        let mut cluster = Self { servers, pairs: Vec::new() };
+        cluster.form().await;
+        cluster
+    }
+
+    async fn form(&mut self) {
+        let count = if self.servers.settings().replicas { 6 } else { 3 };
         let mut nodes = Vec::new();
         for epoch in 1..=count {
             let node = self.start_node().await;
@@ -53,7 +67,7 @@ impl Deployment {
             self.pairs.push([primary.clone(), replica.clone()]);
         }
         for [primary, _] in &self.pairs {
-            self.replica_of(primary).await;
+            self.servers.replica_of(primary).await;
         }
         let wait = Wait::until("every node knows the replicas");
         while self.settled_members().await.iter().filter(|node| node.follows.is_none()).count() > 3
@@ -62,30 +76,55 @@ impl Deployment {
         }
     }
 
-    pub(super) async fn start_node(&self) -> Server {
-        assert_eq!(self.topology(), Topology::Cluster, "only a cluster has nodes");
-        self.start_server(NODE).await
+    async fn start_node(&self) -> Server {
+        let node = |server: ServerBuilder| {
+            NODE.iter().fold(server.cluster_node(), |server, line| server.config(*line))
+        };
+        self.servers.start(node).await
     }
 
-    pub(super) async fn cluster_primaries(&self) -> Vec<Server> {
+    pub(super) async fn add_node(&self) -> Server {
+        let others = self.servers.all();
+        let node = self.start_node().await;
+        introduce(&node, &others).await;
+        self.settled_members().await;
+        node
+    }
+
+    /// Kills a node that has no slots, and has the others forget it.
+    pub(super) async fn forget_node(&self, node: &Server, id: &str) {
+        node.kill();
+        self.servers.remove(node);
+        for server in self.servers.all() {
+            // Newer servers pass the word on, so this one may have forgotten the node already.
+            if let Err(error) = server.try_command(["CLUSTER", "FORGET", id]).await {
+                assert!(error.to_string().contains("Unknown node"), "cannot forget: {error}");
+            }
+        }
+        self.settled_members().await;
+    }
+
+    pub(super) async fn primaries(&self) -> Vec<Server> {
         let members = self.members().await;
-        let mut servers = self.servers();
+        let mut servers = self.servers.all();
         servers.retain(|server| {
             members.iter().any(|member| member.is(server) && !member.slots.is_empty())
         });
         servers
     }
 
-    /// The primary that owns a slot of a cluster. During a [`Migration`](super::Migration) that is
-    /// still the source.
-    pub async fn owner_of_slot(&self, slot: u16) -> Server {
+    pub(super) async fn owner_of_slot(&self, slot: u16) -> Server {
         let members = self.members().await;
         let owner = members.iter().find(|node| node.slots.iter().any(|run| run.contains(&slot)));
         let owner = owner.expect("the slot has an owner");
-        self.servers().into_iter().find(|server| owner.is(server)).expect("the owner is a member")
+        self.servers
+            .all()
+            .into_iter()
+            .find(|server| owner.is(server))
+            .expect("the owner is a member")
     }
 
-    pub(super) async fn cluster_successor(&self, old: &Server) -> Server {
+    pub(super) async fn successor(&self, old: &Server) -> Server {
         let pair = self.pairs.iter().find(|pair| pair.contains(old));
         let pair = pair.expect("a cluster needs `replicas()` to fail over");
         let new = if pair[0] == *old { &pair[1] } else { &pair[0] };
@@ -98,9 +137,8 @@ impl Deployment {
     }
 
     /// The members according to the first node that answers.
-    pub(super) async fn members(&self) -> Vec<Member> {
-        assert_eq!(self.topology(), Topology::Cluster, "only a cluster has slots");
-        for server in self.servers() {
+    async fn members(&self) -> Vec<Member> {
+        for server in self.servers.all() {
             if let Some(members) = members_seen_by(&server).await {
                 return members;
             }
@@ -112,7 +150,7 @@ impl Deployment {
     pub(super) async fn settled_members(&self) -> Vec<Member> {
         let wait = Wait::until("the cluster's nodes agree");
         loop {
-            let servers = self.servers();
+            let servers = self.servers.all();
             let mut views = Vec::new();
             for server in &servers {
                 if server.is_running() {
@@ -133,7 +171,7 @@ impl Deployment {
 }
 
 /// Has `node` meet each of `others` itself, which is quicker than gossip.
-pub(super) async fn introduce(node: &Server, others: &[Server]) {
+async fn introduce(node: &Server, others: &[Server]) {
     for other in others {
         let (port, bus) = (other.port().to_string(), other.cluster_bus_port().to_string());
         node.command(["CLUSTER", "MEET", "127.0.0.1", &port, &bus]).await;

@@ -2,13 +2,18 @@
 
 mod builder;
 mod cluster;
+mod every_topology;
 mod resharding;
 mod sentinel;
+mod servers;
 
-use parking_lot::Mutex;
+use std::sync::Arc;
 
 pub use self::builder::DeploymentBuilder;
+use self::cluster::Cluster;
 pub use self::resharding::Migration;
+use self::sentinel::Sentinels;
+use self::servers::{Servers, Settings};
 use crate::wait::Wait;
 use crate::{Reply, Server};
 
@@ -38,11 +43,16 @@ pub enum Topology {
 /// ```
 #[derive(Debug)]
 pub struct Deployment {
-    settings: DeploymentBuilder,
-    servers: Mutex<Vec<Server>>,
-    sentinels: Vec<Server>,
-    /// A cluster's primaries with their replicas. A failover swaps the roles within a pair.
-    pairs: Vec<[Server; 2]>,
+    servers: Arc<Servers>,
+    coordination: Coordination,
+}
+
+/// What decides which servers are primaries.
+#[derive(Debug)]
+enum Coordination {
+    Single,
+    Sentinel(Sentinels),
+    Cluster(Cluster),
 }
 
 /// The cluster slot of a Redis key.
@@ -61,9 +71,26 @@ impl Deployment {
         DeploymentBuilder::new(topology)
     }
 
+    async fn form(topology: Topology, settings: Settings) -> Self {
+        let servers = Arc::new(Servers::new(settings));
+        let coordination = match topology {
+            Topology::Single => {
+                servers.start(|server| server).await;
+                Coordination::Single
+            }
+            Topology::Sentinel => Coordination::Sentinel(Sentinels::start(servers.clone()).await),
+            Topology::Cluster => Coordination::Cluster(Cluster::start(servers.clone()).await),
+        };
+        Self { servers, coordination }
+    }
+
     /// The topology.
     pub fn topology(&self) -> Topology {
-        self.settings.topology
+        match self.coordination {
+            Coordination::Single => Topology::Single,
+            Coordination::Sentinel(_) => Topology::Sentinel,
+            Coordination::Cluster(_) => Topology::Cluster,
+        }
     }
 
     /// `redis://h:p`, `redis-sentinel://h:p,h:p,h:p/mymaster` or `redis-cluster://h:p,h:p,h:p`.
@@ -79,8 +106,8 @@ impl Deployment {
             Topology::Single => servers[0].url(),
             Topology::Cluster => servers[0].url_with("-cluster", &hosts(&servers)),
             Topology::Sentinel => {
-                let base = servers[0].url_with("-sentinel", &hosts(&self.sentinels));
-                let password = self.sentinels[0].encoded_password();
+                let base = servers[0].url_with("-sentinel", &hosts(self.sentinels()));
+                let password = self.sentinels()[0].encoded_password();
                 let query = password.map(|password| format!("?sentinelPassword={password}"));
                 format!("{base}/{}{}", sentinel::SERVICE, query.unwrap_or_default())
             }
@@ -89,21 +116,24 @@ impl Deployment {
 
     /// Every server that holds data, primary or replica, running or not, oldest first.
     pub fn servers(&self) -> Vec<Server> {
-        self.servers.lock().clone()
+        self.servers.all()
     }
 
     /// The sentinels, in the order of the URL. Other topologies have none.
     pub fn sentinels(&self) -> &[Server] {
-        &self.sentinels
+        match &self.coordination {
+            Coordination::Sentinel(sentinels) => sentinels.all(),
+            Coordination::Single | Coordination::Cluster(_) => &[],
+        }
     }
 
     /// The primaries, as the deployment sees them now, in the order of [`servers`](Self::servers).
     /// One that is down is listed until it is replaced.
     pub async fn primaries(&self) -> Vec<Server> {
-        match self.topology() {
-            Topology::Single => self.servers(),
-            Topology::Sentinel => vec![self.sentinel_primary().await],
-            Topology::Cluster => self.cluster_primaries().await,
+        match &self.coordination {
+            Coordination::Single => self.servers(),
+            Coordination::Sentinel(sentinels) => vec![sentinels.primary().await],
+            Coordination::Cluster(cluster) => cluster.primaries().await,
         }
     }
 
@@ -154,18 +184,7 @@ impl Deployment {
 
     /// The running replica of `primary`, once it has one that is in touch with it.
     pub async fn replica_of(&self, primary: &Server) -> Server {
-        let following = format!("master_port:{}", primary.port());
-        let wait = Wait::until("the primary has a replica");
-        loop {
-            for server in self.servers() {
-                if server.replication_says(&following).await
-                    && server.replication_says("master_link_status:up").await
-                {
-                    return server;
-                }
-            }
-            wait.pause().await;
-        }
+        self.servers.replica_of(primary).await
     }
 
     /// Waits until the replica of `primary` has every write made so far. Replication is
@@ -186,11 +205,14 @@ impl Deployment {
     /// and returns the new primary. Under Sentinel the old one goes on taking writes for about
     /// ten seconds.
     pub async fn failover(&self, primary: &Server) -> Server {
-        match self.topology() {
-            Topology::Single => panic!("a single server cannot fail over"),
-            Topology::Sentinel => self.order_sentinel_failover().await,
-            Topology::Cluster => {
-                assert!(self.settings.replicas, "a cluster needs `replicas()` to fail over");
+        match &self.coordination {
+            Coordination::Single => panic!("a single server cannot fail over"),
+            Coordination::Sentinel(sentinels) => sentinels.order_failover().await,
+            Coordination::Cluster(_) => {
+                assert!(
+                    self.servers.settings().replicas,
+                    "a cluster needs `replicas()` to fail over"
+                );
                 self.replica_of(primary).await.command(["CLUSTER", "FAILOVER"]).await;
             }
         }
@@ -200,56 +222,55 @@ impl Deployment {
     /// Waits until a primary that was killed or frozen has been replaced, in the view of every
     /// running sentinel or node, and returns the new primary.
     pub async fn wait_for_failover(&self, old: &Server) -> Server {
-        match self.topology() {
-            Topology::Single => panic!("a single server cannot fail over"),
-            Topology::Sentinel => self.sentinel_successor(old).await,
-            Topology::Cluster => self.cluster_successor(old).await,
+        match &self.coordination {
+            Coordination::Single => panic!("a single server cannot fail over"),
+            Coordination::Sentinel(sentinels) => sentinels.successor(old).await,
+            Coordination::Cluster(cluster) => cluster.successor(old).await,
         }
     }
 }
 
-/// Makes three tests of one body: `name::single`, `name::sentinel` and `name::cluster`. Each gets
-/// a [`Deployment`] of its own, on a runtime with two worker threads.
-///
-/// ```
-/// use seawall_tests::{Deployment, on_every_topology};
-///
-/// async fn starts_empty(deployment: Deployment) {
-///     assert!(deployment.keys("*").await.is_empty());
-/// }
-/// on_every_topology!(starts_empty);
-///
-/// // The function may also stand inside, where rustfmt does not reach.
-/// on_every_topology! {
-///     async fn has_a_primary(deployment: Deployment) {
-///         assert!(!deployment.primaries().await.is_empty());
-///     }
-/// }
-/// # fn main() {}
-/// ```
-#[macro_export]
-macro_rules! on_every_topology {
-    ($($(#[$meta:meta])* async fn $name:ident($deployment:ident: $type:ty) $body:block)+) => {$(
-        $(#[$meta])*
-        async fn $name($deployment: $type) $body
-        $crate::on_every_topology!($name);
-    )+};
-    ($($(#[$meta:meta])* async fn $name:ident($deployment:ident) $body:block)+) => {
-        $crate::on_every_topology! {
-            $($(#[$meta])* async fn $name($deployment: $crate::Deployment) $body)+
+/// These need [`Topology::Cluster`]. Those that change it need every node running.
+impl Deployment {
+    /// The primary that owns a slot. During a [`Migration`] that is still the source.
+    pub async fn owner_of_slot(&self, slot: u16) -> Server {
+        self.cluster().owner_of_slot(slot).await
+    }
+
+    /// Moves the lowest `slots` slots of `from`, and their keys, with `redis-cli --cluster reshard`.
+    /// Each slot takes several milliseconds.
+    pub async fn reshard(&self, from: &Server, to: &Server, slots: usize) {
+        resharding::reshard(self.cluster(), from, to, slots).await;
+    }
+
+    /// Marks a [slot](crate::slot_of) as moving to the primary `to`, and leaves it so. Its owner
+    /// answers `ASK` for the keys that it does not have.
+    pub async fn begin_migration(&self, slot: u16, to: &Server) -> Migration<'_> {
+        Migration::begin(self.cluster(), slot, to).await
+    }
+
+    /// Adds a primary with no slots. [`reshard`](Self::reshard) or a migration gives it some.
+    pub async fn add_node(&self) -> Server {
+        self.cluster().add_node().await
+    }
+
+    /// Reshards a node's slots to another primary, has the cluster forget it, and kills it. It
+    /// must have no replica. Moving a third of all slots is slow, so prefer a node that was added.
+    pub async fn remove_node(&self, node: &Server) {
+        let members = self.cluster().settled_members().await;
+        let member = members.iter().find(|member| member.is(node)).expect("a member");
+        let slots = member.slots.iter().map(|run| run.len()).sum();
+        if slots > 0 {
+            let heir = self.primaries().await.into_iter().find(|primary| primary != node);
+            self.reshard(node, &heir.expect("another primary"), slots).await;
         }
-    };
-    ($($name:ident),+ $(,)?) => {$(
-        mod $name {
-            $crate::on_every_topology!(@test $name, single, Single);
-            $crate::on_every_topology!(@test $name, sentinel, Sentinel);
-            $crate::on_every_topology!(@test $name, cluster, Cluster);
+        self.cluster().forget_node(node, &member.id).await;
+    }
+
+    fn cluster(&self) -> &Cluster {
+        match &self.coordination {
+            Coordination::Cluster(cluster) => cluster,
+            _ => panic!("only a cluster has slots and nodes"),
         }
-    )+};
-    (@test $name:ident, $test:ident, $topology:ident) => {
-        #[::tokio::test(flavor = "multi_thread", worker_threads = 2)]
-        async fn $test() {
-            super::$name($crate::Deployment::start($crate::Topology::$topology).await).await;
-        }
-    };
+    }
 }

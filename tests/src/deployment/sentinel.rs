@@ -1,17 +1,27 @@
 //! A primary and a replica, watched by three sentinels.
 
-use super::Deployment;
+use std::sync::Arc;
+
+use super::servers::Servers;
 use crate::wait::Wait;
 use crate::{Reply, ReservedAddress, Server};
 
 pub(super) const SERVICE: &str = "mymaster";
 
-impl Deployment {
-    pub(super) async fn form_sentinel(&mut self) {
-        let primary = self.start_server(&[]).await;
-        let replica =
-            self.start_server(&[&format!("replicaof 127.0.0.1 {}", primary.port())]).await;
-        self.replica_of(&primary).await;
+#[derive(Debug)]
+pub(super) struct Sentinels {
+    servers: Arc<Servers>,
+    sentinels: Vec<Server>,
+}
+
+impl Sentinels {
+    /// Starts the primary and the replica too.
+    pub(super) async fn start(servers: Arc<Servers>) -> Self {
+        let (settings, mut sentinels) = (servers.settings(), Vec::new());
+        let primary = servers.start(|server| server).await;
+        let following = format!("replicaof 127.0.0.1 {}", primary.port());
+        let replica = servers.start(|server| server.config(following)).await;
+        servers.replica_of(&primary).await;
 
         // Sentinels that are told of the replica and of each other skip seconds of discovery.
         let addresses: [_; 3] = std::array::from_fn(|_| ReservedAddress::new());
@@ -28,30 +38,35 @@ impl Deployment {
             for peer in ports.into_iter().filter(|&peer| peer != port) {
                 lines.push(format!("known-sentinel {SERVICE} 127.0.0.1 {peer} {peer:040}"));
             }
-            if let Some(password) = &self.settings.password {
+            if let Some(password) = &settings.password {
                 lines.push(format!("auth-pass {SERVICE} {password:?}"));
             }
-            let mut builder = self.settings.secured(self.settings.sentinel_password.as_deref());
+            let mut builder = settings.secured(settings.sentinel_password.as_deref());
             for line in lines {
                 builder = builder.config(format!("sentinel {line}"));
             }
             let sentinel = builder.sentinel().at(address).start().await;
-            self.sentinels.push(sentinel);
+            sentinels.push(sentinel);
         }
 
         let wait = Wait::until("every sentinel sees the replica");
-        for sentinel in &self.sentinels {
+        for sentinel in &sentinels {
             while !sees_a_healthy_replica(sentinel).await {
                 wait.pause().await;
             }
         }
+        Self { servers, sentinels }
     }
 
-    pub(super) async fn sentinel_primary(&self) -> Server {
+    pub(super) fn all(&self) -> &[Server] {
+        &self.sentinels
+    }
+
+    pub(super) async fn primary(&self) -> Server {
         self.named_primaries().await.into_iter().next().expect("a sentinel is running")
     }
 
-    pub(super) async fn order_sentinel_failover(&self) {
+    pub(super) async fn order_failover(&self) {
         let sentinel = self.sentinels.iter().find(|sentinel| sentinel.is_running());
         let sentinel = sentinel.expect("a sentinel is running");
         // It refuses while an earlier failover is ending, or its news of the replica is old.
@@ -61,7 +76,7 @@ impl Deployment {
         }
     }
 
-    pub(super) async fn sentinel_successor(&self, old: &Server) -> Server {
+    pub(super) async fn successor(&self, old: &Server) -> Server {
         let wait = Wait::until("every sentinel names a new primary");
         loop {
             let mut named = self.named_primaries().await;
@@ -82,7 +97,7 @@ impl Deployment {
             let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE];
             if let Ok(address) = sentinel.try_command(question).await {
                 let port: u16 = address.array()[1].text().parse().expect("a port");
-                let server = self.servers().into_iter().find(|server| server.port() == port);
+                let server = self.servers.all().into_iter().find(|server| server.port() == port);
                 named.push(server.expect("the sentinel names one of our servers"));
             }
         }
