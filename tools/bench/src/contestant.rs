@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use peers::workload::Product;
 use peers::{Instance, Setup, accelerator, amalgam, hand_rolled, in_process, multi_tier, raw_fred};
 
-use crate::subject;
+use crate::{released, subject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Contestant {
     Seawall,
+    Released,
     Moka,
     HandRolled,
     Amalgam,
@@ -22,12 +23,14 @@ pub(crate) enum Contestant {
 }
 
 use Contestant::{
-    Accelerator, Amalgam, AmalgamStrict, HandRolled, Moka, MultiTier, QuickCache, RawFred, Seawall,
+    Accelerator, Amalgam, AmalgamStrict, HandRolled, Moka, MultiTier, QuickCache, RawFred,
+    Released, Seawall,
 };
 
 impl Contestant {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Seawall,
+        Released,
         Moka,
         HandRolled,
         Amalgam,
@@ -37,22 +40,32 @@ impl Contestant {
         QuickCache,
         RawFred,
     ];
-    pub(crate) const WITH_L1: &[Self] =
-        &[Seawall, Moka, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator, QuickCache];
+    pub(crate) const WITH_L1: &[Self] = &[
+        Seawall,
+        Released,
+        Moka,
+        HandRolled,
+        Amalgam,
+        AmalgamStrict,
+        MultiTier,
+        Accelerator,
+        QuickCache,
+    ];
     pub(crate) const WITH_L2: &[Self] =
-        &[Seawall, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator, RawFred];
+        &[Seawall, Released, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator, RawFred];
     pub(crate) const WITH_BOTH: &[Self] =
-        &[Seawall, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator];
+        &[Seawall, Released, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator];
 
-    /// Whether it does seawall's job. The rest are yardsticks.
+    /// Whether it is another cache that does seawall's job. The rest are yardsticks.
     pub(crate) fn is_peer(self) -> bool {
-        self != Seawall && Self::WITH_BOTH.contains(&self)
+        !matches!(self, Seawall | Released) && Self::WITH_BOTH.contains(&self)
     }
 
     /// Starts an instance. Instances of one contestant share their Redis keys.
     pub(crate) async fn open(self, setup: &Setup) -> Result<Instance> {
         let opened = match self {
             Seawall => subject::open(setup).await,
+            Released => released::open(setup).await,
             Moka => Ok(in_process::moka(setup)),
             HandRolled => hand_rolled::open(setup).await,
             Amalgam => amalgam::open(setup).await,
@@ -80,6 +93,7 @@ impl fmt::Display for Contestant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Seawall => "seawall",
+            Released => "released",
             Moka => "moka",
             HandRolled => "hand-rolled",
             Amalgam => "amalgam",

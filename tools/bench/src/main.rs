@@ -2,6 +2,7 @@
 //! gives the method. Run it with `cargo xtask bench`.
 
 mod contestant;
+mod released;
 mod report;
 mod rounds;
 mod rows;
@@ -12,9 +13,13 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
+use seawall as library;
 
 use crate::report::Report;
 use crate::rows::Row;
+
+/// The namespace in which `subject` runs the current `library`.
+const NAMESPACE: &str = "seawall";
 
 /// Measures seawall beside its peers, against servers that it starts.
 #[derive(Parser)]

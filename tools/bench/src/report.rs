@@ -43,6 +43,8 @@ pub(crate) struct Line {
     unit: Unit,
     figures: Figures,
     target: Target,
+    /// A second target, which compares with the released commit.
+    against_released: Option<Target>,
 }
 
 impl Line {
@@ -52,7 +54,7 @@ impl Line {
         unit: Unit,
         target: Target,
     ) -> Self {
-        Self { work: work.into(), unit, figures, target }
+        Self { work: work.into(), unit, figures, target, against_released: None }
     }
 
     /// Work that only seawall does.
@@ -60,15 +62,35 @@ impl Line {
         Self::new(work, vec![(Contestant::Seawall, figure)], unit, target)
     }
 
+    /// Adds the target that seawall does no worse than its released commit.
+    pub(crate) fn no_worse_than_released(self) -> Self {
+        let target = match self.more_is_better() {
+            true => Target::AtLeastTimes(1.0, Contestant::Released),
+            false => Target::AtMostTimes(1.0, Contestant::Released),
+        };
+        Self { against_released: Some(target), ..self }
+    }
+
+    fn more_is_better(&self) -> bool {
+        matches!(
+            self.target,
+            Target::AtLeast(_) | Target::AtLeastTimes(..) | Target::AtMostBelow(..)
+        )
+    }
+
+    fn targets(&self) -> impl Iterator<Item = Target> {
+        [self.target].into_iter().chain(self.against_released)
+    }
+
     /// seawall's figure in the target's terms, the target, and whether it is met.
-    fn judge(&self) -> (String, String, Option<bool>) {
+    fn judge(&self, target: Target) -> (String, String, Option<bool>) {
         let (own, unit) = (figure_of(&self.figures, Contestant::Seawall), self.unit);
         let ratio = |other| own / figure_of(&self.figures, other);
         let excess = |other| own - figure_of(&self.figures, other);
         let shown = unit.show(own);
         let as_ratio = |other| format!("{shown}, {:.2}×", ratio(other));
         let as_excess = |other| format!("{shown}, {:+.*}", unit.1, excess(other));
-        let (shown, target, met) = match self.target {
+        let (shown, target, met) = match target {
             Target::None => return (shown, String::new(), None),
             Target::AtMost(most) => (shown, format!("≤ {most}{}", unit.0), own <= most),
             Target::AtLeast(least) => (shown, format!("≥ {least}{}", unit.0), own >= least),
@@ -90,17 +112,13 @@ impl Line {
 
     /// The peers that seawall is not ahead of, to the precision that is printed.
     fn standing(&self) -> String {
-        let more_is_better = matches!(
-            self.target,
-            Target::AtLeast(_) | Target::AtLeastTimes(..) | Target::AtMostBelow(..)
-        );
         let own = figure_of(&self.figures, Contestant::Seawall);
         let (mut peers, mut behind, mut level) = (0, Vec::new(), Vec::new());
         for (peer, figure) in self.figures.iter().filter(|figure| figure.0.is_peer()) {
             peers += 1;
             if self.unit.show(*figure) == self.unit.show(own) {
                 level.push(peer.to_string());
-            } else if (*figure > own) == more_is_better {
+            } else if (*figure > own) == self.more_is_better() {
                 behind.push(peer.to_string());
             }
         }
@@ -130,10 +148,14 @@ impl Report {
         self.0.iter().flat_map(|(row, lines)| lines.iter().flatten().map(move |line| (row, line)))
     }
 
+    fn targets(&self) -> impl Iterator<Item = (&Row, &Line, Target)> {
+        self.lines().flat_map(|(row, line)| line.targets().map(move |target| (row, line, target)))
+    }
+
     fn write_targets(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_head(f, &["Row", "Work", "seawall", "Target", "Result", "Among the peers"])?;
-        for (row, line) in self.lines() {
-            let (own, target, met) = line.judge();
+        for (row, line, target) in self.targets() {
+            let (own, target, met) = line.judge(target);
             let result = met.map_or("", |met| if met { "met" } else { "**missed**" });
             let (row, standing) = (format!("`{row}`"), line.standing());
             writeln!(
@@ -171,7 +193,8 @@ fn write_head(f: &mut fmt::Formatter<'_>, names: &[&str]) -> fmt::Result {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let results: Vec<_> = self.lines().filter_map(|(_, line)| line.judge().2).collect();
+        let results: Vec<_> =
+            self.targets().filter_map(|(_, line, target)| line.judge(target).2).collect();
         let met = results.iter().filter(|met| **met).count();
         writeln!(f, "{met} of {} targets are met.\n", results.len())?;
         for (row, lines) in &self.0 {

@@ -1,4 +1,6 @@
 //! seawall, with its default settings and its metrics on.
+//!
+//! `released.rs` compiles this file a second time, with another `library` and `NAMESPACE`.
 
 use std::convert::Infallible;
 use std::sync::LazyLock;
@@ -12,7 +14,9 @@ use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider, Temporality};
 use peers::workload::{Key, KeyType, Product};
 use peers::{Cache, Instance, Setup};
-use seawall::{Client, Keyspace, KeyspaceBuilder};
+
+use super::NAMESPACE;
+use super::library::{self, Client, Keyspace, KeyspaceBuilder};
 
 static METRICS: LazyLock<SdkMeterProvider> = LazyLock::new(|| {
     let reader = PeriodicReader::builder(Discard).with_interval(Duration::from_secs(10));
@@ -41,11 +45,11 @@ impl PushMetricExporter for Discard {
 }
 
 pub(crate) async fn client(setup: &Setup) -> Result<Client> {
-    let builder = Client::builder("seawall").redis(&setup.url).require_redis(true);
+    let builder = Client::builder(NAMESPACE).redis(&setup.url).require_redis(true);
     Ok(builder.meter_0_33(&METRICS.meter("seawall")).build().await?)
 }
 
-pub(crate) fn keyspace<K: KeyType + seawall::Key>(
+pub(crate) fn keyspace<K: KeyType + library::Key>(
     client: &Client,
     name: &str,
     setup: &Setup,
@@ -63,9 +67,9 @@ pub(crate) async fn open(setup: &Setup) -> Result<Instance> {
     })
 }
 
-pub(crate) struct Subject<K: seawall::Key>(pub(crate) Keyspace<K, Product>);
+pub(crate) struct Subject<K: library::Key>(pub(crate) Keyspace<K, Product>);
 
-impl<K: KeyType<Borrowed: seawall::Key> + seawall::Key> Cache for Subject<K> {
+impl<K: KeyType<Borrowed: library::Key> + library::Key> Cache for Subject<K> {
     async fn read(&self, key: &Key) -> Result<u64> {
         Ok(self.0.get(K::borrowed(key)).await?.context("no value")?.id)
     }

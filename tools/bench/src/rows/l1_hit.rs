@@ -38,7 +38,10 @@ fn hot_with(kind: &str, text_keys: bool) -> Result<Vec<Line>> {
         let time = |instance: &Instance, _| time(&stage, instance, &vec![&run[..]; threads], 400);
         let figures = only_hits(&stage, &setup, || interleave(&entrants, 15, time))?;
         let target = Target::AtMostTimes(0.33, Contestant::Moka);
-        lines.push(Line::new(format!("Hot {kind} key, {label}"), figures, NANOSECONDS, target));
+        lines.push(
+            Line::new(format!("Hot {kind} key, {label}"), figures, NANOSECONDS, target)
+                .no_worse_than_released(),
+        );
     }
 
     let run = vec![run[0].clone(); 100_000];
@@ -56,7 +59,7 @@ pub(super) fn zipf() -> Result<Vec<Line>> {
     let setup = Setup { l1_capacity: ZIPF_KEYS * 11 / 10, ..stage.setup() };
     let entrants = stage.open(Contestant::WITH_L1, &setup)?;
     let keys = workload::keys(0..ZIPF_KEYS).into();
-    // seawall goes last, so that the rounds end within its `l1_ttl`.
+    // The two seawalls go last, so that the rounds end within their `l1_ttl`.
     for (_, instance) in entrants.iter().rev() {
         stage.run(instance.fill(&keys))?;
     }
@@ -71,7 +74,7 @@ pub(super) fn zipf() -> Result<Vec<Line>> {
         let figures = only_hits(&stage, &setup, || interleave(&entrants, ROUNDS, time))?;
         let target = Target::AtMostTimes(0.9, Contestant::Moka);
         let work = format!("Zipf over 100,000 keys, {label}");
-        lines.push(Line::new(work, figures, NANOSECONDS, target));
+        lines.push(Line::new(work, figures, NANOSECONDS, target).no_worse_than_released());
     }
     Ok(lines)
 }

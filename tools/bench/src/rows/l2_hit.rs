@@ -32,5 +32,6 @@ pub(super) fn run() -> Result<Vec<Line>> {
         Ok(reads.len() as f64 / took / 1e3)
     })?;
     let target = Target::AtLeastTimes(0.8, Contestant::RawFred);
-    Ok(vec![Line::new("L2 hits a second, 128 readers", figures, Unit("k", 0), target)])
+    let line = Line::new("L2 hits a second, 128 readers", figures, Unit("k", 0), target);
+    Ok(vec![line.no_worse_than_released()])
 }

@@ -1,0 +1,12 @@
+//! The released commit of seawall, set up by the same code as the current one.
+
+#[expect(clippy::duplicate_mod, reason = "it is compiled once for each library")]
+#[path = "subject.rs"]
+mod subject;
+
+use seawall_released as library;
+
+pub(crate) use self::subject::open;
+
+/// It differs from the current library's so that the two share no keys, and is as long.
+const NAMESPACE: &str = "release";
