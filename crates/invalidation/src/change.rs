@@ -11,7 +11,7 @@ pub struct Change {
 }
 
 /// A set of names that can be invalidated.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     /// The keys of one keyspace.
     Keyspace(Arc<str>),
@@ -26,27 +26,27 @@ pub enum Extent {
     /// These keys or tags.
     Named(Vec<Arc<str>>),
     /// All of it.
-    All(Wipe),
+    All(Clear),
 }
 
 /// One invalidation of a whole scope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Wipe {
-    /// Tells a repeat of this wipe from a new one.
+pub struct Clear {
+    /// Tells a repeat of this clear from a new one.
     pub id: u64,
     /// It stands for writes whose keys were forgotten, so the Bloom filter may lack them.
     pub keys_lost: bool,
 }
 
-impl Wipe {
-    /// A wipe unlike any other.
+impl Clear {
+    /// A clear unlike any other.
     pub fn new(keys_lost: bool) -> Self {
         Self { id: crate::unique_id(), keys_lost }
     }
 }
 
 impl Change {
-    /// The number of names, with a wipe counting as one.
+    /// The number of names, with a clear counting as one.
     pub fn size(&self) -> usize {
         match &self.extent {
             Extent::Named(names) => names.len(),
@@ -62,18 +62,11 @@ impl Change {
         }
     }
 
-    /// The part whose places in `picked` are true, and the rest. A part that is empty is `None`.
-    pub fn partition(&self, picked: &[bool]) -> (Option<Self>, Option<Self>) {
-        let part = |wanted: bool| {
-            let is_wanted = |place: usize| picked.get(place).is_some_and(|it| *it) == wanted;
-            let Extent::Named(names) = &self.extent else {
-                return is_wanted(0).then(|| self.clone());
-            };
-            let names = names.iter().enumerate().filter(|(place, _)| is_wanted(*place));
-            Some(self.of(names.map(|(_, name)| Arc::clone(name)).collect()))
-                .filter(|it| it.size() > 0)
-        };
-        (part(true), part(false))
+    /// The names at the places that `keep` accepts, or `None` if there are none.
+    pub fn select(&self, keep: impl Fn(usize) -> bool) -> Option<Self> {
+        let Extent::Named(names) = &self.extent else { return keep(0).then(|| self.clone()) };
+        let kept = names.iter().enumerate().filter(|(place, _)| keep(*place));
+        Some(self.of(kept.map(|(_, name)| Arc::clone(name)).collect())).filter(|it| it.size() > 0)
     }
 
     fn of(&self, names: Vec<Arc<str>>) -> Self {

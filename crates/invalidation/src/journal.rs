@@ -4,18 +4,19 @@
 //! because a failover or a restart from disk can still lose it, and becomes pending if the server
 //! changes. It is *delayed* if it is to be repeated once a database replica has caught up.
 //!
-//! All three are bounded. Writes that do not fit turn into a wipe of their scope, at the time when
+//! All three are bounded. Writes that do not fit turn into a clear of their scope, at the time when
 //! they would have become pending, so nothing is lost.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use crate::{Change, Extent, Scope, Wipe};
+use crate::{Change, Clear, Extent, Scope};
 
 /// How many keys and tags each of the three parts holds.
 const CAPACITY: usize = 32_768;
@@ -49,21 +50,21 @@ struct Mark {
 
 #[derive(Default)]
 struct Ledger {
-    named: HashMap<Arc<str>, Mark>,
-    all: Option<(Wipe, Mark)>,
+    named: BTreeMap<Arc<str>, Mark>,
+    all: Option<(Clear, Mark)>,
 }
 
 #[derive(Default)]
 struct State {
-    pending: HashMap<Scope, Ledger>,
+    pending: BTreeMap<Scope, Ledger>,
     recent: VecDeque<(Instant, Change)>,
     recent_size: usize,
     /// For each scope, when the latest recent write that did not fit was confirmed.
-    recent_overflow: HashMap<Scope, Instant>,
+    recent_overflow: BTreeMap<Scope, Instant>,
     delayed: BTreeMap<(Instant, u64), Change>,
     delayed_size: usize,
     /// For each scope, when the first and the last delayed write that did not fit are due.
-    delayed_wipes: HashMap<Scope, (Instant, Instant)>,
+    delayed_clears: BTreeMap<Scope, (Instant, Instant)>,
 }
 
 /// One client's writes that are not yet safe.
@@ -88,7 +89,7 @@ impl Journal {
     }
 
     /// Records how a write ended, and returns whether it is confirmed.
-    pub fn settle(&self, change: &Change, mut progress: Progress, began: Checkpoint) -> bool {
+    pub fn record(&self, change: &Change, mut progress: Progress, began: Checkpoint) -> bool {
         let mut state = self.state.lock();
         if self.server_changed_since(began) {
             progress = Progress::Unapplied;
@@ -110,7 +111,7 @@ impl Journal {
     pub fn blocks(&self, scope: &Scope, name: &str) -> bool {
         self.depth() > 0
             && self.state.lock().pending.get(scope).is_some_and(|ledger| {
-                let mut marks = ledger.named.get(name).into_iter().chain(ledger.wipe_mark());
+                let mut marks = ledger.named.get(name).into_iter().chain(ledger.clear_mark());
                 marks.any(|mark| mark.progress == Progress::Unapplied)
             })
     }
@@ -120,14 +121,14 @@ impl Journal {
         let mut state = self.state.lock();
         state.recent_size = 0;
         let mut suspect = std::mem::take(&mut state.recent);
-        for (scope, at) in state.recent_overflow.drain() {
-            suspect.push_back((at, Change { scope, extent: Extent::All(Wipe::new(true)) }));
+        for (scope, at) in std::mem::take(&mut state.recent_overflow) {
+            suspect.push_back((at, Change { scope, extent: Extent::All(Clear::new(true)) }));
         }
-        // A scope's latest wipe stands for its earlier ones.
-        let mut wiped = HashSet::new();
+        // A scope's latest clear stands for its earlier ones.
+        let mut cleared = HashSet::new();
         for (at, change) in suspect.into_iter().rev() {
             let named = matches!(change.extent, Extent::Named(_));
-            if at + AT_RISK >= last_good_reply && (named || wiped.insert(change.scope.clone())) {
+            if at + AT_RISK >= last_good_reply && (named || cleared.insert(change.scope.clone())) {
                 self.mark(&mut state, &change, Progress::Unapplied, 0);
             }
         }
@@ -155,13 +156,13 @@ impl Journal {
     pub fn repeat_at(&self, change: &Change, due: Instant) {
         let mut state = self.state.lock();
         if state.delayed_size + change.size() > CAPACITY {
-            let wipes = state.delayed_wipes.entry(change.scope.clone()).or_insert((due, due));
-            wipes.1 = due.max(wipes.1);
+            let clears = state.delayed_clears.entry(change.scope.clone()).or_insert((due, due));
+            clears.1 = due.max(clears.1);
             return;
         }
         let mut change = change.clone();
-        if let Extent::All(wipe) = &mut change.extent {
-            *wipe = Wipe::new(false);
+        if let Extent::All(clear) = &mut change.extent {
+            *clear = Clear::new(false);
         }
         state.delayed_size += change.size();
         state.delayed.insert((due, self.serial.fetch_add(1, SeqCst)), change);
@@ -181,7 +182,7 @@ impl Journal {
         for (scope, ledger) in &self.state.lock().pending {
             let names: Vec<_> = ledger.named.keys().cloned().collect();
             let named = names.chunks(batch).map(|names| Extent::Named(names.to_vec()));
-            let extents = ledger.all.map(|(wipe, _)| Extent::All(wipe)).into_iter().chain(named);
+            let extents = ledger.all.map(|(clear, _)| Extent::All(clear)).into_iter().chain(named);
             changes.extend(extents.map(|extent| Change { scope: scope.clone(), extent }));
         }
         changes
@@ -195,7 +196,7 @@ impl Journal {
     /// How many writes wait for their repeat.
     pub fn delayed(&self) -> usize {
         let state = self.state.lock();
-        state.delayed_size + state.delayed_wipes.len()
+        state.delayed_size + state.delayed_clears.len()
     }
 
     /// Notes the progress of a write that makes up for the marks up to serial `covers`.
@@ -218,18 +219,19 @@ impl Journal {
                     }
                 }
             }
-            // Another wipe is pending. One that neither can be taken for stands for both.
-            (Extent::All(wipe), Some((other, mark))) if other.id != wipe.id => {
+            // Another clear is pending. Redis ignores a clear whose id it has seen, and may have
+            // seen either, so one with a new id replaces both.
+            (Extent::All(clear), Some((other, mark))) if other.id != clear.id => {
                 if progress != Progress::Confirmed {
                     let mark = Mark { serial, progress: progress.min(mark.progress) };
-                    ledger.all = Some((Wipe::new(other.keys_lost || wipe.keys_lost), mark));
+                    ledger.all = Some((Clear::new(other.keys_lost || clear.keys_lost), mark));
                 }
             }
-            (Extent::All(wipe), all) => {
-                ledger.all = next(all.map(|(_, mark)| mark)).map(|mark| (*wipe, mark));
+            (Extent::All(clear), all) => {
+                ledger.all = next(all.map(|(_, mark)| mark)).map(|mark| (*clear, mark));
             }
         }
-        // Writes that lack only their notice leave Redis right, so their wipe blocks no read.
+        // Writes that lack only their notice leave Redis right, so their clear blocks no read.
         if state.pending_size() > CAPACITY {
             state.pending.values_mut().for_each(|ledger| ledger.fold_applied(serial));
         }
@@ -239,7 +241,7 @@ impl Journal {
         {
             tracing::warn!(writes = largest.named.len(), "journal full: will clear on recovery");
             let mark = Mark { serial, progress: Progress::Unapplied };
-            *largest = Ledger { named: HashMap::new(), all: Some((Wipe::new(true), mark)) };
+            *largest = Ledger { named: BTreeMap::new(), all: Some((Clear::new(true), mark)) };
         }
         state.pending.retain(|_, ledger| ledger.size() > 0);
         self.depth.store(state.pending_size(), SeqCst);
@@ -251,20 +253,20 @@ impl Ledger {
         self.named.len() + usize::from(self.all.is_some())
     }
 
-    /// Puts a wipe in place of the applied writes, if that frees a fair share of the journal.
+    /// Puts a clear in place of the applied writes, if that frees a fair share of the journal.
     fn fold_applied(&mut self, serial: u64) {
         let applied = |mark: &Mark| mark.progress == Progress::Applied;
         let writes = self.named.values().filter(|mark| applied(mark)).count();
         if writes >= CAPACITY / 16 {
             tracing::warn!(writes, "journal full: will clear on recovery");
             self.named.retain(|_, mark| !applied(mark));
-            let keys_lost = self.all.is_some_and(|(wipe, _)| wipe.keys_lost);
-            let progress = self.wipe_mark().map_or(Progress::Applied, |mark| mark.progress);
-            self.all = Some((Wipe::new(keys_lost), Mark { serial, progress }));
+            let keys_lost = self.all.is_some_and(|(clear, _)| clear.keys_lost);
+            let progress = self.clear_mark().map_or(Progress::Applied, |mark| mark.progress);
+            self.all = Some((Clear::new(keys_lost), Mark { serial, progress }));
         }
     }
 
-    fn wipe_mark(&self) -> Option<&Mark> {
+    fn clear_mark(&self) -> Option<&Mark> {
         self.all.as_ref().map(|(_, mark)| mark)
     }
 }
@@ -284,11 +286,11 @@ impl State {
             self.delayed_size -= first.get().size();
             due.push(first.remove());
         }
-        self.delayed_wipes.retain(|scope, (next, last)| {
+        self.delayed_clears.retain(|scope, (next, last)| {
             if *next > now {
                 return true;
             }
-            due.push(Change { scope: scope.clone(), extent: Extent::All(Wipe::new(false)) });
+            due.push(Change { scope: scope.clone(), extent: Extent::All(Clear::new(false)) });
             *next = *last;
             *last > now
         });

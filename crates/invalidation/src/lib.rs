@@ -10,7 +10,9 @@ mod journal;
 mod notice;
 mod subscription;
 
-pub use change::{Change, Extent, Scope, Wipe};
+pub use change::{Change, Clear, Extent, Scope};
+#[cfg(feature = "__simulation")]
+pub use id::seed_ids;
 pub use id::unique_id;
 pub use journal::{Checkpoint, Journal, Progress};
 pub use notice::{Notice, Unreadable};

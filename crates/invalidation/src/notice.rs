@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 
-use crate::{Change, Extent, Scope, Wipe};
+use crate::{Change, Clear, Extent, Scope};
 
 const FORMAT: &str = "sw1";
 
@@ -43,11 +43,11 @@ impl Notice {
                 (Scope::Keyspace(name), Extent::Named(keys)) => {
                     write!(line, "keys {name} {}", keys.join(" "))
                 }
-                (Scope::Keyspace(name), Extent::All(wipe)) => {
-                    write!(line, "clear {name} {:x}", wipe.id)
+                (Scope::Keyspace(name), Extent::All(clear)) => {
+                    write!(line, "clear {name} {:x}", clear.id)
                 }
                 (Scope::Tags, Extent::Named(tags)) => write!(line, "tags {}", tags.join(" ")),
-                (Scope::Tags, Extent::All(wipe)) => write!(line, "all-tags {:x}", wipe.id),
+                (Scope::Tags, Extent::All(clear)) => write!(line, "all-tags {:x}", clear.id),
             },
         };
         line.into()
@@ -59,7 +59,7 @@ impl Notice {
         let words: Vec<&str> = line.split(' ').collect();
         let hex = |word: &str| u64::from_str_radix(word, 16).map_err(|_| Unreadable::Malformed);
         let named = |names: &[&str]| Extent::Named(names.iter().map(|&name| name.into()).collect());
-        let all = |id| hex(id).map(|id| Extent::All(Wipe { id, keys_lost: false }));
+        let all = |id| hex(id).map(|id| Extent::All(Clear { id, keys_lost: false }));
         let (sender, scope, extent) = match words[..] {
             [FORMAT, sender, "beat", number, sent] => {
                 return Ok((hex(sender)?, Self::Beat { number: hex(number)?, sent: hex(sent)? }));
@@ -89,14 +89,14 @@ mod tests {
     fn the_bytes_are_pinned() {
         let change = |scope, extent| Notice::Change(Change { scope, extent });
         let user = || Scope::Keyspace("user".into());
-        let wipe = || Extent::All(Wipe { id: 0xbeef, keys_lost: false });
+        let clear = || Extent::All(Clear { id: 0xbeef, keys_lost: false });
         let named = |names: &[&str]| Extent::Named(names.iter().map(|&name| name.into()).collect());
         for (notice, line) in [
             (change(user(), named(&["42", "a%20b"])), "sw1 c0de keys user 42 a%20b"),
             (change(user(), named(&[""])), "sw1 c0de keys user "),
-            (change(user(), wipe()), "sw1 c0de clear user beef"),
+            (change(user(), clear()), "sw1 c0de clear user beef"),
             (change(Scope::Tags, named(&["sale"])), "sw1 c0de tags sale"),
-            (change(Scope::Tags, wipe()), "sw1 c0de all-tags beef"),
+            (change(Scope::Tags, clear()), "sw1 c0de all-tags beef"),
             (Notice::Beat { number: 16, sent: 255 }, "sw1 c0de beat 10 ff"),
         ] {
             assert_eq!(notice.encode(0xc0de), line);

@@ -8,12 +8,12 @@
 use std::convert::Infallible;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Change, Notice, Unreadable};
 
@@ -68,12 +68,14 @@ pub trait Listener: Send + Sync {
 
 /// Listens for ever as the instance `own_id`, and subscribes again whenever that fails.
 pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, own_id: u64) -> Infallible {
-    let pulse = Pulse { own_id, start: Instant::now(), beats: 0.into(), failure: None.into() };
+    let heartbeats =
+        Heartbeats { own_id, start: Instant::now(), beats: 0.into(), failure: None.into() };
     loop {
         let cause = match bus.subscribe().await {
             Ok(mut feed) => tokio::select! {
-                cause = pulse.follow(&mut *feed, listener) => cause,
-                never = pulse.beat(bus) => match never {},
+                biased;
+                cause = heartbeats.follow(&mut *feed, listener) => cause,
+                never = heartbeats.beat(bus) => match never {},
             },
             Err(cause) => cause,
         };
@@ -86,7 +88,7 @@ pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, own_id: u64) -> Infa
     }
 }
 
-struct Pulse {
+struct Heartbeats {
     own_id: u64,
     start: Instant,
     beats: AtomicU64,
@@ -94,7 +96,7 @@ struct Pulse {
     failure: Mutex<Option<BusError>>,
 }
 
-impl Pulse {
+impl Heartbeats {
     async fn beat(&self, bus: &dyn Bus) -> Infallible {
         loop {
             let number = self.beats.fetch_add(1, Relaxed);
@@ -110,7 +112,7 @@ impl Pulse {
         let mut live_until = Instant::now() + LIVE_FOR;
         let mut expected = None;
         loop {
-            let message = match timeout_at(live_until.into(), feed.next()).await {
+            let message = match timeout_at(live_until, feed.next()).await {
                 Ok(Some(message)) => message,
                 Ok(None) => return BusError::Outage("the subscription was closed".into()),
                 Err(_) => {

@@ -41,26 +41,26 @@ impl<V> Held<V> {
     #[inline]
     pub fn hit_until(&self) -> Moment {
         match self.verified {
-            true => self.trusted_until.min(self.entry.life.renew_at),
+            true => self.trusted_until.min(self.entry.life.refresh_at),
             false => Moment::PAST,
         }
     }
 }
 
-/// The state of the world when a flight began.
+/// How many of each event that voids entries had happened when a flight began.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
-    /// Changes when the keyspace is cleared.
-    pub(crate) era: u32,
-    /// Changes when notices may have been missed.
-    pub(crate) epoch: u32,
+pub(crate) struct Snapshot {
+    /// How often the keyspace had been cleared.
+    pub(crate) clears: u32,
+    /// How often notices may have been missed.
+    pub(crate) gaps: u32,
     /// The number of the latest tag invalidation.
     pub(crate) tags: u64,
 }
 
 pub(crate) struct Stored<V> {
     pub(crate) entry: Entry<V>,
-    pub(crate) ticket: Ticket,
+    pub(crate) snapshot: Snapshot,
     pub(crate) trusted_until: Moment,
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use foldhash::quality::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::entry::{KeyId, Ticket};
+use crate::entry::{KeyId, Snapshot};
 
 const SHARDS: usize = 32;
 /// With 32 shards, about 130,000 keys of a keyspace can be in flight.
@@ -20,8 +20,8 @@ pub struct Flight<P> {
     pub payload: P,
     pub(crate) key: KeyId,
     pub(crate) hash: u64,
-    pub(crate) ticket: Ticket,
-    spoiled: AtomicBool,
+    pub(crate) snapshot: Snapshot,
+    invalidated: AtomicBool,
 }
 
 impl<P> Flight<P> {
@@ -35,8 +35,8 @@ impl<P> Flight<P> {
         self.hash
     }
 
-    pub(crate) fn is_spoiled(&self) -> bool {
-        self.spoiled.load(SeqCst)
+    pub(crate) fn is_invalidated(&self) -> bool {
+        self.invalidated.load(SeqCst)
     }
 }
 
@@ -52,23 +52,23 @@ impl<P> Shard<P> {
         &mut self,
         key: &[u8],
         hash: u64,
-        ticket: Ticket,
+        snapshot: Snapshot,
         payload: P,
     ) -> Option<Arc<Flight<P>>> {
-        self.spoil(key);
+        self.invalidate(key);
         if self.0.len() >= FLIGHTS_PER_SHARD {
             return None;
         }
-        let (key, spoiled) = (KeyId::from_slice(key), AtomicBool::new(false));
-        let flight = Arc::new(Flight { payload, key, hash, ticket, spoiled });
+        let (key, invalidated) = (KeyId::from_slice(key), AtomicBool::new(false));
+        let flight = Arc::new(Flight { payload, key, hash, snapshot, invalidated });
         self.0.insert(flight.key.clone(), Arc::clone(&flight));
         Some(flight)
     }
 
     /// The key's flight goes on for those who wait on it, but nobody joins it and it fills nothing.
-    pub(crate) fn spoil(&mut self, key: &[u8]) {
+    pub(crate) fn invalidate(&mut self, key: &[u8]) {
         if let Some(flight) = self.0.remove(key) {
-            flight.spoiled.store(true, SeqCst);
+            flight.invalidated.store(true, SeqCst);
         }
     }
 
@@ -76,7 +76,7 @@ impl<P> Shard<P> {
         self.get(&flight.key).is_some_and(|current| std::ptr::eq(&**current, flight))
     }
 
-    pub(crate) fn land(&mut self, flight: &Flight<P>) {
+    pub(crate) fn finish(&mut self, flight: &Flight<P>) {
         if self.is_current(flight) {
             self.0.remove(&flight.key);
         }

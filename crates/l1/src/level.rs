@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use foldhash::quality::RandomState;
 use seawall_policy::Moment;
 
-use crate::entry::{Entry, Held, Stored, Ticket};
+use crate::KeyHasher;
+use crate::entry::{Entry, Held, Snapshot, Stored};
 use crate::flights::{Flight, Flights};
 use crate::front::{Front, Hits, Shortcut, Table, UNTAGGED};
 use crate::store::{Store, Usage};
@@ -17,7 +17,7 @@ const STRIPES: usize = 1024;
 
 /// What a level may hold, and for how long.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct L1Settings {
     /// The most values. Zero stores nothing; flights still work.
     pub entries: u64,
     /// The most bytes, as encoded. Zero stores nothing.
@@ -38,8 +38,8 @@ pub struct Miss<V> {
     latest_tag: u64,
 }
 
-/// Where a read stands after [`L1::board`].
-pub enum Boarding<V, P> {
+/// Where a read stands after [`L1::join_or_lead`].
+pub enum Joining<V, P> {
     /// The key's entry has changed since the miss: look again.
     Changed,
     /// Another read is already getting the value.
@@ -49,7 +49,7 @@ pub enum Boarding<V, P> {
         /// False if an invalidation since the flight began could have been missed.
         verified: bool,
     },
-    /// This read must get the value, and [land](L1::land) the flight.
+    /// This read must get the value, and [finish](L1::finish) the flight.
     Lead(Arc<Flight<P>>, Option<Held<V>>),
     /// Too many keys are in flight.
     Full,
@@ -64,31 +64,31 @@ pub struct L1<V: Send + Sync, P> {
     /// stands for and read before the entry, so a copy of an older entry has an older version.
     stripes: Box<[AtomicU64; STRIPES]>,
     changes: AtomicU64,
-    era: AtomicU32,
-    epoch: AtomicU32,
+    clears: AtomicU32,
+    gaps: AtomicU32,
     trust: Arc<Trust>,
-    hasher: RandomState,
-    limits: Limits,
+    hasher: KeyHasher,
+    settings: L1Settings,
 }
 
 impl<V: Send + Sync + 'static, P> L1<V, P> {
     /// An empty level.
-    pub fn new(limits: Limits, trust: Arc<Trust>) -> Self {
+    pub fn new(settings: L1Settings, trust: Arc<Trust>, hasher: KeyHasher) -> Self {
         Self {
             front: Front::new(),
-            store: Store::new(limits.entries, limits.bytes),
+            store: Store::new(settings.entries, settings.bytes, hasher.clone()),
             flights: Flights::new(),
             stripes: Box::new(std::array::from_fn(|_| AtomicU64::new(0))),
             changes: AtomicU64::new(0),
-            era: AtomicU32::new(0),
-            epoch: AtomicU32::new(0),
+            clears: AtomicU32::new(0),
+            gaps: AtomicU32::new(0),
             trust,
-            hasher: RandomState::default(),
-            limits,
+            hasher,
+            settings,
         }
     }
 
-    /// Returns and counts the key's value if it is verified, trusted and not yet due for renewal.
+    /// Returns and counts the key's value if it is verified, trusted and not yet due for a refresh.
     /// `sampled` is called for a small share of all reads, with the key's hash and the number of
     /// its reads that the sample stands for.
     #[inline(always)]
@@ -147,36 +147,36 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Joins the key's flight, or starts one that carries `payload()`. A flight that is not
     /// `joinable` any more is replaced.
-    pub fn board(
+    pub fn join_or_lead(
         &self,
         key: &[u8],
         miss: Miss<V>,
         now: Moment,
         joinable: impl FnOnce(&P) -> bool,
         payload: impl FnOnce() -> P,
-    ) -> Boarding<V, P> {
+    ) -> Joining<V, P> {
         let mut shard = self.flights.lock(miss.hash);
         let live = now < self.trust.live_until();
-        let ticket = self.ticket();
+        let snapshot = self.snapshot();
         if let Some(flight) = shard.get(key)
-            && flight.ticket.era == ticket.era
+            && flight.snapshot.clears == snapshot.clears
             && joinable(&flight.payload)
         {
-            let verified = live && flight.ticket.epoch == ticket.epoch;
-            return Boarding::Join { flight: Arc::clone(flight), verified };
+            let verified = live && flight.snapshot.gaps == snapshot.gaps;
+            return Joining::Join { flight: Arc::clone(flight), verified };
         }
-        // A flight may have filled the entry and landed since the miss. Leading another would load
-        // twice, and what the miss saw may be older than the ticket.
+        // A flight may have filled the entry and finished since the miss. Leading another would load
+        // twice, and what the miss saw may be older than the snapshot.
         let mut held = miss.held;
-        if self.version(miss.hash) != miss.version || miss.latest_tag != ticket.tags {
+        if self.version(miss.hash) != miss.version || miss.latest_tag != snapshot.tags {
             held = self.look(miss.hash, key, now).held;
             if held.as_ref().is_some_and(|held| now < held.hit_until()) {
-                return Boarding::Changed;
+                return Joining::Changed;
             }
         }
-        match shard.open(key, miss.hash, ticket, payload()) {
-            Some(flight) => Boarding::Lead(flight, held),
-            None => Boarding::Full,
+        match shard.open(key, miss.hash, snapshot, payload()) {
+            Some(flight) => Joining::Lead(flight, held),
+            None => Joining::Full,
         }
     }
 
@@ -184,7 +184,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     pub fn verified_flight(&self, key: &[u8], now: Moment) -> Option<Arc<Flight<P>>> {
         let flight = self.flights.lock(self.hash(key)).get(key).cloned()?;
         let live = now < self.trust.live_until();
-        (live && flight.ticket.epoch == self.ticket().epoch).then_some(flight)
+        (live && flight.snapshot.gaps == self.snapshot().gaps).then_some(flight)
     }
 
     /// Invalidates the key and starts its next flight in one step, for a caller that brings the
@@ -193,63 +193,64 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let hash = self.hash(key);
         let mut shard = self.flights.lock(hash);
         self.replace(hash, key, None);
-        shard.open(key, hash, self.ticket(), payload)
+        shard.open(key, hash, self.snapshot(), payload)
     }
 
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
-    /// spoiled. `checked_at` is when the finding was last known to be true.
+    /// invalidated. `checked_at` is when the finding was last known to be true.
     pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry<V>>, checked_at: Moment) {
         if self.store.is_none() {
             return;
         }
         let shard = self.flights.lock(flight.hash);
         if shard.is_current(flight) {
-            let trusted_until = checked_at + self.limits.trust_for;
-            let stored = entry.map(|entry| Stored { entry, ticket: flight.ticket, trusted_until });
+            let trusted_until = checked_at + self.settings.trust_for;
+            let stored =
+                entry.map(|entry| Stored { entry, snapshot: flight.snapshot, trusted_until });
             self.replace(flight.hash, &flight.key, stored);
         }
     }
 
     /// Ends a flight: later reads start their own.
-    pub fn land(&self, flight: &Flight<P>) {
-        self.flights.lock(flight.hash).land(flight);
+    pub fn finish(&self, flight: &Flight<P>) {
+        self.flights.lock(flight.hash).finish(flight);
     }
 
     /// Whether nothing has invalidated an entry with these tags since the flight began.
     pub fn stands(&self, flight: &Flight<P>, tags: &Tags) -> bool {
-        !flight.is_spoiled() && self.is_valid(flight.ticket, tags)
+        !flight.is_invalidated() && self.is_valid(flight.snapshot, tags)
     }
 
     /// Whether none of these tags was invalidated since the flight began.
     pub fn tags_stand(&self, flight: &Flight<P>, tags: &Tags) -> bool {
-        self.trust.tags_stand(tags, flight.ticket.tags)
+        self.trust.tags_stand(tags, flight.snapshot.tags)
     }
 
-    /// Removes the key's entry and spoils its flight.
+    /// Removes the key's entry and invalidates its flight.
     pub fn invalidate(&self, key: &[u8]) {
         let hash = self.hash(key);
         let mut shard = self.flights.lock(hash);
-        shard.spoil(key);
+        shard.invalidate(key);
         self.replace(hash, key, None);
     }
 
     /// Voids every entry and flight.
     pub fn clear(&self) {
-        self.era.fetch_add(1, SeqCst);
+        self.clears.fetch_add(1, SeqCst);
         self.changes.fetch_add(1, SeqCst);
         self.store.iter().for_each(Store::clear);
     }
 
     /// Keeps every entry and flight, but as unverified.
     pub fn unverify(&self) {
-        self.epoch.fetch_add(1, SeqCst);
+        self.gaps.fetch_add(1, SeqCst);
         self.changes.fetch_add(1, SeqCst);
     }
 
     /// Lets go of evicted and invalidated values. Meant to run about once a second.
     pub fn tidy(&self) {
         self.front.sweep();
-        self.store.iter().for_each(Store::settle);
+        self.store.iter().for_each(Store::flush);
     }
 
     /// Frees expired and void entries. It visits every entry.
@@ -273,7 +274,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let live = now < self.trust.live_until();
         let stored = self.store.as_ref().and_then(|store| store.get(key));
         let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
-            verified: live && stored.ticket.epoch == self.epoch.load(SeqCst),
+            verified: live && stored.snapshot.gaps == self.gaps.load(SeqCst),
             trusted_until: stored.trusted_until,
             entry: stored.entry,
         });
@@ -281,15 +282,15 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     #[inline]
-    fn is_of_use(&self, Stored { entry, ticket, .. }: &Stored<V>, now: Moment) -> bool {
+    fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored<V>, now: Moment) -> bool {
         let fresh_until = entry.life.fresh_until;
-        let stale = || entry.value.is_some() && now < fresh_until + self.limits.stale_window;
-        (now < fresh_until || stale()) && self.is_valid(*ticket, &entry.tags)
+        let stale = || entry.value.is_some() && now < fresh_until + self.settings.stale_window;
+        (now < fresh_until || stale()) && self.is_valid(*snapshot, &entry.tags)
     }
 
     #[inline]
-    fn is_valid(&self, ticket: Ticket, tags: &Tags) -> bool {
-        ticket.era == self.era.load(SeqCst) && self.trust.tags_stand(tags, ticket.tags)
+    fn is_valid(&self, snapshot: Snapshot, tags: &Tags) -> bool {
+        snapshot.clears == self.clears.load(SeqCst) && self.trust.tags_stand(tags, snapshot.tags)
     }
 
     /// The caller holds the key's shard.
@@ -302,9 +303,9 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         self.stripe(hash).fetch_add(1, SeqCst);
     }
 
-    fn ticket(&self) -> Ticket {
-        let (era, epoch) = (self.era.load(SeqCst), self.epoch.load(SeqCst));
-        Ticket { era, epoch, tags: self.trust.latest_tag() }
+    fn snapshot(&self) -> Snapshot {
+        let (clears, gaps) = (self.clears.load(SeqCst), self.gaps.load(SeqCst));
+        Snapshot { clears, gaps, tags: self.trust.latest_tag() }
     }
 
     #[inline]

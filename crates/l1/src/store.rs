@@ -12,16 +12,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::quality::RandomState;
 use moka::notification::RemovalCause;
 use parking_lot::Mutex;
 
+use crate::KeyHasher;
 use crate::entry::{KeyId, Stored};
 
 /// Absences get this fraction of the values' limits, on top of them.
 const ABSENT_DIVISOR: u64 = 10;
 
-type Cache<V> = moka::sync::Cache<KeyId, Stored<V>, RandomState>;
+type Cache<V> = moka::sync::Cache<KeyId, Stored<V>, KeyHasher>;
 type Builder<V> = moka::sync::CacheBuilder<KeyId, Stored<V>, moka::sync::Cache<KeyId, Stored<V>>>;
 
 /// How full a level is.
@@ -59,21 +59,23 @@ pub(crate) struct Store<V> {
     entries: u64,
     bytes: u64,
     tally: Arc<Tally>,
+    hasher: KeyHasher,
 }
 
 impl<V: Send + Sync + 'static> Store<V> {
     /// `None` if either limit is zero.
-    pub(crate) fn new(entries: u64, bytes: u64) -> Option<Self> {
+    pub(crate) fn new(entries: u64, bytes: u64, hasher: KeyHasher) -> Option<Self> {
         let tally = Arc::default();
         let share = |limit: u64| limit.div_ceil(ABSENT_DIVISOR);
         (entries > 0 && bytes > 0).then(|| Self {
-            counted: build(Builder::new(entries), &tally),
+            counted: build(Builder::new(entries), &tally, &hasher),
             weighed: OnceLock::new(),
             leaving: Mutex::default(),
-            absences: build(weighing(share(entries), share(bytes)), &tally),
+            absences: build(weighing(share(entries), share(bytes)), &tally, &hasher),
             entries,
             bytes,
             tally,
+            hasher,
         })
     }
 
@@ -114,12 +116,12 @@ impl<V: Send + Sync + 'static> Store<V> {
     }
 
     /// Lets moka finish its evictions, which it otherwise does only under traffic.
-    pub(crate) fn settle(&self) {
+    pub(crate) fn flush(&self) {
         self.caches().for_each(Cache::run_pending_tasks);
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        self.settle();
+        self.flush();
         Usage {
             entries: self.caches().map(Cache::entry_count).sum(),
             bytes: self.tally.bytes(),
@@ -138,7 +140,7 @@ impl<V: Send + Sync + 'static> Store<V> {
         let growth = bytes.saturating_sub(replaced.map_or(0, |it| it.entry.bytes.into()));
         let weighed = self.weighed.get_or_init(|| {
             *self.leaving.lock() = self.counted.iter().map(|(key, _)| key).collect();
-            build(weighing(self.entries, self.bytes), &self.tally)
+            build(weighing(self.entries, self.bytes), &self.tally, &self.hasher)
         });
         let (mut leaving, mut freed) = (self.leaving.lock(), 0);
         while freed < growth
@@ -165,12 +167,16 @@ fn weighing<V: Send + Sync + 'static>(entries: u64, bytes: u64) -> Builder<V> {
         .weigher(move |_: &KeyId, stored: &Stored<V>| stored.entry.bytes.max(least))
 }
 
-fn build<V: Send + Sync + 'static>(builder: Builder<V>, tally: &Arc<Tally>) -> Cache<V> {
+fn build<V: Send + Sync + 'static>(
+    builder: Builder<V>,
+    tally: &Arc<Tally>,
+    hasher: &KeyHasher,
+) -> Cache<V> {
     let tally = Arc::clone(tally);
     builder
         .eviction_listener(move |_, stored, cause| {
             tally.removed_bytes.fetch_add(stored.entry.bytes.into(), Relaxed);
             tally.evictions.fetch_add((cause == RemovalCause::Size).into(), Relaxed);
         })
-        .build_with_hasher(RandomState::default())
+        .build_with_hasher(hasher.clone())
 }

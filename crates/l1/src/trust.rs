@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use foldhash::quality::RandomState;
 use parking_lot::RwLock;
 use seawall_policy::Moment;
+
+use crate::KeyHasher;
 
 /// The log remembers between this many tags and twice as many.
 const TAGS_PER_GENERATION: usize = 32_768;
@@ -39,17 +40,17 @@ pub struct Trust {
     live_until: AtomicU64,
     latest_tag: AtomicU64,
     log: RwLock<TagLog>,
-    hasher: RandomState,
+    hasher: KeyHasher,
 }
 
 impl Trust {
     /// Starts with the subscription live until the given moment: `NEVER` for a process on its own.
-    pub fn new(live_until: Moment) -> Self {
+    pub fn new(live_until: Moment, hasher: KeyHasher) -> Self {
         Self {
             live_until: AtomicU64::new(live_until.0),
             latest_tag: AtomicU64::new(0),
             log: RwLock::default(),
-            hasher: RandomState::default(),
+            hasher,
         }
     }
 
@@ -116,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_forgotten_invalidation_still_voids_older_entries() {
-        let trust = Trust::new(Moment::NEVER);
+        let trust = Trust::new(Moment::NEVER, KeyHasher::random());
         let (first, other) = (trust.tags(&["first".into()]), trust.tags(&["other".into()]));
         trust.invalidate_tags(&["first".into()]);
         assert!(!trust.tags_stand(&first, 0));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_l1::{Boarding, Entry, Flight, L1, Limits, Tags, Trust};
+use seawall_l1::{Entry, Flight, Joining, KeyHasher, L1, L1Settings, Tags, Trust};
 use seawall_policy::{Life, Moment};
 
 const NOW: Moment = Moment::START;
@@ -12,19 +12,19 @@ const MINUTE: Duration = Duration::from_secs(60);
 type Level = L1<u32, ()>;
 
 fn level(entries: u64, bytes: u64) -> (Level, Arc<Trust>) {
-    let trust = Arc::new(Trust::new(Moment::NEVER));
-    let limits = Limits { entries, bytes, trust_for: MINUTE, stale_window: Duration::ZERO };
-    (L1::new(limits, Arc::clone(&trust)), trust)
+    let trust = Arc::new(Trust::new(Moment::NEVER, KeyHasher::random()));
+    let limits = L1Settings { entries, bytes, trust_for: MINUTE, stale_window: Duration::ZERO };
+    (L1::new(limits, Arc::clone(&trust), KeyHasher::random()), trust)
 }
 
 fn entry(value: Option<u32>) -> Entry<u32> {
-    let life = Life { loaded_at: NOW, renew_at: Moment::NEVER, fresh_until: Moment::NEVER };
+    let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
     Entry { value: value.map(Arc::new), life, tags: Tags::default(), bytes: 100 }
 }
 
 fn lead(level: &Level, key: &[u8]) -> Arc<Flight<()>> {
-    match level.board(key, level.probe(key, NOW), NOW, |()| true, || ()) {
-        Boarding::Lead(flight, _) => flight,
+    match level.join_or_lead(key, level.probe(key, NOW), NOW, |()| true, || ()) {
+        Joining::Lead(flight, _) => flight,
         _ => panic!("expected to lead"),
     }
 }
@@ -32,7 +32,7 @@ fn lead(level: &Level, key: &[u8]) -> Arc<Flight<()>> {
 fn put(level: &Level, key: &[u8], entry: Entry<u32>) {
     let flight = lead(level, key);
     level.fill(&flight, Some(entry), NOW);
-    level.land(&flight);
+    level.finish(&flight);
 }
 
 /// Reads often enough to be served by the front table too.
@@ -45,14 +45,14 @@ fn hit(level: &Level, key: &[u8], now: Moment) -> Option<u32> {
 
 #[test]
 fn an_invalidated_or_cleared_flight_fills_nothing_and_is_not_joined() {
-    for spoil in [|level: &Level| level.invalidate(b"k"), Level::clear] {
+    for invalidate in [|level: &Level| level.invalidate(b"k"), Level::clear] {
         let (level, _) = level(10, 10_000);
         let old = lead(&level, b"k");
-        spoil(&level);
+        invalidate(&level);
         level.fill(&old, Some(entry(Some(1))), NOW);
         assert_eq!(hit(&level, b"k", NOW), None);
         let new = lead(&level, b"k");
-        level.land(&old);
+        level.finish(&old);
         level.fill(&new, Some(entry(Some(2))), NOW);
         assert_eq!(hit(&level, b"k", NOW), Some(2));
     }
@@ -91,7 +91,7 @@ fn a_read_that_missed_just_before_a_fill_does_not_lead() {
     let (level, _) = level(10, 10_000);
     let miss = level.probe(b"k", NOW);
     put(&level, b"k", entry(Some(1)));
-    assert!(matches!(level.board(b"k", miss, NOW, |()| true, || ()), Boarding::Changed));
+    assert!(matches!(level.join_or_lead(b"k", miss, NOW, |()| true, || ()), Joining::Changed));
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use seawall_invalidation::{Wipe, unique_id};
+use seawall_invalidation::{Clear, unique_id};
 
 use crate::names::KeyNames;
 use crate::reply::{Items, hex};
@@ -96,12 +96,12 @@ impl Records {
         &self,
         names: &KeyNames,
         requirements: &[Requirement],
-        clear: Option<Wipe>,
+        clear: Option<Clear>,
     ) -> Result<Record, Fault> {
         let command = Command::script(&scripts::RECORD, vec![names.record().clone()])
             .arg(hex(unique_id()))
-            .arg(clear.map(|wipe| hex(wipe.id)).unwrap_or_default())
-            .int(clear.is_some_and(|wipe| wipe.keys_lost).into());
+            .arg(clear.map(|clear| hex(clear.id)).unwrap_or_default())
+            .int(clear.is_some_and(|clear| clear.keys_lost).into());
         let command = requirements
             .iter()
             .fold(command, |command, requirement| command.arg(requirement.to_string()));

@@ -46,6 +46,19 @@ impl Shape {
             .ok_or(ShapeError::TooLarge)
     }
 
+    /// The shape for `keys`: that of `capacity`, or if that is too small, with room for twice as
+    /// many, up to the largest that there is.
+    pub fn for_keys(keys: u64, capacity: u64, error_rate: f64) -> Option<Self> {
+        let room = if keys > capacity { keys.saturating_mul(2) } else { capacity };
+        let shape = |capacity| Self::for_capacity(capacity, error_rate).ok();
+        shape(room).or_else(|| Self::new(MAX_BITS, shape(1)?.hashes))
+    }
+
+    /// Whether so many keys need a larger shape, and there is one.
+    pub fn is_outgrown(self, keys: u64, error_rate: f64) -> bool {
+        Self::for_capacity(keys, error_rate).is_ok_and(|needed| needed.bits > self.bits)
+    }
+
     /// A shape as it was stored, or `None` if no filter can have it.
     pub fn new(bits: u64, hashes: u32) -> Option<Self> {
         let whole = (1..=MAX_BITS).contains(&bits) && bits.is_multiple_of(8);
@@ -132,6 +145,18 @@ mod tests {
     fn a_million_keys_at_one_in_a_thousand_take_1_8_mb() {
         let shape = Shape::for_capacity(1_000_000, 0.001).unwrap();
         assert_eq!((shape.bytes(), shape.hashes()), (1_797_199, 10));
+    }
+
+    #[test]
+    fn a_filter_grows_up_to_the_limit_and_is_then_left_alone() {
+        let sized_for = |keys| Shape::for_capacity(keys, 0.001).ok();
+        assert_eq!(Shape::for_keys(10, 1000, 0.001), sized_for(1000));
+        assert_eq!(Shape::for_keys(1001, 1000, 0.001), sized_for(2002));
+        for keys in [50_000_000, 74_000_000, u64::MAX] {
+            let shape = Shape::for_keys(keys, 1000, 0.001).unwrap();
+            assert_eq!(shape.bytes(), 128 << 20);
+            assert!(!shape.is_outgrown(keys.saturating_add(1000), 0.001));
+        }
     }
 
     #[test]

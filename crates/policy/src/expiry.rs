@@ -1,4 +1,4 @@
-//! How long a value lives, when it is renewed, and what it is still good for afterwards.
+//! How long a value lives, when it is refreshed, and what it is still good for afterwards.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use crate::Moment;
 /// The longest lifetime, a hundred years. Anything longer means this.
 pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
-/// The share of its life at which a pinned key is renewed when `refresh_ahead` asks for less.
+/// The share of its life at which a pinned key is refreshed when `refresh_ahead` asks for less.
 const PINNED_LEAD: f64 = 0.2;
 
 /// A fraction from 0 up to, but not including, 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Share(f64);
+pub struct Fraction(f64);
 
-impl Share {
+impl Fraction {
     /// `None` for NaN and for anything out of range.
     pub fn new(share: f64) -> Option<Self> {
         (0.0..1.0).contains(&share).then_some(Self(share))
@@ -23,7 +23,7 @@ impl Share {
 
 /// Shortens a lifetime by up to `jitter`, so that values loaded together do not expire together.
 /// `sample` is uniform in `0..1`.
-pub fn jittered(ttl: Duration, jitter: Share, sample: f64) -> Duration {
+pub fn jittered(ttl: Duration, jitter: Fraction, sample: f64) -> Duration {
     ttl.min(FOREVER).mul_f64(1.0 - jitter.0 * sample)
 }
 
@@ -32,23 +32,23 @@ pub fn jittered(ttl: Duration, jitter: Share, sample: f64) -> Duration {
 pub struct Life {
     /// When the loader returned it.
     pub loaded_at: Moment,
-    /// From here on, a read renews it in the background.
-    pub renew_at: Moment,
+    /// From here on, a read refreshes it in the background.
+    pub refresh_at: Moment,
     /// From here on it is stale.
     pub fresh_until: Moment,
 }
 
 impl Life {
-    /// When the value is renewed if its key is pinned.
-    pub fn pinned_renew_at(&self) -> Moment {
+    /// When the value is refreshed if its key is pinned.
+    pub fn pinned_refresh_at(&self) -> Moment {
         let lead = self.fresh_until.since(self.loaded_at).mul_f64(PINNED_LEAD);
-        self.renew_at.min(self.fresh_until - lead)
+        self.refresh_at.min(self.fresh_until - lead)
     }
 }
 
 /// What speaks for an entry not having been invalidated.
 #[derive(Clone, Copy, Debug)]
-pub enum Evidence {
+pub enum Verification {
     /// The shared level has just returned it.
     Checked,
     /// The process holds it, and would have heard of an invalidation.
@@ -70,7 +70,7 @@ pub enum Evidence {
 
 /// What an entry may be used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct ServeLimits {
     /// Until then it answers a read at once.
     pub serve_until: Moment,
     /// Until then it answers a read that can get nothing better.
@@ -80,9 +80,9 @@ pub struct Terms {
 /// A keyspace's settings for the end of a value's life.
 #[derive(Clone, Copy, Debug)]
 pub struct Expiry {
-    /// The last share of a life, in which a read renews the value.
-    pub refresh_ahead: Share,
-    /// How long past its life a value is served while it is being renewed.
+    /// The last share of a life, in which a read refreshes the value.
+    pub refresh_ahead: Fraction,
+    /// How long past its life a value is served while it is being refreshed.
     pub stale_while_revalidate: Duration,
     /// How long past its life a value stands in for a failed load.
     pub stale_if_error: Duration,
@@ -98,7 +98,7 @@ impl Expiry {
             lead = lead.max(load_time.saturating_mul(2).min(span / 2));
         }
         let fresh_until = loaded_at + span;
-        Life { loaded_at, renew_at: fresh_until - lead, fresh_until }
+        Life { loaded_at, refresh_at: fresh_until - lead, fresh_until }
     }
 
     /// How long past its life a value is worth keeping.
@@ -108,7 +108,12 @@ impl Expiry {
 
     /// Decides what an entry is good for. An absence is never stale and never a backup, because a
     /// failure must not read as "not found".
-    pub fn terms(&self, life: Life, absent: bool, evidence: Evidence) -> Terms {
+    pub fn serve_limits(
+        &self,
+        life: Life,
+        absent: bool,
+        verification: Verification,
+    ) -> ServeLimits {
         let revalidate = if absent { Duration::ZERO } else { self.stale_while_revalidate };
         let usable = life.fresh_until + revalidate;
         let kept = life.fresh_until + self.stale_window();
@@ -117,14 +122,14 @@ impl Expiry {
             true => kept.min(trusted),
             false => kept,
         };
-        let (serve_until, backup_until) = match evidence {
-            Evidence::Checked => (usable, kept),
-            Evidence::Verified { trusted_until } | Evidence::CutOff { trusted_until } => {
+        let (serve_until, backup_until) = match verification {
+            Verification::Checked => (usable, kept),
+            Verification::Verified { trusted_until } | Verification::CutOff { trusted_until } => {
                 (usable.min(trusted_until), beyond(trusted_until))
             }
-            Evidence::Unverified { trusted_until } => (Moment::PAST, kept.min(trusted_until)),
+            Verification::Unverified { trusted_until } => (Moment::PAST, kept.min(trusted_until)),
         };
-        Terms { serve_until, backup_until: if absent { Moment::PAST } else { backup_until } }
+        ServeLimits { serve_until, backup_until: if absent { Moment::PAST } else { backup_until } }
     }
 }
 
@@ -142,7 +147,7 @@ mod tests {
 
     fn expiry(ahead: f64, revalidate: u64, if_error: u64) -> Expiry {
         Expiry {
-            refresh_ahead: Share::new(ahead).unwrap(),
+            refresh_ahead: Fraction::new(ahead).unwrap(),
             stale_while_revalidate: secs(revalidate),
             stale_if_error: secs(if_error),
         }
@@ -151,13 +156,13 @@ mod tests {
     #[test]
     fn shares_out_of_range_are_refused() {
         for share in [f64::NAN, -0.1, 1.0, 2.0, f64::INFINITY] {
-            assert_eq!(Share::new(share), None);
+            assert_eq!(Fraction::new(share), None);
         }
     }
 
     #[test]
     fn jitter_only_shortens() {
-        let jitter = Share::new(0.25).unwrap();
+        let jitter = Fraction::new(0.25).unwrap();
         assert_eq!(jittered(secs(100), jitter, 0.0), secs(100));
         assert_eq!(jittered(secs(100), jitter, 1.0), secs(75));
         assert_eq!(jittered(Duration::MAX, jitter, 0.0), FOREVER);
@@ -165,39 +170,44 @@ mod tests {
 
     #[test]
     fn a_slow_loader_is_started_earlier_but_not_before_half_time() {
-        let renew_at =
-            |ahead, load| expiry(ahead, 0, 0).life(at(0), secs(100), secs(load)).renew_at;
-        assert_eq!(renew_at(0.25, 1), at(75));
-        assert_eq!(renew_at(0.25, 20), at(60));
-        assert_eq!(renew_at(0.25, 500), at(50));
-        assert_eq!(renew_at(0.0, 20), at(100));
+        let refresh_at =
+            |ahead, load| expiry(ahead, 0, 0).life(at(0), secs(100), secs(load)).refresh_at;
+        assert_eq!(refresh_at(0.25, 1), at(75));
+        assert_eq!(refresh_at(0.25, 20), at(60));
+        assert_eq!(refresh_at(0.25, 500), at(50));
+        assert_eq!(refresh_at(0.0, 20), at(100));
     }
 
     #[test]
-    fn a_pinned_key_is_renewed_ahead_even_without_refresh_ahead() {
+    fn a_pinned_key_is_refreshed_ahead_even_without_refresh_ahead() {
         let life = expiry(0.0, 0, 0).life(at(0), secs(100), secs(0));
-        assert_eq!(life.pinned_renew_at(), at(80));
+        assert_eq!(life.pinned_refresh_at(), at(80));
     }
 
     #[test]
-    fn terms_follow_the_evidence() {
+    fn the_limits_follow_the_verification() {
         let trusted_until = at(60);
-        let terms = |expiry: Expiry, evidence| {
-            let terms = expiry.terms(expiry.life(at(0), secs(100), secs(0)), false, evidence);
-            (terms.serve_until, terms.backup_until)
+        let limits = |expiry: Expiry, verification| {
+            let limits =
+                expiry.serve_limits(expiry.life(at(0), secs(100), secs(0)), false, verification);
+            (limits.serve_until, limits.backup_until)
         };
         let (plain, stale) = (expiry(0.2, 0, 0), expiry(0.2, 10, 30));
-        assert_eq!(terms(plain, Evidence::Checked), (at(100), at(100)));
-        assert_eq!(terms(stale, Evidence::Checked), (at(110), at(130)));
-        assert_eq!(terms(plain, Evidence::CutOff { trusted_until }), (at(60), at(60)));
-        assert_eq!(terms(stale, Evidence::CutOff { trusted_until }), (at(60), at(130)));
-        assert_eq!(terms(stale, Evidence::Unverified { trusted_until }), (Moment::PAST, at(60)));
+        assert_eq!(limits(plain, Verification::Checked), (at(100), at(100)));
+        assert_eq!(limits(stale, Verification::Checked), (at(110), at(130)));
+        assert_eq!(limits(plain, Verification::CutOff { trusted_until }), (at(60), at(60)));
+        assert_eq!(limits(stale, Verification::CutOff { trusted_until }), (at(60), at(130)));
+        assert_eq!(
+            limits(stale, Verification::Unverified { trusted_until }),
+            (Moment::PAST, at(60))
+        );
     }
 
     #[test]
     fn an_absence_is_never_stale_and_never_a_backup() {
         let expiry = expiry(0.2, 10, 30);
-        let terms = expiry.terms(expiry.life(at(0), secs(5), secs(0)), true, Evidence::Checked);
-        assert_eq!(terms, Terms { serve_until: at(5), backup_until: Moment::PAST });
+        let limits =
+            expiry.serve_limits(expiry.life(at(0), secs(5), secs(0)), true, Verification::Checked);
+        assert_eq!(limits, ServeLimits { serve_until: at(5), backup_until: Moment::PAST });
     }
 }

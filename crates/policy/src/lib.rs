@@ -6,12 +6,17 @@
 
 mod bloom;
 mod expiry;
+mod flight;
 mod hot;
 mod moment;
 mod pacing;
 
 pub use bloom::{Bitmap, Shape, ShapeError};
-pub use expiry::{Evidence, Expiry, FOREVER, Life, Share, Terms, jittered};
+pub use expiry::{Expiry, FOREVER, Fraction, Life, ServeLimits, Verification, jittered};
+pub use flight::{
+    AfterLookup, Cached, FlightEnd, Joined, LookupFacts, OldValue, Purpose, WaiterFacts,
+    WaiterStep, after_lookup, for_waiter,
+};
 pub use hot::{HotKeys, copy_slots};
 pub use moment::Moment;
 pub use pacing::{poll_delay, retry_delay};

@@ -4,7 +4,7 @@
 //! them. Taken one after the other, tokens would pile up behind busy slots and be spent in a burst,
 //! or background work would sit on a slot that a caller needs while it waits for a token.
 //!
-//! Every change ends in [`Admission::dispatch`], so a waiter that has a seat lacks only a token.
+//! Every change ends in [`Admission::dispatch`], so a waiter that has a slot lacks only a token.
 //! No task watches the clock for that token: the first such waiter does.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::breaker::{Breaker, Pass, Verdict};
-use crate::slots::{CallId, Seat, Slots};
+use crate::slots::{CallId, Slot, Slots};
 use crate::{BreakerState, GuardSettings, GuardSnapshot, Throttle};
 
 /// Why a guard turned a call away.
@@ -71,10 +71,10 @@ impl Request {
     }
 }
 
-pub(crate) enum Progress {
+pub(crate) enum Wait {
     Decided(Result<Grant, Refusal>),
     /// Ask again at this instant, or when woken.
-    WaitUntil(Instant),
+    Until(Instant),
 }
 
 #[derive(Debug)]
@@ -120,13 +120,13 @@ impl Admission {
         if self.breaker_refuses(request) {
             return Err(Refusal::BreakerOpen);
         }
-        let seat = self.slots.vacancy(request.lending_call()).ok_or(Refusal::NoPermitInTime)?;
-        let overtakes = self.first_with_a_seat().is_some_and(|first| first.class <= request.class);
+        let slot = self.slots.vacancy(request.lending_call()).ok_or(Refusal::NoPermitInTime)?;
+        let overtakes = self.first_with_a_slot().is_some_and(|first| first.class <= request.class);
         if overtakes || self.take_token().is_err() {
             return Err(Refusal::RateLimited);
         }
         let ticket = self.next_ticket(request.class);
-        let grant = self.grant(ticket, seat);
+        let grant = self.grant(ticket, slot);
         self.dispatch();
         Ok(grant)
     }
@@ -151,18 +151,18 @@ impl Admission {
         Ok(ticket)
     }
 
-    pub(crate) fn progress(&mut self, ticket: Ticket) -> Progress {
+    pub(crate) fn progress(&mut self, ticket: Ticket) -> Wait {
         self.dispatch();
         if let Some(answer) = self.decided.remove(&ticket) {
-            return Progress::Decided(answer);
+            return Wait::Decided(answer);
         }
         let Waiter { request, deadline, .. } = self.queue[&ticket];
         if Instant::now() < deadline {
             let token_at = self.timekeeper.filter(|&(keeper, _)| keeper == ticket);
-            return Progress::WaitUntil(token_at.map_or(deadline, |(_, at)| at));
+            return Wait::Until(token_at.map_or(deadline, |(_, at)| at));
         }
         self.withdraw(ticket);
-        Progress::Decided(Err(match self.slots.vacancy(request.lending_call()) {
+        Wait::Decided(Err(match self.slots.vacancy(request.lending_call()) {
             Some(_) => Refusal::RateLimited,
             None => Refusal::NoPermitInTime,
         }))
@@ -198,17 +198,17 @@ impl Admission {
         }
     }
 
-    /// Answers waiters in order, until none has a seat or the first must wait for a token.
+    /// Answers waiters in order, until none has a slot or the first must wait for a token.
     fn dispatch(&mut self) {
         let previous_timekeeper = self.timekeeper.take();
-        while let Some(ticket) = self.first_with_a_seat() {
+        while let Some(ticket) = self.first_with_a_slot() {
             let waiter = &self.queue[&ticket];
-            let Some(seat) = self.slots.vacancy(waiter.request.lending_call()) else { return };
+            let Some(slot) = self.slots.vacancy(waiter.request.lending_call()) else { return };
             let answer = if self.breaker_refuses(waiter.request) {
                 Err(Refusal::BreakerOpen)
             } else {
                 match self.take_token() {
-                    Ok(()) => Ok(self.grant(ticket, seat)),
+                    Ok(()) => Ok(self.grant(ticket, slot)),
                     Err(token_at) if token_at > waiter.deadline => Err(Refusal::RateLimited),
                     Err(token_at) => {
                         self.timekeeper = Some((ticket, token_at));
@@ -223,7 +223,7 @@ impl Admission {
         }
     }
 
-    fn first_with_a_seat(&self) -> Option<Ticket> {
+    fn first_with_a_slot(&self) -> Option<Ticket> {
         if self.slots.vacancy(None).is_some() {
             return self.queue.keys().next().copied();
         }
@@ -240,8 +240,8 @@ impl Admission {
         Ticket { class, call: self.last_call }
     }
 
-    fn grant(&mut self, ticket: Ticket, seat: Seat) -> Grant {
-        self.slots.occupy(ticket.call, seat);
+    fn grant(&mut self, ticket: Ticket, slot: Slot) -> Grant {
+        self.slots.occupy(ticket.call, slot);
         Grant { ticket, pass: self.breaker.as_mut().map(Breaker::admit).unwrap_or_default() }
     }
 

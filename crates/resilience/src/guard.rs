@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::admission::{Admission, Class, Grant, Progress, Request, Ticket};
+use crate::admission::{Admission, Class, Grant, Request, Ticket, Wait};
 use crate::breaker::Verdict;
 use crate::{BreakerSettings, BreakerState, Rate, Refusal};
 
@@ -38,7 +38,7 @@ pub struct GuardSnapshot {
 
 /// On whose behalf a call is made. Calls of one class are admitted in order of arrival.
 #[derive(Clone, Debug)]
-pub enum Claim {
+pub enum Priority {
     /// Nobody waits for the result. It gets the slots and rate that callers leave.
     Background,
     /// Somebody waits for the result.
@@ -47,8 +47,19 @@ pub enum Claim {
     ///
     /// The call has its lender's class, and runs on the lent slot or on a free one, whichever comes
     /// first. It pays the rate and passes the breaker, which lets it through if the lender is the
-    /// probe. With another guard's loan it is a plain [`Claim::Caller`].
-    Nested(Loan),
+    /// probe. With another guard's permit it is a plain [`Priority::Caller`].
+    Nested(ParentPermit),
+}
+
+impl Priority {
+    /// Orders priorities: the higher, the sooner a call can run.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Background => 0,
+            Self::Caller => 1,
+            Self::Nested(_) => 2,
+        }
+    }
 }
 
 /// A concurrency limit with a bounded queue, a rate limit and a circuit breaker. Clones share them.
@@ -81,8 +92,8 @@ impl Guard {
 
     /// Takes a permit if that needs no waiting. It never takes a slot or a token that a waiter of
     /// its class or a higher one could use.
-    pub fn try_acquire(&self, claim: &Claim) -> Result<Permit, Refusal> {
-        let grant = self.shared.admission.lock().try_admit(self.request(claim))?;
+    pub fn try_acquire(&self, priority: &Priority) -> Result<Permit, Refusal> {
+        let grant = self.shared.admission.lock().try_admit(self.request(priority))?;
         Ok(self.permit(grant))
     }
 
@@ -92,8 +103,8 @@ impl Guard {
     /// come is refused at once if the next rate token is due after its deadline.
     ///
     /// Dropping the future gives up its place in the queue, and any slot just granted to it.
-    pub async fn acquire(&self, claim: Claim, deadline: Instant) -> Result<Permit, Refusal> {
-        let request = self.request(&claim);
+    pub async fn acquire(&self, priority: Priority, deadline: Instant) -> Result<Permit, Refusal> {
+        let request = self.request(&priority);
         let place = {
             let mut admission = self.shared.admission.lock();
             match admission.try_admit(request) {
@@ -108,8 +119,8 @@ impl Guard {
         loop {
             let progress = place.admission.lock().progress(place.ticket);
             match progress {
-                Progress::Decided(answer) => return answer.map(|grant| self.permit(grant)),
-                Progress::WaitUntil(at) => _ = timeout_at(at, place.wake.notified()).await,
+                Wait::Decided(answer) => return answer.map(|grant| self.permit(grant)),
+                Wait::Until(at) => _ = timeout_at(at, place.wake.notified()).await,
             }
         }
     }
@@ -124,11 +135,11 @@ impl Guard {
         self.shared.admission.lock().snapshot()
     }
 
-    fn request(&self, claim: &Claim) -> Request {
-        match claim {
-            Claim::Background => Request::top_level(Class::Background),
-            Claim::Nested(loan) if self.same_as(&loan.guard) => Request::nested(loan.lender),
-            Claim::Caller | Claim::Nested(_) => Request::top_level(Class::Caller),
+    fn request(&self, priority: &Priority) -> Request {
+        match priority {
+            Priority::Background => Request::top_level(Class::Background),
+            Priority::Nested(parent) if parent.is_from(self) => Request::nested(parent.lender),
+            Priority::Caller | Priority::Nested(_) => Request::top_level(Class::Caller),
         }
     }
 
@@ -168,9 +179,9 @@ pub struct Permit {
 }
 
 impl Permit {
-    /// Offers this permit's slot to calls that its holder is blocked on: see [`Claim::Nested`].
-    pub fn loan(&self) -> Loan {
-        Loan { guard: self.guard.clone(), lender: self.grant }
+    /// Offers this permit's slot to calls that its holder is blocked on: see [`Priority::Nested`].
+    pub fn as_parent(&self) -> ParentPermit {
+        ParentPermit { guard: self.guard.clone(), lender: self.grant }
     }
 
     /// Ends a call that the service answered.
@@ -195,7 +206,14 @@ impl Drop for Permit {
 
 /// The offer of a permit's slot. It holds no slot itself, and lapses when the permit ends.
 #[derive(Clone, Debug)]
-pub struct Loan {
+pub struct ParentPermit {
     guard: Guard,
     lender: Grant,
+}
+
+impl ParentPermit {
+    /// Whether it is a permit of this guard, or of a clone of it.
+    pub fn is_from(&self, guard: &Guard) -> bool {
+        Arc::ptr_eq(&self.guard.shared, &guard.shared)
+    }
 }

@@ -16,6 +16,6 @@ mod slots;
 pub use admission::Refusal;
 pub use breaker::{BreakerSettings, BreakerState};
 pub use deadline::deadline_after;
-pub use guard::{Claim, Guard, GuardSettings, GuardSnapshot, Loan, Permit};
+pub use guard::{Guard, GuardSettings, GuardSnapshot, ParentPermit, Permit, Priority};
 pub use keyed_throttle::KeyedThrottle;
 pub use rate::{Rate, Throttle};

@@ -12,7 +12,7 @@ pub(crate) type CallId = u64;
 
 /// Where a call can run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Seat {
+pub(crate) enum Slot {
     Own,
     LentBy(CallId),
 }
@@ -21,12 +21,12 @@ pub(crate) enum Seat {
 pub(crate) struct Slots {
     limit: NonZeroUsize,
     taken: usize,
-    links: HashMap<CallId, Link>,
+    links: HashMap<CallId, Neighbours>,
 }
 
 /// A call's neighbours in its chain.
 #[derive(Debug)]
-struct Link {
+struct Neighbours {
     lender: Option<CallId>,
     borrower: Option<CallId>,
 }
@@ -41,10 +41,10 @@ impl Slots {
     }
 
     /// The lender's slot if it is idle, which leaves the free ones to others, or else a free one.
-    pub(crate) fn vacancy(&self, lender: Option<CallId>) -> Option<Seat> {
+    pub(crate) fn vacancy(&self, lender: Option<CallId>) -> Option<Slot> {
         match lender {
-            Some(lender) if self.can_lend(lender) => Some(Seat::LentBy(lender)),
-            _ => (self.taken < self.limit.get()).then_some(Seat::Own),
+            Some(lender) if self.can_lend(lender) => Some(Slot::LentBy(lender)),
+            _ => (self.taken < self.limit.get()).then_some(Slot::Own),
         }
     }
 
@@ -52,23 +52,23 @@ impl Slots {
         self.links.get(&call).is_some_and(|link| link.borrower.is_none())
     }
 
-    pub(crate) fn occupy(&mut self, call: CallId, seat: Seat) {
-        let lender = match seat {
-            Seat::Own => {
+    pub(crate) fn occupy(&mut self, call: CallId, slot: Slot) {
+        let lender = match slot {
+            Slot::Own => {
                 self.taken += 1;
                 None
             }
-            Seat::LentBy(lender) => {
+            Slot::LentBy(lender) => {
                 self.link(lender).borrower = Some(call);
                 Some(lender)
             }
         };
-        self.links.insert(call, Link { lender, borrower: None });
+        self.links.insert(call, Neighbours { lender, borrower: None });
     }
 
     /// Takes a call out of its chain, wherever it stands in it.
     pub(crate) fn vacate(&mut self, call: CallId) {
-        let Some(Link { lender, borrower }) = self.links.remove(&call) else { return };
+        let Some(Neighbours { lender, borrower }) = self.links.remove(&call) else { return };
         if let Some(lender) = lender {
             self.link(lender).borrower = borrower;
         }
@@ -80,7 +80,7 @@ impl Slots {
         }
     }
 
-    fn link(&mut self, call: CallId) -> &mut Link {
+    fn link(&mut self, call: CallId) -> &mut Neighbours {
         self.links.get_mut(&call).expect("a chain names only calls that hold its slot")
     }
 }

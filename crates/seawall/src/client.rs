@@ -1,30 +1,21 @@
 mod builder;
-mod hub;
-mod invalidator;
-mod listener;
-mod replay;
-mod space;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use builder::ClientBuilder;
-pub(crate) use hub::Hub;
-pub use invalidator::Invalidator;
 use seawall_invalidation::{Change, Extent, Scope};
-pub(crate) use space::{Local, Space};
 
-use crate::key::name_of;
+use crate::instance::Instance;
+use crate::key::{MAX_TAG_BYTES, name_of};
 use crate::{
-    Delivery, Diagnosis, Error, ErrorKind, Health, Key, KeyspaceBuilder, OriginGuardBuilder, Value,
+    Delivery, Diagnosis, Error, ErrorKind, Health, Invalidator, Key, KeyspaceBuilder,
+    OriginGuardBuilder, Value,
 };
-
-/// The longest tag, as written in Redis.
-pub(crate) const MAX_TAG_BYTES: usize = 1024;
 
 /// A service's connection to its cache. Clones share it, and so does every keyspace built from it.
 #[derive(Clone)]
-pub struct Client(Arc<Hub>);
+pub struct Client(Arc<Instance>);
 
 /// What [`Client::shutdown`] could not finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,18 +45,18 @@ impl Client {
     /// `guards.NAME` of the [`Config`](crate::Config) overrides. Building the same name again, with
     /// the same settings, gives the same guard.
     pub fn guard(&self, name: impl Into<String>) -> OriginGuardBuilder {
-        OriginGuardBuilder::named(name.into(), Arc::clone(&self.0.sections))
+        OriginGuardBuilder::named(name.into(), Arc::clone(self.0.sections()))
     }
 
     /// Fails, naming them, if the [`Config`](crate::Config) has sections for keyspaces or guards
     /// that have not been built. Call it when start-up is over, to catch a misspelt name.
     pub fn check_config(&self) -> Result<(), Error> {
-        self.0.sections.check()
+        self.0.sections().check()
     }
 
     /// A handle that invalidates a keyspace, for a service that does not read it.
     pub fn invalidator(&self, keyspace: &str) -> Invalidator {
-        Invalidator::new(Arc::clone(&self.0), self.0.space(&name_of(keyspace)))
+        Invalidator::new(Arc::clone(&self.0), self.0.writer().registry().record(&name_of(keyspace)))
     }
 
     /// Invalidates every entry that has this [tag](KeyspaceBuilder::tags), in every keyspace of
@@ -80,7 +71,7 @@ impl Client {
                 format!("a tag may have {MAX_TAG_BYTES} bytes, and this has {}", tag.len());
             return Err(Error::new(ErrorKind::InvalidKey, message));
         }
-        self.0.write(Change { scope: Scope::Tags, extent: Extent::Named(vec![tag]) }).await
+        self.0.writer().write(Change { scope: Scope::Tags, extent: Extent::Named(vec![tag]) }).await
     }
 
     /// The state of Redis, the subscription, the journal and each keyspace. It does no I/O.
@@ -91,7 +82,9 @@ impl Client {
     /// Says, for each keyspace, whether the last minute shows penetration, breakdown or an
     /// avalanche, with the evidence and the setting that would help. It does no I/O.
     pub fn diagnose(&self) -> Diagnosis {
-        crate::diagnosis::of_client(&self.0)
+        Diagnosis {
+            keyspaces: self.0.snapshot().keyspaces.into_iter().map(|it| it.diagnosis).collect(),
+        }
     }
 
     /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every
@@ -104,6 +97,7 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("namespace", &self.0.namespace).finish_non_exhaustive()
+        let namespace = self.0.writer().registry().namespace();
+        f.debug_struct("Client").field("namespace", &namespace).finish_non_exhaustive()
     }
 }

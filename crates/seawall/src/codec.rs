@@ -1,6 +1,9 @@
 use serde::Deserialize;
 
-use crate::Value;
+/// What a keyspace can hold: any type that serde can write and read, and that threads can share.
+pub trait Value: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static {}
+
+impl<V: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static> Value for V {}
 
 /// How values are encoded in Redis. An entry in another codec is a miss, and is replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -6,18 +6,20 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
 use self::keyspace::{GuardSection, KeyspaceSection};
 pub(crate) use self::sections::Sections;
 use self::values::{Secret, Time};
-use crate::ClientBuilder;
+use crate::settings::ClientSettings;
 
 /// The settings of a client, its keyspaces and its shared guards, read by any serde format.
 ///
-/// Each has the name of its builder method. Give it to [`ClientBuilder::config`], and what it sets
-/// overrides the code's values. Its `Debug` output has no password or URL.
+/// Each has the name of its builder method. Give it to
+/// [`ClientBuilder::config`](crate::ClientBuilder::config), and what it sets overrides
+/// the code's values. Its `Debug` output has no password or URL.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -74,27 +76,22 @@ fn present<S>(sections: Named<S>) -> BTreeMap<String, S> {
 
 impl Config {
     /// Overrides the client's settings, and returns what its keyspaces and guards will need.
-    pub(crate) fn apply(self, mut client: ClientBuilder) -> (ClientBuilder, Sections) {
+    pub(crate) fn apply(self, client: &mut ClientSettings) -> Sections {
         let section = *self.0;
-        macro_rules! call {
-            ($($name:ident)*) => {$(
+        macro_rules! set {
+            ($target:expr => $($name:ident as $type:ty),*) => {$(
                 if let Some(value) = section.$name {
-                    client = client.$name(value);
+                    $target.$name = <$type>::from(value).into();
                 }
             )*};
         }
-        call! {
-            namespace redis username password sentinel_username sentinel_password
-            tls_ca_file tls_cert_file tls_key_file require_redis trace_keys
+        set!(client => namespace as String, redis as String, shutdown_timeout as Duration, trace_keys as bool);
+        set! { client.connection =>
+            username as String, password as String, require_redis as bool,
+            sentinel_username as String, sentinel_password as String,
+            tls_ca_file as PathBuf, tls_cert_file as PathBuf, tls_key_file as PathBuf,
+            connect_timeout as Duration, command_timeout as Duration
         }
-        macro_rules! call_with_duration {
-            ($($name:ident)*) => {$(
-                if let Some(time) = section.$name {
-                    client = client.$name(time.into());
-                }
-            )*};
-        }
-        call_with_duration!(connect_timeout command_timeout shutdown_timeout);
-        (client, Sections::new(present(section.keyspaces), present(section.guards)))
+        Sections::new(present(section.keyspaces), present(section.guards))
     }
 }

@@ -124,7 +124,7 @@ impl Error {
     }
 
     /// Whether the origin failed or was spared, so that a stale value or a fallback may stand in.
-    pub(crate) fn allows_stand_in(&self) -> bool {
+    pub(crate) fn allows_backup(&self) -> bool {
         use ErrorKind::{Closed, Config, InvalidKey, Recursive, Rejected};
         !matches!(self.kind(), Config | InvalidKey | Rejected | Recursive | Closed)
     }

@@ -5,6 +5,9 @@ use seawall_l1::KeyId;
 use seawall_l2_redis::{escape, is_plain};
 use smallvec::SmallVec;
 
+/// The longest tag, as written in Redis.
+pub(crate) const MAX_TAG_BYTES: usize = 1024;
+
 /// What a keyspace can be indexed by: integers, strings, bytes, tuples of keys, and `Uuid` with
 /// the `uuid` feature.
 ///

@@ -1,37 +1,31 @@
 mod builder;
-mod core;
-mod loader;
-mod pin;
-mod set;
-mod settings;
-mod warm;
+mod inner;
 
 use std::fmt;
-use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, LazyLock};
 
-pub use builder::KeyspaceBuilder;
 use futures_util::Stream;
-pub(crate) use loader::{Loaded, OwnLoader};
-pub(crate) use settings::Settings;
-pub use settings::{AfterWait, Mode};
-use tokio_util::sync::DropGuard;
-pub use warm::{Warm, WarmProgress, WarmSummary};
+use futures_util::future::BoxFuture;
+use seawall_l1::Miss;
 
-pub(crate) use self::core::Core;
+pub use self::builder::KeyspaceBuilder;
+use self::inner::KeyspaceInner;
 use crate::error::BoxError;
-use crate::read::Reader;
-use crate::{Delivery, Error, Key, Lookup, Source, Stats, Value};
+use crate::read::{LocalLevel, OwnLoader, Request};
+use crate::{Delivery, Error, Key, Lookup, Mode, Source, Stats, Value, Warm};
+
+static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// One kind of data in the cache: keys `K`, values `V`, a loader and its policies. Clones share it.
 ///
 /// Dropping the future of a read cancels only that caller's wait. Dropping the future of a write
 /// that has been polled cancels nothing.
 pub struct Keyspace<K: Key, V: Value> {
-    core: Arc<Core<K, V>>,
+    /// A part of `inner`, which a hit reaches with one pointer less from here.
+    local: Arc<LocalLevel<V>>,
+    inner: Arc<KeyspaceInner<K, V>>,
     caller: Option<u64>,
-    /// The handles hold it, because loads that overlap can hold the core for ever.
-    tasks: Arc<DropGuard>,
 }
 
 impl<K: Key + Clone, V: Value> Keyspace<K, V> {
@@ -44,9 +38,9 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let slow = match self.core.hit(key) {
+        let slow = match self.local.hit(key) {
             Ok(value) => return Ok(value),
-            Err(miss) => self.core.read(key.to_owned(), miss, self.reader(None)),
+            Err(miss) => self.read(key.to_owned(), miss, None),
         };
         slow.await.map(Lookup::into_value)
     }
@@ -72,11 +66,9 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let slow = match self.core.hit(key) {
+        let slow = match self.local.hit(key) {
             Ok(value) => return Ok(value),
-            Err(miss) => {
-                self.core.read(key.to_owned(), miss, self.reader(Some(OwnLoader::new(loader))))
-            }
+            Err(miss) => self.read(key.to_owned(), miss, Some(OwnLoader::new(loader))),
         };
         slow.await.map(Lookup::into_value)
     }
@@ -86,9 +78,9 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let slow = match self.core.hit(key) {
+        let slow = match self.local.hit(key) {
             Ok(value) => return Ok(Lookup { value, source: Source::L1, stale: false }),
-            Err(miss) => self.core.read(key.to_owned(), miss, self.reader(None)),
+            Err(miss) => self.read(key.to_owned(), miss, None),
         };
         slow.await
     }
@@ -99,8 +91,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let id = self.core.admit(&key.to_owned())?;
-        Ok(self.core.peek(&id).await)
+        self.inner.reader().peek(&key.to_owned()).await
     }
 
     /// Reads many keys: L1, then one round trip per Redis node, then the
@@ -113,7 +104,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.read_many(keys.into_iter().map(Q::to_owned).collect(), self.caller)
+        self.inner.reader().read_many(keys.into_iter().map(Q::to_owned).collect(), self.caller)
     }
 
     /// Invalidates the key and caches `value` in its place.
@@ -124,7 +115,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.set(key.to_owned(), value).await
+        self.inner.set(key.to_owned(), value).await
     }
 
     /// Removes the key from every level and every instance, and voids loads of it that are
@@ -133,7 +124,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.writer.invalidate(key).await
+        self.inner.invalidator().invalidate(key).await
     }
 
     /// [Invalidates](Self::invalidate) many keys, with one round trip per node and one notice for
@@ -145,7 +136,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.writer.invalidate_many(keys)
+        self.inner.invalidator().invalidate_many(keys)
     }
 
     /// Runs a database write and then [invalidates](Self::invalidate) the key, both in one task,
@@ -160,13 +151,13 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.writer.invalidate_after(key, write).await
+        self.inner.invalidator().invalidate_after(key, write).await
     }
 
     /// Invalidates the whole keyspace, running loads included, in constant time. Redis frees the
     /// old entries as they expire or are replaced.
     pub async fn clear(&self) -> Result<Delivery, Error> {
-        self.core.writer.clear().await
+        self.inner.invalidator().clear().await
     }
 
     /// Builds the [Bloom filter](KeyspaceBuilder::bloom) from every key that the origin has,
@@ -179,7 +170,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         S: Stream<Item = Result<K, E>> + Send,
         E: Into<BoxError>,
     {
-        self.core.rebuild_bloom(keys).await
+        self.inner.filter_builder()?.rebuild(keys).await
     }
 
     /// Loads the keys that are not cached yet, behind the callers' loads. Await it to run it.
@@ -202,7 +193,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
 
     /// As [`warm`](Self::warm), from a stream.
     pub fn warm_stream<'a>(&self, keys: impl Stream<Item = K> + Send + 'a) -> Warm<'a, K, V> {
-        Warm::new(Arc::clone(&self.core), Box::pin(keys))
+        Warm::new(Arc::clone(self.inner.reader()), Box::pin(keys))
     }
 
     /// Keeps the key loaded whether or not anyone reads it, and loads it again after an
@@ -211,7 +202,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.pin(key.to_owned())
+        self.inner.pin(key.to_owned())
     }
 
     /// Lets a [pinned](Self::pin) key expire like any other.
@@ -219,38 +210,45 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.pins.remove(&crate::key::id_of(key));
+        self.inner.unpin(key);
     }
 
     /// A handle whose loads count against the [`caller_rate`](KeyspaceBuilder::caller_rate) of
     /// this caller: an address, a user or a tenant.
     pub fn for_caller(&self, id: impl Hash) -> Self {
-        Self { caller: Some(self.core.caller_hasher.hash_one(id)), ..self.clone() }
+        Self { caller: Some(CALLER_HASHER.hash_one(id)), ..self.clone() }
     }
 
     /// Turns caching off or on again, on this instance.
     pub fn set_mode(&self, mode: Mode) {
-        self.core.set_mode(mode);
+        self.inner.set_mode(mode);
     }
 
     /// This instance's counts for the keyspace.
     pub fn stats(&self) -> Stats {
-        self.core.stats()
+        self.local.stats()
     }
 
-    fn reader(&self, loader: Option<OwnLoader<V>>) -> Reader<V> {
-        Reader { loader, caller: self.caller }
+    fn read(
+        &self,
+        key: K,
+        miss: Miss<V>,
+        loader: Option<OwnLoader<V>>,
+    ) -> BoxFuture<'_, Result<Lookup<V>, Error>> {
+        self.inner.reader().read(key, miss, Request::new(loader, self.caller))
     }
 }
 
 impl<K: Key, V: Value> Clone for Keyspace<K, V> {
     fn clone(&self) -> Self {
-        Self { core: Arc::clone(&self.core), caller: self.caller, tasks: Arc::clone(&self.tasks) }
+        Self { local: Arc::clone(&self.local), inner: Arc::clone(&self.inner), caller: self.caller }
     }
 }
 
 impl<K: Key, V: Value> fmt::Debug for Keyspace<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Keyspace").field("name", &self.core.name).finish_non_exhaustive()
+        f.debug_struct("Keyspace")
+            .field("name", &self.inner.reader().context().name)
+            .finish_non_exhaustive()
     }
 }

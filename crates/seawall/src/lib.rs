@@ -25,41 +25,38 @@
 //! cache *L1*, and Redis *L2*.
 
 mod answer;
-mod bloom;
+mod background;
 mod client;
-mod clock;
 mod codec;
 mod config;
-mod diagnosis;
+mod env;
 mod error;
-mod flight;
 mod guard;
-mod health;
+mod instance;
+mod invalidator;
 mod key;
 mod keyspace;
-#[cfg(feature = "opentelemetry-0-33")]
-mod metrics;
-mod observed;
+mod observe;
 mod read;
-mod spans;
-mod stats;
+mod settings;
 mod write;
 
 pub use answer::{Delivery, Lookup, Reload, Source};
-pub use client::{Client, ClientBuilder, Invalidator, Shutdown};
-#[cfg(feature = "test-util")]
-pub use clock::TestClock;
-pub use codec::Codec;
+pub use background::{Warm, WarmProgress, WarmSummary};
+pub use client::{Client, ClientBuilder, Shutdown};
+pub use codec::{Codec, Value};
 pub use config::Config;
-pub use diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
+#[cfg(feature = "test-util")]
+pub use env::TestClock;
+#[cfg(feature = "__simulation")]
+#[doc(hidden)]
+pub use env::seed_thread;
 pub use error::{Error, ErrorKind};
-pub use guard::{Breaker, OriginGuard, OriginGuardBuilder, Rate};
-pub use health::{BreakerState, FilterState, Health, KeyspaceHealth, NodeHealth};
+pub use guard::{OriginGuard, OriginGuardBuilder};
+pub use invalidator::Invalidator;
 pub use key::{Key, KeyWriter};
-pub use keyspace::{AfterWait, Keyspace, KeyspaceBuilder, Mode, Warm, WarmProgress, WarmSummary};
-pub use stats::{HotKey, Reads, Stats};
-
-/// What a keyspace can hold: any type that serde can write and read, and that threads can share.
-pub trait Value: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static {}
-
-impl<V: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static> Value for V {}
+pub use keyspace::{Keyspace, KeyspaceBuilder};
+pub use observe::diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
+pub use observe::health::{BreakerState, FilterState, Health, KeyspaceHealth, NodeHealth};
+pub use observe::stats::{HotKey, Reads, Stats};
+pub use settings::{AfterWait, Breaker, Mode, Rate};

@@ -10,7 +10,7 @@ fn keys(ids: impl IntoIterator<Item = usize>) -> Change {
 }
 
 fn write(journal: &Journal, change: &Change, progress: Progress) -> bool {
-    journal.settle(change, progress, journal.checkpoint())
+    journal.record(change, progress, journal.checkpoint())
 }
 
 #[test]
@@ -29,17 +29,17 @@ fn a_replay_does_not_make_up_for_a_write_that_failed_after_it_began() {
     write(&journal, &keys([1]), Progress::Unapplied);
     let replay = journal.checkpoint();
     write(&journal, &keys([1]), Progress::Unapplied);
-    journal.settle(&keys([1]), Progress::Confirmed, replay);
+    journal.record(&keys([1]), Progress::Confirmed, replay);
     assert!(journal.blocks(&user(), "1"));
 }
 
 #[test]
-fn overflow_becomes_a_wipe_that_knows_keys_were_lost() {
+fn overflow_becomes_a_clear_that_knows_keys_were_lost() {
     let journal = Journal::default();
     write(&journal, &keys(0..=CAPACITY), Progress::Unapplied);
     assert!(journal.blocks(&user(), "any"));
     let pending = journal.pending(10);
-    assert!(matches!(pending[..], [Change { extent: Extent::All(wipe), .. }] if wipe.keys_lost));
+    assert!(matches!(pending[..], [Change { extent: Extent::All(clear), .. }] if clear.keys_lost));
     assert!(write(&journal, &pending[0], Progress::Confirmed));
     assert_eq!(journal.depth(), 0);
 }
@@ -51,7 +51,7 @@ fn an_overflow_of_applied_writes_blocks_no_other_key() {
     write(&journal, &keys(1..=CAPACITY), Progress::Applied);
     assert_eq!((journal.blocks(&user(), "0"), journal.blocks(&user(), "any")), (true, false));
     let pending = journal.pending(10);
-    assert!(matches!(pending[0].extent, Extent::All(wipe) if !wipe.keys_lost));
+    assert!(matches!(pending[0].extent, Extent::All(clear) if !clear.keys_lost));
     assert_eq!(pending[1..], [keys([0])]);
 }
 
@@ -62,20 +62,20 @@ fn a_new_server_makes_recent_and_running_writes_pending() {
     write(&journal, &keys([3]), Progress::Applied);
     let running = journal.checkpoint();
     journal.server_changed(Instant::now());
-    assert!(!journal.settle(&keys([2]), Progress::Confirmed, running));
+    assert!(!journal.record(&keys([2]), Progress::Confirmed, running));
     assert!(["1", "2", "3"].iter().all(|name| journal.blocks(&user(), name)));
 }
 
 #[test]
-fn recent_writes_that_overflowed_wipe_only_if_a_server_may_have_lost_them() {
-    for (last_good_reply, wipes) in [(Instant::now(), true), (Instant::now() + 2 * AT_RISK, false)]
+fn recent_writes_that_overflowed_clear_only_if_a_server_may_have_lost_them() {
+    for (last_good_reply, clears) in [(Instant::now(), true), (Instant::now() + 2 * AT_RISK, false)]
     {
         let journal = Journal::default();
         write(&journal, &keys([0]), Progress::Confirmed);
         write(&journal, &keys(1..=CAPACITY), Progress::Confirmed);
         assert_eq!(journal.depth(), 0);
         journal.server_changed(last_good_reply);
-        assert_eq!(journal.blocks(&user(), "0"), wipes);
+        assert_eq!(journal.blocks(&user(), "0"), clears);
     }
 }
 
@@ -88,7 +88,7 @@ fn a_write_long_before_the_last_good_reply_is_safe() {
 }
 
 #[test]
-fn a_delayed_write_is_pending_when_due_and_overflow_wipes_then() {
+fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
     let journal = Journal::default();
     let (now, due) = (Instant::now(), Instant::now() + AT_RISK);
     journal.repeat_at(&keys([1]), due);

@@ -33,7 +33,7 @@ async fn it_opens_when_half_of_the_calls_have_failed() {
     fail(&guard, 99..100);
     assert_eq!(guard.snapshot().breaker, Open);
     assert!(guard.is_refusing());
-    let answer = guard.acquire(Claim::Caller, deadline_after(MINUTE)).await;
+    let answer = guard.acquire(Priority::Caller, deadline_after(MINUTE)).await;
     assert_eq!(answer.err(), Some(Refusal::BreakerOpen));
 }
 
@@ -66,7 +66,7 @@ async fn one_probe_passes_and_its_success_starts_a_new_count() {
     assert!(!guard.is_refusing());
     let probe = take(&guard);
     assert_eq!((guard.snapshot().breaker, guard.is_refusing()), (HalfOpen, true));
-    assert_eq!(refusal(&guard, &Claim::Caller), Some(Refusal::BreakerOpen));
+    assert_eq!(refusal(&guard, &Priority::Caller), Some(Refusal::BreakerOpen));
     probe.succeeded();
     fail(&guard, 0..19);
     assert_eq!(guard.snapshot().breaker, Closed);
@@ -117,7 +117,8 @@ async fn waiters_are_refused_if_it_opens_while_they_queue() {
     let guard = with_breaker(1);
     fail(&guard, 0..19);
     let last = take(&guard);
-    let waiters = [arrive(&guard, Claim::Caller).await, arrive(&guard, Claim::Background).await];
+    let waiters =
+        [arrive(&guard, Priority::Caller).await, arrive(&guard, Priority::Background).await];
     last.failed(19);
     for waiter in waiters {
         assert_eq!(waiter.await.unwrap().err(), Some(Refusal::BreakerOpen));
@@ -129,14 +130,14 @@ async fn waiters_are_refused_if_it_opens_while_they_queue() {
 async fn calls_nested_under_the_probe_pass_only_while_it_is_out() {
     let guard = half_open(1).await;
     let probe = take(&guard);
-    let claim = under(&probe);
-    let inner = guard.try_acquire(&claim).unwrap();
+    let priority = under(&probe);
+    let inner = guard.try_acquire(&priority).unwrap();
     guard.try_acquire(&under(&inner)).unwrap().succeeded();
     inner.succeeded();
     assert_eq!(guard.snapshot().breaker, HalfOpen);
     drop(probe);
     let _next_probe = take(&guard);
-    assert_eq!(refusal(&guard, &claim), Some(Refusal::BreakerOpen));
+    assert_eq!(refusal(&guard, &priority), Some(Refusal::BreakerOpen));
 }
 
 #[tokio::test(start_paused = true)]

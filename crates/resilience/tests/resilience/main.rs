@@ -8,7 +8,7 @@ mod throttle;
 
 use std::time::Duration;
 
-use seawall_resilience::{Claim, Guard, GuardSettings, Permit, Rate, Refusal, deadline_after};
+use seawall_resilience::{Guard, GuardSettings, Permit, Priority, Rate, Refusal, deadline_after};
 use tokio::task::{JoinHandle, yield_now};
 
 const MS: Duration = Duration::from_millis(1);
@@ -25,21 +25,21 @@ fn rate(calls: u32, per: Duration) -> Rate {
 }
 
 fn take(guard: &Guard) -> Permit {
-    guard.try_acquire(&Claim::Caller).unwrap()
+    guard.try_acquire(&Priority::Caller).unwrap()
 }
 
-fn refusal(guard: &Guard, claim: &Claim) -> Option<Refusal> {
-    guard.try_acquire(claim).err()
+fn refusal(guard: &Guard, priority: &Priority) -> Option<Refusal> {
+    guard.try_acquire(priority).err()
 }
 
-fn under(lender: &Permit) -> Claim {
-    Claim::Nested(lender.loan())
+fn under(lender: &Permit) -> Priority {
+    Priority::Nested(lender.as_parent())
 }
 
 /// Starts a call that waits for up to a minute, and returns once it has reached the guard.
-async fn arrive(guard: &Guard, claim: Claim) -> JoinHandle<Result<Permit, Refusal>> {
+async fn arrive(guard: &Guard, priority: Priority) -> JoinHandle<Result<Permit, Refusal>> {
     let guard = guard.clone();
-    let call = tokio::spawn(async move { guard.acquire(claim, deadline_after(MINUTE)).await });
+    let call = tokio::spawn(async move { guard.acquire(priority, deadline_after(MINUTE)).await });
     yield_now().await;
     call
 }

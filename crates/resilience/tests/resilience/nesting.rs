@@ -6,7 +6,7 @@ use crate::*;
 async fn nesting_completes_on_one_slot_behind_a_full_queue() {
     let guard = Guard::new(GuardSettings { max_waiters: 1, ..limit(1) });
     let mut chain = vec![take(&guard)];
-    let waiter = arrive(&guard, Claim::Caller).await;
+    let waiter = arrive(&guard, Priority::Caller).await;
     for depth in 0..100 {
         chain.push(guard.acquire(under(&chain[depth]), deadline_after(SECOND)).await.unwrap());
     }
@@ -22,9 +22,9 @@ async fn a_fan_out_uses_the_lent_slot_and_the_free_ones_and_no_more() {
     let start = Instant::now();
     let mut calls = tokio::task::JoinSet::new();
     for _ in 0..100 {
-        let (guard, claim) = (guard.clone(), under(&outer));
+        let (guard, priority) = (guard.clone(), under(&outer));
         calls.spawn(async move {
-            let permit = guard.acquire(claim, deadline_after(MINUTE)).await.unwrap();
+            let permit = guard.acquire(priority, deadline_after(MINUTE)).await.unwrap();
             sleep(SECOND).await;
             permit.succeeded();
         });
@@ -38,15 +38,15 @@ async fn a_fan_out_uses_the_lent_slot_and_the_free_ones_and_no_more() {
 async fn a_slot_stays_taken_until_lender_and_borrower_are_done() {
     let guard = Guard::new(limit(1));
     let outer = take(&guard);
-    let claim = under(&outer);
-    let inner = guard.try_acquire(&claim).unwrap();
+    let priority = under(&outer);
+    let inner = guard.try_acquire(&priority).unwrap();
     drop(outer);
-    assert_eq!(refusal(&guard, &Claim::Caller), Some(Refusal::NoPermitInTime));
-    assert_eq!(refusal(&guard, &claim), Some(Refusal::NoPermitInTime));
+    assert_eq!(refusal(&guard, &Priority::Caller), Some(Refusal::NoPermitInTime));
+    assert_eq!(refusal(&guard, &priority), Some(Refusal::NoPermitInTime));
     drop(inner);
     assert_load(&guard, 0, 0);
 
-    let _on_its_own_slot = guard.try_acquire(&claim).unwrap();
+    let _on_its_own_slot = guard.try_acquire(&priority).unwrap();
     assert_load(&guard, 1, 0);
 }
 

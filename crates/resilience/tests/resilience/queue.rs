@@ -9,13 +9,13 @@ use crate::*;
 async fn callers_go_first_and_each_class_keeps_its_order() {
     let guard = Guard::new(limit(1));
     let held = take(&guard);
-    let first_background = arrive(&guard, Claim::Background).await;
-    let first_caller = arrive(&guard, Claim::Caller).await;
-    let second_background = arrive(&guard, Claim::Background).await;
-    let second_caller = arrive(&guard, Claim::Caller).await;
+    let first_background = arrive(&guard, Priority::Background).await;
+    let first_caller = arrive(&guard, Priority::Caller).await;
+    let second_background = arrive(&guard, Priority::Background).await;
+    let second_caller = arrive(&guard, Priority::Caller).await;
     assert_load(&guard, 1, 4);
     drop(held);
-    assert_eq!(refusal(&guard, &Claim::Caller), Some(Refusal::NoPermitInTime));
+    assert_eq!(refusal(&guard, &Priority::Caller), Some(Refusal::NoPermitInTime));
     for call in [first_caller, second_caller, first_background, second_background] {
         call.await.unwrap().unwrap().succeeded();
     }
@@ -26,17 +26,17 @@ async fn callers_go_first_and_each_class_keeps_its_order() {
 async fn a_caller_takes_the_newest_background_place_in_a_full_queue() {
     let guard = Guard::new(GuardSettings { max_waiters: 2, ..limit(1) });
     let _held = take(&guard);
-    let older = arrive(&guard, Claim::Background).await;
-    let newer = arrive(&guard, Claim::Background).await;
-    let late = arrive(&guard, Claim::Background).await;
+    let older = arrive(&guard, Priority::Background).await;
+    let newer = arrive(&guard, Priority::Background).await;
+    let late = arrive(&guard, Priority::Background).await;
     assert_eq!(late.await.unwrap().err(), Some(Refusal::QueueFull));
     for displaced in [newer, older] {
         assert!(!displaced.is_finished());
-        let _caller = arrive(&guard, Claim::Caller).await;
+        let _caller = arrive(&guard, Priority::Caller).await;
         assert_eq!(displaced.await.unwrap().err(), Some(Refusal::QueueFull));
         assert_load(&guard, 1, 2);
     }
-    let third_caller = arrive(&guard, Claim::Caller).await;
+    let third_caller = arrive(&guard, Priority::Caller).await;
     assert_eq!(third_caller.await.unwrap().err(), Some(Refusal::QueueFull));
 }
 
@@ -45,9 +45,12 @@ async fn a_waiter_is_refused_at_its_deadline() {
     let guard = Guard::new(limit(1));
     let past = Instant::now();
     sleep(SECOND).await;
-    let _held = guard.acquire(Claim::Caller, past).await.unwrap();
+    let _held = guard.acquire(Priority::Caller, past).await.unwrap();
     let deadline = deadline_after(SECOND);
-    assert_eq!(guard.acquire(Claim::Caller, deadline).await.err(), Some(Refusal::NoPermitInTime));
+    assert_eq!(
+        guard.acquire(Priority::Caller, deadline).await.err(),
+        Some(Refusal::NoPermitInTime)
+    );
     assert_eq!(Instant::now(), deadline);
     assert_load(&guard, 1, 0);
 }
@@ -56,8 +59,8 @@ async fn a_waiter_is_refused_at_its_deadline() {
 async fn a_waiter_cancelled_after_its_grant_passes_the_slot_on() {
     let guard = Guard::new(limit(1));
     let held = take(&guard);
-    let cancelled = arrive(&guard, Claim::Caller).await;
-    let next = arrive(&guard, Claim::Caller).await;
+    let cancelled = arrive(&guard, Priority::Caller).await;
+    let next = arrive(&guard, Priority::Caller).await;
     drop(held);
     cancelled.abort();
     assert!(cancelled.await.unwrap_err().is_cancelled());
@@ -69,7 +72,7 @@ async fn a_waiter_cancelled_after_its_grant_passes_the_slot_on() {
 async fn the_longest_wait_is_a_usable_deadline() {
     let guard = Guard::new(limit(1));
     let _held = take(&guard);
-    let call = guard.acquire(Claim::Caller, deadline_after(Duration::MAX));
+    let call = guard.acquire(Priority::Caller, deadline_after(Duration::MAX));
     assert!(timeout(MINUTE, call).await.is_err());
     assert_load(&guard, 1, 0);
 }
@@ -88,12 +91,13 @@ async fn a_random_mix_of_calls_keeps_the_limit_and_leaves_nothing_behind() {
             let mut random = random.fork();
             calls.push(tokio::spawn(async move {
                 sleep(MS * random.u32(..400)).await;
-                let mut claim = if random.bool() { Claim::Caller } else { Claim::Background };
+                let mut priority =
+                    if random.bool() { Priority::Caller } else { Priority::Background };
                 let mut chain = Vec::new();
                 for _ in 0..random.u32(1..4) {
-                    let call = guard.acquire(claim, deadline_after(MS * random.u32(..60)));
+                    let call = guard.acquire(priority, deadline_after(MS * random.u32(..60)));
                     let Ok(Ok(permit)) = timeout(MS * random.u32(..60), call).await else { break };
-                    claim = under(&permit);
+                    priority = under(&permit);
                     chain.push(permit);
                     peak.fetch_max(working.fetch_add(1, SeqCst) + 1, SeqCst);
                     sleep(MS * random.u32(..20)).await;

@@ -11,7 +11,7 @@ async fn the_first_second_admits_the_rate_and_a_small_burst() {
     let guard = paced(100, SECOND, 1);
     let deadline = deadline_after(SECOND);
     let mut admitted = 0;
-    while guard.acquire(Claim::Caller, deadline).await.is_ok() {
+    while guard.acquire(Priority::Caller, deadline).await.is_ok() {
         admitted += 1;
     }
     assert_eq!(admitted, 110);
@@ -22,8 +22,8 @@ async fn a_caller_gets_the_next_token_before_older_background_work() {
     let guard = paced(1, SECOND, 1);
     let start = Instant::now();
     take(&guard).succeeded();
-    let background = arrive(&guard, Claim::Background).await;
-    let caller = arrive(&guard, Claim::Caller).await;
+    let background = arrive(&guard, Priority::Background).await;
+    let caller = arrive(&guard, Priority::Caller).await;
     assert_load(&guard, 0, 2);
     caller.await.unwrap().unwrap().succeeded();
     assert_eq!(start.elapsed(), SECOND);
@@ -35,11 +35,11 @@ async fn a_caller_gets_the_next_token_before_older_background_work() {
 async fn try_acquire_leaves_a_due_token_to_a_waiter_of_its_class_or_higher() {
     let guard = paced(1, SECOND, 1);
     take(&guard).succeeded();
-    let mut waiter = Box::pin(guard.acquire(Claim::Background, deadline_after(MINUTE)));
+    let mut waiter = Box::pin(guard.acquire(Priority::Background, deadline_after(MINUTE)));
     assert!(tokio::time::timeout(MS, &mut waiter).await.is_err());
     sleep(SECOND).await;
-    assert_eq!(refusal(&guard, &Claim::Background), Some(Refusal::RateLimited));
-    assert_eq!(refusal(&guard, &Claim::Caller), None);
+    assert_eq!(refusal(&guard, &Priority::Background), Some(Refusal::RateLimited));
+    assert_eq!(refusal(&guard, &Priority::Caller), None);
     assert!(waiter.await.is_ok());
 }
 
@@ -48,8 +48,8 @@ async fn the_next_waiter_gets_the_token_that_a_cancelled_one_waited_for() {
     let guard = paced(1, SECOND, 1);
     let start = Instant::now();
     take(&guard).succeeded();
-    let cancelled = arrive(&guard, Claim::Caller).await;
-    let next = arrive(&guard, Claim::Caller).await;
+    let cancelled = arrive(&guard, Priority::Caller).await;
+    let next = arrive(&guard, Priority::Caller).await;
     cancelled.abort();
     next.await.unwrap().unwrap().succeeded();
     assert_eq!(start.elapsed(), SECOND);
@@ -60,7 +60,7 @@ async fn a_token_that_cannot_come_in_time_is_refused_at_once() {
     let guard = paced(1, MINUTE, 1);
     let start = Instant::now();
     take(&guard).succeeded();
-    let answer = guard.acquire(Claim::Caller, deadline_after(SECOND)).await;
+    let answer = guard.acquire(Priority::Caller, deadline_after(SECOND)).await;
     assert_eq!((answer.err(), start.elapsed()), (Some(Refusal::RateLimited), Duration::ZERO));
 }
 
@@ -68,8 +68,8 @@ async fn a_token_that_cannot_come_in_time_is_refused_at_once() {
 async fn a_waiter_behind_others_for_a_token_is_rate_limited() {
     let guard = paced(1, SECOND, 1);
     take(&guard).succeeded();
-    let _first = arrive(&guard, Claim::Caller).await;
-    let answer = guard.acquire(Claim::Caller, deadline_after(10 * MS)).await;
+    let _first = arrive(&guard, Priority::Caller).await;
+    let answer = guard.acquire(Priority::Caller, deadline_after(10 * MS)).await;
     assert_eq!(answer.err(), Some(Refusal::RateLimited));
 }
 
@@ -77,7 +77,7 @@ async fn a_waiter_behind_others_for_a_token_is_rate_limited() {
 async fn waiters_for_a_slot_do_not_save_up_tokens() {
     let guard = paced(1, SECOND, 1);
     let held = take(&guard);
-    let calls = [arrive(&guard, Claim::Caller).await, arrive(&guard, Claim::Caller).await];
+    let calls = [arrive(&guard, Priority::Caller).await, arrive(&guard, Priority::Caller).await];
     sleep(10 * SECOND).await;
     let freed = Instant::now();
     drop(held);

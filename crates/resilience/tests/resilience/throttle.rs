@@ -41,7 +41,7 @@ async fn extreme_rates_work() {
             assert_eq!(admitted(|| throttle.admit()), expected);
             assert_eq!(admitted(|| keyed.admit(0)), expected);
             let guard = Guard::new(GuardSettings { rate: Some(rate), ..limit(1) });
-            assert!(admitted(|| guard.try_acquire(&Claim::Caller).is_ok()) >= 1);
+            assert!(admitted(|| guard.try_acquire(&Priority::Caller).is_ok()) >= 1);
         }
     }
 }

@@ -5,70 +5,39 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::values::{Size, Time};
-use crate::guard::Limits;
-use crate::keyspace::Settings;
+use crate::settings::{GuardLimits, Settings, with_settings};
 use crate::{AfterWait, Breaker, Codec, Error, Mode, Rate};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of a keyspace's settings")]
-pub(super) struct KeyspaceSection {
-    ttl: Option<Time>,
-    jitter: Option<f64>,
-    absent_ttl: Option<Time>,
-    absent_rate: Option<RateSection>,
-    l1_capacity: Option<u64>,
-    l1_max_bytes: Option<Size>,
-    l1_ttl: Option<Time>,
-    refresh_ahead: Option<f64>,
-    stale_while_revalidate: Option<Time>,
-    stale_if_error: Option<Time>,
-    soft_timeout: Option<Time>,
-    replica_lag: Option<Time>,
-    load_timeout: Option<Time>,
-    max_wait: Option<Time>,
-    after_wait: Option<AfterWait>,
-    /// The name of a shared guard.
-    pub(super) guard: Option<String>,
-    max_concurrent_loads: Option<usize>,
-    load_rate: Option<RateSection>,
-    breaker: Option<BreakerSection>,
-    bloom: Option<BloomSection>,
-    bloom_max_age: Option<Time>,
-    caller_rate: Option<RateSection>,
-    hot_copies: Option<u8>,
-    hot_threshold: Option<u32>,
-    max_batch_size: Option<usize>,
-    batch_window: Option<Time>,
-    codec: Option<Codec>,
-    schema_version: Option<u32>,
-    max_key_bytes: Option<Size>,
-    max_value_bytes: Option<Size>,
-    mode: Option<Mode>,
+macro_rules! section {
+    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table of a keyspace's settings")]
+        pub(super) struct KeyspaceSection {
+            $($name: Option<$file>,)*
+            /// The name of a shared guard.
+            pub(super) guard: Option<String>,
+            max_concurrent_loads: Option<usize>,
+            load_rate: Option<RateSection>,
+            breaker: Option<BreakerSection>,
+            bloom: Option<BloomSection>,
+        }
+
+        fn apply_table(section: &KeyspaceSection, settings: &mut Settings) {
+            $(section.$name.inspect(|value| settings.$name = <$type>::from(*value).into());)*
+        }
+    };
 }
+
+with_settings!(section);
 
 impl KeyspaceSection {
     pub(super) fn apply(&self, settings: &mut Settings) -> Result<(), Error> {
-        macro_rules! set {
-            ($($name:ident)*) => {$(
-                if let Some(value) = self.$name {
-                    settings.$name = value.into();
-                }
-            )*};
-        }
-        set! {
-            ttl jitter absent_rate l1_capacity l1_max_bytes l1_ttl refresh_ahead
-            stale_while_revalidate stale_if_error replica_lag load_timeout max_wait after_wait
-            bloom_max_age hot_copies hot_threshold max_batch_size batch_window codec
-            schema_version max_key_bytes max_value_bytes mode
-        }
-        settings.absent_ttl = self.absent_ttl.map(Into::into).or(settings.absent_ttl);
-        settings.soft_timeout = self.soft_timeout.map(Into::into).or(settings.soft_timeout);
-        settings.caller_rate = self.caller_rate.map(Into::into).or(settings.caller_rate);
+        apply_table(self, settings);
         if let Some(bloom) = self.bloom {
             settings.bloom = Some(bloom.over(settings.bloom)?);
         }
         if self.guard.is_some() {
-            settings.own_guard = Limits::default();
+            settings.own_guard = GuardLimits::default();
         }
         let Self { max_concurrent_loads, load_rate, breaker, .. } = *self;
         GuardSection { max_concurrent_loads, load_rate, breaker }.apply(&mut settings.own_guard);
@@ -85,7 +54,7 @@ pub(super) struct GuardSection {
 }
 
 impl GuardSection {
-    pub(super) fn apply(&self, limits: &mut Limits) {
+    pub(super) fn apply(&self, limits: &mut GuardLimits) {
         limits.max_concurrent_loads = self.max_concurrent_loads.or(limits.max_concurrent_loads);
         limits.load_rate = self.load_rate.map(Into::into).or(limits.load_rate);
         if let Some(breaker) = self.breaker {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
+use seawall_resilience::Guard;
 
 use super::keyspace::{GuardSection, KeyspaceSection};
-use crate::guard::Limits;
-use crate::keyspace::Settings;
-use crate::{Error, ErrorKind, OriginGuard};
+use crate::settings::{GuardLimits, Settings};
+use crate::{Error, ErrorKind};
 
 #[derive(Debug)]
 pub(crate) struct Sections {
@@ -15,7 +15,7 @@ pub(crate) struct Sections {
     guards: BTreeMap<String, GuardSection>,
     /// The keyspaces that have a section, and that nobody has built yet.
     unbuilt: Mutex<BTreeSet<String>>,
-    built_guards: Mutex<BTreeMap<String, (Limits, OriginGuard)>>,
+    built_guards: Mutex<BTreeMap<String, (GuardLimits, Guard)>>,
 }
 
 impl Sections {
@@ -32,7 +32,7 @@ impl Sections {
         &self,
         name: &str,
         settings: &mut Settings,
-    ) -> Result<Option<OriginGuard>, Error> {
+    ) -> Result<Option<Guard>, Error> {
         let Some(section) = self.keyspaces.get(name) else { return Ok(None) };
         self.unbuilt.lock().remove(name);
         section.apply(settings)?;
@@ -40,7 +40,7 @@ impl Sections {
     }
 
     /// Builds the guard of this name, or returns the one that was built with the same limits.
-    pub(crate) fn guard(&self, name: &str, mut limits: Limits) -> Result<OriginGuard, Error> {
+    pub(crate) fn guard(&self, name: &str, mut limits: GuardLimits) -> Result<Guard, Error> {
         let named = |problem| Error::new(ErrorKind::Config, format!("guard `{name}`: {problem}"));
         if let Some(section) = self.guards.get(name) {
             section.apply(&mut limits);
@@ -70,11 +70,11 @@ impl Sections {
         Err(Error::new(ErrorKind::Config, message))
     }
 
-    fn find_guard(&self, name: &str) -> Result<OriginGuard, Error> {
+    fn find_guard(&self, name: &str) -> Result<Guard, Error> {
         let built = self.built_guards.lock().get(name).map(|(_, guard)| guard.clone());
         match built {
             Some(guard) => Ok(guard),
-            None if self.guards.contains_key(name) => self.guard(name, Limits::default()),
+            None if self.guards.contains_key(name) => self.guard(name, GuardLimits::default()),
             None => {
                 let problem = format!("is `{name}`, but there is no section `guards.{name}`");
                 Err(Error::setting("guard", problem))

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
+use seawall_resilience::Guard;
 
-use super::loader::{Functions, erase};
-use super::settings::Settings;
-use super::{Core, Keyspace};
-use crate::client::Hub;
+use super::{Keyspace, KeyspaceInner};
 use crate::error::{BoxError, require};
-use crate::guard::Limits;
+use crate::instance::Instance;
+use crate::read::{Context, Functions, erase};
+use crate::settings::{GuardLimits, Settings, with_settings};
 use crate::{AfterWait, Breaker, Codec, Error, Key, Mode, OriginGuard, Rate, Reload, Value};
 
 /// The settings of a [`Keyspace`].
@@ -20,28 +20,27 @@ use crate::{AfterWait, Breaker, Codec, Error, Key, Mode, OriginGuard, Rate, Relo
 /// overrides what is set here.
 #[must_use]
 pub struct KeyspaceBuilder<K, V> {
-    hub: Arc<Hub>,
+    instance: Arc<Instance>,
     name: String,
     settings: Settings,
     functions: Functions<K, V>,
-    shared_guard: Option<OriginGuard>,
+    shared_guard: Option<Guard>,
 }
 
-/// A method that sets the setting of the same name.
-macro_rules! settings {
-    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty) $(in $part:ident)?;)*) => {$(
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {$(
         $(#[$doc])*
         pub fn $name(mut self, $value: $type) -> Self {
-            self.settings$(.$part)?.$name = $value.into();
+            self.settings.$name = $value.into();
             self
         }
     )*};
 }
 
 impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
-    pub(crate) fn new(hub: Arc<Hub>, name: String) -> Self {
+    pub(crate) fn new(instance: Arc<Instance>, name: String) -> Self {
         let (settings, functions) = Default::default();
-        Self { hub, name, settings, functions, shared_guard: None }
+        Self { instance, name, settings, functions, shared_guard: None }
     }
 
     /// Reads one row from the origin: `Ok(None)` if there is none.
@@ -161,85 +160,29 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     /// Shares an origin guard with other keyspaces, in place of `max_concurrent_loads`,
     /// `load_rate` and `breaker`.
     pub fn guard(mut self, guard: &OriginGuard) -> Self {
-        self.shared_guard = Some(guard.clone());
+        self.shared_guard = Some(guard.0.clone());
         self
     }
 
-    settings! {
-        /// The greatest age of a value, counted from its load, in every level. 30 minutes by
-        /// default, and at least 1 ms. More than a hundred years means a hundred years.
-        ttl(ttl: Duration);
-        /// Shortens each lifetime by a random share up to this, so that values loaded together
-        /// expire apart. From 0 to below 1; 0.1 by default.
-        jitter(share: f64);
-        /// How long the absence of a row is cached. 60 s by default, and at most `ttl`. Zero is off.
-        absent_ttl(ttl: Duration);
-        /// How fast this instance writes absences to Redis; the rest stay in L1. 1,000 a second by
-        /// default.
-        absent_rate(rate: Rate);
-        /// The most values in L1. 100,000 by default, and zero is no L1. Absences have a tenth as
-        /// much room of their own.
-        l1_capacity(entries: u64);
-        /// The most bytes in L1, counted as encoded. 256 MiB by default, and zero is no L1.
-        l1_max_bytes(bytes: u64);
-        /// How long L1 trusts an entry before it asks Redis again, and so how stale an instance
-        /// that is cut off can get. 60 s by default. It has no effect without Redis.
-        l1_ttl(ttl: Duration);
-        /// A read renews a value in the background when this share of its life is left, or earlier
-        /// if its loader is slow. From 0, which is off, to below 1; 0.2 by default.
-        refresh_ahead(share: f64);
-        /// For this long past its lifetime, a value is returned at once and renewed in the
-        /// background. With `Duration::MAX` it never expires in Redis. Off by default.
-        stale_while_revalidate(window: Duration);
-        /// For this long past its lifetime, a value stands in for a load that fails or is refused.
-        /// Off by default.
-        stale_if_error(window: Duration);
-        /// Returns the stale value when a load has taken this long, and lets the load finish. It
-        /// needs `stale_if_error`. Off by default.
-        soft_timeout(timeout: Duration);
-        /// For a loader that reads a replica: every write is repeated as a delete after this long.
-        /// Off by default, and at most an hour.
-        replica_lag(lag: Duration);
-        /// Cancels a loader that takes longer. 5 s by default.
-        load_timeout(timeout: Duration);
-        /// How long a read waits, in all, for another instance's load and for the origin guard. 5 s
-        /// by default.
-        max_wait(wait: Duration);
-        /// What a read does when another instance's load outlasts `max_wait`.
-        after_wait(choice: AfterWait);
-        /// How many loaders may run at once on this instance. 64 by default.
-        max_concurrent_loads(loads: usize) in own_guard;
-        /// How often this instance may call a loader. No limit by default.
-        load_rate(rate: Rate) in own_guard;
-        /// When this instance stops calling an origin that keeps failing.
-        breaker(breaker: Breaker) in own_guard;
-        /// A Bloom filter that is older rejects nothing. 24 hours by default.
-        bloom_max_age(age: Duration);
-        /// How many loads one [caller](Keyspace::for_caller) may cause on this instance. Hits are
-        /// free. No limit by default.
-        caller_rate(rate: Rate);
-        /// Spreads the Redis reads of a hot or pinned key over this many copies, in different
-        /// cluster slots. Every write then deletes as many keys more. 0 by default, and at most 64.
-        hot_copies(copies: u8);
-        /// The reads a second, on this instance, from which a key is hot. 100 by default.
-        hot_threshold(reads_per_second: u32);
-        /// The most keys in one call of the batch loader. 500 by default.
-        max_batch_size(keys: usize);
-        /// Holds a load back for this long, to make one batch of the single reads that miss
-        /// meanwhile. It needs a `batch_loader`. Off by default.
-        batch_window(window: Duration);
-        /// How values are encoded in Redis.
-        codec(codec: Codec);
-        /// Raise it when old entries must not be read as the new type. An entry of another version
-        /// is a miss; invalidations reach all versions. 0 by default.
-        schema_version(version: u32);
-        /// A key that is longer, as written in Redis, is refused. 1 KiB by default.
-        max_key_bytes(bytes: usize);
-        /// A value that is larger, as encoded, is returned but not cached. 8 MiB by default.
-        max_value_bytes(bytes: usize);
-        /// The mode to start in; see [`Keyspace::set_mode`].
-        mode(mode: Mode);
+    /// How many loaders may run at once on this instance. 64 by default.
+    pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
+        self.settings.own_guard.max_concurrent_loads = Some(loads);
+        self
     }
+
+    /// How often this instance may call a loader. No limit by default.
+    pub fn load_rate(mut self, rate: Rate) -> Self {
+        self.settings.own_guard.load_rate = Some(rate);
+        self
+    }
+
+    /// When this instance stops calling an origin that keeps failing.
+    pub fn breaker(mut self, breaker: Breaker) -> Self {
+        self.settings.own_guard.breaker = Some(breaker);
+        self
+    }
+
+    with_settings!(setters);
 
     /// Builds the keyspace, or names the setting that is wrong. It does no I/O.
     pub fn build(self) -> Result<Keyspace<K, V>, Error> {
@@ -249,10 +192,11 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     }
 
     fn finish(self) -> Result<Keyspace<K, V>, Error> {
-        let Self { hub, name, mut settings, functions, shared_guard } = self;
-        hub.check_open()?;
+        let Self { instance, name, mut settings, functions, shared_guard } = self;
+        let env = Arc::clone(instance.writer().env());
+        env.check_open()?;
         require(!name.is_empty(), "name", "must not be empty")?;
-        let shared_guard = hub.sections.configure(&name, &mut settings)?.or(shared_guard);
+        let shared_guard = instance.sections().configure(&name, &mut settings)?.or(shared_guard);
         settings.check()?;
         require(
             functions.all_keys.is_none() || settings.bloom.is_some(),
@@ -265,16 +209,17 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
         require(reloads, "reloader", "needs a `loader` or a `batch_loader` for the first load")?;
         let guard = match shared_guard {
             None => settings.own_guard.build()?,
-            Some(guard) if settings.own_guard == Limits::default() => guard,
+            Some(guard) if settings.own_guard == GuardLimits::default() => guard,
             Some(_) => {
                 let problem =
                     "is shared: set `max_concurrent_loads`, `load_rate` and `breaker` on it";
                 return Err(Error::setting("guard", problem));
             }
         };
-        let (core, tasks) = Core::start(hub, name, settings, functions, guard.0)?;
-        crate::diagnosis::watch(&core.hub, Arc::clone(&core) as _);
-        Ok(Keyspace { core, caller: None, tasks: Arc::new(tasks) })
+        let (expiry, counters) = (settings.expiry()?, Arc::default());
+        let context = Context { name, env, settings, expiry, functions, counters };
+        let inner = KeyspaceInner::start(instance, context, guard)?;
+        Ok(Keyspace { local: Arc::clone(inner.local()), inner, caller: None })
     }
 }
 

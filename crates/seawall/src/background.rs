@@ -1,0 +1,8 @@
+//! Loads that no read has asked for. They go through the [`Reader`](crate::read::Reader), as
+//! flights like any other.
+
+mod pins;
+mod warm;
+
+pub(crate) use self::pins::keep_pins_loaded;
+pub use self::warm::{Warm, WarmProgress, WarmSummary};

@@ -1,0 +1,142 @@
+//! One running client: what its handles share, from its start to its shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall_invalidation::{Journal, listen, unique_id};
+use seawall_l2_redis::L2;
+use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
+use seawall_resilience::deadline_after;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::config::Sections;
+use crate::env::{Clock, Env};
+use crate::key::name_of;
+use crate::observe::{ClientSnapshot, Exporter, Recorder, Spans};
+use crate::settings::ClientSettings;
+use crate::write::{self, Registry, Subscription, Writer};
+use crate::{Error, Health, NodeHealth};
+
+pub(crate) struct Instance {
+    writer: Arc<Writer>,
+    subscription: Arc<Subscription>,
+    sections: Arc<Sections>,
+    shutdown_timeout: Duration,
+}
+
+impl Instance {
+    pub(crate) async fn start(
+        settings: ClientSettings,
+        sections: Sections,
+        clock: Clock,
+        exporter: Option<Exporter>,
+    ) -> Result<Arc<Self>, Error> {
+        let ClientSettings { namespace, redis, connection, shutdown_timeout, trace_keys } =
+            settings;
+        let recorder = exporter.map(|export| export(&namespace));
+        let env = Arc::new(Env::new(clock, Spans::new(trace_keys), recorder.clone()));
+        let (namespace, id) = (name_of(&namespace), unique_id());
+        let journal = Arc::new(Journal::default());
+        let patience = connection.connect_timeout + connection.command_timeout;
+        let mut l2 = None;
+        if let Some(url) = redis {
+            let observer = Arc::new(RedisObserver { journal: Arc::clone(&journal), recorder });
+            let connected =
+                L2::connect(&namespace, id, ConnectSettings { url, ..connection }, observer);
+            l2 = Some(connected.await.map_err(Error::connect)?);
+        }
+
+        let registry = Arc::new(Registry::new(namespace, l2.is_some(), env.hasher()));
+        let subscription = Arc::new(Subscription::new(Arc::clone(&env), Arc::clone(&registry)));
+        let writer = Arc::new(Writer::new(Arc::clone(&env), id, l2.clone(), journal, registry));
+        // These hold the writer weakly, so a client that is dropped frees its memory and sockets.
+        env.spawn_until(env.stop(), write::poll_records(Arc::downgrade(&writer)));
+        env.spawn_until(env.stop(), write::replay(Arc::downgrade(&writer)));
+        if let Some(l2) = l2 {
+            let listener = Arc::clone(&subscription);
+            env.spawn_until(
+                env.stop(),
+                async move { match listen(l2.bus(), &*listener, id).await {} },
+            );
+            // Entries cached before the subscription is live would all have to be checked again.
+            let _ = timeout(patience, subscription.first_result()).await;
+        }
+
+        let sections = Arc::new(sections);
+        let instance = Arc::new(Self { writer, subscription, sections, shutdown_timeout });
+        if let Some(recorder) = env.recorder() {
+            let (weak, stop) = (Arc::downgrade(&instance), env.stop().clone());
+            let running = move || weak.upgrade().filter(|_| !stop.is_cancelled());
+            recorder.observe(Arc::new(move || Some(running()?.snapshot())));
+        }
+        Ok(instance)
+    }
+
+    pub(crate) fn writer(&self) -> &Arc<Writer> {
+        &self.writer
+    }
+
+    pub(crate) fn sections(&self) -> &Arc<Sections> {
+        &self.sections
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeHealth> {
+        self.writer.l2().into_iter().flat_map(|l2| l2.redis().health()).map(|node| NodeHealth {
+            address: node.address,
+            reachable: node.reachable,
+            round_trip: node.round_trip,
+            problem: node.problem,
+        })
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        let [notices, unreadable_notices, gaps] = self.subscription.counts();
+        Health {
+            nodes: self.nodes().collect(),
+            subscription_problem: self.subscription.problem(),
+            queued_writes: self.writer.journal().depth(),
+            notices,
+            unreadable_notices,
+            gaps,
+            keyspaces: self.writer.registry().keyspaces().iter().map(|it| it.health()).collect(),
+        }
+    }
+
+    pub(crate) fn snapshot(&self) -> ClientSnapshot {
+        let keyspaces = self.writer.registry().keyspaces().iter().map(|it| it.snapshot()).collect();
+        ClientSnapshot { health: self.health(), keyspaces }
+    }
+
+    /// Returns the number of writes that are left.
+    pub(crate) async fn shutdown(&self) -> usize {
+        let (writer, env) = (&self.writer, self.writer.env());
+        env.close();
+        writer.registry().keyspaces().iter().for_each(|keyspace| keyspace.clear());
+        let busy = || !env.pending_tasks().is_empty() || writer.unconfirmed() > 0;
+        let drained = async {
+            while !env.stop().is_cancelled() && busy() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = timeout_at(deadline_after(self.shutdown_timeout), drained).await;
+        let left = writer.unconfirmed();
+        writer.halt();
+        left
+    }
+}
+
+/// What the connections report to.
+struct RedisObserver {
+    journal: Arc<Journal>,
+    recorder: Option<Arc<dyn Recorder>>,
+}
+
+impl Observer for RedisObserver {
+    fn server_changed(&self, last_good_reply: Instant) {
+        self.journal.server_changed(last_good_reply);
+    }
+
+    fn call_ended(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>) {
+        self.recorder.iter().for_each(|recorder| recorder.redis_call(name, address, took, fault));
+    }
+}

@@ -1,0 +1,64 @@
+use std::fmt;
+use std::sync::Arc;
+
+use seawall_invalidation::{Clear, Extent};
+
+use crate::instance::Instance;
+use crate::key::name_of;
+use crate::write::RecordCache;
+use crate::{Delivery, Error, Key};
+
+/// Invalidates a keyspace without its value type, loader or settings. What the readers need of a
+/// writer (hot copies, the Bloom filter, `replica_lag`) it learns from Redis.
+///
+/// Its methods are those of a [`Keyspace`](crate::Keyspace). A key counts by how it is written, so
+/// `42u32`, `42u64` and `"42"` are the same.
+#[derive(Clone)]
+pub struct Invalidator {
+    instance: Arc<Instance>,
+    record: Arc<RecordCache>,
+}
+
+impl Invalidator {
+    pub(crate) fn new(instance: Arc<Instance>, record: Arc<RecordCache>) -> Self {
+        Self { instance, record }
+    }
+
+    /// See [`Keyspace::invalidate`](crate::Keyspace::invalidate).
+    pub async fn invalidate<Q: Key + ?Sized>(&self, key: &Q) -> Result<Delivery, Error> {
+        self.instance.writer().write(self.record.change(Extent::Named(vec![name_of(key)]))).await
+    }
+
+    /// See [`Keyspace::invalidate_many`](crate::Keyspace::invalidate_many).
+    pub fn invalidate_many<'k, Q: Key + ?Sized>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Result<Delivery, Error>> + Send {
+        self.instance
+            .writer()
+            .write(self.record.change(Extent::Named(keys.into_iter().map(name_of).collect())))
+    }
+
+    /// See [`Keyspace::invalidate_after`](crate::Keyspace::invalidate_after).
+    pub async fn invalidate_after<Q: Key + ?Sized, T: Send + 'static>(
+        &self,
+        key: &Q,
+        write: impl Future<Output = T> + Send + 'static,
+    ) -> Result<(T, Delivery), Error> {
+        self.instance
+            .writer()
+            .write_after(self.record.change(Extent::Named(vec![name_of(key)])), write)
+            .await
+    }
+
+    /// See [`Keyspace::clear`](crate::Keyspace::clear).
+    pub async fn clear(&self) -> Result<Delivery, Error> {
+        self.instance.writer().write(self.record.change(Extent::All(Clear::new(false)))).await
+    }
+}
+
+impl fmt::Debug for Invalidator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invalidator").field("keyspace", &self.record.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,253 @@
+//! Puts a keyspace's parts together, and keeps them up for as long as it has a handle.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use seawall_l2_redis::{Requirement, slot_tag};
+use seawall_policy::copy_slots;
+use seawall_resilience::{self as resilience, Guard};
+use tokio::time::sleep;
+use tokio_util::sync::DropGuard;
+
+use crate::background::keep_pins_loaded;
+use crate::error::require;
+use crate::instance::Instance;
+use crate::key::{id_of, name_of};
+use crate::observe::KeyspaceSnapshot;
+use crate::observe::diagnosis::{Diagnoser, Sample};
+use crate::read::{
+    CacheLookup, Committer, Context, Filter, FilterBuilder, LocalFilter, LocalLevel, Origin, Pins,
+    Pipeline, Reader, Setter, SharedLevel,
+};
+use crate::write::{LocalKeyspace, RecordCache, Writer};
+use crate::{BreakerState, Delivery, Error, Invalidator, Key, KeyspaceHealth, Mode, Value};
+
+/// Expired entries are freed on every tenth second.
+const TICKS_PER_SWEEP: u64 = 10;
+
+pub(super) struct KeyspaceInner<K: Key, V: Value> {
+    instance: Arc<Instance>,
+    context: Arc<Context<K, V>>,
+    local: Arc<LocalLevel<V>>,
+    reader: Arc<Reader<K, V>>,
+    setter: Arc<Setter<K, V>>,
+    invalidator: Invalidator,
+    pins: Arc<Pins<K>>,
+    filter: Option<Arc<FilterBuilder<K, V>>>,
+    guard: Guard,
+    requirements: Vec<Requirement>,
+    diagnoser: Diagnoser,
+    _stop_tasks: DropGuard,
+}
+
+impl<K: Key, V: Value> KeyspaceInner<K, V> {
+    pub(super) fn reader(&self) -> &Arc<Reader<K, V>> {
+        &self.reader
+    }
+}
+
+impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
+    pub(super) fn start(
+        instance: Arc<Instance>,
+        context: Context<K, V>,
+        guard: Guard,
+    ) -> Result<Arc<Self>, Error> {
+        let (context, writer) = (Arc::new(context), Arc::clone(instance.writer()));
+        let Context { name, env, settings, .. } = &*context;
+        let record = writer.registry().record(&name_of(name));
+        let copies: Vec<_> = copy_slots(settings.hot_copies).map(slot_tag).collect();
+        let requirements = [
+            (!copies.is_empty()).then(|| Requirement::Copies(copies.clone())),
+            settings.bloom.map(|_| Requirement::Filter),
+            (!settings.replica_lag.is_zero()).then_some(Requirement::Lag(settings.replica_lag)),
+        ];
+
+        let (local, pins) = (Arc::new(LocalLevel::new(&context, &writer)), Arc::new(Pins::new()));
+        let shared =
+            Arc::new(SharedLevel::new(context.clone(), writer.clone(), record.clone(), copies));
+        let origin = Arc::new(Origin::new(context.clone(), guard.clone())?);
+        let committer = Arc::new(Committer::new(context.clone(), shared.clone())?);
+        let lookup = CacheLookup::new(
+            context.clone(),
+            local.clone(),
+            shared.clone(),
+            origin.clone(),
+            pins.clone(),
+        );
+        let filters = settings.bloom.map(|size| {
+            let own = Arc::new(LocalFilter::new(name.clone(), settings.bloom_max_age));
+            let builder = FilterBuilder::new(
+                context.clone(),
+                writer.clone(),
+                record.clone(),
+                own.clone(),
+                size,
+            );
+            (
+                Filter::new(context.clone(), writer.clone(), record.clone(), own, &guard),
+                Arc::new(builder),
+            )
+        });
+        let (lookup, (filter, builder)) = (Arc::new(lookup), filters.unzip());
+        let setter = Setter::new(
+            writer.clone(),
+            record.clone(),
+            local.clone(),
+            shared.clone(),
+            committer.clone(),
+        );
+        let pipeline = Pipeline::new(
+            context.clone(),
+            shared,
+            lookup.clone(),
+            filter,
+            origin.clone(),
+            committer,
+        );
+        let stop = env.stop().child_token();
+        let inner = Arc::new(Self {
+            reader: Arc::new(Reader::new(context.clone(), local.clone(), lookup, origin, pipeline)),
+            setter: Arc::new(setter),
+            invalidator: Invalidator::new(instance.clone(), record.clone()),
+            context: context.clone(),
+            filter: builder,
+            requirements: requirements.into_iter().flatten().collect(),
+            diagnoser: Diagnoser::default(),
+            _stop_tasks: stop.clone().drop_guard(),
+            instance,
+            local,
+            pins,
+            guard,
+        });
+
+        let weak = Arc::downgrade(&inner);
+        require(record.attach(weak.clone()), "name", "is taken: clone the keyspace that has it")?;
+        inner.diagnoser.record(inner.sample(), Mode::Normal);
+        env.spawn_until(&stop, declare_requirements(writer, record));
+        env.spawn_until(&stop, Self::upkeep(weak));
+        env.spawn_until(&stop, keep_pins_loaded(inner.reader.clone(), inner.pins.clone()));
+        if let Some(filter) = &inner.filter {
+            env.spawn_until(&stop, filter.clone().keep_following());
+            env.spawn_until(&stop, filter.clone().keep_built());
+        }
+        Ok(inner)
+    }
+
+    async fn upkeep(weak: Weak<Self>) {
+        for tick in 1.. {
+            sleep(Duration::from_secs(1)).await;
+            let Some(inner) = weak.upgrade() else { return };
+            inner.diagnoser.record(inner.sample(), inner.mode());
+            let (env, local) = (Arc::clone(&inner.context.env), Arc::clone(&inner.local));
+            drop(inner);
+            local.tick();
+            if tick % TICKS_PER_SWEEP == 0 {
+                env.run_blocking(move || local.l1().sweep(local.now())).await;
+            }
+        }
+    }
+
+    pub(super) fn local(&self) -> &Arc<LocalLevel<V>> {
+        &self.local
+    }
+
+    pub(super) fn invalidator(&self) -> &Invalidator {
+        &self.invalidator
+    }
+
+    pub(super) fn filter_builder(&self) -> Result<&FilterBuilder<K, V>, Error> {
+        self.context.env.check_open()?;
+        self.filter.as_deref().ok_or_else(|| Error::setting("bloom", "is not set"))
+    }
+
+    pub(super) async fn set(&self, key: K, value: V) -> Result<Delivery, Error> {
+        let id = self.context.validate(&key)?;
+        self.setter.set(key, id, value).await
+    }
+
+    pub(super) fn pin(&self, key: K) -> Result<(), Error> {
+        let id = self.context.validate(&key)?;
+        require(self.context.functions.can_load(), "pin", "needs a `loader` or a `batch_loader`")?;
+        self.pins.add(key, id)
+    }
+
+    pub(super) fn unpin(&self, key: &(impl Key + ?Sized)) {
+        self.pins.remove(&id_of(key));
+    }
+
+    pub(super) fn set_mode(&self, mode: Mode) {
+        if self.local.set_mode(mode) {
+            self.clear();
+            tracing::warn!(keyspace = self.name(), ?mode, "the keyspace's mode was changed");
+        }
+    }
+
+    fn mode(&self) -> Mode {
+        if self.local.is_bypassed() { Mode::Bypass } else { Mode::Normal }
+    }
+
+    fn sample(&self) -> Sample {
+        let (counters, away) =
+            (&self.context.counters, self.instance.nodes().any(|it| !it.reachable));
+        Sample::new(self.local.now(), counters.reads(self.local.l1().hits()), counters, away)
+    }
+}
+
+/// It also saves the first read a round trip. A failure is retried by the poll of the records.
+async fn declare_requirements(writer: Arc<Writer>, record: Arc<RecordCache>) {
+    if let Some(l2) = writer.l2() {
+        let _ = record.fetch(l2).await;
+    }
+}
+
+impl<K: Key + Clone, V: Value> LocalKeyspace for KeyspaceInner<K, V> {
+    fn name(&self) -> &str {
+        &self.context.name
+    }
+
+    fn invalidate(&self, keys: &[Arc<str>]) {
+        // The filter first: a read that finds L1 empty must not be rejected by it.
+        self.filter.iter().for_each(|filter| filter.local().add(keys));
+        keys.iter().for_each(|key| self.local.l1().invalidate(key.as_bytes()));
+        self.pins.invalidated(keys);
+    }
+
+    fn clear(&self) {
+        self.local.l1().clear();
+        self.pins.all_invalidated();
+    }
+
+    fn unverify(&self) {
+        self.local.l1().unverify();
+    }
+
+    fn requirements(&self) -> &[Requirement] {
+        &self.requirements
+    }
+
+    fn replica_lag(&self) -> Duration {
+        self.context.settings.replica_lag
+    }
+
+    fn health(&self) -> KeyspaceHealth {
+        let guard = self.guard.snapshot();
+        KeyspaceHealth {
+            name: self.context.name.clone(),
+            mode: self.mode(),
+            breaker: match guard.breaker {
+                resilience::BreakerState::Closed => BreakerState::Closed,
+                resilience::BreakerState::Open => BreakerState::Open,
+                resilience::BreakerState::HalfOpen => BreakerState::HalfOpen,
+            },
+            running_loads: guard.running,
+            waiting_loads: guard.waiting,
+            filter: self.filter.as_ref().map(|filter| filter.local().state()),
+        }
+    }
+
+    fn snapshot(&self) -> KeyspaceSnapshot {
+        let (health, counters) = (self.health(), Arc::clone(&self.context.counters));
+        let diagnosis = self.diagnoser.diagnose(|| self.sample(), &self.context.settings, &health);
+        KeyspaceSnapshot { health, stats: self.local.stats(), counters, diagnosis }
+    }
+}

@@ -1,0 +1,126 @@
+//! What a keyspace counts. Everything is an atomic, and is read only when someone asks.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use seawall_l1::{Hits, Usage};
+use seawall_policy::Purpose;
+
+use crate::{Error, ErrorKind, HotKey, Lookup, Reads, Source, Stats};
+
+/// The reasons for which a load is refused, and their names in the metrics.
+pub(super) const REFUSALS: [(ErrorKind, &str); 5] = [
+    (ErrorKind::Overloaded, "overloaded"),
+    (ErrorKind::QueueFull, "queue_full"),
+    (ErrorKind::RateLimited, "rate_limited"),
+    (ErrorKind::BreakerOpen, "breaker_open"),
+    (ErrorKind::CallerLimited, "caller_limited"),
+];
+/// This many reads waiting for one load are a crowd.
+const CROWD: u64 = 20;
+
+/// How a load ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Found,
+    Absent,
+    Failed,
+}
+
+#[derive(Default)]
+pub(crate) struct Count(AtomicU64);
+
+impl Count {
+    pub(crate) fn add(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// A keyspace's counters, but for plain hits, which L1 counts per thread.
+#[derive(Default)]
+pub(crate) struct Counters {
+    /// In the order of the fields of [`Reads`].
+    reads: [Count; 8],
+    /// By [`Purpose`], then by [`Ending`].
+    loads: [[Count; 3]; 6],
+    /// In the order of [`REFUSALS`].
+    refusals: [Count; REFUSALS.len()],
+    /// Loads that a crowd waited for, and the reads in those crowds.
+    pub(super) crowds: Count,
+    pub(super) crowded_reads: Count,
+    pub(crate) shared_reads: Count,
+    pub(crate) uncacheable_loads: Count,
+    pub(crate) lease_waits: Count,
+    pub(crate) refused_commits: Count,
+    pub(crate) decode_failures: Count,
+    pub(crate) filter_misses: Count,
+}
+
+impl Counters {
+    pub(crate) fn count_read<V>(&self, result: &Result<Lookup<V>, Error>) {
+        let [l1, l2, origin, stale, absent, filter, fallback, error] = &self.reads;
+        let count = match result {
+            Err(_) => error,
+            Ok(Lookup { source: Source::Origin, .. }) => origin,
+            Ok(Lookup { source: Source::Filter, .. }) => filter,
+            Ok(Lookup { source: Source::Fallback, .. }) => fallback,
+            Ok(Lookup { value: None, .. }) => absent,
+            Ok(Lookup { stale: true, .. }) => stale,
+            Ok(Lookup { source: Source::L1, .. }) => l1,
+            Ok(Lookup { source: Source::L2, .. }) => l2,
+        };
+        count.add();
+    }
+
+    /// A flight that needed a load has ended, and so many reads had joined it.
+    pub(crate) fn count_waiters(&self, reads: u64) {
+        if reads >= CROWD {
+            self.crowds.add();
+            self.crowded_reads.0.fetch_add(reads, Relaxed);
+        }
+    }
+
+    pub(crate) fn loads(&self, purpose: Purpose, ending: Ending) -> &Count {
+        &self.loads[purpose as usize][ending as usize]
+    }
+
+    pub(crate) fn refusals(&self, reason: ErrorKind) -> &Count {
+        &self.refusals[REFUSALS.iter().position(|(kind, _)| *kind == reason).unwrap_or(0)]
+    }
+
+    pub(crate) fn reads(&self, hits: Hits) -> Reads {
+        let [l1, l2, origin, stale, absent, filter, fallback, error] =
+            self.reads.each_ref().map(Count::get);
+        let (l1, absent) = (l1 + hits.values, absent + hits.absences);
+        Reads { l1, l2, origin, stale, absent, filter, fallback, error }
+    }
+
+    pub(crate) fn stats(&self, hits: Hits, l1: Usage, hot_keys: Vec<HotKey>) -> Stats {
+        let ended = |ending| self.loads.iter().map(|by| by[ending as usize].get()).sum::<u64>();
+        let caused = |purpose| self.loads[purpose as usize].iter().map(Count::get).sum::<u64>();
+        Stats {
+            reads: self.reads(hits),
+            shared_reads: self.shared_reads.get(),
+            loads: self.loads.iter().flatten().map(Count::get).sum(),
+            absent_loads: ended(Ending::Absent),
+            failed_loads: ended(Ending::Failed),
+            background_loads: caused(Purpose::Refresh)
+                + caused(Purpose::Pin)
+                + caused(Purpose::Warm),
+            refused_loads: self.refusals.iter().map(Count::get).sum(),
+            uncacheable_loads: self.uncacheable_loads.get(),
+            lease_waits: self.lease_waits.get(),
+            refused_commits: self.refused_commits.get(),
+            decode_failures: self.decode_failures.get(),
+            filter_misses: self.filter_misses.get(),
+            l1_entries: l1.entries,
+            l1_bytes: l1.bytes,
+            l1_evictions: l1.evictions,
+            hot_keys,
+        }
+    }
+}

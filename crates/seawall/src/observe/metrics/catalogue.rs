@@ -1,0 +1,172 @@
+//! Every metric that is read from a client's counters and states when the SDK collects.
+
+use super::{ENDINGS, Label, PURPOSES, Text, keyspace_label, load_labels, server_labels};
+use crate::observe::counters::REFUSALS;
+use crate::observe::{ClientSnapshot, KeyspaceSnapshot};
+use crate::{BreakerState, Failure, FilterState, Health, Mode, Reads};
+
+/// A value, and the labels that it has besides the client's and the keyspace's.
+type Point = (u64, Vec<Label>);
+
+pub(super) struct Metric {
+    pub(super) name: &'static str,
+    pub(super) kind: Kind,
+    pub(super) unit: &'static str,
+    pub(super) description: &'static str,
+    subject: Subject,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Counter,
+    Gauge,
+}
+
+enum Subject {
+    Client(fn(&Health) -> Vec<Point>),
+    Keyspace(fn(&KeyspaceSnapshot) -> Vec<Point>),
+}
+
+impl Metric {
+    pub(super) fn read(&self, client: &ClientSnapshot) -> Vec<Point> {
+        let read = match self.subject {
+            Subject::Client(read) => return read(&client.health),
+            Subject::Keyspace(read) => read,
+        };
+        let mut points = Vec::new();
+        for keyspace in &client.keyspaces {
+            for (value, mut labels) in read(keyspace) {
+                labels.push(keyspace_label(&keyspace.health.name));
+                points.push((value, labels));
+            }
+        }
+        points
+    }
+}
+
+macro_rules! metrics {
+    ($($kind:ident $name:literal $unit:literal $description:literal $subject:ident($read:expr);)*) => {
+        pub(super) const METRICS: &[Metric] = &[$(Metric {
+            name: $name,
+            kind: Kind::$kind,
+            unit: $unit,
+            description: $description,
+            subject: Subject::$subject($read),
+        }),*];
+    };
+}
+
+metrics! {
+    Counter "seawall.reads" "{read}" "Reads, by where they were answered"
+        Keyspace(reads);
+    Counter "seawall.shared_reads" "{read}" "Reads that waited for another read's flight"
+        Keyspace(|it| one(it.stats.shared_reads));
+    Counter "seawall.loads" "{key}" "Keys handed to a loader"
+        Keyspace(loads);
+    Counter "seawall.refused_loads" "{key}" "Loads that the guard or a caller's rate did not allow"
+        Keyspace(refusals);
+    Counter "seawall.uncacheable_loads" "{key}" "Loaded values too large to cache, or not encodable"
+        Keyspace(|it| one(it.stats.uncacheable_loads));
+    Counter "seawall.lease_waits" "{key}" "Flights that waited for another instance's lease"
+        Keyspace(|it| one(it.stats.lease_waits));
+    Counter "seawall.refused_commits" "{key}" "Loads not stored because their lease was gone"
+        Keyspace(|it| one(it.stats.refused_commits));
+    Counter "seawall.decode_failures" "{entry}" "Entries in Redis that could not be read"
+        Keyspace(|it| one(it.stats.decode_failures));
+    Gauge "seawall.guard.running" "{call}" "Loaders running under the origin guard"
+        Keyspace(|it| one(it.health.running_loads as u64));
+    Gauge "seawall.guard.waiting" "{call}" "Loads in the origin guard's queue"
+        Keyspace(|it| one(it.health.waiting_loads as u64));
+    Gauge "seawall.breaker.state" "" "1 for the state that the origin's breaker is in"
+        Keyspace(breaker);
+    Gauge "seawall.filter.state" "" "1 for the state that the Bloom filter is in"
+        Keyspace(filter);
+    Counter "seawall.filter.misses" "{key}" "Rows that exist although the filter rejected them"
+        Keyspace(|it| one(it.stats.filter_misses));
+    Gauge "seawall.l1.entries" "{entry}" "Values and absences in L1"
+        Keyspace(|it| one(it.stats.l1_entries));
+    Gauge "seawall.l1.size" "By" "The size of L1's entries as encoded"
+        Keyspace(|it| one(it.stats.l1_bytes));
+    Counter "seawall.l1.evictions" "{entry}" "Entries that L1 dropped for lack of room"
+        Keyspace(|it| one(it.stats.l1_evictions));
+    Gauge "seawall.bypass" "" "1 while the keyspace is in bypass"
+        Keyspace(|it| one((it.health.mode == Mode::Bypass).into()));
+    Gauge "seawall.diagnosis" "" "1 for each failure that the last minute shows"
+        Keyspace(failures);
+    Counter "seawall.notices" "{notice}" "Other instances' invalidations that were heard"
+        Client(|it| one(it.notices));
+    Counter "seawall.unreadable_notices" "{notice}" "Messages on the bus that were not notices"
+        Client(|it| one(it.unreadable_notices));
+    Counter "seawall.gaps" "{gap}" "Times that notices may have been missed"
+        Client(|it| one(it.gaps));
+    Gauge "seawall.subscription.live" "" "1 while other instances' invalidations are heard"
+        Client(|it| one(it.subscription_problem.is_none().into()));
+    Gauge "seawall.journal.depth" "{write}" "Writes that wait to be replayed"
+        Client(|it| one(it.queued_writes as u64));
+    Gauge "seawall.redis.reachable" "" "1 while commands are being sent to this Redis server"
+        Client(nodes);
+}
+
+fn one(value: u64) -> Vec<Point> {
+    vec![(value, Vec::new())]
+}
+
+fn by(label: &'static str, values: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<Point> {
+    values.into_iter().map(|(text, value)| (value, vec![(label, Text::Fixed(text))])).collect()
+}
+
+fn state<S: PartialEq>(now: S, all: impl IntoIterator<Item = (&'static str, S)>) -> Vec<Point> {
+    by("seawall.state", all.into_iter().map(|(text, state)| (text, (state == now).into())))
+}
+
+fn reads(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let Reads { l1, l2, origin, stale, absent, filter, fallback, error } = keyspace.stats.reads;
+    let cached = [("l1", l1), ("l2", l2), ("stale", stale), ("absent", absent)];
+    let rest = [("origin", origin), ("filter", filter), ("fallback", fallback), ("error", error)];
+    by("seawall.source", cached.into_iter().chain(rest))
+}
+
+fn loads(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let endings = |(purpose, _)| {
+        ENDINGS.map(|(ending, _)| {
+            (keyspace.counters.loads(purpose, ending).get(), load_labels(purpose, ending).to_vec())
+        })
+    };
+    PURPOSES.into_iter().flat_map(endings).collect()
+}
+
+fn refusals(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    by(
+        "seawall.reason",
+        REFUSALS.map(|(kind, text)| (text, keyspace.counters.refusals(kind).get())),
+    )
+}
+
+fn breaker(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    use BreakerState::{Closed, HalfOpen, Open};
+    state(keyspace.health.breaker, [("closed", Closed), ("open", Open), ("half_open", HalfOpen)])
+}
+
+fn filter(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let all = [
+        ("ready", FilterState::Ready),
+        ("not_built", FilterState::NotBuilt),
+        ("lost", FilterState::Lost),
+        ("server_changed", FilterState::ServerChanged),
+        ("too_old", FilterState::TooOld),
+        ("unreachable", FilterState::Unreachable),
+    ];
+    keyspace.health.filter.map(|now| state(now, all)).unwrap_or_default()
+}
+
+fn failures(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let all = [Failure::Penetration, Failure::Breakdown, Failure::Avalanche, Failure::OriginDown];
+    by(
+        "seawall.failure",
+        all.map(|failure| (failure.name(), keyspace.diagnosis.has(failure).into())),
+    )
+}
+
+fn nodes(health: &Health) -> Vec<Point> {
+    health.nodes.iter().map(|node| (node.reachable.into(), server_labels(&node.address))).collect()
+}

@@ -1,0 +1,63 @@
+//! The spans that begin seawall's part of a trace. Keys are in them only with `trace_keys`.
+
+use seawall_invalidation::{Change, Extent, Scope};
+use tracing::field::Empty;
+use tracing::{Span, info_span};
+
+/// A span names this many keys of a batch, at most.
+const MAX_KEYS: usize = 16;
+
+pub(crate) struct Spans {
+    trace_keys: bool,
+}
+
+impl Spans {
+    pub(crate) fn new(trace_keys: bool) -> Self {
+        Self { trace_keys }
+    }
+
+    /// A caller's trace shows the work that it waits for, and only links to the work that it sets
+    /// off.
+    pub(crate) fn flight<'a>(
+        &self,
+        keyspace: &str,
+        awaited: bool,
+        ids: impl ExactSizeIterator<Item = &'a [u8]>,
+    ) -> Span {
+        let keys = ids.len();
+        let span = if awaited {
+            info_span!("seawall.read", keyspace, keys, key = Empty)
+        } else {
+            let span = info_span!(parent: None, "seawall.refresh", keyspace, keys, key = Empty);
+            span.follows_from(Span::current());
+            span
+        };
+        self.with_keys(span, ids)
+    }
+
+    /// For a read that waits for another read's flight.
+    pub(crate) fn wait(&self, keyspace: &str, id: &[u8]) -> Span {
+        self.with_keys(info_span!("seawall.wait", keyspace, key = Empty), [id].into_iter())
+    }
+
+    pub(crate) fn write(&self, change: &Change) -> Span {
+        let keyspace = match &change.scope {
+            Scope::Keyspace(name) => Some(&**name),
+            Scope::Tags => None,
+        };
+        let names = match &change.extent {
+            Extent::Named(names) => &names[..],
+            Extent::All(_) => &[],
+        };
+        let span = info_span!("seawall.write", keyspace, keys = names.len(), key = Empty);
+        self.with_keys(span, names.iter().map(|name| name.as_bytes()))
+    }
+
+    fn with_keys<'a>(&self, span: Span, ids: impl Iterator<Item = &'a [u8]>) -> Span {
+        if self.trace_keys && !span.is_disabled() {
+            let keys: Vec<_> = ids.take(MAX_KEYS).map(String::from_utf8_lossy).collect();
+            span.record("key", keys.join(" "));
+        }
+        span
+    }
+}

@@ -1,0 +1,88 @@
+//! What a keyspace has counted, as its users see it.
+
+use serde::Serialize;
+
+/// A keyspace's counts on this instance, since it was built.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Reads, by where they were answered.
+    pub reads: Reads,
+    /// Reads that waited for a flight that another read was leading.
+    pub shared_reads: u64,
+    /// Keys handed to a loader, for reads and in the background.
+    pub loads: u64,
+    /// Those that turned out not to exist.
+    pub absent_loads: u64,
+    /// Those whose loader failed, panicked or timed out.
+    pub failed_loads: u64,
+    /// Those that refreshed, pinned or warmed a key.
+    pub background_loads: u64,
+    /// Loads that the origin guard or `caller_rate` did not allow.
+    pub refused_loads: u64,
+    /// Loaded values that were too large to cache, or could not be encoded.
+    pub uncacheable_loads: u64,
+    /// Flights that waited for another instance's lease.
+    pub lease_waits: u64,
+    /// Loads that were not stored because their lease was gone.
+    pub refused_commits: u64,
+    /// Entries in Redis that were damaged, or in another format, codec or schema version.
+    pub decode_failures: u64,
+    /// Rows that the audit found although the Bloom filter had rejected them.
+    pub filter_misses: u64,
+    /// Values and absences in L1.
+    pub l1_entries: u64,
+    /// Their size as encoded.
+    pub l1_bytes: u64,
+    /// Entries that L1 dropped for lack of room.
+    pub l1_evictions: u64,
+    /// The ten keys that are read most just now, hottest first.
+    pub hot_keys: Vec<HotKey>,
+}
+
+/// Reads by where they were answered. Each is counted once; `peek` is not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Reads {
+    /// A fresh value from this process.
+    pub l1: u64,
+    /// A fresh value from Redis.
+    pub l2: u64,
+    /// A load's answer, whether or not it found a row.
+    pub origin: u64,
+    /// A stale value from either level.
+    pub stale: u64,
+    /// A cached absence from either level.
+    pub absent: u64,
+    /// A rejection by the Bloom filter.
+    pub filter: u64,
+    /// The fallback's value.
+    pub fallback: u64,
+    /// An error.
+    pub error: u64,
+}
+
+impl Reads {
+    /// All reads.
+    pub fn total(&self) -> u64 {
+        let Self { l1, l2, origin, stale, absent, filter, fallback, error } = self;
+        l1 + l2 + origin + stale + absent + filter + fallback + error
+    }
+}
+
+/// A key that is read often. Its `Debug` output leaves the key out.
+#[derive(Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// The key as it is written in Redis, without the namespace and the keyspace.
+    pub key: String,
+    /// An estimate from a sample of the last few seconds.
+    pub reads_per_second: f64,
+}
+
+impl std::fmt::Debug for HotKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut debug = f.debug_struct("HotKey");
+        debug.field("reads_per_second", &self.reads_per_second).finish_non_exhaustive()
+    }
+}

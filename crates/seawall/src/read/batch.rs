@@ -1,0 +1,77 @@
+//! Stage 4: forming the batches that go to the loader.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use seawall_policy::Purpose;
+use seawall_resilience::deadline_after;
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
+
+use super::leader::Leader;
+use crate::Value;
+
+pub(super) struct Batcher<K, V: Value> {
+    size: usize,
+    window: Duration,
+    /// The flights that wait for `batch_window` to pass. The task of the first one takes them all.
+    waiting: Mutex<Vec<Leader<K, V>>>,
+    full: Notify,
+}
+
+/// Takes the waiting flights. If its task is dropped it ends them, since no other task would.
+struct Collector<'a, K, V: Value>(Option<&'a Mutex<Vec<Leader<K, V>>>>);
+
+impl<K, V: Value> Collector<'_, K, V> {
+    fn take(&mut self) -> Vec<Leader<K, V>> {
+        self.0.take().map(|waiting| std::mem::take(&mut *waiting.lock())).unwrap_or_default()
+    }
+}
+
+impl<K, V: Value> Drop for Collector<'_, K, V> {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+impl<K, V: Value> Batcher<K, V> {
+    pub(super) fn new(size: usize, window: Duration) -> Self {
+        Self { size, window, waiting: Mutex::default(), full: Notify::new() }
+    }
+
+    /// The batches that this task is to load. Another task may take some of the flights.
+    pub(super) async fn form(&self, mut leaders: Vec<Leader<K, V>>) -> Vec<Vec<Leader<K, V>>> {
+        let alone =
+            |it: &mut Leader<K, V>| it.request().loader.is_some() || it.purpose() == Purpose::Audit;
+        let mut batches: Vec<_> = leaders.extract_if(.., alone).map(|it| vec![it]).collect();
+        // A nested load keeps to itself: in a batch, it could end up waiting for its own loader.
+        let waits =
+            |it: &Leader<K, V>| it.request().chain.is_none() && it.purpose() != Purpose::Warm;
+        if !self.window.is_zero() && !leaders.is_empty() && leaders.iter().all(waits) {
+            leaders = self.wait_for_more(leaders).await;
+        }
+        let mut leaders = leaders.into_iter();
+        while leaders.len() > 0 {
+            batches.push(leaders.by_ref().take(self.size).collect());
+        }
+        batches
+    }
+
+    async fn wait_for_more(&self, leaders: Vec<Leader<K, V>>) -> Vec<Leader<K, V>> {
+        let full = self.full.notified();
+        {
+            let mut waiting = self.waiting.lock();
+            let first = waiting.is_empty();
+            waiting.extend(leaders);
+            if waiting.len() >= self.size {
+                self.full.notify_waiters();
+            }
+            if !first {
+                return Vec::new();
+            }
+        }
+        let mut collector = Collector(Some(&self.waiting));
+        let _ = timeout_at(deadline_after(self.window), full).await;
+        collector.take()
+    }
+}

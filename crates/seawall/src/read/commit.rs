@@ -1,0 +1,205 @@
+//! Stage 7: turning a loaded value into an entry, and storing it if its lease still stands (rule 1).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use seawall_l1::Entry;
+use seawall_l2_redis::{Body, Lease, LeaseUpdate, TagMark, Tagged};
+use seawall_policy::{Fraction, jittered};
+use seawall_resilience::Throttle;
+
+use super::flight::Found;
+use super::leader::{L2State, Leader};
+use super::origin::LoadedRow;
+use super::shared::{EntryKey, size};
+use super::{Context, Outcome, SharedLevel};
+use crate::key::{MAX_TAG_BYTES, name_of};
+use crate::{Error, Key, Source, Value};
+
+const MAX_TAGS: usize = 256;
+
+/// A value or an absence, ready to be stored.
+pub(super) struct NewEntry<V> {
+    entry: Entry<V>,
+    encoded: Result<Encoded, Uncacheable>,
+}
+
+struct Encoded {
+    payload: Option<Bytes>,
+    tags: Option<Vec<Arc<str>>>,
+    load_time: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Uncacheable {
+    NoLifetime,
+    TooLarge,
+    Unencodable,
+}
+
+impl<V> NewEntry<V> {
+    pub(super) fn found(&self) -> Found<V> {
+        Found { entry: self.entry.clone(), source: Source::Origin }
+    }
+
+    pub(super) fn uncacheable(&self) -> Option<Uncacheable> {
+        self.encoded.as_ref().err().copied()
+    }
+
+    /// What cannot be cached still replaces what was.
+    fn for_l1(&self) -> Option<Entry<V>> {
+        self.encoded.is_ok().then(|| self.entry.clone())
+    }
+}
+
+pub(super) type Prepared<K, V> = (Leader<K, V>, NewEntry<V>);
+
+pub(crate) struct Committer<K, V> {
+    context: Arc<Context<K, V>>,
+    shared: Arc<SharedLevel<K, V>>,
+    jitter: Fraction,
+    absences: Throttle,
+}
+
+impl<K: Key, V: Value> Committer<K, V> {
+    pub(crate) fn new(
+        context: Arc<Context<K, V>>,
+        shared: Arc<SharedLevel<K, V>>,
+    ) -> Result<Self, Error> {
+        let absences = Throttle::new(context.settings.absent_rate.checked("absent_rate")?);
+        Ok(Self { jitter: context.settings.jitter()?, context, shared, absences })
+    }
+
+    pub(super) fn prepare(
+        &self,
+        rows: Vec<LoadedRow<K, V>>,
+        took: Duration,
+    ) -> Vec<Prepared<K, V>> {
+        let prepare = |(leader, value): LoadedRow<K, V>| {
+            let new = self.new_entry(leader.key(), leader.id(), value, took);
+            (leader, new)
+        };
+        rows.into_iter().map(prepare).collect()
+    }
+
+    pub(super) fn new_entry(
+        &self,
+        key: &K,
+        id: &[u8],
+        value: Option<Arc<V>>,
+        load_time: Duration,
+    ) -> NewEntry<V> {
+        let Context { env, settings, expiry, functions, .. } = &*self.context;
+        let chosen =
+            functions.ttl_for.as_ref().zip(value.as_deref()).map(|(of, value)| of(key, value));
+        let ttl = chosen.unwrap_or(Duration::MAX).min(self.context.longest_life(value.is_none()));
+        let tags = functions.tags.as_ref().map(|tags| tags(key, value.as_deref()));
+        let tags: Option<Vec<_>> = tags.map(|tags| tags.iter().map(name_of).collect());
+        let names = tags.as_deref().unwrap_or_default();
+        let too_many = names.len() > MAX_TAGS || names.iter().any(|tag| tag.len() > MAX_TAG_BYTES);
+        let encode = |value: &V| match settings.codec.encode(value) {
+            None => Err(Uncacheable::Unencodable),
+            Some(bytes) if bytes.len() > settings.max_value_bytes => Err(Uncacheable::TooLarge),
+            Some(bytes) => Ok(Bytes::from(bytes)),
+        };
+        let payload = match ttl < Duration::from_millis(1) {
+            true => Err(Uncacheable::NoLifetime),
+            false if too_many => Err(Uncacheable::TooLarge),
+            false => value.as_deref().map(encode).transpose(),
+        };
+
+        let span = payload.as_ref().map(|_| jittered(ttl, self.jitter, fastrand::f64()));
+        let entry = Entry {
+            value,
+            life: expiry.life(env.now(), span.unwrap_or_default(), load_time),
+            tags: self.shared.tags(names),
+            bytes: payload.as_ref().map_or(0, |payload| size(id, payload.as_deref())),
+        };
+        NewEntry { entry, encoded: payload.map(|payload| Encoded { payload, tags, load_time }) }
+    }
+
+    /// The waiters do not wait for the commit, but a shutdown does.
+    pub(super) async fn answer_and_commit(&self, entries: Vec<Prepared<K, V>>) {
+        let Context { name: keyspace, env, counters, .. } = &*self.context;
+        let (_pending, mut leased) = (env.pending_tasks().token(), Vec::new());
+        for (mut leader, new) in entries {
+            if let Some(Uncacheable::TooLarge | Uncacheable::Unencodable) = new.uncacheable() {
+                counters.uncacheable_loads.add();
+                if counters.uncacheable_loads.get() == 1 {
+                    tracing::warn!(keyspace, "a value is too large to cache, or cannot be encoded");
+                }
+            }
+            let has_lease = matches!(leader.l2(), L2State::Leased { .. });
+            if leader.is_cached() && (!has_lease || new.encoded.is_err()) {
+                leader.fill_l1(new.for_l1());
+            }
+            if has_lease {
+                leader.announce(new.found());
+                leased.push((leader, new));
+            } else {
+                leader.end(Outcome::Answer(new.found()));
+            }
+        }
+        self.commit(leased).await;
+    }
+
+    /// Ends each lease, and fills L1 unless Redis says that the lease was gone.
+    pub(super) async fn commit(&self, entries: Vec<Prepared<K, V>>) {
+        let (mut leased, mut updates) = (Vec::new(), Vec::new());
+        for (mut leader, new) in entries {
+            if let L2State::Leased { key, lease, tag_mark } = leader.set_l2(L2State::LocalOnly) {
+                updates.push(self.update(&key, &lease.into_lease(), tag_mark, &new));
+                leased.push((leader, new));
+            } else {
+                leader.fill_l1(new.for_l1());
+                leader.end(Outcome::Passed);
+            }
+        }
+        let Some(l2) = self.shared.l2().filter(|_| !updates.is_empty()) else { return };
+        let asked_at = self.context.env.now();
+        for ((mut leader, new), stood) in
+            leased.into_iter().zip(l2.entries().update_leases(updates).await)
+        {
+            if let Ok(true) = stood {
+                leader.checked(asked_at, None);
+            }
+            match stood {
+                Ok(false) => self.context.counters.refused_commits.add(),
+                // Without Redis, L1 has to carry the key, and rule 5 guards the fill.
+                Ok(true) | Err(_) => leader.fill_l1(new.for_l1()),
+            }
+            leader.end(Outcome::Passed);
+        }
+    }
+
+    fn update(
+        &self,
+        key: &EntryKey,
+        lease: &Lease,
+        mark: Option<TagMark>,
+        new: &NewEntry<V>,
+    ) -> LeaseUpdate {
+        let Ok(encoded) = &new.encoded else { return lease.discard() };
+        let tagged = match (&encoded.tags, mark) {
+            (Some(names), Some(mark)) => Some(Tagged { mark, names: names.clone() }),
+            (Some(_), None) => return lease.discard(),
+            (None, _) => None,
+        };
+        let stale_window = match new.entry.value {
+            Some(_) => self.context.expiry.stale_window(),
+            None if self.absences.admit() => Duration::ZERO,
+            None => return lease.discard(),
+        };
+        let (life, now) = (new.entry.life, self.context.env.now());
+        let body = Body {
+            stamp: key.stamp,
+            life: life.fresh_until.since(life.loaded_at),
+            load_time: encoded.load_time,
+            tagged,
+            payload: encoded.payload.clone(),
+        };
+        let keep = life.fresh_until.since(now).saturating_add(stale_window);
+        lease.store(&key.name, &body, now.since(life.loaded_at), keep)
+    }
+}

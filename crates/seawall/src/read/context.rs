@@ -1,0 +1,53 @@
+//! What every stage of a keyspace's reads needs to know, and none can change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall_l1::KeyId;
+use seawall_policy::Expiry;
+
+use super::Functions;
+use crate::env::Env;
+use crate::key::id_of;
+use crate::observe::Counters;
+use crate::settings::Settings;
+use crate::{Error, ErrorKind, Key};
+
+pub(crate) struct Context<K, V> {
+    pub(crate) name: String,
+    pub(crate) env: Arc<Env>,
+    pub(crate) settings: Settings,
+    pub(crate) expiry: Expiry,
+    pub(crate) functions: Functions<K, V>,
+    pub(crate) counters: Arc<Counters>,
+}
+
+impl<K: Key, V> Context<K, V> {
+    /// The key's written form, if the key may be read or set.
+    pub(crate) fn validate(&self, key: &K) -> Result<KeyId, Error> {
+        self.env.check_open()?;
+        let (id, most) = (id_of(key), self.settings.max_key_bytes);
+        if id.len() > most {
+            let message = format!("the key has {} bytes, and `max_key_bytes` is {most}", id.len());
+            return Err(Error::new(ErrorKind::InvalidKey, message));
+        }
+        match self.functions.validate.as_ref().is_none_or(|is_valid| is_valid(key)) {
+            true => Ok(id),
+            false => Err(Error::new(ErrorKind::InvalidKey, "`validate` refused the key")),
+        }
+    }
+
+    /// The longest that an entry may live, whoever stored it. `ttl_for` may choose any lifetime.
+    pub(super) fn longest_life(&self, absent: bool) -> Duration {
+        match self.functions.ttl_for {
+            _ if absent => self.settings.absent_ttl(),
+            Some(_) => Duration::MAX,
+            None => self.settings.ttl,
+        }
+    }
+
+    /// How many keys one loader call takes.
+    pub(crate) fn batch_size(&self) -> usize {
+        if self.functions.batch_loader.is_some() { self.settings.max_batch_size } else { 1 }
+    }
+}

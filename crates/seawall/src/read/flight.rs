@@ -1,0 +1,161 @@
+//! What a flight's leader and its waiters tell each other.
+
+use parking_lot::Mutex;
+use seawall_l1::Entry;
+use seawall_policy::{Moment, ServeLimits};
+use seawall_resilience::Priority;
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use crate::observe::Count;
+use crate::{Error, Lookup, Source};
+
+pub(super) type Flight<V> = seawall_l1::Flight<FlightState<V>>;
+
+/// An entry, and where it was found.
+pub(crate) struct Found<V> {
+    pub(crate) entry: Entry<V>,
+    pub(crate) source: Source,
+}
+
+impl<V> Found<V> {
+    /// The answer for a read that began at `began`.
+    pub(super) fn lookup(&self, began: Moment) -> Lookup<V> {
+        let cached = matches!(self.source, Source::L1 | Source::L2);
+        let stale = cached && began >= self.entry.life.fresh_until;
+        Lookup { value: self.entry.value.clone(), source: self.source, stale }
+    }
+}
+
+impl<V> Clone for Found<V> {
+    fn clone(&self) -> Self {
+        Self { entry: self.entry.clone(), source: self.source }
+    }
+}
+
+pub(crate) enum Outcome<V> {
+    Answer(Found<V>),
+    Failed(Error),
+    /// The load was refused for a reason that concerns only the leader.
+    Declined(Error),
+    /// The flight has no answer to give: whoever needs one reads again.
+    Passed,
+}
+
+impl<V> Clone for Outcome<V> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Answer(found) => Self::Answer(found.clone()),
+            Self::Failed(error) => Self::Failed(error.clone()),
+            Self::Declined(error) => Self::Declined(error.clone()),
+            Self::Passed => Self::Passed,
+        }
+    }
+}
+
+/// What the leader has told the waiters.
+pub(super) struct Progress<V> {
+    /// What the cache had, while the flight gets something newer.
+    pub(super) old: Option<(Found<V>, ServeLimits)>,
+    pub(super) outcome: Option<Outcome<V>>,
+    /// Redis could not be asked.
+    pub(super) cut_off: bool,
+    /// The flight has left the table.
+    pub(super) finished: bool,
+}
+
+/// What the waiters have told the leader.
+struct Demand {
+    /// The highest that any of them has with the origin guard.
+    priority: Priority,
+    /// One of them is under no `caller_rate`, so the leader's need not pay for the load.
+    has_unlimited_waiter: bool,
+}
+
+pub(crate) struct FlightState<V> {
+    progress: Mutex<Progress<V>>,
+    demand: Mutex<Demand>,
+    progressed: Notify,
+    raised: Notify,
+    /// The reads that have waited, besides the leader's.
+    waiters: Count,
+}
+
+impl<V> FlightState<V> {
+    pub(super) fn new(priority: Priority) -> Self {
+        let progress = Progress { old: None, outcome: None, cut_off: false, finished: false };
+        let demand = Mutex::new(Demand { priority, has_unlimited_waiter: false });
+        let (progressed, raised, waiters) = Default::default();
+        Self { progress: Mutex::new(progress), demand, progressed, raised, waiters }
+    }
+
+    /// An answer whose commit is still under way serves new reads for as long as it is fresh.
+    pub(super) fn is_joinable(&self, now: Moment) -> bool {
+        self.read(|progress| progress.outcome.is_none()) || self.answer(now).is_some()
+    }
+
+    pub(super) fn answer(&self, now: Moment) -> Option<Found<V>> {
+        let Some(Outcome::Answer(found)) = &self.progress.lock().outcome else { return None };
+        (now < found.entry.life.fresh_until).then(|| found.clone())
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&Progress<V>) -> T) -> T {
+        read(&self.progress.lock())
+    }
+
+    pub(super) fn publish(&self, change: impl FnOnce(&mut Progress<V>)) {
+        change(&mut self.progress.lock());
+        self.progressed.notify_waiters();
+    }
+
+    /// Ends at the first [`publish`](Self::publish) after this call.
+    pub(super) fn progressed(&self) -> Notified<'_> {
+        self.progressed.notified()
+    }
+
+    /// Waits until the flight has finished.
+    pub(super) async fn outcome(&self) -> Outcome<V> {
+        loop {
+            let progressed = self.progressed();
+            if let Some(outcome) = self.read(|it| it.outcome.clone().filter(|_| it.finished)) {
+                return outcome;
+            }
+            progressed.await;
+        }
+    }
+
+    pub(super) fn priority(&self) -> Priority {
+        self.demand.lock().priority.clone()
+    }
+
+    /// A waiter gives the flight its priority. Otherwise a caller could wait in the background's
+    /// queue, and a loader for the permit that it holds itself.
+    pub(super) fn raise(&self, priority: &Priority) {
+        let mut demand = self.demand.lock();
+        if priority.rank() > demand.priority.rank() {
+            demand.priority = priority.clone();
+            self.raised.notify_one();
+        }
+    }
+
+    pub(super) fn raised(&self) -> Notified<'_> {
+        self.raised.notified()
+    }
+
+    /// The waiters have been served; the rest is background work.
+    pub(super) fn lower(&self) {
+        self.demand.lock().priority = Priority::Background;
+    }
+
+    pub(super) fn add_unlimited_waiter(&self) {
+        self.demand.lock().has_unlimited_waiter = true;
+    }
+
+    pub(super) fn has_unlimited_waiter(&self) -> bool {
+        self.demand.lock().has_unlimited_waiter
+    }
+
+    pub(super) fn waiters(&self) -> &Count {
+        &self.waiters
+    }
+}

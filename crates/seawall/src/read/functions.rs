@@ -1,0 +1,145 @@
+//! The user's functions, with their types erased.
+
+use std::collections::HashMap;
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
+
+use crate::error::BoxError;
+use crate::key::id_of;
+use crate::{Error, ErrorKind, Key, Reload, Value};
+
+pub(crate) type Loading<T> = BoxFuture<'static, Result<T, BoxError>>;
+/// What a loader call found for one of its keys.
+pub(crate) type Loaded<V> = Result<Option<Arc<V>>, Error>;
+
+type Loader<K, T> = Arc<dyn Fn(K) -> Loading<T> + Send + Sync>;
+type BatchLoader<K, V> = Loader<Vec<K>, Vec<(K, V)>>;
+type Reloader<K, V> = Arc<dyn Fn(K, Arc<V>) -> Loading<Reload<V>> + Send + Sync>;
+type Fallback<K, V> = Box<dyn Fn(K, Error) -> BoxFuture<'static, Option<V>> + Send + Sync>;
+type TtlFor<K, V> = Box<dyn Fn(&K, &V) -> Duration + Send + Sync>;
+type TagsOf<K, V> = Box<dyn Fn(&K, Option<&V>) -> Vec<String> + Send + Sync>;
+type Test<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
+pub(super) type AllKeys<K> = Box<dyn Fn() -> BoxStream<'static, Result<K, BoxError>> + Send + Sync>;
+type Once<V> = Box<dyn FnOnce() -> Loading<Option<V>> + Send>;
+
+pub(crate) struct Functions<K, V> {
+    pub(crate) loader: Option<Loader<K, Option<V>>>,
+    pub(crate) batch_loader: Option<BatchLoader<K, V>>,
+    pub(crate) reloader: Option<Reloader<K, V>>,
+    pub(crate) fallback: Option<Fallback<K, V>>,
+    pub(crate) ttl_for: Option<TtlFor<K, V>>,
+    pub(crate) tags: Option<TagsOf<K, V>>,
+    pub(crate) validate: Option<Test<K>>,
+    pub(crate) is_origin_failure: Option<Test<dyn StdError + Send + Sync>>,
+    pub(crate) all_keys: Option<AllKeys<K>>,
+}
+
+impl<K, V> Default for Functions<K, V> {
+    fn default() -> Self {
+        Self {
+            loader: None,
+            batch_loader: None,
+            reloader: None,
+            fallback: None,
+            ttl_for: None,
+            tags: None,
+            validate: None,
+            is_origin_failure: None,
+            all_keys: None,
+        }
+    }
+}
+
+/// The loader that one `get_with` brings. The lock only makes it `Sync`.
+pub(crate) struct OwnLoader<V>(Mutex<Once<V>>);
+
+impl<V: Value> OwnLoader<V> {
+    pub(crate) fn new<F, E>(loader: impl FnOnce() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<V>, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self(Mutex::new(Box::new(|| erase(loader()))))
+    }
+}
+
+pub(crate) fn erase<T, E: Into<BoxError>>(
+    loading: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> Loading<T> {
+    async { loading.await.map_err(Into::into) }.boxed()
+}
+
+impl<K: Key + Clone, V: Value> Functions<K, V> {
+    pub(crate) fn can_load(&self) -> bool {
+        self.loader.is_some() || self.batch_loader.is_some()
+    }
+
+    /// Picks the function for one key, whose value was `old`. No user code runs until the result is
+    /// polled. `None` leaves the key to [`call_batch`](Self::call_batch).
+    pub(crate) fn call_one(
+        &self,
+        key: &K,
+        own: Option<OwnLoader<V>>,
+        old: Option<Arc<V>>,
+        for_a_caller: bool,
+    ) -> Option<Loading<Vec<Loaded<V>>>> {
+        let key = key.clone();
+        let loading = if let Some(own) = own {
+            async move { Ok(own.0.into_inner()().await?.map(Arc::new)) }.boxed()
+        } else if let Some((reloader, old)) = self.reloader.clone().zip(old) {
+            let reload = async move {
+                Ok(match reloader(key, Arc::clone(&old)).await? {
+                    Reload::Unchanged => Some(old),
+                    Reload::Changed(value) => Some(Arc::new(value)),
+                    Reload::Absent => None,
+                })
+            };
+            reload.boxed()
+        } else {
+            let loader =
+                self.loader.clone().filter(|_| for_a_caller || self.batch_loader.is_none())?;
+            async move { Ok(loader(key).await?.map(Arc::new)) }.boxed()
+        };
+        Some(loading.map_ok(|value| vec![Ok(value)]).boxed())
+    }
+
+    /// Calls the batch loader, and puts what it returns in the order of `keys`.
+    pub(crate) fn call_batch(&self, keys: Vec<K>) -> Option<Loading<Vec<Loaded<V>>>> {
+        let loader = self.batch_loader.clone()?;
+        let loading = async move {
+            // A key that is invalidated while its batch forms can be in the batch twice.
+            let ids: Vec<_> = keys.iter().map(id_of).collect();
+            let mut results: HashMap<_, Loaded<V>> = HashMap::with_capacity(ids.len());
+            let distinct = (keys.into_iter().zip(&ids)).filter_map(|(key, id)| {
+                results.insert(id.clone(), Ok(None)).is_none().then_some(key)
+            });
+            let rows = loader(distinct.collect());
+            for (key, value) in rows.await? {
+                let Some(result) = results.get_mut(&id_of(&key)) else { continue };
+                *result = match result {
+                    Ok(None) => Ok(Some(Arc::new(value))),
+                    _ => Err(Error::new(
+                        ErrorKind::Origin,
+                        "the batch loader returned the key twice",
+                    )),
+                };
+            }
+            Ok(ids.iter().map(|id| results[id].clone()).collect())
+        };
+        Some(loading.boxed())
+    }
+
+    /// Sorts a loader's error into a failure of the origin or an answer for the caller.
+    pub(crate) fn classify(&self, error: BoxError) -> Error {
+        match self.is_origin_failure.as_ref().is_none_or(|is_failure| is_failure(&*error)) {
+            true => Error::caused(ErrorKind::Origin, "the loader failed", error),
+            false => Error::caused(ErrorKind::Rejected, "the loader rejected the key", error),
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! The leader's side of one key's flight, which the stages of the pipeline hand on.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use seawall_l1::{Entry, Held, Tags};
+use seawall_l2_redis::TagMark;
+use seawall_policy::{Life, Moment, Purpose, ServeLimits};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::flight::{Flight, FlightState, Found, Outcome};
+use super::origin::LoadChain;
+use super::shared::{EntryKey, HeldLease};
+use super::{LocalLevel, OwnLoader};
+use crate::{Error, ErrorKind, Source, Value};
+
+/// What a caller brings to a read besides the key.
+pub(crate) struct Request<V> {
+    pub(super) loader: Option<OwnLoader<V>>,
+    /// Whose `caller_rate` pays for a load.
+    pub(super) caller: Option<u64>,
+    /// The loads that wait for this read, if a loader makes it.
+    pub(super) chain: Option<Arc<LoadChain>>,
+}
+
+impl<V> Request<V> {
+    pub(crate) fn new(loader: Option<OwnLoader<V>>, caller: Option<u64>) -> Self {
+        Self { loader, caller, chain: None }
+    }
+}
+
+/// How far a flight has got with Redis, and so where its value will be stored.
+pub(super) enum L2State {
+    /// Nowhere: the keyspace is in bypass, or the load is an audit or gave up waiting for a lease.
+    Uncached,
+    /// In L1 alone. A flight that Redis has failed stays here, so it costs one timeout at most.
+    LocalOnly,
+    /// `seen` is the fingerprint of the last body that Redis had, and that would not do.
+    Located { key: EntryKey, seen: Bytes },
+    /// `tag_mark` is the tag log's position before the load, if the keyspace has tags.
+    Leased { key: EntryKey, lease: HeldLease, tag_mark: Option<TagMark> },
+}
+
+/// Dropping it ends the flight, however that comes about: the flight leaves the table, the waiters
+/// get an outcome, and a lease that is still held is released. No path can leave a waiter hanging.
+pub(super) struct Leader<K, V: Value> {
+    local: Arc<LocalLevel<V>>,
+    flight: Arc<Flight<V>>,
+    key: K,
+    purpose: Purpose,
+    request: Request<V>,
+    /// The end of `max_wait`.
+    deadline: Instant,
+    /// What L1 had when the flight began.
+    held: Option<Held<V>>,
+    l2: L2State,
+    /// When the flight last asked Redis, or else when it began.
+    checked_at: Moment,
+    /// Its place among the refreshes.
+    refresh_permit: Option<OwnedSemaphorePermit>,
+    /// Its place among the loads that the Bloom filter could not check.
+    unchecked_permit: Option<OwnedSemaphorePermit>,
+    /// No cache had the key, so its reads wait for a load, here or elsewhere.
+    missed: bool,
+    outcome: Option<Outcome<V>>,
+}
+
+impl<K, V: Value> Leader<K, V> {
+    pub(super) fn new(
+        local: &Arc<LocalLevel<V>>,
+        flight: Arc<Flight<V>>,
+        held: Option<Held<V>>,
+        key: K,
+        purpose: Purpose,
+        request: Request<V>,
+        deadline: Instant,
+    ) -> Self {
+        let l2 = if local.is_bypassed() { L2State::Uncached } else { L2State::LocalOnly };
+        let (local, checked_at) = (Arc::clone(local), local.now());
+        let (refresh_permit, unchecked_permit, missed, outcome) = Default::default();
+        Self {
+            local,
+            flight,
+            key,
+            purpose,
+            request,
+            deadline,
+            held,
+            l2,
+            checked_at,
+            refresh_permit,
+            unchecked_permit,
+            missed,
+            outcome,
+        }
+    }
+
+    pub(super) fn any_awaited(leaders: &[Self]) -> bool {
+        leaders.iter().any(Self::is_awaited)
+    }
+
+    /// Whether a caller waits for the load, as opposed to its being background work or an audit.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.purpose == Purpose::Read
+    }
+
+    /// Whether it waits for the origin guard. A reader that has a value to fall back on does not.
+    pub(super) fn may_queue(&self) -> bool {
+        self.purpose != Purpose::Audit && self.unchecked_permit.is_none() && !self.has_backup()
+    }
+
+    /// Whether it is a read that the old value can answer if the load fails.
+    pub(super) fn has_backup(&self) -> bool {
+        let until = self.state().read(|it| it.old.as_ref().map(|(_, limits)| limits.backup_until));
+        self.is_awaited() && until.is_some_and(|until| self.local.now() < until)
+    }
+
+    /// What the cache had: a value, or `Some(None)` for an absence.
+    pub(super) fn old_value(&self) -> Option<Option<Arc<V>>> {
+        self.state().read(|it| it.old.as_ref().map(|(old, _)| old.entry.value.clone()))
+    }
+
+    /// What L1 had, unless that has been invalidated since.
+    pub(super) fn held(&self) -> Option<&Held<V>> {
+        let stands = |held: &&Held<V>| self.local.l1().stands(&self.flight, &held.entry.tags);
+        self.held.as_ref().filter(|_| self.is_cached()).filter(stands)
+    }
+
+    pub(super) fn key(&self) -> &K {
+        &self.key
+    }
+
+    /// The key's written form.
+    pub(super) fn id(&self) -> &[u8] {
+        self.flight.key()
+    }
+
+    pub(super) fn hash(&self) -> u64 {
+        self.flight.key_hash()
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub(super) fn request(&self) -> &Request<V> {
+        &self.request
+    }
+
+    pub(super) fn take_loader(&mut self) -> Option<OwnLoader<V>> {
+        self.request.loader.take()
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub(super) fn state(&self) -> &FlightState<V> {
+        &self.flight.payload
+    }
+
+    pub(super) fn l2(&self) -> &L2State {
+        &self.l2
+    }
+
+    pub(super) fn is_cached(&self) -> bool {
+        !matches!(self.l2, L2State::Uncached)
+    }
+
+    /// The key's entry in Redis, while the flight has yet to take its lease.
+    pub(super) fn located(&self) -> Option<&EntryKey> {
+        if let L2State::Located { key, .. } = &self.l2 { Some(key) } else { None }
+    }
+
+    /// Returns the state before.
+    pub(super) fn set_l2(&mut self, state: L2State) -> L2State {
+        std::mem::replace(&mut self.l2, state)
+    }
+
+    /// Redis was asked about the key at `asked_at`, and had the body with this fingerprint.
+    pub(super) fn checked(&mut self, asked_at: Moment, fingerprint: Option<Bytes>) {
+        self.checked_at = asked_at;
+        if let (L2State::Located { seen, .. }, Some(fingerprint)) = (&mut self.l2, fingerprint) {
+            *seen = fingerprint;
+        }
+    }
+
+    /// Goes on without Redis.
+    pub(super) fn cut_off(&mut self) {
+        self.l2 = L2State::LocalOnly;
+        self.state().publish(|progress| progress.cut_off = true);
+    }
+
+    /// Its waiters are served the old value, and the load is background work.
+    pub(super) fn become_refresh(&mut self, permit: OwnedSemaphorePermit) {
+        (self.purpose, self.request.chain, self.refresh_permit) =
+            (Purpose::Refresh, None, Some(permit));
+        self.state().lower();
+    }
+
+    pub(super) fn become_audit(&mut self) {
+        (self.purpose, self.l2) = (Purpose::Audit, L2State::Uncached);
+    }
+
+    pub(super) fn become_unchecked(&mut self, permit: OwnedSemaphorePermit) {
+        self.unchecked_permit = Some(permit);
+    }
+
+    pub(super) fn mark_missed(&mut self) {
+        self.missed = self.is_awaited();
+    }
+
+    /// Replaces or removes L1's entry, unless the key was invalidated during the flight (rule 5).
+    pub(super) fn fill_l1(&self, entry: Option<Entry<V>>) {
+        self.local.l1().fill(&self.flight, entry, self.checked_at);
+    }
+
+    /// Shows the waiters what the cache had, while the flight goes on to load.
+    pub(super) fn offer_old(&self, old: Found<V>, limits: ServeLimits) {
+        self.state().publish(|progress| progress.old = Some((old, limits)));
+    }
+
+    /// Answers the waiters, while the flight goes on to its commit.
+    pub(super) fn announce(&mut self, found: Found<V>) {
+        (self.unchecked_permit, self.outcome) = (None, Some(Outcome::Answer(found)));
+        self.state().publish(|progress| progress.outcome = self.outcome.clone());
+    }
+
+    /// Answers that the Bloom filter knows no such key.
+    pub(super) fn reject(self) {
+        self.fill_l1(None);
+        let now = self.checked_at;
+        let life = Life { loaded_at: now, refresh_at: now, fresh_until: now };
+        let entry = Entry { value: None, life, tags: Tags::default(), bytes: 0 };
+        self.end(Outcome::Answer(Found { entry, source: Source::Filter }));
+    }
+
+    /// The filter's answer stands if its audit fails.
+    pub(super) fn fail(self, error: Error) {
+        if self.purpose == Purpose::Audit {
+            self.reject()
+        } else {
+            self.end(Outcome::Failed(error))
+        }
+    }
+
+    /// An answer that was announced stands.
+    pub(super) fn end(mut self, outcome: Outcome<V>) {
+        self.outcome.get_or_insert(outcome);
+    }
+}
+
+impl<K, V: Value> Drop for Leader<K, V> {
+    fn drop(&mut self) {
+        if self.missed {
+            self.local.counters().count_waiters(self.state().waiters().get());
+        }
+        // Before the waiters wake, so that their next read starts a flight of its own, and has room.
+        (self.l2, self.unchecked_permit, self.refresh_permit) = (L2State::Uncached, None, None);
+        self.local.l1().finish(&self.flight);
+        let outcome = self.outcome.take().unwrap_or_else(|| {
+            let message = "a function of the keyspace panicked, or the runtime is shutting down";
+            Outcome::Failed(Error::new(ErrorKind::Panicked, message))
+        });
+        self.state().publish(|it| (it.outcome, it.finished) = (Some(outcome), true));
+    }
+}

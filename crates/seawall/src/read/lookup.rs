@@ -1,0 +1,205 @@
+//! Stage 1: looking in Redis, and choosing between what it has and what L1 had.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::{join, join_all};
+use seawall_l1::Held;
+use seawall_policy::{
+    AfterLookup, Cached, LookupFacts, Moment, ServeLimits, Verification, after_lookup,
+};
+
+use super::flight::Found;
+use super::leader::{L2State, Leader};
+use super::shared::L2Read;
+use super::{Context, LocalLevel, Origin, Outcome, Pins, SharedLevel};
+use crate::{Key, Source, Value};
+
+pub(crate) struct CacheLookup<K, V: Value> {
+    context: Arc<Context<K, V>>,
+    local: Arc<LocalLevel<V>>,
+    shared: Arc<SharedLevel<K, V>>,
+    origin: Arc<Origin<K, V>>,
+    pins: Arc<Pins<K>>,
+}
+
+impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
+    pub(crate) fn new(
+        context: Arc<Context<K, V>>,
+        local: Arc<LocalLevel<V>>,
+        shared: Arc<SharedLevel<K, V>>,
+        origin: Arc<Origin<K, V>>,
+        pins: Arc<Pins<K>>,
+    ) -> Self {
+        Self { context, local, shared, origin, pins }
+    }
+
+    /// Answers the flights that the cache can answer, and returns those that need a load.
+    pub(super) async fn run(&self, mut leaders: Vec<Leader<K, V>>) -> Vec<Leader<K, V>> {
+        // The generation is read after the flights began. A clear before this point gives them the
+        // new generation, and one after it invalidates them.
+        let ids = leaders.iter().filter(|it| it.is_cached()).map(Leader::id);
+        let keys = self.shared.locate(ids.collect()).await;
+        for (leader, key) in leaders.iter_mut().filter(|it| it.is_cached()).zip(keys) {
+            match key {
+                Some(key) => drop(leader.set_l2(L2State::Located { key, seen: Bytes::new() })),
+                None => leader.cut_off(),
+            }
+        }
+
+        let (asked_at, mut hot) = (self.local.now(), Vec::new());
+        if self.context.settings.hot_copies > 0 {
+            for leader in std::mem::take(&mut leaders) {
+                match self.pick_copy(&leader) {
+                    Some(copy) => hot.push(self.read_copy(leader, copy, asked_at)),
+                    None => leaders.push(leader),
+                }
+            }
+        }
+        let primaries = async {
+            let keys = leaders.iter().filter_map(Leader::located).collect();
+            let mut reads = self.shared.read(keys).await.into_iter();
+            let decide = |leader: Leader<K, V>| {
+                let read = leader.located().and_then(|_| reads.next()).flatten();
+                self.decide(leader, read, asked_at)
+            };
+            Vec::from_iter(leaders.into_iter().filter_map(decide))
+        };
+        if hot.is_empty() {
+            return primaries.await;
+        }
+        let (hot, mut missing) = Box::pin(join(join_all(hot), primaries)).await;
+        missing.extend(hot.into_iter().flatten());
+        missing
+    }
+
+    fn pick_copy(&self, leader: &Leader<K, V>) -> Option<Bytes> {
+        let (id, threshold) = (leader.id(), self.context.settings.hot_threshold.into());
+        let hot =
+            self.local.reads_per_second(leader.hash(), id) >= threshold || self.pins.contains(id);
+        self.shared
+            .pick_copy(id)
+            .filter(|_| hot && leader.is_awaited() && leader.located().is_some())
+    }
+
+    async fn read_copy(
+        &self,
+        leader: Leader<K, V>,
+        copy: Bytes,
+        asked_at: Moment,
+    ) -> Option<Leader<K, V>> {
+        let read = match leader.located() {
+            Some(key) => self.shared.read_copy(key, copy).await,
+            None => None,
+        };
+        self.decide(leader, read, asked_at)
+    }
+
+    /// Answers the flight if the cache can, and returns it if a load is due. That may be a refresh,
+    /// whose waiters have the old value. `read` is `None` if Redis was not to be had.
+    pub(super) fn decide(
+        &self,
+        mut leader: Leader<K, V>,
+        read: Option<L2Read<V>>,
+        asked_at: Moment,
+    ) -> Option<Leader<K, V>> {
+        if read.is_none() && leader.located().is_some() {
+            leader.cut_off();
+        }
+        leader.checked(asked_at, read.as_ref().map(|read| read.fingerprint.clone()));
+        let (answered, leased) = (read.is_some(), read.as_ref().is_some_and(|read| read.leased));
+        let in_l2 = read.and_then(|read| read.found).map(|(entry, _)| entry);
+        let missing_in_l2 = answered && in_l2.is_none();
+        let best = match in_l2 {
+            Some(entry) => {
+                leader.fill_l1(Some(entry.clone()));
+                Some(self.with_limits(Found { entry, source: Source::L2 }, Verification::Checked))
+            }
+            None => {
+                leader.held().map(|held| self.of_l1(held, !answered || self.shared.is_useless()))
+            }
+        };
+        let Some((found, limits)) = best else { return Some(leader) };
+
+        let (now, backoff) = (self.local.now(), self.origin.backoff());
+        let facts = LookupFacts {
+            purpose: leader.purpose(),
+            cached: Some(Cached { life: found.entry.life, limits }),
+            missing_in_l2,
+            leased,
+            pinned: self.pins.contains(leader.id()),
+            backing_off: backoff.is_waiting(leader.hash(), now),
+        };
+        let loads = match after_lookup(facts, now) {
+            AfterLookup::Answer => false,
+            AfterLookup::LeaveToHolder => {
+                backoff.leave_to_holder(leader.hash(), now);
+                false
+            }
+            AfterLookup::Refresh if leader.is_awaited() => {
+                let permit = self.origin.refresh_permit(leader.request());
+                permit.map(|permit| leader.become_refresh(permit)).is_some()
+            }
+            AfterLookup::Refresh | AfterLookup::Load => true,
+        };
+        if loads {
+            leader.offer_old(found, limits);
+            return Some(leader);
+        }
+        leader.end(Outcome::Answer(found));
+        None
+    }
+
+    /// Background work does not wait for the holder of a lease, and leaves the key to it.
+    pub(super) fn leave_to_holder(&self, leader: Leader<K, V>) {
+        self.origin.backoff().leave_to_holder(leader.hash(), self.local.now());
+        leader.end(Outcome::Passed);
+    }
+
+    /// L1's entry, if it may answer a read without asking Redis: because it is verified, or
+    /// because Redis is known to be out of reach.
+    pub(super) fn servable(
+        &self,
+        id: &[u8],
+        held: Option<&Held<V>>,
+        now: Moment,
+    ) -> Option<Found<V>> {
+        let (found, limits) =
+            held.map(|it| self.of_l1(it, !it.verified && self.is_out_of_reach(id)))?;
+        (now < limits.serve_until).then_some(found)
+    }
+
+    /// Reads the key without a flight. If Redis does not answer, L1's unverified entry has to do.
+    pub(super) async fn peek(&self, id: &[u8]) -> Option<Found<V>> {
+        let now = self.local.now();
+        let ids = Vec::from_iter((!self.local.is_bypassed()).then_some(id));
+        let key = self.shared.locate(ids).await.pop()?;
+        let (found, limits) = match self.shared.read(Vec::from_iter(&key)).await.pop().flatten() {
+            Some(read) => {
+                let found = Found { entry: read.found?.0, source: Source::L2 };
+                self.with_limits(found, Verification::Checked)
+            }
+            None => self.of_l1(&self.local.l1().probe(id, now).held?, true),
+        };
+        (now < limits.serve_until).then_some(found)
+    }
+
+    pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
+        self.shared.is_out_of_reach(id)
+    }
+
+    fn of_l1(&self, held: &Held<V>, cut_off: bool) -> (Found<V>, ServeLimits) {
+        let trusted_until = held.trusted_until;
+        let verification = match (held.verified, cut_off) {
+            (true, _) => Verification::Verified { trusted_until },
+            (false, true) => Verification::CutOff { trusted_until },
+            (false, false) => Verification::Unverified { trusted_until },
+        };
+        self.with_limits(Found { entry: held.entry.clone(), source: Source::L1 }, verification)
+    }
+
+    fn with_limits(&self, found: Found<V>, verification: Verification) -> (Found<V>, ServeLimits) {
+        let (life, absent) = (found.entry.life, found.entry.value.is_none());
+        (found, self.context.expiry.serve_limits(life, absent, verification))
+    }
+}

@@ -1,0 +1,276 @@
+//! Stages 3 and 6: what may be loaded, and one call of a loader under the origin guard.
+
+mod backoff;
+mod chain;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use seawall_invalidation::unique_id;
+use seawall_l1::KeyId;
+use seawall_policy::Purpose;
+use seawall_resilience::{Guard, KeyedThrottle, Permit, Priority, Refusal, deadline_after};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
+
+use self::backoff::Backoff;
+pub(super) use self::chain::LoadChain;
+use super::functions::Loaded;
+use super::leader::Leader;
+use super::{Context, Outcome, Request};
+use crate::observe::Ending;
+use crate::{Error, ErrorKind, Key, Value};
+
+const MAX_CALLERS: u64 = 100_000;
+/// A key that falls due while this many are being refreshed keeps its value until a later read.
+const MAX_REFRESHES: usize = 256;
+
+/// A flight whose load succeeded, and the value if there is such a row.
+pub(super) type LoadedRow<K, V> = (Leader<K, V>, Option<Arc<V>>);
+
+pub(crate) struct Origin<K, V> {
+    context: Arc<Context<K, V>>,
+    /// Tells this keyspace's loads from the others in a [`LoadChain`].
+    id: u64,
+    guard: Guard,
+    callers: Option<KeyedThrottle>,
+    refreshes: Arc<Semaphore>,
+    backoff: Backoff,
+}
+
+impl<K: Key + Clone, V: Value> Origin<K, V> {
+    pub(crate) fn new(context: Arc<Context<K, V>>, guard: Guard) -> Result<Self, Error> {
+        let rate = context.settings.caller_rate.map(|it| it.checked("caller_rate")).transpose()?;
+        let callers = rate.map(|rate| KeyedThrottle::new(rate, MAX_CALLERS));
+        let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
+        Ok(Self {
+            context,
+            id: unique_id(),
+            guard,
+            callers,
+            refreshes,
+            backoff: Backoff::default(),
+        })
+    }
+
+    /// Ends a flight that is not going to be allowed its load.
+    pub(super) fn admit(&self, leader: Leader<K, V>) -> Option<Leader<K, V>> {
+        // A nested load may be the breaker's probe itself, which the guard lets through.
+        let nested = || matches!(leader.state().priority(), Priority::Nested(_));
+        if !self.can_load(leader.request()) {
+            leader.fail(Error::setting(
+                "loader",
+                "is not set: give the keyspace one, or use `get_with`",
+            ));
+        } else if self.guard.is_refusing() && !nested() {
+            self.refuse(leader, Error::refused(Refusal::BreakerOpen));
+        } else if leader.has_backup()
+            && let Some(error) = self.backoff.recent_failure(leader.hash(), self.context.env.now())
+        {
+            leader.fail(error);
+        } else if leader.is_awaited()
+            && !leader.state().has_unlimited_waiter()
+            && let Err(error) = self.charge(leader.request().caller)
+        {
+            leader.end(Outcome::Declined(error));
+        } else {
+            return Some(leader);
+        }
+        None
+    }
+
+    /// How many of one task's batches go on at once. More would only fill the guard's queue, with
+    /// their leases held.
+    pub(super) fn turns(&self) -> Semaphore {
+        Semaphore::new(self.guard.settings().max_concurrent.get().min(Semaphore::MAX_PERMITS))
+    }
+
+    /// A batch goes on without a turn if a read of it has a backup or has waited for `max_wait`, or
+    /// if a waiter of higher priority joins. That may be the loader of a batch that has a turn, and
+    /// the two would wait for each other.
+    pub(super) async fn wait_for_turn<'a>(
+        &self,
+        turns: &'a Semaphore,
+        batch: &[Leader<K, V>],
+    ) -> Option<SemaphorePermit<'a>> {
+        let impatience = async {
+            match batch.iter().filter(|it| it.is_awaited()).min_by_key(|it| it.deadline()) {
+                None => outranked(batch, &Priority::Background).await,
+                Some(_) if batch.iter().any(Leader::has_backup) => {}
+                Some(read) => {
+                    let own = self.priority(read.request().chain.as_deref());
+                    let _ = timeout_at(read.deadline(), outranked(batch, &own)).await;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            turn = turns.acquire() => turn.ok(),
+            () = impatience => None,
+        }
+    }
+
+    /// Ends the flights that are refused or fail. Returns the rest, and how long the loader took.
+    pub(super) async fn load(
+        &self,
+        mut group: Vec<Leader<K, V>>,
+    ) -> (Vec<LoadedRow<K, V>>, Duration) {
+        let Some(permit) = self.permit(&mut group).await else { return Default::default() };
+        let began = Instant::now();
+        let results = self.call(&mut group, permit).await;
+        let (took, mut rows) = (began.elapsed(), Vec::with_capacity(group.len()));
+        for (place, (leader, result)) in group.into_iter().zip(results).enumerate() {
+            let ending = match &result {
+                Ok(Some(_)) => Ending::Found,
+                Ok(None) => Ending::Absent,
+                Err(_) => Ending::Failed,
+            };
+            self.context.counters.loads(leader.purpose(), ending).add();
+            if let Some(recorder) = self.context.env.recorder().filter(|_| place == 0) {
+                recorder.load(&self.context.name, leader.purpose(), ending, took);
+            }
+            match result {
+                Ok(None) if leader.purpose() == Purpose::Audit => leader.reject(),
+                Ok(value) => {
+                    self.backoff.succeeded(leader.hash());
+                    rows.push((leader, value));
+                }
+                Err(error) => self.fail_and_back_off(leader, error),
+            }
+        }
+        (rows, took)
+    }
+
+    /// Gets one permit for the group. Flights that are refused are ended and taken out of it.
+    async fn permit(&self, group: &mut Vec<Leader<K, V>>) -> Option<Permit> {
+        let refusal = match self.guard.try_acquire(&highest_priority(group)?) {
+            Ok(permit) => return Some(permit),
+            Err(refusal) => refusal,
+        };
+        let impatient = group.extract_if(.., |leader| !leader.may_queue());
+        impatient.for_each(|leader| self.refuse(leader, Error::refused(refusal)));
+
+        let span = tracing::info_span!("seawall.guard_wait");
+        loop {
+            let (priority, deadline) =
+                (highest_priority(group)?, group.iter().map(Leader::deadline).min()?);
+            let acquired = tokio::select! {
+                biased;
+                acquired = self.guard.acquire(priority.clone(), deadline).instrument(span.clone()) => acquired,
+                () = outranked(group, &priority) => continue,
+            };
+            match acquired {
+                Ok(permit) => return Some(permit),
+                Err(refusal) => {
+                    group.drain(..).for_each(|it| self.refuse(it, Error::refused(refusal)))
+                }
+            }
+        }
+    }
+
+    /// Returns a result for each flight.
+    async fn call(&self, group: &mut [Leader<K, V>], permit: Permit) -> Vec<Loaded<V>> {
+        let Context { name, env, settings, functions, .. } = &*self.context;
+        let single = match group {
+            [leader] => {
+                let (own, old) = (leader.take_loader(), leader.old_value().flatten());
+                functions.call_one(leader.key(), own, old, leader.is_awaited())
+            }
+            _ => None,
+        };
+        let batch = || functions.call_batch(group.iter().map(|it| it.key().clone()).collect());
+        let Some(loading) = single.or_else(batch) else {
+            return vec![Err(Error::setting("loader", "is not set")); group.len()];
+        };
+        let parent = group.iter().find_map(|leader| leader.request().chain.clone());
+        let keys = group.iter().map(|leader| KeyId::from_slice(leader.id())).collect();
+        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent());
+
+        // In its own task, a loader that panics or blocks its thread cannot stop the leases' extension.
+        let span = tracing::info_span!("seawall.load", keyspace = name, keys = group.len());
+        let deadline = deadline_after(settings.load_timeout);
+        let mut task = env.spawn(chain.scope(loading).instrument(span));
+        let error = match timeout_at(deadline, &mut task).await {
+            Ok(Ok(Ok(results))) => {
+                permit.succeeded();
+                return results;
+            }
+            Ok(Ok(Err(error))) => functions.classify(error),
+            // A panic's message can quote a value.
+            Ok(Err(_)) => Error::new(ErrorKind::Panicked, "the loader panicked"),
+            Err(_) => {
+                task.abort();
+                // The permit is free only once the loader is gone, unless it blocks its thread.
+                let _ = timeout_at(deadline_after(Duration::from_millis(100)), task).await;
+                Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`")
+            }
+        };
+        match error.kind() {
+            ErrorKind::Rejected => permit.succeeded(),
+            _ => permit.failed(group.iter().fold(0, |subject, leader| subject ^ leader.hash())),
+        }
+        vec![Err(error); group.len()]
+    }
+
+    pub(super) fn refuse(&self, leader: Leader<K, V>, error: Error) {
+        if leader.purpose() != Purpose::Audit {
+            self.context.counters.refusals(error.kind()).add();
+        }
+        // A read does not back off: asking the guard again costs it nothing.
+        if leader.is_awaited() { leader.fail(error) } else { self.fail_and_back_off(leader, error) }
+    }
+
+    /// Keeps a key that has a value from being loaded again at once.
+    fn fail_and_back_off(&self, leader: Leader<K, V>, error: Error) {
+        if leader.old_value().is_some() && (error.allows_backup() || !leader.is_awaited()) {
+            self.backoff.failed(leader.hash(), self.context.env.now(), &error);
+        }
+        leader.fail(error);
+    }
+
+    /// Counts a load against a caller's rate.
+    pub(super) fn charge(&self, caller: Option<u64>) -> Result<(), Error> {
+        if self.callers.as_ref().zip(caller).is_none_or(|(callers, caller)| callers.admit(caller)) {
+            return Ok(());
+        }
+        self.context.counters.refusals(ErrorKind::CallerLimited).add();
+        Err(Error::new(ErrorKind::CallerLimited, "the load would exceed `caller_rate`"))
+    }
+
+    /// A place for one more refresh, if there is one and the key can be loaded.
+    pub(super) fn refresh_permit(&self, request: &Request<V>) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.refreshes).try_acquire_owned().ok().filter(|_| self.can_load(request))
+    }
+
+    /// The priority of a read that is made inside these loads.
+    pub(super) fn priority(&self, chain: Option<&LoadChain>) -> Priority {
+        chain
+            .and_then(|chain| chain.permit_of(&self.guard))
+            .map_or(Priority::Caller, Priority::Nested)
+    }
+
+    pub(super) fn is_loading(&self, chain: &LoadChain, id: &[u8]) -> bool {
+        chain.is_loading(self.id, id)
+    }
+
+    pub(super) fn backoff(&self) -> &Backoff {
+        &self.backoff
+    }
+
+    fn can_load(&self, request: &Request<V>) -> bool {
+        request.loader.is_some() || self.context.functions.can_load()
+    }
+}
+
+fn highest_priority<K, V: Value>(group: &[Leader<K, V>]) -> Option<Priority> {
+    group.iter().map(|leader| leader.state().priority()).max_by_key(Priority::rank)
+}
+
+/// Waits until a waiter of the group has a higher priority than this.
+async fn outranked<K, V: Value>(group: &[Leader<K, V>], priority: &Priority) {
+    while highest_priority(group).is_some_and(|highest| highest.rank() <= priority.rank()) {
+        select_all(group.iter().map(|leader| Box::pin(leader.state().raised()))).await;
+    }
+}

@@ -1,0 +1,212 @@
+//! A keyspace's entries in Redis: finding them, and telling one that counts from one that does not.
+
+mod copies;
+mod held_lease;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use seawall_invalidation::{Checkpoint, Scope};
+use seawall_l1::{Entry, Tags};
+use seawall_l2_redis::transport::Fault;
+use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark};
+use seawall_policy::Moment;
+
+pub(super) use self::held_lease::HeldLease;
+use super::Context;
+use crate::write::{RecordCache, Writer};
+use crate::{Key, Value};
+
+/// A key's entry in Redis, and what it must match.
+#[derive(Clone)]
+pub(super) struct EntryKey {
+    pub(super) name: Bytes,
+    pub(super) stamp: Stamp,
+    /// Taken before the journal was asked about the key.
+    checkpoint: Checkpoint,
+}
+
+/// What Redis had for a key.
+pub(super) struct L2Read<V> {
+    /// The entry, if it is valid, and its stored form.
+    pub(super) found: Option<(Entry<V>, Body)>,
+    /// Another load holds the lease.
+    pub(super) leased: bool,
+    pub(super) fingerprint: Bytes,
+}
+
+/// What an entry weighs in L1.
+pub(super) fn size(key: &[u8], payload: Option<&[u8]>) -> u32 {
+    u32::try_from(key.len() + payload.map_or(0, <[u8]>::len)).unwrap_or(u32::MAX)
+}
+
+pub(crate) struct SharedLevel<K, V> {
+    context: Arc<Context<K, V>>,
+    writer: Arc<Writer>,
+    record: Arc<RecordCache>,
+    /// The slot tags of this instance's hot copies.
+    copies: Vec<u32>,
+}
+
+impl<K: Key, V: Value> SharedLevel<K, V> {
+    pub(crate) fn new(
+        context: Arc<Context<K, V>>,
+        writer: Arc<Writer>,
+        record: Arc<RecordCache>,
+        copies: Vec<u32>,
+    ) -> Self {
+        Self { context, writer, record, copies }
+    }
+
+    pub(super) fn l2(&self) -> Option<&L2> {
+        self.writer.l2()
+    }
+
+    /// Finds each key's entry: `None` where Redis cannot be believed, because the generation is not
+    /// known or this instance's delete has yet to reach it. Without Redis the list is empty.
+    pub(super) async fn locate(&self, ids: Vec<&[u8]>) -> Vec<Option<EntryKey>> {
+        let Some(l2) = self.l2().filter(|_| !ids.is_empty()) else { return Vec::new() };
+        // The journal is asked before the record. Otherwise the replay of a clear could run between
+        // the two, and leave us with no block and the old generation.
+        let (journal, settings) = (self.writer.journal(), &self.context.settings);
+        let checkpoint = journal.checkpoint();
+        let scope = || Scope::Keyspace(Arc::clone(self.record.name()));
+        let blocked =
+            |id| journal.depth() > 0 && journal.blocks(&scope(), &String::from_utf8_lossy(id));
+        let ids: Vec<_> = ids.into_iter().map(|id| (!blocked(id)).then_some(id)).collect();
+        let generation = self.record.for_read(l2).await.map(|record| record.generation);
+        let (codec, schema) = (settings.codec.id(), settings.schema_version);
+        let key = |id: Option<&[u8]>| {
+            let stamp = Stamp { codec, schema, generation: generation? };
+            Some(EntryKey { name: self.record.names().entry(id?), stamp, checkpoint })
+        };
+        ids.into_iter().map(key).collect()
+    }
+
+    /// Reads the primaries. `None` where Redis failed.
+    pub(super) async fn read(&self, keys: Vec<&EntryKey>) -> Vec<Option<L2Read<V>>> {
+        let Some(l2) = self.l2().filter(|_| !keys.is_empty()) else { return Vec::new() };
+        let asked_at = self.context.env.now();
+        let raws = l2.entries().read_all(keys.iter().map(|key| key.name.clone()).collect()).await;
+        self.check(l2, keys.into_iter().zip(raws), asked_at).await
+    }
+
+    /// One of the key's hot copies, if every writer knows of it by now and its node answers.
+    pub(super) fn pick_copy(&self, id: &[u8]) -> Option<Bytes> {
+        let (l2, record) = (self.l2()?, self.record.recent()?);
+        let slot = fastrand::choice(&self.copies).filter(|it| record.usable_copies.contains(it))?;
+        Some(self.record.names().copy(id, *slot)).filter(|copy| l2.reaches(copy))
+    }
+
+    pub(super) async fn read_copy(&self, key: &EntryKey, copy: Bytes) -> Option<L2Read<V>> {
+        let l2 = self.l2()?;
+        let read = |name: Bytes| async move {
+            let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name).await);
+            self.check(l2, [(key, raw)], asked_at).await.pop().flatten()
+        };
+        copies::read(&self.writer, &key.name, copy, read).await
+    }
+
+    /// Decodes what Redis returned, and checks its tags. `None` where Redis failed.
+    pub(super) async fn check<'a>(
+        &self,
+        l2: &L2,
+        replies: impl IntoIterator<Item = (&'a EntryKey, Result<Raw, Fault>)>,
+        asked_at: Moment,
+    ) -> Vec<Option<L2Read<V>>> {
+        // A server that took over after the journal was asked may hold a value whose delete it lost,
+        // and the journal would now block that key.
+        let same_server = |checkpoint| !self.writer.journal().server_changed_since(checkpoint);
+        let mut checkpoint = None;
+        let decode = |(key, raw): (&EntryKey, Result<Raw, Fault>)| {
+            let raw = raw.ok().filter(|_| same_server(key.checkpoint))?;
+            checkpoint = Some(key.checkpoint);
+            let (leased, fingerprint) = (raw.lease_left().is_some(), raw.fingerprint());
+            Some(L2Read { found: self.decode(key, &raw, asked_at), leased, fingerprint })
+        };
+        let mut reads: Vec<_> = replies.into_iter().map(decode).collect();
+
+        let (places, tagged): (Vec<_>, Vec<_>) = (reads.iter().enumerate())
+            .filter_map(|(place, read)| {
+                let tagged = read.as_ref()?.found.as_ref()?.1.tagged.as_ref()?;
+                (!tagged.names.is_empty()).then_some((place, tagged))
+            })
+            .unzip();
+        if let Some(checkpoint) = checkpoint.filter(|_| !tagged.is_empty()) {
+            let checks = Box::pin(l2.tag_log().check(&tagged)).await;
+            for (place, stands) in places.into_iter().zip(checks) {
+                match (stands, &mut reads[place]) {
+                    (Ok(true), _) if same_server(checkpoint) => {}
+                    (Ok(false), Some(read)) => read.found = None,
+                    (_, read) => *read = None,
+                }
+            }
+        }
+        reads
+    }
+
+    fn decode(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> Option<(Entry<V>, Body)> {
+        let Context { settings, functions, expiry, counters, .. } = &*self.context;
+        // A `Deserialize` that panics must not fail the other keys of a batch.
+        let decode = |payload: &Bytes| {
+            catch_unwind(AssertUnwindSafe(|| settings.codec.decode::<V>(payload))).ok().flatten()
+        };
+        let decoded = match raw.open(&key.name) {
+            Content::Empty => return None,
+            Content::Entry { body, .. } if body.stamp.generation != key.stamp.generation => {
+                return None;
+            }
+            Content::Entry { body, age } if body.stamp == key.stamp => match &body.payload {
+                Some(payload) => decode(payload).map(|value| (Some(Arc::new(value)), body, age)),
+                None => Some((None, body, age)),
+            },
+            Content::Entry { .. } | Content::Unreadable => None,
+        };
+        let Some((value, body, age)) = decoded else {
+            counters.decode_failures.add();
+            return None;
+        };
+
+        // An entry from before the keyspace had tags would outlive their invalidation.
+        let tags = body.tagged.as_ref().map(|tagged| &tagged.names[..]);
+        let tags = tags.or(functions.tags.is_none().then_some(&[]))?;
+        if tags.iter().any(|tag| self.writer.journal().blocks(&Scope::Tags, tag)) {
+            return None;
+        }
+        let span = body.life.min(self.context.longest_life(value.is_none()));
+        let life = expiry.life(asked_at - age, span, body.load_time);
+        let bytes = size(&key.name, body.payload.as_deref());
+        Some((Entry { value, life, tags: self.tags(tags), bytes }, body))
+    }
+
+    /// The form in which L1 keeps these tags.
+    pub(super) fn tags(&self, names: &[Arc<str>]) -> Tags {
+        self.writer.registry().trust().tags(names)
+    }
+
+    /// The tag log's position, which a tagged entry needs from before its load.
+    pub(super) async fn tag_mark(&self) -> Result<Option<TagMark>, Fault> {
+        let Some(l2) = self.tagged_l2() else { return Ok(None) };
+        l2.tag_log().mark(self.context.settings.replica_lag).await.map(Some)
+    }
+
+    pub(super) fn hold(&self, lease: Lease) -> HeldLease {
+        HeldLease::new(lease, Arc::clone(&self.writer))
+    }
+
+    /// Whether the key's Redis node is known to be away.
+    pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
+        self.l2().is_some_and(|l2| !l2.reaches(&self.record.names().entry(id)))
+    }
+
+    /// Without the tag log no tagged load is stored in Redis, and without the bus none is verified
+    /// in L1. Each read would be a load, unless L1 is used as it is when Redis is away.
+    pub(super) fn is_useless(&self) -> bool {
+        self.tagged_l2().is_some_and(|l2| !l2.tag_log().is_reachable() && !l2.bus().is_reachable())
+    }
+
+    fn tagged_l2(&self) -> Option<&L2> {
+        self.l2().filter(|_| self.context.functions.tags.is_some())
+    }
+}

@@ -1,0 +1,53 @@
+//! Hot copies: a hot key's reads spread over several Redis keys, and so over a cluster's nodes.
+//!
+//! A copy is filled under a lease of its own, taken *before* the primary is read (rule 2). A write
+//! deletes the primary and then the copies (rule 3). So either the filler finds the primary gone,
+//! or its lease is there in time for the write to revoke it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use seawall_l2_redis::LeaseReply;
+use seawall_l2_redis::transport::Fault;
+
+use super::{HeldLease, L2Read};
+use crate::write::Writer;
+
+/// Short, so that a key that has cooled leaves nothing behind.
+const COPY_LIFE: Duration = Duration::from_secs(2);
+
+/// Reads the copy. If that has no fresh entry, reads the primary and fills the copy from it.
+pub(super) async fn read<V, F: Future<Output = Option<L2Read<V>>>>(
+    writer: &Arc<Writer>,
+    primary: &Bytes,
+    copy: Bytes,
+    read: impl Fn(Bytes) -> F,
+) -> Option<L2Read<V>> {
+    let seen = read(copy.clone()).await?;
+    if seen.found.as_ref().is_some_and(|(entry, _)| writer.env().now() < entry.life.refresh_at) {
+        return Some(seen);
+    }
+    let mut lease = None;
+    if !seen.leased {
+        match writer.l2()?.entries().request_leases(vec![(copy, seen.fingerprint)]).await.pop()? {
+            Ok(LeaseReply::Granted(granted)) => {
+                lease = Some(HeldLease::new(granted, Arc::clone(writer)))
+            }
+            Ok(_) | Err(Fault::Refused(_)) => {}
+            Err(_) => return None,
+        }
+    }
+    let (read, now) = (read(primary.clone()).await, writer.env().now());
+    if let Some(lease) = &mut lease {
+        lease.end_in_background(|lease| match read.as_ref().and_then(|read| read.found.as_ref()) {
+            // A copy ends when its value falls due, because a refresh does not delete it.
+            Some((entry, body)) if now < entry.life.refresh_at => {
+                let keep = entry.life.refresh_at.since(now).min(COPY_LIFE);
+                lease.store(primary, body, now.since(entry.life.loaded_at), keep)
+            }
+            _ => lease.discard(),
+        });
+    }
+    read
+}

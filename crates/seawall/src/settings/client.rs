@@ -1,0 +1,53 @@
+//! A client's own settings.
+
+use std::time::Duration;
+
+use seawall_l2_redis::transport::ConnectSettings;
+
+use crate::Error;
+use crate::error::require;
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+pub(crate) struct ClientSettings {
+    pub(crate) namespace: String,
+    pub(crate) redis: Option<String>,
+    /// Its `url` is filled in from `redis`.
+    pub(crate) connection: ConnectSettings,
+    pub(crate) shutdown_timeout: Duration,
+    pub(crate) trace_keys: bool,
+}
+
+impl ClientSettings {
+    pub(crate) fn new(namespace: String) -> Self {
+        let (connection, shutdown_timeout) = (ConnectSettings::new(""), Duration::from_secs(2));
+        Self { namespace, redis: None, connection, shutdown_timeout, trace_keys: false }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let connection = &self.connection;
+        require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
+        for (setting, timeout) in [
+            ("connect_timeout", connection.connect_timeout),
+            ("command_timeout", connection.command_timeout),
+        ] {
+            let usable = (Duration::from_millis(1)..=MAX_TIMEOUT).contains(&timeout);
+            require(usable, setting, "must be between 1 ms and an hour")?;
+        }
+        if self.redis.is_some() {
+            return Ok(());
+        }
+        [
+            ("require_redis", connection.require_redis),
+            ("username", connection.username.is_some()),
+            ("password", connection.password.is_some()),
+            ("sentinel_username", connection.sentinel_username.is_some()),
+            ("sentinel_password", connection.sentinel_password.is_some()),
+            ("tls_ca_file", connection.tls_ca_file.is_some()),
+            ("tls_cert_file", connection.tls_cert_file.is_some()),
+            ("tls_key_file", connection.tls_key_file.is_some()),
+        ]
+        .into_iter()
+        .try_for_each(|(setting, set)| require(!set, setting, "is set, but `redis` is not"))
+    }
+}

@@ -1,0 +1,103 @@
+//! The steps of a write that remove the old value from Redis.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use seawall_invalidation::{Change, Extent, Scope};
+use seawall_l2_redis::{L2, Lease, Record};
+
+use super::{DeleteMode, RecordCache, Registry};
+
+/// What the deletes of a write achieved.
+#[derive(Default)]
+pub(super) struct Deleted {
+    /// The places, among the change's names, of those whose old value may still be in Redis.
+    pub(super) failed: BTreeSet<usize>,
+    pub(super) notice: NoticeState,
+    pub(super) lease: Option<Lease>,
+}
+
+/// The notice can go with the delete, when that is the only one.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum NoticeState {
+    #[default]
+    Unsent,
+    Sent,
+    Failed,
+}
+
+pub(super) async fn delete(
+    l2: &L2,
+    registry: &Registry,
+    change: &Change,
+    notice: &Bytes,
+    mode: DeleteMode,
+) -> Deleted {
+    let done = match (&change.scope, &change.extent) {
+        (Scope::Tags, Extent::Named(tags)) => l2.tag_log().invalidate(tags).await,
+        (Scope::Tags, Extent::All(_)) => l2.tag_log().invalidate_all().await,
+        (Scope::Keyspace(name), Extent::Named(keys)) => {
+            return delete_keys(l2, &registry.record(name), keys, notice, mode).await;
+        }
+        (Scope::Keyspace(name), Extent::All(clear)) => {
+            registry.record(name).clear(l2, *clear).await
+        }
+    };
+    Deleted { failed: (0..change.size()).filter(|_| done.is_err()).collect(), ..Deleted::default() }
+}
+
+async fn delete_keys(
+    l2: &L2,
+    record: &RecordCache,
+    keys: &[Arc<str>],
+    notice: &Bytes,
+    mode: DeleteMode,
+) -> Deleted {
+    let names = record.names();
+    let has_filter = |record: &Option<Arc<Record>>| record.as_ref().is_some_and(|it| it.filter);
+    let before = record.for_write(l2).await;
+    let mut added = !has_filter(&before) || l2.filters().add(names, keys).await.is_ok();
+
+    let mut deleted = Deleted::default();
+    let primaries: Vec<_> = keys.iter().map(|key| names.entry(key.as_bytes())).collect();
+    let no_copies = before.as_ref().is_some_and(|record| record.copies.is_empty());
+    let results = match &primaries[..] {
+        [primary] if mode == DeleteMode::LeaveLease => {
+            let leased = l2.entries().delete_and_lease(primary.clone()).await;
+            vec![leased.map(|lease| deleted.lease = lease)]
+        }
+        [primary] if no_copies && l2.bus().can_delete_and_publish() => {
+            let sent = l2.bus().delete_and_publish(primary.clone(), notice.clone()).await;
+            let published = matches!(sent, Ok(true));
+            deleted.notice = if published { NoticeState::Sent } else { NoticeState::Failed };
+            vec![sent.map(drop)]
+        }
+        _ => l2.entries().delete(primaries).await,
+    };
+    deleted.failed.extend((0..keys.len()).filter(|place| results[*place].is_err()));
+    if deleted.failed.len() == keys.len() && !l2.redis().is_cluster() {
+        return deleted;
+    }
+
+    // A reader may have begun to use copies or a filter while the delete was under way. Only a
+    // record that is recent *after* the delete names everything that can hold the old answer.
+    let after = record.for_write(l2).await;
+    if has_filter(&after) && !has_filter(&before) {
+        added = l2.filters().add(names, keys).await.is_ok();
+        deleted.notice = NoticeState::Unsent;
+    }
+    // Rule 3: a copy that is filled from here on is filled from the new primary.
+    if let Some(slots) = after.as_ref().map(|record| &record.copies).filter(|it| !it.is_empty()) {
+        let copies =
+            keys.iter().flat_map(|key| slots.iter().map(|it| names.copy(key.as_bytes(), *it)));
+        let results = l2.entries().delete(copies.collect()).await;
+        let failed = (0..results.len()).filter(|place| results[*place].is_err());
+        deleted.failed.extend(failed.map(|place| place / slots.len()));
+        deleted.notice = NoticeState::Unsent;
+    }
+    if !added || after.is_none() {
+        deleted.failed.extend(0..keys.len());
+    }
+    deleted
+}

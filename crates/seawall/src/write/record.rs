@@ -1,0 +1,210 @@
+//! The part of a keyspace that needs no types: its names in Redis, and its record.
+//!
+//! The record's generation decides which entries count, so an answer that was overtaken must never
+//! replace a newer one. Every fetch and every reason for doubt takes a serial number, and a fetch
+//! counts only if it began after all that has been applied.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use seawall_invalidation::{Change, Clear, Extent, Scope};
+use seawall_l2_redis::transport::Fault;
+use seawall_l2_redis::{KeyNames, L2, RECORD_MAX_AGE, Record, Requirement};
+use tokio::time::Instant;
+
+use crate::KeyspaceHealth;
+use crate::observe::KeyspaceSnapshot;
+
+/// A keyspace that this client has built, whatever its types.
+pub(crate) trait LocalKeyspace: Send + Sync {
+    fn name(&self) -> &str;
+    /// These keys were written, here or elsewhere.
+    fn invalidate(&self, keys: &[Arc<str>]);
+    fn clear(&self);
+    /// Its L1 entries must be checked against Redis before they are served.
+    fn unverify(&self);
+    /// What it needs of every writer.
+    fn requirements(&self) -> &[Requirement];
+    fn replica_lag(&self) -> Duration;
+    fn health(&self) -> KeyspaceHealth;
+    fn snapshot(&self) -> KeyspaceSnapshot;
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    #[default]
+    None,
+    /// A clear may have been missed. The last known record stands if it cannot be read again.
+    Gap,
+    /// There was a clear, so the last known generation is wrong.
+    Cleared,
+}
+
+#[derive(Default)]
+struct State {
+    /// The record, and when it was asked for.
+    known: Option<(Arc<Record>, Instant)>,
+    doubt: Doubt,
+    serial: u64,
+    applied: u64,
+    last_clear: Option<u64>,
+    /// L1 has been cleared since `known` was read.
+    l1_cleared: bool,
+}
+
+impl State {
+    fn next(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn raise(&mut self, doubt: Doubt) {
+        self.doubt = self.doubt.max(doubt);
+        self.applied = self.next();
+    }
+}
+
+pub(crate) struct RecordCache {
+    name: Arc<str>,
+    names: KeyNames,
+    keyspace: RwLock<Option<Weak<dyn LocalKeyspace>>>,
+    state: Mutex<State>,
+}
+
+impl RecordCache {
+    pub(super) fn new(namespace: &str, name: Arc<str>) -> Self {
+        let (keyspace, state) = Default::default();
+        Self { names: KeyNames::new(namespace, &name), name, keyspace, state }
+    }
+
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    pub(crate) fn names(&self) -> &KeyNames {
+        &self.names
+    }
+
+    pub(crate) fn change(&self, extent: Extent) -> Change {
+        Change { scope: Scope::Keyspace(Arc::clone(&self.name)), extent }
+    }
+
+    /// False if the client has a keyspace of this name already.
+    pub(crate) fn attach(&self, keyspace: Weak<dyn LocalKeyspace>) -> bool {
+        let mut attached = self.keyspace.write();
+        let free = attached.as_ref().is_none_or(|other| other.strong_count() == 0);
+        if free {
+            *attached = Some(keyspace);
+            // Nothing has kept the record current, or declared this keyspace's requirements.
+            self.state.lock().raise(Doubt::Gap);
+        }
+        free
+    }
+
+    pub(super) fn keyspace(&self) -> Option<Arc<dyn LocalKeyspace>> {
+        self.keyspace.read().as_ref()?.upgrade()
+    }
+
+    /// The record for a read. `None` means that the read must do without Redis.
+    pub(crate) async fn for_read(&self, l2: &L2) -> Option<Arc<Record>> {
+        if let Some(record) = self.known(Doubt::None) {
+            return Some(record);
+        }
+        // Boxed, because the future of every read would otherwise have room for it.
+        match Box::pin(self.fetch(l2)).await {
+            Ok(record) => Some(record),
+            Err(Fault::Unavailable | Fault::Refused(_)) => self.known(Doubt::Gap),
+            // The read has had its one timeout.
+            Err(Fault::Timeout | Fault::Disconnected) => None,
+        }
+    }
+
+    /// The record for a write: a recent one, or while its node is down the last known.
+    pub(super) async fn for_write(&self, l2: &L2) -> Option<Arc<Record>> {
+        match self.recent() {
+            Some(record) => Some(record),
+            None => self.fetch(l2).await.ok().or_else(|| self.last_known()),
+        }
+    }
+
+    /// The record, if it is recent enough for its requirements to be relied on.
+    pub(crate) fn recent(&self) -> Option<Arc<Record>> {
+        let state = self.state.lock();
+        let (record, at) = state.known.as_ref()?;
+        (at.elapsed() < RECORD_MAX_AGE).then(|| Arc::clone(record))
+    }
+
+    pub(super) fn last_known(&self) -> Option<Arc<Record>> {
+        self.known(Doubt::Cleared)
+    }
+
+    /// The longest replica lag of any reader, here or elsewhere.
+    pub(super) fn replica_lag(&self) -> Duration {
+        let own = self.keyspace().map(|keyspace| keyspace.replica_lag());
+        own.max(self.last_known().map(|record| record.lag)).unwrap_or_default()
+    }
+
+    pub(crate) async fn fetch(&self, l2: &L2) -> Result<Arc<Record>, Fault> {
+        let required = self.keyspace().map(|it| it.requirements().to_vec()).unwrap_or_default();
+        let (serial, asked_at) = (self.state.lock().next(), Instant::now());
+        let record = Arc::new(l2.records().read(&self.names, &required, None).await?);
+
+        let keyspace = self.keyspace();
+        let mut state = self.state.lock();
+        if serial < state.applied {
+            return Ok(record);
+        }
+        // L1 is told under the lock. Otherwise a flight could start after L1 was cleared, still get
+        // the old generation, and fill L1 with a cleared entry.
+        if let (Some((old, _)), Some(keyspace)) = (&state.known, &keyspace)
+            && old.generation != record.generation
+            && !state.l1_cleared
+        {
+            // A record that was only lost invalidates nothing, and L1 may have to carry the load.
+            let lost = old.birth != record.birth && record.generation == record.birth;
+            if lost { keyspace.unverify() } else { keyspace.clear() }
+        }
+        state.known = Some((Arc::clone(&record), asked_at));
+        (state.applied, state.doubt, state.l1_cleared) = (serial, Doubt::None, false);
+        drop(state);
+        Ok(record)
+    }
+
+    /// Starts a new generation in Redis.
+    pub(super) async fn clear(&self, l2: &L2, clear: Clear) -> Result<(), Fault> {
+        let cleared = l2.records().read(&self.names, &[], Some(clear)).await;
+        // Even a clear that timed out may have run. No flight may use the old generation once the
+        // journal lets reads back to Redis.
+        self.state.lock().raise(Doubt::Cleared);
+        cleared?;
+        // The writer needs the readers' replica lag next.
+        self.for_write(l2).await;
+        Ok(())
+    }
+
+    pub(super) fn missed_notices(&self) {
+        self.state.lock().raise(Doubt::Gap);
+        self.keyspace().inspect(|keyspace| keyspace.unverify());
+    }
+
+    /// The keyspace was cleared. A repeat of the same clear empties L1 only if the record then
+    /// shows that it took effect this time.
+    pub(super) fn cleared(&self, clear: Clear) {
+        let keyspace = self.keyspace();
+        let mut state = self.state.lock();
+        state.raise(Doubt::Cleared);
+        let repeat = state.last_clear.replace(clear.id) == Some(clear.id);
+        state.l1_cleared |= !repeat;
+        if let Some(keyspace) = &keyspace {
+            if repeat { keyspace.unverify() } else { keyspace.clear() }
+        }
+        drop(state);
+    }
+
+    fn known(&self, despite: Doubt) -> Option<Arc<Record>> {
+        let state = self.state.lock();
+        let (record, _) = state.known.as_ref().filter(|_| state.doubt <= despite)?;
+        Some(Arc::clone(record))
+    }
+}

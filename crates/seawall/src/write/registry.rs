@@ -1,0 +1,76 @@
+//! A client's keyspaces by name, and applying a change to what the process holds of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use seawall_invalidation::{Change, Extent, Scope};
+use seawall_l1::{KeyHasher, Trust};
+use seawall_policy::Moment;
+
+use super::{LocalKeyspace, RecordCache};
+
+/// Every name here is escaped.
+pub(crate) struct Registry {
+    namespace: Arc<str>,
+    records: RwLock<BTreeMap<Arc<str>, Arc<RecordCache>>>,
+    trust: Arc<Trust>,
+}
+
+impl Registry {
+    /// Without Redis there are no notices to miss, so L1 is always verified.
+    pub(crate) fn new(namespace: Arc<str>, has_redis: bool, hasher: KeyHasher) -> Self {
+        let trust = Trust::new(if has_redis { Moment::PAST } else { Moment::NEVER }, hasher);
+        Self { namespace, records: RwLock::default(), trust: Arc::new(trust) }
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub(crate) fn trust(&self) -> &Arc<Trust> {
+        &self.trust
+    }
+
+    /// The record of the keyspace with this name, whether or not this client has built it.
+    pub(crate) fn record(&self, name: &Arc<str>) -> Arc<RecordCache> {
+        self.known(name).unwrap_or_else(|| {
+            let new = || Arc::new(RecordCache::new(&self.namespace, Arc::clone(name)));
+            Arc::clone(self.records.write().entry(Arc::clone(name)).or_insert_with(new))
+        })
+    }
+
+    pub(super) fn known(&self, name: &str) -> Option<Arc<RecordCache>> {
+        self.records.read().get(name).cloned()
+    }
+
+    pub(super) fn records(&self) -> Vec<Arc<RecordCache>> {
+        self.records.read().values().cloned().collect()
+    }
+
+    pub(super) fn forget_unused(&self) {
+        self.records.write().retain(|_, record| Arc::strong_count(record) > 1);
+    }
+
+    /// The keyspaces that this client has built, by name.
+    pub(crate) fn keyspaces(&self) -> Vec<Arc<dyn LocalKeyspace>> {
+        let mut built: Vec<_> = self.records().iter().filter_map(|it| it.keyspace()).collect();
+        built.sort_by(|a, b| a.name().cmp(b.name()));
+        built
+    }
+
+    /// Drops what a change invalidates from this process, running flights included (rule 5).
+    pub(super) fn apply(&self, change: &Change) {
+        match (&change.scope, &change.extent) {
+            (Scope::Tags, Extent::Named(tags)) => self.trust.invalidate_tags(tags),
+            (Scope::Tags, Extent::All(_)) => self.trust.invalidate_all_tags(),
+            (Scope::Keyspace(name), Extent::Named(keys)) => {
+                let keyspace = self.known(name).and_then(|record| record.keyspace());
+                keyspace.inspect(|keyspace| keyspace.invalidate(keys));
+            }
+            (Scope::Keyspace(name), Extent::All(clear)) => {
+                self.known(name).inspect(|record| record.cleared(*clear));
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The writer's background tasks: replaying the journal, and keeping the records current.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use seawall_invalidation::{Change, Extent, Scope};
+use tokio::time::{Instant, sleep};
+
+use super::writer::NAMES_PER_NOTICE;
+use super::{DeleteMode, Writer};
+use crate::Delivery;
+
+const POLL_RECORDS_EVERY: Duration = Duration::from_secs(1);
+const REPLAY_EVERY: Duration = Duration::from_millis(50);
+const AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// Leaves room between batches for a server that has just come back, and for the subscribers.
+const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
+
+/// Reads each keyspace's record once a second, which finds a clear whose notice was lost, keeps
+/// this instance's requirements declared, and keeps the record from eviction.
+pub(crate) async fn poll_records(writer: Weak<Writer>) {
+    loop {
+        sleep(POLL_RECORDS_EVERY).await;
+        let Some(writer) = writer.upgrade() else { return };
+        writer.registry().forget_unused();
+        let Some(l2) = writer.l2() else {
+            writer.journal().forget_safe(Instant::now());
+            continue;
+        };
+        writer.journal().forget_safe(l2.redis().oldest_good_reply());
+        let records = writer.registry().records();
+        let built = records.iter().filter(|record| record.keyspace().is_some());
+        join_all(built.map(|record| record.fetch(l2))).await;
+    }
+}
+
+pub(crate) async fn replay(writer: Weak<Writer>) {
+    let mut pause = REPLAY_EVERY;
+    loop {
+        sleep(pause).await;
+        let Some(writer) = writer.upgrade() else { return };
+        pause = REPLAY_EVERY;
+        // This instance's L1 does not wait for Redis.
+        writer.journal().fall_due(Instant::now()).iter().for_each(|it| writer.registry().apply(it));
+        for change in writer.journal().pending(NAMES_PER_NOTICE) {
+            let Some(change) = within_reach(&writer, change) else {
+                pause = pause.max(REPLAY_EVERY * 4);
+                continue;
+            };
+            match writer.apply(&change, DeleteMode::Plain).await.0 {
+                Delivery::Confirmed => sleep(BETWEEN_BATCHES).await,
+                Delivery::Queued => pause = AFTER_FAILURE,
+            }
+        }
+    }
+}
+
+/// The part of a change that can get further now. Trying the rest would only publish its notice
+/// and empty the L1s over and over, just when they are needed.
+fn within_reach(writer: &Writer, mut change: Change) -> Option<Change> {
+    let Some(l2) = writer.l2() else { return Some(change) };
+    let cache = match &change.scope {
+        Scope::Keyspace(name) => Some(writer.registry().record(name)),
+        Scope::Tags => None,
+    };
+    let bus = l2.bus().is_reachable();
+    // Without the bus, only a write whose delete is still missing has anything to gain.
+    let gains = |name: &str| bus || writer.journal().blocks(&change.scope, name);
+    let home =
+        cache.as_ref().map_or(l2.tag_log().is_reachable(), |it| l2.reaches(it.names().record()));
+    match (&mut change.extent, cache) {
+        (Extent::Named(keys), Some(cache)) => {
+            let (record, names) = (cache.last_known(), cache.names());
+            if !home && record.as_ref().is_none_or(|record| record.filter) {
+                return None;
+            }
+            let copies = record.as_ref().map_or(&[][..], |record| &record.copies);
+            keys.retain(|key| {
+                let copies = copies.iter().map(|slot| names.copy(key.as_bytes(), *slot));
+                let mut places = [names.entry(key.as_bytes())].into_iter().chain(copies);
+                places.all(|name| l2.reaches(&name)) && gains(key)
+            });
+        }
+        (Extent::Named(tags), None) => tags.retain(|tag| home && gains(tag)),
+        (Extent::All(_), _) if home && gains("") => {}
+        (Extent::All(_), _) => return None,
+    }
+    (change.size() > 0).then_some(change)
+}

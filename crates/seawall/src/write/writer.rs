@@ -1,0 +1,207 @@
+//! The write path, which every invalidation and every replay takes:
+//!
+//! ```text
+//! add to the filter -> delete the primary -> delete its copies -> publish -> journal -> own L1
+//! ```
+//!
+//! A step that fails does not stop the later ones. The write is then `Queued`, and its replay
+//! repeats them all. The journal comes before L1 so that a read which finds L1 empty already knows
+//! not to believe Redis.
+
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use seawall_invalidation::{Change, Journal, Notice, Progress, Scope};
+use seawall_l2_redis::{L2, Lease};
+use seawall_policy::Moment;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, Span};
+
+use super::Registry;
+use super::delete::{Deleted, NoticeState, delete};
+use crate::env::Env;
+use crate::{Delivery, Error};
+
+pub(super) const NAMES_PER_NOTICE: usize = 512;
+/// Beyond this many at once, writes go straight to the journal.
+const MAX_RUNNING_WRITES: usize = 10_000;
+
+/// What a write leaves in the place of the entries that it deletes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum DeleteMode {
+    Plain,
+    /// The change is one key, which is left with a lease for a `set` to commit under.
+    LeaveLease,
+}
+
+/// Dropping it stops the client's tasks and closes its connections. Running writes hold it.
+pub(crate) struct Writer {
+    env: Arc<Env>,
+    /// Tells this instance's notices from the others'.
+    id: u64,
+    l2: Option<L2>,
+    journal: Arc<Journal>,
+    registry: Arc<Registry>,
+    running: TaskTracker,
+}
+
+impl Writer {
+    pub(crate) fn new(
+        env: Arc<Env>,
+        id: u64,
+        l2: Option<L2>,
+        journal: Arc<Journal>,
+        registry: Arc<Registry>,
+    ) -> Self {
+        Self { env, id, l2, journal, registry, running: TaskTracker::new() }
+    }
+
+    pub(crate) async fn write(self: &Arc<Self>, change: Change) -> Result<Delivery, Error> {
+        self.env.check_open()?;
+        if self.is_full() {
+            return Ok(self.queue(&change));
+        }
+        let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
+        self.detach(span, async move { writer.apply_in_parts(&change).await }).await
+    }
+
+    /// Runs the user's write and then ours in one task. Ours follows even a panic, because the
+    /// database may have committed by then.
+    pub(crate) async fn write_after<T: Send + 'static>(
+        self: &Arc<Self>,
+        change: Change,
+        first: impl Future<Output = T> + Send + 'static,
+    ) -> Result<(T, Delivery), Error> {
+        self.env.check_open()?;
+        let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
+        let both = async move {
+            let output = AssertUnwindSafe(first).catch_unwind().await;
+            (output, writer.apply_in_parts(&change).await)
+        };
+        let (output, delivery) = self.detach(span, both).await?;
+        Ok((output.unwrap_or_else(|panic| resume_unwind(panic)), delivery))
+    }
+
+    /// Whether a write must skip to the journal.
+    pub(crate) fn is_full(&self) -> bool {
+        self.l2.is_some() && self.running.len() >= MAX_RUNNING_WRITES
+    }
+
+    /// Runs a write in a task of its own, so that it finishes even if its caller is dropped.
+    pub(crate) async fn detach<T: Send + 'static>(
+        &self,
+        span: Span,
+        write: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let task = self.env.spawn(self.running.track_future(write.instrument(span)));
+        task.await
+            .map_err(|error| error.try_into_panic().map_or(Error::closed(), |it| resume_unwind(it)))
+    }
+
+    /// Leaves a write to the replay.
+    fn queue(&self, change: &Change) -> Delivery {
+        self.journal.record(change, Progress::Unapplied, self.journal.checkpoint());
+        self.registry.apply(change);
+        self.repeat_after_lag(change);
+        Delivery::Queued
+    }
+
+    async fn apply_in_parts(&self, change: &Change) -> Delivery {
+        let mut delivery = Delivery::Confirmed;
+        for part in change.split(NAMES_PER_NOTICE) {
+            if self.apply(&part, DeleteMode::Plain).await.0 == Delivery::Queued {
+                delivery = Delivery::Queued;
+            }
+            self.repeat_after_lag(&part);
+        }
+        delivery
+    }
+
+    /// The steps of a write.
+    pub(crate) async fn apply(
+        &self,
+        change: &Change,
+        mode: DeleteMode,
+    ) -> (Delivery, Option<Lease>) {
+        let began = self.journal.checkpoint();
+        let (mut deleted, mut progress) = (Deleted::default(), Progress::Confirmed);
+        if let Some(l2) = &self.l2 {
+            let notice = Notice::Change(change.clone()).encode(self.id);
+            deleted = delete(l2, &self.registry, change, &notice, mode).await;
+            // Rule 4: whoever hears the notice finds the old value gone from Redis.
+            let published = match deleted.notice {
+                NoticeState::Unsent => l2.bus().publish(notice).await.is_ok(),
+                state => state == NoticeState::Sent,
+            };
+            progress = if published { Progress::Confirmed } else { Progress::Applied };
+        }
+
+        let record = |failed: bool, progress| {
+            let part = change.select(|place| deleted.failed.contains(&place) == failed);
+            part.is_none_or(|part| self.journal.record(&part, progress, began))
+        };
+        let confirmed = record(true, Progress::Unapplied) & record(false, progress);
+        // Rule 6: a read that began before the deletes may have put the old value in L1.
+        self.registry.apply(change);
+        (if confirmed { Delivery::Confirmed } else { Delivery::Queued }, deleted.lease)
+    }
+
+    /// A loader that reads a replica may bring the old value back until the replica has caught up.
+    pub(crate) fn repeat_after_lag(&self, change: &Change) {
+        let lag = match &change.scope {
+            Scope::Keyspace(name) => self.registry.known(name).map(|record| record.replica_lag()),
+            Scope::Tags => {
+                let own = self.registry.records().iter().map(|record| record.replica_lag()).max();
+                own.max(self.l2.as_ref().map(|l2| l2.tag_log().lag()))
+            }
+        };
+        let due =
+            lag.filter(|lag| *lag > Duration::ZERO).and_then(|lag| Instant::now().checked_add(lag));
+        due.inspect(|due| self.journal.repeat_at(change, *due));
+    }
+
+    /// The writes that are running, queued, or waiting for their repeat.
+    pub(crate) fn unconfirmed(&self) -> usize {
+        self.running.len() + self.journal.depth() + self.journal.delayed()
+    }
+
+    pub(crate) fn halt(&self) {
+        self.env.stop().cancel();
+        if let Some(l2) = &self.l2 {
+            self.registry.trust().set_live_until(Moment::PAST);
+            l2.redis().close();
+        }
+    }
+
+    pub(crate) fn env(&self) -> &Arc<Env> {
+        &self.env
+    }
+
+    pub(crate) fn l2(&self) -> Option<&L2> {
+        self.l2.as_ref()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.registry
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let writes = self.journal.depth();
+        if writes > 0 && !self.env.stop().is_cancelled() {
+            tracing::warn!(
+                writes,
+                "the client was dropped with queued writes; call `shutdown` first"
+            );
+        }
+        self.halt();
+    }
+}
