@@ -90,15 +90,19 @@ impl Entries {
         Self { redis }
     }
 
-    /// Reads one key with a plain `GET`.
+    /// Reads one key, in one round trip that concurrent reads share.
     pub async fn read(&self, name: Bytes) -> Result<Raw, Fault> {
-        raw(self.redis.run(Command::new("GET", name)).await)
+        raw(self.redis.get(name).await)
     }
 
     /// Reads each key with a plain `GET`, in one round trip per node.
     pub async fn read_all(&self, names: Vec<Bytes>) -> Vec<Result<Raw, Fault>> {
+        if let [name] = &names[..] {
+            return vec![self.read(name.clone()).await];
+        }
         let commands = names.into_iter().map(|name| Command::new("GET", name)).collect();
-        self.redis.run_all(commands).await.into_iter().map(raw).collect()
+        // Boxed to keep the future of a single read small.
+        Box::pin(self.redis.run_all(commands)).await.into_iter().map(raw).collect()
     }
 
     /// Asks for the lease of each key, given the [fingerprint](Raw::fingerprint) last seen there.

@@ -13,6 +13,7 @@ mod fault;
 mod link;
 mod network;
 mod node;
+mod reads;
 mod routes;
 mod sentinel;
 mod settings;
@@ -24,9 +25,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Instrument;
 
 pub use self::command::{Command, Reply, Request, Script, Value};
 pub use self::destination::Address;
@@ -48,7 +51,7 @@ pub trait Observer: Send + Sync + 'static {
     /// None is sent to it until this returns. One change may be reported more than once.
     fn server_changed(&self, last_good_reply: Instant);
 
-    /// A command, or a pipeline (`"PIPELINE"`), that was sent for a caller has ended.
+    /// A command, or several at once (`"PIPELINE"`), that was sent for callers has ended.
     fn call_ended(
         &self,
         operation: &'static str,
@@ -86,6 +89,7 @@ impl Redis {
             database,
             cluster: topology == Topology::Cluster,
             observer,
+            runtime: Handle::current(),
             changes: Notify::new(),
             refresh_due: Notify::new(),
             closed: CancellationToken::new(),
@@ -114,6 +118,13 @@ impl Redis {
     pub async fn run(&self, command: Command) -> Result<Reply, Fault> {
         let node = self.router.owner(command.key()).ok_or(Fault::Unavailable)?;
         dispatch::one(&self.router, node, &command).await
+    }
+
+    /// As [`run`](Self::run) for a `GET`, which is sent together with those that are issued at about
+    /// the same moment. A key of another type than string reads as either `Nil` or `WRONGTYPE`.
+    pub async fn get(&self, key: Bytes) -> Result<Reply, Fault> {
+        let node = self.router.owner(&key).ok_or(Fault::Unavailable)?;
+        reads::get(&self.router, &node, key).instrument(dispatch::span("GET", &node)).await
     }
 
     /// Runs one pipeline per node and returns the results in the order of the commands.

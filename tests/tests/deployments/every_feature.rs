@@ -171,7 +171,8 @@ async fn the_documented_acl_runs_every_feature_and_has_nothing_to_spare(deployme
 }
 on_every_topology!(the_documented_acl_runs_every_feature_and_has_nothing_to_spare);
 
-/// A proxy that shards can look like one server.
+/// A proxy that shards can look like one server. The `MGET` that concurrent reads share may be
+/// refused, and is tested in `transport/shared_reads.rs`.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn one_server_gets_no_forbidden_command_and_none_across_slots() {
     let deployment = Deployment::start(Topology::Single).await;

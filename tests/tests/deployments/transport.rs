@@ -1,6 +1,7 @@
 //! What the transport guarantees and a client's answers would not show.
 
 mod outages;
+mod shared_reads;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

@@ -106,7 +106,7 @@ async fn pipeline(
 }
 
 /// None of the replies followed here comes from a command that ran, so this is not a retry.
-async fn follow(
+pub(super) async fn follow(
     router: &Router,
     node: &mut Arc<Node>,
     command: &Command,
@@ -141,14 +141,11 @@ async fn follow(
             link.call(request, deadline).await
         };
     }
-    reply.map_err(|failure| match failure.code() {
-        Some("MOVED" | "ASK") => Failure::NotSent,
-        _ => failure,
-    })
+    reply.map_err(|failure| if failure.is_redirect() { Failure::NotSent } else { failure })
 }
 
 /// The bus's heartbeats belong to no trace, and must not start one every second.
-fn span(operation: &'static str, node: &Node) -> Span {
+pub(super) fn span(operation: &'static str, node: &Node) -> Span {
     if Span::current().is_none() {
         return Span::none();
     }

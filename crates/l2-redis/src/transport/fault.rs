@@ -82,6 +82,10 @@ impl Failure {
         }
     }
 
+    pub(super) fn is_redirect(&self) -> bool {
+        matches!(self.code(), Some("MOVED" | "ASK"))
+    }
+
     /// Whether the server has answered that it cannot act as a primary for now.
     pub(super) fn is_out_of_service(&self) -> bool {
         matches!(self.code(), Some("LOADING" | "BUSY" | "MASTERDOWN" | "READONLY" | "CLUSTERDOWN"))

@@ -7,9 +7,10 @@
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -38,6 +39,8 @@ pub(super) struct Link {
     command_timeout: Duration,
     /// `None` if the server refuses `INFO`.
     history: Mutex<Option<History>>,
+    /// False in a Cluster, and once the server has refused an `MGET`.
+    takes_mget: AtomicBool,
     room: Semaphore,
     /// Room taken by commands that nobody waits for any more. They are still queued, so it is
     /// given back only when a ping sent after them has returned.
@@ -97,6 +100,7 @@ impl Link {
             connection,
             command_timeout: context.command_timeout,
             history: Mutex::new(history),
+            takes_mget: AtomicBool::new(!context.cluster),
             room: Semaphore::new(MAX_IN_FLIGHT),
             abandoned: AtomicUsize::new(0),
             ping_due: Notify::new(),
@@ -124,6 +128,31 @@ impl Link {
         let replies = replies.unwrap_or_else(|failure| vec![Err(failure); count]);
         let now = Instant::now();
         replies.into_iter().map(|reply| self.stamp(reply, now)).collect()
+    }
+
+    /// Reads keys with one `MGET` if it can, because fred's work for each command is most of what a
+    /// hit costs. An ACL may forbid that, and so may a proxy that shards.
+    pub(super) async fn get_all(
+        &self,
+        keys: Vec<Bytes>,
+        deadline: Instant,
+    ) -> Vec<Result<Reply, Failure>> {
+        let get = |key| Request { name: "GET", args: vec![key] };
+        if let [key] = &keys[..] {
+            return vec![self.call(get(key.clone()), deadline).await];
+        }
+        if self.takes_mget.load(Relaxed) {
+            let mget = Request { name: "MGET", args: keys.clone() };
+            let send = async || self.connection.send(mget).await;
+            match self.stamp(self.exchange(keys.len(), deadline, send).await, Instant::now()) {
+                Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == keys.len() => {
+                    return values.into_iter().map(|value| Ok(Reply { value, now_ms })).collect();
+                }
+                Err(failure) if !failure.is_refusal() => return vec![Err(failure); keys.len()],
+                _ => self.takes_mget.store(false, Relaxed),
+            }
+        }
+        self.call_all(keys.into_iter().map(get).collect(), deadline).await
     }
 
     async fn exchange<T>(

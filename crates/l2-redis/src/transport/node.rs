@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
+use super::reads::ReadQueue;
 use super::{ConnectError, Network, Observer};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
@@ -48,6 +50,7 @@ pub(super) struct Context {
     pub(super) database: u32,
     pub(super) cluster: bool,
     pub(super) observer: Arc<dyn Observer>,
+    pub(super) runtime: Handle,
     /// Signalled when a link comes or goes, and when the routes change.
     pub(super) changes: Notify,
     /// Signalled when the routes may be out of date.
@@ -67,6 +70,7 @@ pub(super) struct Node {
     /// The address as text.
     pub(super) name: String,
     pub(super) created: Instant,
+    pub(super) reads: ReadQueue,
     state: RwLock<State>,
     /// Cancelled when the first attempt to connect has ended.
     tried: CancellationToken,
@@ -86,6 +90,7 @@ impl Node {
             address: address.clone(),
             name: address.to_string(),
             created: Instant::now(),
+            reads: ReadQueue::default(),
             state: RwLock::default(),
             tried: CancellationToken::new(),
             retired: context.closed.child_token(),
