@@ -11,6 +11,7 @@ mod postgres;
 mod released;
 mod run;
 mod server;
+mod sim;
 mod soak;
 mod structure;
 mod test;
@@ -33,6 +34,8 @@ enum Task {
     Compat(compat::Compat),
     /// Run the quickstart outside the checkout: by git URL (the last commit), and from the packages
     Package,
+    /// Check the promises in a deterministic simulation, in a release build
+    Sim(sim::Sim),
     /// Check the promises under random operations and faults
     Soak(soak::Soak),
     /// Measure the load on a database while its cache is attacked or fails
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Task::Compat(compat) => compat.run(),
         Task::Structure => structure::check(),
         Task::Package => package::run_as_a_user(),
+        Task::Sim(sim) => sim.run(),
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),
         Task::Dashboards(dashboards) => dashboards.run(),

@@ -1,0 +1,109 @@
+//! `cargo xtask sim`: makes random runs, and holds each against the promises.
+
+use std::hash::{Hash, Hasher};
+use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use rustix::time::{ClockId, clock_gettime};
+use seawall_checker::check::check;
+use seawall_checker::history::History;
+use seawall_checker::report::Report;
+use seawall_sim::random;
+use xxhash_rust::xxh3::Xxh3;
+
+/// The seeds from 1 to this are the ones that CI runs.
+const CI_SEEDS: u64 = 6;
+
+/// tokio catches the panic of a task, and a client may carry on without that task.
+static PANICKED: AtomicBool = AtomicBool::new(false);
+
+/// Checks seawall's promises in a deterministic simulation. With no option, it runs CI's seeds.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask sim")]
+struct Arguments {
+    /// Make this one run, and print its figures and its digest
+    #[arg(long, conflicts_with_all = ["from", "seeds", "duration"])]
+    seed: Option<u64>,
+    /// The first seed
+    #[arg(long, default_value_t = 1)]
+    from: u64,
+    /// How many seeds to run
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: Option<u64>,
+    /// Start no further seed after this long, such as 30s or 10m
+    #[arg(long, value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let print_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        PANICKED.store(true, Relaxed);
+        print_panic(panic);
+    }));
+    let outcome = match arguments.seed {
+        Some(seed) => run(seed, true).map(drop),
+        None => run_many(&arguments),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn run_many(arguments: &Arguments) -> Result<()> {
+    let Arguments { from, seeds, duration, .. } = *arguments;
+    let most = seeds.unwrap_or(if duration.is_some() { u64::MAX } else { CI_SEEDS });
+    let (began, mut last) = (Instant::now(), from);
+    let (mut operations, mut keys, mut faults) = (0, 0, 0);
+    for seed in from..=from.saturating_add(most - 1) {
+        let history = run(seed, false)?;
+        operations += history.operations();
+        keys += history.reads.len();
+        faults += history.faults.len();
+        last = seed;
+        if duration.is_some_and(|duration| began.elapsed() >= duration) {
+            break;
+        }
+    }
+
+    let busy = clock_gettime(ClockId::ProcessCPUTime);
+    let (busy, wall) =
+        (busy.tv_sec as f64 + busy.tv_nsec as f64 / 1e9, began.elapsed().as_secs_f64());
+    println!("Seeds {from} to {last}: no violation");
+    println!("  checked operations {operations:>12}  which read {keys} keys");
+    println!("  faults             {faults:>12}");
+    let rate = |seconds: f64| operations as f64 / seconds;
+    println!("  operations a second{:>12.0}  in {wall:.1} s", rate(wall));
+    println!("  ... of processor time{:>10.0}  in {busy:.1} s", rate(busy));
+    Ok(())
+}
+
+/// Makes and checks one run. One that breaks a promise is always reported.
+fn run(seed: u64, report: bool) -> Result<History> {
+    let checked = || {
+        let Ok(history) = std::panic::catch_unwind(|| random::run(seed)) else {
+            bail!("the simulation panicked");
+        };
+        let history = history?;
+        let findings = check(&history);
+        let violations = findings.violations.len();
+        if report || violations > 0 {
+            print!("{}", Report { history: &history, findings: &findings });
+            let mut digest = Xxh3::new();
+            history.hash(&mut digest);
+            println!("  digest {:016x}", digest.finish());
+        }
+        ensure!(violations == 0, "the history breaks a promise in {violations} places");
+        ensure!(!PANICKED.load(Relaxed), "a task panicked");
+        Ok(history)
+    };
+    checked()
+        .with_context(|| format!("seed {seed} failed; `cargo xtask sim --seed {seed}` repeats it"))
+}

@@ -1,0 +1,53 @@
+//! One run of random operations and faults. Its seed decides the topology, the keyspaces' sizes,
+//! the pace, and all that happens.
+
+mod faults;
+mod fleet;
+mod plan;
+mod stage;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use seawall_checker::history::{Event, Heading, History};
+use seawall_checker::schedule::Schedule;
+use tokio::time::Instant;
+
+use self::fleet::Fleet;
+use self::stage::Stage;
+use crate::{Simulation, Topology};
+
+/// The simulated time in which faults begin. The instances then recover.
+const LENGTH: Duration = Duration::from_secs(30);
+
+/// Makes the run of this seed. It fails only if an instance cannot start, or panics.
+pub fn run(seed: u64) -> Result<History> {
+    Simulation::run(seed, topology(seed), async |simulation| run_in(simulation, seed).await)
+}
+
+/// Odd seeds have one server, and even seeds three shards.
+pub fn topology(seed: u64) -> Topology {
+    if seed % 2 == 1 { Topology::Single } else { Topology::Shards(3) }
+}
+
+/// As [`run`], in a simulation that the caller can look into.
+pub async fn run_in(simulation: &Simulation, seed: u64) -> Result<History> {
+    let mut rng = Rng::with_seed(seed).fork();
+    let plan = plan::draw(&mut rng);
+    let stage = Arc::new(Stage::new(simulation.clone()));
+    let fleet = Fleet::start(simulation.clone(), stage.clone(), plan.clone(), seed);
+    let schedule = Schedule::until(Instant::now() + LENGTH);
+    let faults = faults::inflict(simulation, &stage, &fleet, schedule, rng.fork());
+    let (faults, ()) =
+        futures_util::future::join(faults, fleet.pass_newcomers(schedule, rng)).await;
+    fleet.finish().await?;
+
+    let title = match simulation.shards().len() {
+        1 => format!("One server, seed {seed}"),
+        shards => format!("{shards} shards, seed {seed}"),
+    };
+    let events = stage.take_events().into_iter().chain(faults?.into_iter().map(Event::Fault));
+    Ok(History::new(Heading { title, plan }, events))
+}

@@ -1,0 +1,151 @@
+//! Breaks things, and mends them again. The servers' faults follow one schedule and the links'
+//! follow two more, so they meet in every combination.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use futures_util::future::try_join3;
+use seawall_checker::history::FaultKind::{
+    self, BlackHole, Crash, Cut, DroppedConnections, Eviction, Failover, Flush, Freeze, Kill,
+    LateExecution, Latency, LostReplies, OriginDown, RestartFromDisk, SilentSubscription,
+};
+use seawall_checker::history::{Fault, Target};
+use seawall_checker::schedule::Schedule;
+use seawall_checker::time::{Span, Time};
+
+use super::fleet::Fleet;
+use super::stage::Stage;
+use crate::redis::Snapshot;
+use crate::{LinkFault, Simulation};
+
+const OF_A_SERVER: &[FaultKind] = &[Freeze, Kill, Flush, Eviction, RestartFromDisk];
+const OF_A_SHARD: &[FaultKind] = &[Freeze, Kill, Flush, Eviction, RestartFromDisk, Failover];
+const OF_A_LINK: &[FaultKind] = &[
+    Cut,
+    BlackHole,
+    LostReplies,
+    LateExecution,
+    SilentSubscription,
+    DroppedConnections,
+    Latency,
+    OriginDown,
+    Crash,
+];
+
+pub(super) async fn inflict(
+    simulation: &Simulation,
+    stage: &Stage,
+    fleet: &Fleet,
+    schedule: Schedule,
+    mut rng: Rng,
+) -> Result<Vec<Fault>> {
+    let saboteur = Saboteur { simulation, stage, fleet, schedule };
+    let kinds = if simulation.shards().len() == 1 { OF_A_SERVER } else { OF_A_SHARD };
+    let break_server = async |kind, rng: &mut Rng| Ok(vec![saboteur.break_server(kind, rng).await]);
+    let break_link = async |kind, rng: &mut Rng| Ok(saboteur.break_link(kind, rng).await);
+    let (servers, links, more) = try_join3(
+        schedule.deal(kinds, rng.fork(), 1000..7000, break_server),
+        schedule.deal(OF_A_LINK, rng.fork(), 100..2000, break_link),
+        schedule.deal(OF_A_LINK, rng.fork(), 100..4000, break_link),
+    )
+    .await?;
+    Ok([servers, links, more].concat())
+}
+
+struct Saboteur<'a> {
+    simulation: &'a Simulation,
+    stage: &'a Stage,
+    fleet: &'a Fleet,
+    schedule: Schedule,
+}
+
+impl Saboteur<'_> {
+    async fn break_server(&self, kind: FaultKind, rng: &mut Rng) -> Fault {
+        let shard = rng.choice(self.simulation.shards()).expect("there is a shard");
+        let mut keys = Snapshot::default();
+        if matches!(kind, RestartFromDisk | Failover) {
+            keys = shard.snapshot();
+            self.schedule.wait(rng, 0..3000).await;
+        }
+
+        let (start, target) = (self.simulation.now(), Target::Server(shard.primary()));
+        match kind {
+            Freeze => {
+                shard.freeze();
+                self.last(rng, 3000).await;
+                shard.thaw();
+            }
+            Kill | RestartFromDisk => {
+                shard.kill();
+                self.last(rng, 3000).await;
+                shard.restart(keys);
+            }
+            Failover => {
+                match rng.u8(..3) {
+                    0 => shard.kill(),
+                    1 => shard.freeze(),
+                    _ => {}
+                }
+                self.last(rng, 3000).await;
+                shard.fail_over(keys);
+            }
+            Flush => shard.flush(),
+            _ => shard.keys().iter().filter(|_| rng.u8(..3) == 0).for_each(|key| shard.evict(key)),
+        }
+        self.since(start, kind, target)
+    }
+
+    async fn break_link(&self, kind: FaultKind, rng: &mut Rng) -> Vec<Fault> {
+        let (instance, link) = self.fleet.borrow_link(rng);
+        let (start, target) = (self.simulation.now(), Target::Links(instance));
+        // Sometimes the instance loses only one shard.
+        let shard = (rng.u8(..3) == 0).then(|| rng.usize(..self.simulation.shards().len()));
+        let inject = |fault| match shard {
+            Some(shard) => link.inject_towards(shard, fault),
+            None => link.inject(fault),
+        };
+        match kind {
+            Crash => {
+                self.fleet.crash(instance, &link);
+                return vec![self.since(start, kind, target)];
+            }
+            // The stale windows matter most to an instance that has lost both.
+            Cut | OriginDown => inject(LinkFault::Cut),
+            BlackHole => inject(LinkFault::BlackHole),
+            LostReplies => inject(LinkFault::LostReplies),
+            LateExecution => inject(LinkFault::LateExecution),
+            SilentSubscription => link.inject(LinkFault::SilentSubscription),
+            DroppedConnections => link.drop_connections(),
+            _ => link.set_latency(Duration::from_millis(rng.u64(5..150))),
+        }
+
+        let mut faults = Vec::new();
+        match kind {
+            DroppedConnections => {}
+            OriginDown => {
+                self.schedule.wait(rng, 0..5000).await;
+                let start = self.simulation.now();
+                self.stage.with_origin_down(self.schedule.wait(rng, 500..3000)).await;
+                faults.push(self.since(start, OriginDown, Target::Origin));
+            }
+            // The longest outlast `l1_ttl`.
+            _ => self.last(rng, 8000).await,
+        }
+        link.mend();
+        link.set_latency(Duration::from_millis(1));
+        self.fleet.return_link(instance, link);
+        faults.push(self.since(start, if kind == OriginDown { Cut } else { kind }, target));
+        faults
+    }
+
+    /// Lets a fault last. One in three is over before a timeout can have shown it.
+    async fn last(&self, rng: &mut Rng, longest_ms: u64) {
+        let longest_ms = if rng.u8(..3) == 0 { 250 } else { longest_ms };
+        self.schedule.wait(rng, 0..longest_ms).await;
+    }
+
+    fn since(&self, start: Time, kind: FaultKind, target: Target) -> Fault {
+        Fault { kind, span: Span { start, end: self.simulation.now() }, target }
+    }
+}

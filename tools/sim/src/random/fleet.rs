@@ -1,0 +1,119 @@
+//! The instances of a random run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use parking_lot::Mutex;
+use seawall_checker::history::{Instance, Role};
+use seawall_checker::plan::Plan;
+use seawall_checker::schedule::Schedule;
+use seawall_checker::workload::{self, Assignment};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::stage::Stage;
+use crate::{Link, LinkFault, Simulation};
+
+/// The instances that stay until the end, or until a crash puts a new one in their place.
+const RESIDENTS: [Role; 4] =
+    [Role::Writes, Role::ReadsAndWrites, Role::ReadsAndWrites, Role::ReadsAndWrites];
+/// Enough for the messages of two clients to pass each other.
+const JITTER: Duration = Duration::from_millis(1);
+
+pub(super) struct Fleet {
+    simulation: Simulation,
+    stage: Arc<Stage>,
+    plan: Plan,
+    seed: u64,
+    /// Every instance so far, by its number, which is also the number of its link.
+    members: Mutex<Vec<Member>>,
+}
+
+struct Member {
+    role: Role,
+    /// `None` while a fault has it.
+    link: Option<Link>,
+    /// Cancelled once it is told to stop, or has crashed.
+    stop: CancellationToken,
+    task: JoinHandle<Result<()>>,
+}
+
+impl Fleet {
+    pub(super) fn start(simulation: Simulation, stage: Arc<Stage>, plan: Plan, seed: u64) -> Self {
+        let fleet = Self { simulation, stage, plan, seed, members: Mutex::default() };
+        RESIDENTS.into_iter().for_each(|role| drop(fleet.add(role)));
+        fleet
+    }
+
+    /// Starts one short-lived reader after another.
+    pub(super) async fn pass_newcomers(&self, schedule: Schedule, mut rng: Rng) {
+        while !schedule.is_over() {
+            let _stop = self.add(Role::Reads).drop_guard();
+            schedule.wait(&mut rng, 1000..5000).await;
+        }
+    }
+
+    /// Takes the link of an instance at work, which no other fault can then have until this one is
+    /// over. So a fault is never mended by another.
+    pub(super) fn borrow_link(&self, rng: &mut Rng) -> (Instance, Link) {
+        let mut members = self.members.lock();
+        let free = |(_, it): &(Instance, &mut Member)| !it.stop.is_cancelled() && it.link.is_some();
+        let free = Vec::from_iter((0..).zip(&mut *members).filter(free));
+        let (instance, member) = rng.choice(free).expect("there are more residents than faults");
+        (instance, member.link.take().expect("it was chosen for having it"))
+    }
+
+    pub(super) fn return_link(&self, instance: Instance, link: Link) {
+        self.members.lock()[instance as usize].link = Some(link);
+    }
+
+    /// Ends an instance without warning, and starts another in the place of a resident.
+    ///
+    /// The client's own tasks cannot be told from the other clients', and end only as they find it
+    /// dropped. With its link cut for good, nothing that they do until then can be seen.
+    pub(super) fn crash(&self, instance: Instance, link: &Link) {
+        let members = self.members.lock();
+        let Member { role, stop, task, .. } = &members[instance as usize];
+        link.inject(LinkFault::Cut);
+        task.abort();
+        stop.cancel();
+        let role = *role;
+        drop(members);
+        if role != Role::Reads {
+            self.add(role);
+        }
+    }
+
+    /// Stops the instances, and waits for them to recover and shut down.
+    pub(super) async fn finish(self) -> Result<()> {
+        let members = self.members.into_inner();
+        members.iter().for_each(|member| member.stop.cancel());
+        for member in members {
+            match member.task.await {
+                Err(crash) if crash.is_cancelled() => {}
+                outcome => outcome??,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what stops the new instance.
+    fn add(&self, role: Role) -> CancellationToken {
+        let mut members = self.members.lock();
+        let (instance, plan) = (members.len() as Instance, self.plan.clone());
+        let assignment = Assignment { plan, seed: self.seed, instance, role, links: instance };
+        let (link, stop) = (self.simulation.link(), CancellationToken::new());
+        link.set_jitter(JITTER);
+        let work =
+            workload::work(assignment, self.stage.clone(), link.client(), link.tap(), stop.clone());
+        members.push(Member {
+            role,
+            link: Some(link),
+            stop: stop.clone(),
+            task: tokio::spawn(work),
+        });
+        stop
+    }
+}

@@ -1,0 +1,138 @@
+//! One server process: its keys, its scripts and what it says of itself.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::reply::{Outcome, Reply, number};
+use super::store::Store;
+use super::{hashes, lua, sorted_sets, strings};
+
+/// One Redis server.
+#[derive(Default)]
+pub struct Server {
+    store: Store,
+    /// The digests of the scripts that it has been sent since it started.
+    scripts: BTreeSet<Bytes>,
+    run_id: u64,
+    replication_id: u64,
+    /// The replication id that it had before its promotion, or zero.
+    former_id: u64,
+    replica: bool,
+    unix_time: Duration,
+    /// The channels and messages that were published and are yet to be sent.
+    published: Vec<(Bytes, Bytes)>,
+}
+
+/// A server's keys at one moment.
+#[derive(Clone, Default)]
+pub struct Snapshot(Store);
+
+impl Server {
+    /// A primary that has just started with these keys. No other process may have its `id`.
+    pub fn start(id: u64, keys: Snapshot) -> Self {
+        Self { store: keys.0, run_id: id, replication_id: id, ..Self::default() }
+    }
+
+    /// Runs a command, whose name is in capitals. `PUBLISH` always counts no receivers.
+    pub fn run(&mut self, unix_time: Duration, name: &str, args: &[Bytes]) -> Reply {
+        self.set_time(unix_time);
+        match (name, args) {
+            ("EVAL" | "EVALSHA", [script, count, words @ ..]) => {
+                self.eval(name == "EVAL", script, count, words)
+            }
+            _ => self.call(name.as_bytes(), args),
+        }
+        .unwrap_or_else(Reply::Error)
+    }
+
+    fn eval(&mut self, is_source: bool, script: &Bytes, count: &[u8], words: &[Bytes]) -> Outcome {
+        let digest = if is_source { lua::compile(script)? } else { script.clone() };
+        if is_source {
+            self.scripts.insert(digest.clone());
+        } else if !self.scripts.contains(&digest) {
+            return Err("NOSCRIPT No matching script. Please use EVAL.".to_owned());
+        }
+        let too_many = || "ERR Number of keys can't be greater than number of args".to_owned();
+        let (keys, args) = words.split_at_checked(number(count)?).ok_or_else(too_many)?;
+        lua::run(self, &digest, keys, args)
+    }
+
+    /// Runs one of the commands that a script may call too.
+    pub(super) fn call(&mut self, name: &[u8], args: &[Bytes]) -> Outcome {
+        match (name, args) {
+            (b"PING", []) => return Ok(Reply::Status(Bytes::from_static(b"PONG"))),
+            (b"TIME", []) => {
+                let parts = [self.unix_time.as_secs(), self.unix_time.subsec_micros().into()];
+                return Ok(Reply::Array(parts.map(|it| Reply::text(it.to_string())).into()));
+            }
+            (b"INFO", [section]) if section == "server" => {
+                return Ok(Reply::text(format!("# Server\r\nrun_id:{}\r\n", hex(self.run_id))));
+            }
+            (b"INFO", [section]) if section == "replication" => return Ok(self.replication()),
+            (b"PUBLISH", [channel, message]) => {
+                self.published.push((channel.clone(), message.clone()));
+                return Ok(Reply::Int(0));
+            }
+            (b"FLUSHALL", []) => {
+                self.store.clear();
+                return Ok(Reply::OK);
+            }
+            _ => {}
+        }
+        for group in [strings::run, hashes::run, sorted_sets::run] {
+            if let Some(reply) = group(&mut self.store, name, args)? {
+                return Ok(reply);
+            }
+        }
+        Err(format!("ERR the model has no '{}' with these arguments", name.escape_ascii()))
+    }
+
+    fn replication(&self) -> Reply {
+        Reply::text(format!(
+            "# Replication\r\nrole:{}\r\nmaster_replid:{}\r\nmaster_replid2:{}\r\n",
+            if self.replica { "slave" } else { "master" },
+            hex(self.replication_id),
+            hex(self.former_id),
+        ))
+    }
+
+    pub(super) fn is_replica(&self) -> bool {
+        self.replica
+    }
+
+    pub(super) fn demote(&mut self) {
+        self.replica = true;
+        self.store.clear();
+    }
+
+    /// It takes over with the keys that had reached it.
+    pub(super) fn promote(&mut self, id: u64, keys: Snapshot) {
+        (self.former_id, self.replication_id) = (self.replication_id, id);
+        (self.replica, self.store) = (false, keys.0);
+    }
+
+    pub(super) fn take_published(&mut self) -> Vec<(Bytes, Bytes)> {
+        std::mem::take(&mut self.published)
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot(self.store.clone())
+    }
+
+    pub(crate) fn keys(&mut self, unix_time: Duration) -> Vec<Bytes> {
+        self.set_time(unix_time);
+        self.store.keys().cloned().collect()
+    }
+
+    fn set_time(&mut self, unix_time: Duration) {
+        self.unix_time = unix_time;
+        self.store.set_time(unix_time.as_millis() as u64);
+    }
+}
+
+/// Forty hex digits. The tag log tells servers apart by the first twelve.
+fn hex(id: u64) -> String {
+    format!("{id:012x}{:028}", 0)
+}

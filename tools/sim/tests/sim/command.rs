@@ -1,0 +1,53 @@
+//! The command, as a user runs it.
+
+use std::process::{Command, Output};
+
+fn sim(arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_sim")).args(arguments).output().expect("it starts")
+}
+
+/// What a run prints, which must succeed.
+fn report(arguments: &[&str]) -> String {
+    let run = sim(arguments);
+    let report = String::from_utf8_lossy(&run.stdout).into_owned();
+    assert!(run.status.success(), "{report}{}", String::from_utf8_lossy(&run.stderr));
+    report
+}
+
+/// The word after a label of the report.
+fn figure<'a>(report: &'a str, label: &str) -> &'a str {
+    let rest = report.lines().find_map(|line| line.trim_start().strip_prefix(label));
+    rest.and_then(|rest| rest.split_whitespace().next()).expect(label)
+}
+
+#[test]
+fn the_seeds_of_ci_keep_the_promises() {
+    let report = report(&[]);
+    for (label, least) in [("checked operations", 100_000), ("faults", 80)] {
+        assert!(figure(&report, label).parse::<u64>().unwrap() >= least, "{report}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_digest_in_two_processes() {
+    let digests = ["101", "102"].map(|seed| {
+        let (first, second) = (report(&["--seed", seed]), report(&["--seed", seed]));
+        assert_eq!(first, second);
+        figure(&first, "digest").to_owned()
+    });
+    assert_ne!(digests[0], digests[1]);
+}
+
+#[test]
+fn bad_input_is_named() {
+    for (arguments, named) in [
+        (&["--seed", "one"][..], "--seed"),
+        (&["--seeds", "0"], "--seeds"),
+        (&["--duration", "soon"], "--duration"),
+        (&["--seed", "1", "--seeds", "2"], "cannot be used with"),
+    ] {
+        let run = sim(arguments);
+        let error = String::from_utf8_lossy(&run.stderr);
+        assert!(!run.status.success() && error.contains(named), "{arguments:?}: {error}");
+    }
+}

@@ -1,0 +1,159 @@
+//! `cargo xtask sim --removals`: shows that the simulator can fail.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::run::{cargo, output, packages, run, workspace};
+
+const CAUGHT_WITHIN: Duration = Duration::from_secs(10);
+
+/// A mechanism, and the change of one file that takes it out.
+struct Removal {
+    name: &'static str,
+    file: &'static str,
+    old: &'static str,
+    new: &'static str,
+}
+
+const REMOVALS: [Removal; 8] = [
+    Removal {
+        name: "The commit's token check",
+        file: "crates/l2-redis/src/scripts/settle.lua",
+        old: "if holder(bytes) ~= ARGV[1] then",
+        new: "if holder(bytes) ~= ARGV[1] and ARGV[2] ~= 'store' then",
+    },
+    Removal {
+        name: "The invalidation of flights",
+        file: "crates/l1/src/level.rs",
+        old: "shard.invalidate(key);",
+        new: "if false { shard.invalidate(key); }",
+    },
+    Removal {
+        name: "The journal",
+        file: "crates/invalidation/src/journal.rs",
+        old: "if progress == Progress::Confirmed && self.depth() == 0 {",
+        new: "if self.depth() == 0 {",
+    },
+    Removal {
+        name: "Only the replay of confirmed writes after a restart",
+        file: "crates/invalidation/src/journal.rs",
+        old: "if at + AT_RISK >= last_good_reply &&",
+        new: "if false && at + AT_RISK >= last_good_reply &&",
+    },
+    Removal {
+        name: "Acting on notices",
+        file: "crates/seawall/src/write/listener.rs",
+        old: "self.registry.apply(change);",
+        new: "let _ = change;",
+    },
+    Removal {
+        name: "Distrusting L1 after a gap in the subscription",
+        file: "crates/seawall/src/write/listener.rs",
+        old: "record.missed_notices()",
+        new: "if false { record.missed_notices() }",
+    },
+    Removal {
+        name: "Deleting hot copies",
+        file: "crates/seawall/src/write/delete.rs",
+        old: ".delete(copies.collect())",
+        new: ".delete(copies.take(0).collect())",
+    },
+    Removal {
+        name: "Adding new rows to the Bloom filter",
+        file: "crates/l2-redis/src/scripts/filter_add.lua",
+        old: "for i = 1, whole and #ARGV or 0 do",
+        new: "for i = 1, 0 do",
+    },
+];
+
+pub(super) fn check() -> Result<()> {
+    let copy = copy_of_the_checkout()?;
+    // A violation says nothing about a removal unless the whole library has none.
+    run(&mut Command::new(build(&copy)?))?;
+
+    let mut table = "| Removed | Seed | Seconds | Violation |\n|---|---|---|---|\n".to_owned();
+    let mut missed = 0;
+    for removal in &REMOVALS {
+        eprintln!("Removed: {}", removal.name);
+        let (source, file) = (removal.source()?, copy.join(removal.file));
+        fs::write(&file, source.replace(removal.old, removal.new))?;
+        let simulator = build(&copy);
+        fs::write(&file, source)?;
+
+        let began = Instant::now();
+        let report = Command::new(simulator?).output().context("cannot run the simulator")?.stdout;
+        let (took, report) = (began.elapsed(), String::from_utf8_lossy(&report));
+        let after = |label| report.lines().find_map(|line| Some(line.split_once(label)?.1));
+        let caught = after(", seed ").zip(after("Violation: "));
+        missed += usize::from(caught.is_none() || took > CAUGHT_WITHIN);
+        let (seed, violation) = caught.unwrap_or(("", "None"));
+        table +=
+            &format!("| {} | {seed} | {:.1} | {violation} |\n", removal.name, took.as_secs_f64());
+    }
+    print!("{table}");
+    ensure!(missed == 0, "{missed} of the removals were not caught within {CAUGHT_WITHIN:?}");
+    Ok(())
+}
+
+impl Removal {
+    /// The file as it is in the checkout, where `old` must stand exactly once.
+    fn source(&self) -> Result<String> {
+        let Self { name, file, old, .. } = self;
+        let source = fs::read_to_string(workspace().join(file));
+        let source = source.with_context(|| format!("removal \"{name}\": cannot read {file}"))?;
+        let count = source.matches(old).count();
+        ensure!(count == 1, "removal \"{name}\": {file} has `{old}` {count} times, and not once");
+        Ok(source)
+    }
+}
+
+/// Files that have not changed since the last time are left alone, so Cargo does not rebuild them.
+fn copy_of_the_checkout() -> Result<PathBuf> {
+    let copy = workspace().join("target/removals");
+    let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+    let files = output(Command::new("git").args(list).current_dir(workspace()))?;
+    for file in files.split_terminator('\0').filter(|file| workspace().join(file).is_file()) {
+        let (bytes, target) = (fs::read(workspace().join(file))?, copy.join(file));
+        if fs::read(&target).ok().as_ref() != Some(&bytes) {
+            fs::create_dir_all(target.parent().expect("it is inside the copy"))?;
+            fs::write(&target, bytes).with_context(|| format!("cannot write {target:?}"))?;
+        }
+    }
+    Ok(copy)
+}
+
+/// Builds the copy's simulator on the dependencies of `cargo xtask sim`. Our own crates get a
+/// profile that compiles faster, which also keeps their files apart from the checkout's.
+fn build(copy: &Path) -> Result<PathBuf> {
+    let (target, settings) = (workspace().join("target"), copy.join("profile.toml"));
+    let section = |package: &serde_json::Value| {
+        format!(
+            "[profile.release.package.{}]\nopt-level = 1\nincremental = true\n",
+            package["name"]
+        )
+    };
+    fs::write(&settings, String::from_iter(packages(copy)?.iter().map(section)))?;
+    let mut build = cargo();
+    build.current_dir(copy).args(["build", "--release", "--quiet", "--package", "seawall-sim"]);
+    run(build.arg("--config").arg(settings).arg("--target-dir").arg(&target))?;
+    // Moved, so that nobody takes it for the checkout's.
+    let simulator = copy.join("sim");
+    fs::rename(target.join("release/sim"), &simulator).context("cannot move the simulator")?;
+    Ok(simulator)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::REMOVALS;
+
+    #[test]
+    fn each_removal_still_matches_the_source_once() {
+        for removal in &REMOVALS {
+            removal.source().unwrap();
+        }
+    }
+}
