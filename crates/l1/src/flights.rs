@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::quality::RandomState;
-use parking_lot::{Mutex, MutexGuard};
 
 use crate::entry::{KeyId, Snapshot};
+use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
 const SHARDS: usize = 32;
 /// With 32 shards, about 130,000 keys of a keyspace can be in flight.

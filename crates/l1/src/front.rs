@@ -10,11 +10,10 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
 use seawall_policy::Moment;
-use thread_local::ThreadLocal;
 
 use crate::KeyId;
+use crate::sync::{Mutex, MutexGuard, ThreadLocal};
 
 /// On average, one in this many reads is a sample.
 pub const READS_PER_SAMPLE: u32 = 64;

@@ -1,7 +1,6 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use seawall_policy::Moment;
@@ -11,6 +10,7 @@ use crate::entry::{Entry, Held, Snapshot, Stored};
 use crate::flights::{Flight, Flights};
 use crate::front::{Front, Hits, Shortcut, Table, UNTAGGED};
 use crate::store::{Store, Usage};
+use crate::sync::{AtomicU32, AtomicU64};
 use crate::trust::{Tags, Trust};
 
 const STRIPES: usize = 1024;

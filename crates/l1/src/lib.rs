@@ -19,6 +19,7 @@ mod flights;
 mod front;
 mod level;
 mod store;
+mod sync;
 mod trust;
 
 pub use entry::{Entry, Held, KeyId};

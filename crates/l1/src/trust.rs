@@ -4,13 +4,12 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::RwLock;
 use seawall_policy::Moment;
 
 use crate::KeyHasher;
+use crate::sync::{AtomicU64, RwLock};
 
 /// The log remembers between this many tags and twice as many.
 const TAGS_PER_GENERATION: usize = 32_768;

@@ -1,0 +1,88 @@
+//! One run of the race between a reader and an invalidation.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use seawall_policy::{Life, Moment};
+use shuttle::thread;
+
+use crate::KeyHasher;
+use crate::entry::Entry;
+use crate::level::{Joining, L1, L1Settings};
+use crate::trust::Trust;
+
+const KEY: &[u8] = b"key";
+const TAG: &str = "tag";
+const NOW: Moment = Moment::START;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Invalidation {
+    Key,
+    Clear,
+    Tag,
+}
+
+/// Where the old value is when the race begins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Start {
+    /// In a flight, which a third thread finishes during the race.
+    Loading,
+    /// In the store, from where the reader's first hit copies it to the front table.
+    Stored,
+    /// In the store and in the reader's front table.
+    InFrontTable,
+}
+
+/// Once the invalidating call has returned, no hit that begins later finds the old value.
+pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
+    let trust = Arc::new(Trust::new(Moment::NEVER, KeyHasher::fixed()));
+    let trust_for = Duration::from_secs(60);
+    let settings = L1Settings { entries: 1, bytes: 1, trust_for, stale_window: Duration::ZERO };
+    let level = Arc::new(L1::<&str, ()>::new(settings, Arc::clone(&trust), KeyHasher::fixed()));
+    let is_hit = || level.hit(KEY, NOW, |_, _| ()).is_ok();
+
+    let tags = if invalidation == Invalidation::Tag { vec![TAG.into()] } else { Vec::new() };
+    let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
+    let old = Entry { value: Some(Arc::new("old")), life, tags: trust.tags(&tags), bytes: 1 };
+    let Joining::Lead(flight, _) = level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, |()| true, || ())
+    else {
+        panic!("the first read of a key leads its flight");
+    };
+    let loader = thread::spawn({
+        let level = Arc::clone(&level);
+        move || level.fill(&flight, Some(old), NOW)
+    });
+    let mut others = Vec::new();
+    if start == Start::Loading {
+        others.push(loader);
+    } else {
+        loader.join().unwrap();
+        assert!(level.probe(KEY, NOW).held.is_some());
+    }
+    if start == Start::InFrontTable {
+        assert!(is_hit());
+    }
+
+    // The standard library's atomic, so that looking at it is no step of the schedule.
+    let returned = Arc::new(AtomicBool::new(false));
+    others.push(thread::spawn({
+        let (level, returned) = (Arc::clone(&level), Arc::clone(&returned));
+        move || {
+            match invalidation {
+                Invalidation::Key => level.invalidate(KEY),
+                Invalidation::Clear => level.clear(),
+                Invalidation::Tag => trust.invalidate_tags(&tags),
+            }
+            returned.store(true, SeqCst);
+        }
+    }));
+
+    for _ in 0..2 {
+        let began_later = returned.load(SeqCst);
+        assert!(!(is_hit() && began_later), "a hit found the old value after the invalidation");
+    }
+    others.into_iter().for_each(|other| other.join().unwrap());
+    assert!(!is_hit(), "the old value has outlasted the invalidation");
+}

@@ -1,0 +1,44 @@
+//! In place of the library's `store`: a map in which each operation is one step, as it is in moka.
+
+use std::collections::HashMap;
+
+use crate::KeyHasher;
+use crate::entry::Stored;
+use crate::sync::Mutex;
+
+#[derive(Default)]
+pub struct Usage;
+
+pub(crate) struct Store<V>(Mutex<HashMap<Vec<u8>, Stored<V>>>);
+
+impl<V> Store<V> {
+    pub(crate) fn new(_entries: u64, _bytes: u64, _hasher: KeyHasher) -> Option<Self> {
+        Some(Self(Mutex::new(HashMap::new())))
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Stored<V>> {
+        self.0.lock().get(key).cloned()
+    }
+
+    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>) {
+        self.0.lock().insert(key.to_vec(), stored);
+    }
+
+    pub(crate) fn remove(&self, key: &[u8]) {
+        self.0.lock().remove(key);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    pub(crate) fn sweep(&self, useless: impl Fn(&Stored<V>) -> bool) {
+        self.0.lock().retain(|_, stored| !useless(stored));
+    }
+
+    pub(crate) fn flush(&self) {}
+
+    pub(crate) fn usage(&self) -> Usage {
+        Usage
+    }
+}
