@@ -51,6 +51,7 @@ impl Instance {
         let writer = Arc::new(Writer::new(Arc::clone(&env), id, l2.clone(), journal, registry));
         // These hold the writer weakly, so a client that is dropped frees its memory and sockets.
         env.spawn_until(env.stop(), write::poll_records(Arc::downgrade(&writer)));
+        env.spawn_until(env.stop(), write::start_repeats(Arc::downgrade(&writer)));
         env.spawn_until(env.stop(), write::replay(Arc::downgrade(&writer)));
         if let Some(l2) = l2 {
             let listener = Arc::clone(&subscription);

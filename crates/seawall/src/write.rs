@@ -12,5 +12,5 @@ mod writer;
 pub(crate) use self::listener::Subscription;
 pub(crate) use self::record::{LocalKeyspace, RecordCache};
 pub(crate) use self::registry::Registry;
-pub(crate) use self::replay::{poll_records, replay};
+pub(crate) use self::replay::{poll_records, replay, start_repeats};
 pub(crate) use self::writer::{DeleteMode, Writer};

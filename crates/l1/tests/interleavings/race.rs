@@ -46,7 +46,8 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
     let tags = if invalidation == Invalidation::Tag { vec![TAG.into()] } else { Vec::new() };
     let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
     let old = Entry { value: Some(Arc::new("old")), life, tags: trust.tags(&tags), bytes: 1 };
-    let Joining::Lead(flight, _) = level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, |()| true, || ())
+    let Joining::Lead(flight, _) =
+        level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, |()| true, || ())
     else {
         panic!("the first read of a key leads its flight");
     };

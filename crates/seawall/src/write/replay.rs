@@ -35,14 +35,22 @@ pub(crate) async fn poll_records(writer: Weak<Writer>) {
     }
 }
 
+/// Starts the repeats for `replica_lag`. It is a task apart from the replay, which can be waiting
+/// for a silent Redis when a repeat falls due; this instance's L1 would keep the old value meanwhile.
+pub(crate) async fn start_repeats(writer: Weak<Writer>) {
+    loop {
+        sleep(REPLAY_EVERY).await;
+        let Some(writer) = writer.upgrade() else { return };
+        writer.journal().fall_due(Instant::now()).iter().for_each(|it| writer.registry().apply(it));
+    }
+}
+
 pub(crate) async fn replay(writer: Weak<Writer>) {
     let mut pause = REPLAY_EVERY;
     loop {
         sleep(pause).await;
         let Some(writer) = writer.upgrade() else { return };
         pause = REPLAY_EVERY;
-        // This instance's L1 does not wait for Redis.
-        writer.journal().fall_due(Instant::now()).iter().for_each(|it| writer.registry().apply(it));
         for change in writer.journal().pending(NAMES_PER_NOTICE) {
             let Some(change) = within_reach(&writer, change) else {
                 pause = pause.max(REPLAY_EVERY * 4);

@@ -14,9 +14,9 @@ const COPY_AFTER_LOST_RECORD: Duration = Duration::from_millis(2500);
 /// A key that has a value is not loaded again for up to this long after a failure.
 const FAILURE_STANDS: Duration = Duration::from_secs(2);
 
-/// A repeat for `replica_lag` waits for the replay's next round. That is every 50 ms, or 500 ms
-/// after a round that failed.
-const REPEAT_BEGINS_WITHIN: Duration = Duration::from_millis(550);
+/// A repeat for `replica_lag` is queued at the writer's next look at the journal, which is every
+/// 50 ms. It may be put off by as much again, to go with others.
+const REPEAT_BEGINS_WITHIN: Duration = Duration::from_millis(110);
 
 /// Why a read may get a value that a write has replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

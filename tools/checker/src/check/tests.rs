@@ -213,10 +213,10 @@ fn only_a_set_that_raced_the_write_may_outlive_it() {
 fn behind_a_replica_only_the_repeat_of_a_write_binds() {
     // The repeat is due at 2010, and has begun by 2560.
     let story = Story::invalidated(LAGGING);
-    assert_eq!(story.read(WRITER, 2560), Ok(Some(ReplicaLag)));
-    assert_eq!(story.read(WRITER, 2561), Err(Rule::OwnWrite));
-    assert_eq!(story.read(READER, 2850), Ok(Some(ReplicaLag)));
-    assert_eq!(story.read(READER, 2950), Err(Rule::AfterNotice));
+    assert_eq!(story.read(WRITER, 2120), Ok(Some(ReplicaLag)));
+    assert_eq!(story.read(WRITER, 2121), Err(Rule::OwnWrite));
+    assert_eq!(story.read(READER, 2450), Ok(Some(ReplicaLag)));
+    assert_eq!(story.read(READER, 2550), Err(Rule::AfterNotice));
 }
 
 #[test]

@@ -74,6 +74,8 @@ fn a_write_whose_reply_is_lost_has_run_and_a_late_one_has_not() {
             let (link, origin) = (sim.link(), Origin::with_rows([1]));
             let users = users(&link.client().build().await.unwrap(), &origin).build().unwrap();
             version(&users).await;
+            // So that the server has the script. Otherwise the reply that is lost is NOSCRIPT.
+            users.invalidate(&2).await.unwrap();
             sleep(Duration::from_millis(10)).await;
 
             link.inject(fault);

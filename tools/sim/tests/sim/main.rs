@@ -2,4 +2,5 @@
 
 mod command;
 mod faults;
+mod found;
 mod model;
