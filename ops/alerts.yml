@@ -96,6 +96,25 @@ groups:
           summary: "{{ $labels.seawall_namespace }}: Redis has not confirmed {{ $value }} writes"
           runbook: docs/runbook.md#old-values-are-served
 
+      - alert: SeawallJournalOverflowed
+        expr: >-
+          sum by (seawall_namespace) (increase(seawall_journal_overflows_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: a keyspace was cleared because the journal was full"
+          runbook: docs/runbook.md#the-journal-or-the-tag-log-overflows
+
+      - alert: SeawallTagLogOverflowing
+        expr: >-
+          sum by (seawall_namespace, seawall_keyspace) (rate(seawall_tag_log_misses_total[5m])) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}/{{ $labels.seawall_keyspace }}: entries are loaded again because the tag log is too short"
+          runbook: docs/runbook.md#the-journal-or-the-tag-log-overflows
+
       - alert: SeawallFilterNotReady
         expr: >-
           min by (seawall_namespace, seawall_keyspace) (seawall_filter_state{seawall_state="ready"}) == 0

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use seawall::{Client, ClientBuilder};
-use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
+use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_l2_redis::{KeyNames, L2, escape};
 use tokio::time::Instant;
 
@@ -114,7 +114,7 @@ fn timeout(text: &str) -> Result<Duration> {
 struct Unobserved;
 
 impl Observer for Unobserved {
-    fn server_changed(&self, _: Instant) {}
+    fn server_changed(&self, _: Instant, _: &Slots) {}
 
     fn call_ended(&self, _: &'static str, _: &str, _: Duration, _: Option<&Fault>) {}
 }

@@ -1,27 +1,29 @@
 //! The writes that must be done again.
 //!
-//! A write is *pending* if a step of it failed. It is *recent* for a while after it was confirmed,
-//! because a failover or a restart from disk can still lose it, and becomes pending if the server
-//! changes. It is *delayed* if it is to be repeated once a database replica has caught up.
+//! A write is [`pending`] if a step of it failed. It is [`recent`] for a while after it was
+//! confirmed, and becomes pending if its server changes. It is [`delayed`] if it is to be repeated
+//! once a database replica has caught up.
 //!
-//! All three are bounded. Writes that do not fit turn into a clear of their scope, at the time when
-//! they would have become pending, so nothing is lost.
+//! One bound, in bytes, covers all three. Past it the scope that takes the most room gives up its
+//! names, and is cleared at the time when they would have been replayed. So no write is lost, and
+//! no scope pays for another.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::sync::Arc;
+mod delayed;
+mod names;
+mod pending;
+mod recent;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{Change, Clear, Extent, Scope};
-
-/// How many keys and tags each of the three parts holds.
-const CAPACITY: usize = 32_768;
-/// How long before its last good reply a lost server's writes are suspect.
-const AT_RISK: Duration = Duration::from_secs(30);
+use self::delayed::Delayed;
+use self::pending::{Mark, Pending};
+use self::recent::Recent;
+use crate::{Change, Extent, Scope};
 
 /// How far a write got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,151 +43,197 @@ pub struct Checkpoint {
     servers: u64,
 }
 
-#[derive(Clone, Copy)]
-struct Mark {
-    /// Only a write that began after this one failed makes up for it.
-    serial: u64,
-    progress: Progress,
+/// Picks some of one scope's writes, by their name. A clear has none.
+pub type Selection<'a> = Box<dyn Fn(Option<&str>) -> bool + 'a>;
+
+/// One pass of the replay over what was pending when it began.
+pub struct Round(VecDeque<Turn>);
+
+enum Turn {
+    Clear(Scope),
+    Names { scope: Scope, left: usize },
 }
 
 #[derive(Default)]
 struct Ledger {
-    named: BTreeMap<Arc<str>, Mark>,
-    all: Option<(Clear, Mark)>,
+    pending: Pending,
+    recent: Recent,
+    delayed: Delayed,
 }
 
-#[derive(Default)]
-struct State {
-    pending: BTreeMap<Scope, Ledger>,
-    recent: VecDeque<(Instant, Change)>,
-    recent_size: usize,
-    /// For each scope, when the latest recent write that did not fit was confirmed.
-    recent_overflow: BTreeMap<Scope, Instant>,
-    delayed: BTreeMap<(Instant, u64), Change>,
-    delayed_size: usize,
-    /// For each scope, when the first and the last delayed write that did not fit are due.
-    delayed_clears: BTreeMap<Scope, (Instant, Instant)>,
+impl Ledger {
+    fn bytes(&self) -> usize {
+        self.pending.bytes() + self.recent.bytes() + self.delayed.bytes()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.pending.len() + self.delayed.len() == 0 && self.recent.is_empty()
+    }
 }
+
+type Ledgers = BTreeMap<Scope, Ledger>;
 
 /// One client's writes that are not yet safe.
-#[derive(Default)]
 pub struct Journal {
-    state: Mutex<State>,
-    /// The size of `pending`, so that a healthy read takes no lock.
+    ledgers: Mutex<Ledgers>,
+    max_bytes: usize,
+    /// How often each scope has been cleared for lack of room.
+    overflows: Mutex<BTreeMap<Scope, u64>>,
+    /// The number of pending writes, so that a healthy read takes no lock.
     depth: AtomicUsize,
     serial: AtomicU64,
     servers: AtomicU64,
 }
 
 impl Journal {
+    /// An empty journal.
+    pub fn new(max_bytes: usize) -> Self {
+        let (ledgers, overflows, depth, serial, servers) = Default::default();
+        Self { ledgers, max_bytes, overflows, depth, serial, servers }
+    }
+
     /// To be taken before the first step of a write, or before a read of the shared level.
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { servers: self.servers.load(SeqCst), serial: self.serial.load(SeqCst) }
     }
 
-    /// Whether a server was replaced since the checkpoint. What it said may then be out of date.
-    pub fn server_changed_since(&self, checkpoint: Checkpoint) -> bool {
-        self.servers.load(SeqCst) != checkpoint.servers
-    }
-
     /// Records how a write ended, and returns whether it is confirmed.
     pub fn record(&self, change: &Change, mut progress: Progress, began: Checkpoint) -> bool {
-        let mut state = self.state.lock();
-        if self.server_changed_since(began) {
-            progress = Progress::Unapplied;
-        }
-        self.mark(&mut state, change, progress, began.serial);
-        if progress == Progress::Confirmed {
-            state.recent_size += change.size();
-            state.recent.push_back((Instant::now(), change.clone()));
-            while state.recent_size > CAPACITY
-                && let Some((at, oldest)) = state.pop_recent()
-            {
-                state.recent_overflow.insert(oldest.scope, at);
+        self.update(|ledgers| {
+            if self.servers.load(SeqCst) != began.servers {
+                progress = Progress::Unapplied;
             }
-        }
-        progress == Progress::Confirmed
+            let ledger = ledgers.entry(change.scope.clone()).or_default();
+            if progress != Progress::Confirmed || ledger.pending.len() > 0 {
+                ledger.pending.note(&change.extent, self.mark(progress), began.serial);
+            }
+            match progress {
+                Progress::Confirmed => ledger.recent.add(&change.extent, Instant::now()),
+                _ => ledger.recent.remove(&change.extent),
+            }
+            progress == Progress::Confirmed
+        })
     }
 
     /// Whether the shared level may hold a value for this name that this instance has invalidated.
     pub fn blocks(&self, scope: &Scope, name: &str) -> bool {
-        self.depth() > 0
-            && self.state.lock().pending.get(scope).is_some_and(|ledger| {
-                let mut marks = ledger.named.get(name).into_iter().chain(ledger.clear_mark());
-                marks.any(|mark| mark.progress == Progress::Unapplied)
-            })
+        let progress = || self.ledgers.lock().get(scope)?.pending.progress_of(name);
+        self.depth() > 0 && progress() == Some(Progress::Unapplied)
     }
 
-    /// A server was replaced by one that may lack its last writes, which become pending.
-    pub fn server_changed(&self, last_good_reply: Instant) {
-        let mut state = self.state.lock();
-        state.recent_size = 0;
-        let mut suspect = std::mem::take(&mut state.recent);
-        for (scope, at) in std::mem::take(&mut state.recent_overflow) {
-            suspect.push_back((at, Change { scope, extent: Extent::All(Clear::new(true)) }));
-        }
-        // A scope's latest clear stands for its earlier ones.
-        let mut cleared = HashSet::new();
-        for (at, change) in suspect.into_iter().rev() {
-            let named = matches!(change.extent, Extent::Named(_));
-            if at + AT_RISK >= last_good_reply && (named || cleared.insert(change.scope.clone())) {
-                self.mark(&mut state, &change, Progress::Unapplied, 0);
+    /// Whether a server was replaced since the checkpoint.
+    pub fn server_changed_since(&self, checkpoint: Checkpoint) -> bool {
+        self.servers.load(SeqCst) != checkpoint.servers
+    }
+
+    /// Whether this instance has lately written the name, so that a new server may lack the write.
+    pub fn has_written(&self, scope: &Scope, name: &str) -> bool {
+        let has = |it: &Ledger| it.pending.progress_of(name).is_some() || it.recent.covers(name);
+        self.ledgers.lock().get(scope).is_some_and(has)
+    }
+
+    /// A server was replaced by one that may lack its last writes. Those that `went_there` become
+    /// pending.
+    pub fn server_changed<'a>(
+        &self,
+        last_good_reply: Instant,
+        went_there: impl Fn(&Scope) -> Selection<'a>,
+    ) {
+        let mut ledgers = self.ledgers.lock();
+        let mark = self.mark(Progress::Unapplied);
+        for (scope, ledger) in ledgers.iter_mut() {
+            let went_there = went_there(scope);
+            ledger.pending.restart(&went_there, mark);
+            let suspects = ledger.recent.take_suspects(last_good_reply, &went_there);
+            suspects.extents.iter().for_each(|extent| ledger.pending.note(extent, mark, 0));
+            if suspects.overflowed {
+                self.note_overflow(scope);
             }
         }
-        // The delete of a write that is pending for another step can be lost as well.
-        let serial = self.serial.fetch_add(1, SeqCst) + 1;
-        for ledger in state.pending.values_mut() {
-            let marks = ledger.named.values_mut().chain(ledger.all.as_mut().map(|(_, mark)| mark));
-            marks.for_each(|mark| *mark = Mark { serial, progress: Progress::Unapplied });
-        }
+        self.settle(&mut ledgers);
         // Last, so that whoever sees the new count also sees the marks.
         self.servers.fetch_add(1, SeqCst);
     }
 
-    /// Forgets the confirmed writes that no server can lose any more.
-    pub fn forget_safe(&self, oldest_good_reply: Instant) {
-        let is_safe = |at: Instant| at + AT_RISK < oldest_good_reply;
-        let mut state = self.state.lock();
-        state.recent_overflow.retain(|_, at| !is_safe(*at));
-        while state.recent.front().is_some_and(|(at, _)| is_safe(*at)) {
-            state.pop_recent();
-        }
+    /// Forgets the confirmed writes that no server can lose any more. Every server has answered
+    /// since `all_answered`, and all but the silent ones since `most_answered`.
+    pub fn forget_safe<'a>(
+        &self,
+        all_answered: Instant,
+        most_answered: Instant,
+        went_to_silent: impl Fn(&Scope) -> Selection<'a>,
+    ) {
+        self.ledgers.lock().retain(|scope, ledger| {
+            ledger.recent.forget_safe(all_answered, most_answered, went_to_silent(scope));
+            ledger.pending.shrink();
+            !ledger.is_empty()
+        });
     }
 
-    /// Makes the change pending again at `due`.
+    /// Makes the change pending again at `due`, or a moment later.
     pub fn repeat_at(&self, change: &Change, due: Instant) {
-        let mut state = self.state.lock();
-        if state.delayed_size + change.size() > CAPACITY {
-            let clears = state.delayed_clears.entry(change.scope.clone()).or_insert((due, due));
-            clears.1 = due.max(clears.1);
-            return;
-        }
-        let mut change = change.clone();
-        if let Extent::All(clear) = &mut change.extent {
-            *clear = Clear::new(false);
-        }
-        state.delayed_size += change.size();
-        state.delayed.insert((due, self.serial.fetch_add(1, SeqCst)), change);
+        self.update(|it| {
+            it.entry(change.scope.clone()).or_default().delayed.add(&change.extent, due)
+        });
+    }
+
+    /// Whether the journal is nearly full of this scope's writes, some of which are to be replayed
+    /// by `deadline`. A writer that waits for them spares its scope a clear.
+    pub fn is_worth_waiting(&self, scope: &Scope, deadline: Instant) -> bool {
+        let ledgers = self.ledgers.lock();
+        let Some(own) = ledgers.get(scope) else { return false };
+        ledgers.values().map(Ledger::bytes).sum::<usize>() - own.recent.bytes()
+            > self.max_bytes / 4 * 3
+            && ledgers.values().all(|other| other.bytes() <= own.bytes())
+            && (own.pending.len() > 0 || own.delayed.first_due().is_some_and(|due| due <= deadline))
     }
 
     /// Makes the delayed writes that are due at `now` pending, and returns them.
     pub fn fall_due(&self, now: Instant) -> Vec<Change> {
-        let mut state = self.state.lock();
-        let due = state.take_due(now);
-        due.iter().for_each(|change| self.mark(&mut state, change, Progress::Unapplied, 0));
-        due
+        self.update(|ledgers| {
+            let mut due = Vec::new();
+            for (scope, ledger) in ledgers {
+                for extent in ledger.delayed.take_due(now) {
+                    ledger.pending.note(&extent, self.mark(Progress::Unapplied), 0);
+                    ledger.recent.remove(&extent);
+                    due.push(Change { scope: scope.clone(), extent });
+                }
+            }
+            due
+        })
     }
 
-    /// Everything that is pending, with at most `batch` names to a change.
-    pub fn pending(&self, batch: usize) -> Vec<Change> {
-        let mut changes = Vec::new();
-        for (scope, ledger) in &self.state.lock().pending {
-            let names: Vec<_> = ledger.named.keys().cloned().collect();
-            let named = names.chunks(batch).map(|names| Extent::Named(names.to_vec()));
-            let extents = ledger.all.map(|(clear, _)| Extent::All(clear)).into_iter().chain(named);
-            changes.extend(extents.map(|extent| Change { scope: scope.clone(), extent }));
+    /// Begins a pass over what is pending.
+    pub fn round(&self) -> Round {
+        let turns = |(scope, ledger): (&Scope, &Ledger)| {
+            let left = ledger.pending.len();
+            [Turn::Clear(scope.clone()), Turn::Names { scope: scope.clone(), left }]
+        };
+        let ledgers = self.ledgers.lock();
+        Round(ledgers.iter().filter(|(_, it)| it.pending.len() > 0).flat_map(turns).collect())
+    }
+
+    /// The round's next change, of at most `most` names. The scopes take turns.
+    pub fn next_in(&self, Round(turns): &mut Round, most: usize) -> Option<Change> {
+        let mut ledgers = self.ledgers.lock();
+        loop {
+            let turn = turns.pop_front()?;
+            let (Turn::Clear(scope) | Turn::Names { scope, .. }) = &turn;
+            let Some(Ledger { pending, .. }) = ledgers.get_mut(scope) else { continue };
+            let extent = match turn {
+                Turn::Clear(_) => pending.clear().map(Extent::All),
+                Turn::Names { left, .. } => {
+                    let names = pending.next_names(left.min(most));
+                    if names.len() == most && left > most {
+                        turns.push_back(Turn::Names { scope: scope.clone(), left: left - most });
+                    }
+                    (!names.is_empty()).then_some(Extent::Named(names))
+                }
+            };
+            if let Some(extent) = extent {
+                return Some(Change { scope: scope.clone(), extent });
+            }
         }
-        changes
     }
 
     /// How many writes are pending.
@@ -195,106 +243,66 @@ impl Journal {
 
     /// How many writes wait for their repeat.
     pub fn delayed(&self) -> usize {
-        let state = self.state.lock();
-        state.delayed_size + state.delayed_clears.len()
+        self.ledgers.lock().values().map(|ledger| ledger.delayed.len()).sum()
     }
 
-    /// Notes the progress of a write that makes up for the marks up to serial `covers`.
-    fn mark(&self, state: &mut State, change: &Change, progress: Progress, covers: u64) {
-        if progress == Progress::Confirmed && self.depth() == 0 {
-            return;
-        }
-        let serial = self.serial.fetch_add(1, SeqCst) + 1;
-        let next = |old: Option<Mark>| {
-            let uncovered = old.filter(|old| old.serial > covers);
-            let progress = uncovered.map_or(progress, |old| old.progress.min(progress));
-            (progress != Progress::Confirmed).then_some(Mark { serial, progress })
-        };
-        let ledger = state.pending.entry(change.scope.clone()).or_default();
-        match (&change.extent, ledger.all) {
-            (Extent::Named(names), _) => {
-                for name in names {
-                    if let Some(mark) = next(ledger.named.remove(name)) {
-                        ledger.named.insert(Arc::clone(name), mark);
-                    }
-                }
-            }
-            // Another clear is pending. Redis ignores a clear whose id it has seen, and may have
-            // seen either, so one with a new id replaces both.
-            (Extent::All(clear), Some((other, mark))) if other.id != clear.id => {
-                if progress != Progress::Confirmed {
-                    let mark = Mark { serial, progress: progress.min(mark.progress) };
-                    ledger.all = Some((Clear::new(other.keys_lost || clear.keys_lost), mark));
-                }
-            }
-            (Extent::All(clear), all) => {
-                ledger.all = next(all.map(|(_, mark)| mark)).map(|mark| (*clear, mark));
-            }
-        }
-        // Writes that lack only their notice leave Redis right, so their clear blocks no read.
-        if state.pending_size() > CAPACITY {
-            state.pending.values_mut().for_each(|ledger| ledger.fold_applied(serial));
-        }
-        while state.pending_size() > CAPACITY
-            && let Some(largest) = state.pending.values_mut().max_by_key(|it| it.named.len())
-            && !largest.named.is_empty()
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.ledgers.lock().values().map(Ledger::bytes).sum()
+    }
+
+    /// How often a clear has taken the place of writes that did not fit, in the chosen scopes.
+    pub fn overflows(&self, chosen: impl Fn(&Scope) -> bool) -> u64 {
+        self.overflows.lock().iter().filter(|(scope, _)| chosen(scope)).map(|(_, it)| it).sum()
+    }
+
+    fn mark(&self, progress: Progress) -> Mark {
+        Mark { serial: self.serial.fetch_add(1, SeqCst) + 1, progress }
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Ledgers) -> T) -> T {
+        let mut ledgers = self.ledgers.lock();
+        let result = change(&mut ledgers);
+        self.settle(&mut ledgers);
+        result
+    }
+
+    /// Brings the journal back within its bound, and publishes its depth. Recent writes go first,
+    /// because their clear is needed only if a server changes.
+    fn settle(&self, ledgers: &mut Ledgers) {
+        while ledgers.values().map(Ledger::bytes).sum::<usize>() > self.max_bytes
+            && let Some((scope, largest)) = ledgers.iter_mut().max_by_key(|(_, it)| it.bytes())
         {
-            tracing::warn!(writes = largest.named.len(), "journal full: will clear on recovery");
-            let mark = Mark { serial, progress: Progress::Unapplied };
-            *largest = Ledger { named: BTreeMap::new(), all: Some((Clear::new(true), mark)) };
-        }
-        state.pending.retain(|_, ledger| ledger.size() > 0);
-        self.depth.store(state.pending_size(), SeqCst);
-    }
-}
-
-impl Ledger {
-    fn size(&self) -> usize {
-        self.named.len() + usize::from(self.all.is_some())
-    }
-
-    /// Puts a clear in place of the applied writes, if that frees a fair share of the journal.
-    fn fold_applied(&mut self, serial: u64) {
-        let applied = |mark: &Mark| mark.progress == Progress::Applied;
-        let writes = self.named.values().filter(|mark| applied(mark)).count();
-        if writes >= CAPACITY / 16 {
-            tracing::warn!(writes, "journal full: will clear on recovery");
-            self.named.retain(|_, mark| !applied(mark));
-            let keys_lost = self.all.is_some_and(|(clear, _)| clear.keys_lost);
-            let progress = self.clear_mark().map_or(Progress::Applied, |mark| mark.progress);
-            self.all = Some((Clear::new(keys_lost), Mark { serial, progress }));
-        }
-    }
-
-    fn clear_mark(&self) -> Option<&Mark> {
-        self.all.as_ref().map(|(_, mark)| mark)
-    }
-}
-
-impl State {
-    fn pending_size(&self) -> usize {
-        self.pending.values().map(Ledger::size).sum()
-    }
-
-    fn pop_recent(&mut self) -> Option<(Instant, Change)> {
-        self.recent.pop_front().inspect(|(_, oldest)| self.recent_size -= oldest.size())
-    }
-
-    fn take_due(&mut self, now: Instant) -> Vec<Change> {
-        let mut due = Vec::new();
-        while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
-            self.delayed_size -= first.get().size();
-            due.push(first.remove());
-        }
-        self.delayed_clears.retain(|scope, (next, last)| {
-            if *next > now {
-                return true;
+            if largest.recent.drop_oldest() {
+                continue;
             }
-            due.push(Change { scope: scope.clone(), extent: Extent::All(Clear::new(false)) });
-            *next = *last;
-            *last > now
-        });
-        due
+            if largest.delayed.bytes() >= largest.pending.bytes() {
+                largest.delayed.fold();
+            } else {
+                largest.pending.fold(self.mark(Progress::Unapplied).serial);
+            }
+            self.note_overflow(scope);
+        }
+        self.depth.store(ledgers.values().map(|ledger| ledger.pending.len()).sum(), SeqCst);
+    }
+
+    fn note_overflow(&self, scope: &Scope) {
+        let mut overflows = self.overflows.lock();
+        let count = overflows.entry(scope.clone()).or_default();
+        *count += 1;
+        // A journal that is far too small overflows with every write.
+        if *count <= 8 || count.is_power_of_two() {
+            let cleared = match scope {
+                Scope::Keyspace(name) => format!("the keyspace `{name}`"),
+                Scope::Tags => "every tagged entry".into(),
+            };
+            let (overflows, journal_max_bytes) = (*count, self.max_bytes);
+            tracing::warn!(
+                overflows,
+                journal_max_bytes,
+                "the journal is full: {cleared} will be cleared"
+            );
+        }
     }
 }
 

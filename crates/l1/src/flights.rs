@@ -1,16 +1,21 @@
-//! The table of running flights, at most one per key.
+//! The table of running flights.
+//!
+//! A key's newest flight is *current* until it ends or the key is invalidated: new reads join it,
+//! and only it fills the level. Older ones stay listed while they run, so that a key which is
+//! written all the time cannot start load after load.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::quality::RandomState;
+use smallvec::SmallVec;
 
 use crate::entry::{KeyId, Snapshot};
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
 const SHARDS: usize = 32;
-/// With 32 shards, about 130,000 keys of a keyspace can be in flight.
+/// With 32 shards, about 130,000 flights of a keyspace can run.
 const FLIGHTS_PER_SHARD: usize = 4096;
 
 /// One attempt to get a key's value, shared by all who want it meanwhile.
@@ -20,6 +25,7 @@ pub struct Flight<P> {
     pub(crate) key: KeyId,
     pub(crate) hash: u64,
     pub(crate) snapshot: Snapshot,
+    pub(crate) number: u64,
     invalidated: AtomicBool,
 }
 
@@ -39,45 +45,71 @@ impl<P> Flight<P> {
     }
 }
 
-pub(crate) struct Shard<P>(HashMap<KeyId, Arc<Flight<P>>, RandomState>);
+struct Running<P> {
+    /// The oldest first.
+    flights: SmallVec<[Arc<Flight<P>>; 1]>,
+    last_is_current: bool,
+}
+
+pub(crate) struct Shard<P> {
+    keys: HashMap<KeyId, Running<P>, RandomState>,
+    flights: usize,
+}
 
 impl<P> Shard<P> {
-    pub(crate) fn get(&self, key: &[u8]) -> Option<&Arc<Flight<P>>> {
-        self.0.get(key)
+    pub(crate) fn current(&self, key: &[u8]) -> Option<&Arc<Flight<P>>> {
+        self.keys.get(key).filter(|running| running.last_is_current)?.flights.last()
     }
 
-    /// Starts the key's flight in place of any other. `None` if the table is full.
+    /// All of the key's flights, the oldest first.
+    pub(crate) fn running(&self, key: &[u8]) -> &[Arc<Flight<P>>] {
+        self.keys.get(key).map_or(&[], |running| &running.flights)
+    }
+
+    /// Starts the key's current flight. `None` if the table is full.
     pub(crate) fn open(
         &mut self,
         key: &[u8],
         hash: u64,
         snapshot: Snapshot,
+        number: u64,
         payload: P,
     ) -> Option<Arc<Flight<P>>> {
-        self.invalidate(key);
-        if self.0.len() >= FLIGHTS_PER_SHARD {
+        if self.flights >= FLIGHTS_PER_SHARD {
             return None;
         }
         let (key, invalidated) = (KeyId::from_slice(key), AtomicBool::new(false));
-        let flight = Arc::new(Flight { payload, key, hash, snapshot, invalidated });
-        self.0.insert(flight.key.clone(), Arc::clone(&flight));
+        let flight = Arc::new(Flight { payload, key, hash, snapshot, number, invalidated });
+        let none = || Running { flights: SmallVec::new(), last_is_current: false };
+        let running = self.keys.entry(flight.key.clone()).or_insert_with(none);
+        running.flights.push(Arc::clone(&flight));
+        running.last_is_current = true;
+        self.flights += 1;
         Some(flight)
     }
 
-    /// The key's flight goes on for those who wait on it, but nobody joins it and it fills nothing.
+    /// The key's flights go on for the reads that began before them, and fill nothing.
     pub(crate) fn invalidate(&mut self, key: &[u8]) {
-        if let Some(flight) = self.0.remove(key) {
-            flight.invalidated.store(true, SeqCst);
+        if let Some(running) = self.keys.get_mut(key) {
+            running.last_is_current = false;
+            running.flights.iter().for_each(|flight| flight.invalidated.store(true, SeqCst));
         }
     }
 
     pub(crate) fn is_current(&self, flight: &Flight<P>) -> bool {
-        self.get(&flight.key).is_some_and(|current| std::ptr::eq(&**current, flight))
+        self.current(&flight.key).is_some_and(|current| current.number == flight.number)
     }
 
     pub(crate) fn finish(&mut self, flight: &Flight<P>) {
-        if self.is_current(flight) {
-            self.0.remove(&flight.key);
+        let Some(running) = self.keys.get_mut(&flight.key) else { return };
+        let Some(place) = running.flights.iter().position(|it| it.number == flight.number) else {
+            return;
+        };
+        running.flights.remove(place);
+        running.last_is_current &= place < running.flights.len();
+        self.flights -= 1;
+        if running.flights.is_empty() {
+            self.keys.remove(&flight.key);
         }
     }
 }
@@ -86,7 +118,7 @@ pub(crate) struct Flights<P>([Mutex<Shard<P>>; SHARDS]);
 
 impl<P> Flights<P> {
     pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Mutex::new(Shard(HashMap::default()))))
+        Self(std::array::from_fn(|_| Mutex::new(Shard { keys: HashMap::default(), flights: 0 })))
     }
 
     pub(crate) fn lock(&self, hash: u64) -> MutexGuard<'_, Shard<P>> {

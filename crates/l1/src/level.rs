@@ -3,17 +3,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use seawall_policy::Moment;
+use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
 use crate::entry::{Entry, Held, Snapshot, Stored};
-use crate::flights::{Flight, Flights};
+use crate::flights::{Flight, Flights, Shard};
 use crate::front::{Front, Hits, Shortcut, Table, UNTAGGED};
+use crate::joining::{Joiner, Joining, Phase};
 use crate::store::{Store, Usage};
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::trust::{Tags, Trust};
 
 const STRIPES: usize = 1024;
+/// With one, a load that hangs would hold up every read that follows a write of its key.
+const LOADS_PER_KEY: usize = 2;
 
 /// What a level may hold, and for how long.
 #[derive(Clone, Copy, Debug)]
@@ -36,23 +39,6 @@ pub struct Miss<V> {
     pub hash: u64,
     version: u64,
     latest_tag: u64,
-}
-
-/// Where a read stands after [`L1::join_or_lead`].
-pub enum Joining<V, P> {
-    /// The key's entry has changed since the miss: look again.
-    Changed,
-    /// Another read is already getting the value.
-    Join {
-        /// Its flight.
-        flight: Arc<Flight<P>>,
-        /// False if an invalidation since the flight began could have been missed.
-        verified: bool,
-    },
-    /// This read must get the value, and [finish](L1::finish) the flight.
-    Lead(Arc<Flight<P>>, Option<Held<V>>),
-    /// Too many keys are in flight.
-    Full,
 }
 
 /// One keyspace's entries and flights. `P` is what a flight carries.
@@ -145,25 +131,29 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         self.look(self.hash(key), key, now)
     }
 
-    /// Joins the key's flight, or starts one that carries `payload()`. A flight that is not
-    /// `joinable` any more is replaced.
+    /// Joins a flight of the key, or starts one that carries `payload()`.
     pub fn join_or_lead(
         &self,
         key: &[u8],
         miss: Miss<V>,
         now: Moment,
-        joinable: impl FnOnce(&P) -> bool,
+        joiner: Joiner,
+        phase: impl Fn(&P) -> Phase,
         payload: impl FnOnce() -> P,
     ) -> Joining<V, P> {
         let mut shard = self.flights.lock(miss.hash);
         let live = now < self.trust.live_until();
-        let snapshot = self.snapshot();
-        if let Some(flight) = shard.get(key)
+        let (snapshot, running) = (self.snapshot(), shard.running(key));
+        let joinable = |flight: &&Arc<Flight<P>>| phase(&flight.payload) != Phase::Spent;
+        if let Some(flight) = running.iter().filter(|it| it.number > joiner.began).find(joinable) {
+            return Joining::Join(Arc::clone(flight), Joined::Earlier);
+        }
+        if let Some(flight) = shard.current(key).filter(joinable)
             && flight.snapshot.clears == snapshot.clears
-            && joinable(&flight.payload)
         {
             let verified = live && flight.snapshot.gaps == snapshot.gaps;
-            return Joining::Join { flight: Arc::clone(flight), verified };
+            let joined = if verified { Joined::Verified } else { Joined::Unverified };
+            return Joining::Join(Arc::clone(flight), joined);
         }
         // A flight may have filled the entry and finished since the miss. Leading another would load
         // twice, and what the miss saw may be older than the snapshot.
@@ -174,7 +164,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
                 return Joining::Changed;
             }
         }
-        match shard.open(key, miss.hash, snapshot, payload()) {
+        let loading = || running.iter().filter(|it| phase(&it.payload) == Phase::Loading);
+        if joiner.may_queue && loading().count() >= LOADS_PER_KEY {
+            return Joining::Queue(loading().cloned().collect());
+        }
+        match shard.open(key, miss.hash, snapshot, self.trust.next_flight(), payload()) {
             Some(flight) => Joining::Lead(flight, held),
             None => Joining::Full,
         }
@@ -182,7 +176,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// The key's flight, if there is one that cannot have missed an invalidation.
     pub fn verified_flight(&self, key: &[u8], now: Moment) -> Option<Arc<Flight<P>>> {
-        let flight = self.flights.lock(self.hash(key)).get(key).cloned()?;
+        let flight = self.flights.lock(self.hash(key)).current(key).cloned()?;
         let live = now < self.trust.live_until();
         (live && flight.snapshot.gaps == self.snapshot().gaps).then_some(flight)
     }
@@ -192,8 +186,8 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     pub fn supersede(&self, key: &[u8], payload: P) -> Option<Arc<Flight<P>>> {
         let hash = self.hash(key);
         let mut shard = self.flights.lock(hash);
-        self.replace(hash, key, None);
-        shard.open(key, hash, self.snapshot(), payload)
+        self.invalidate_in(&mut shard, hash, key);
+        shard.open(key, hash, self.snapshot(), self.trust.next_flight(), payload)
     }
 
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
@@ -218,7 +212,9 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Whether nothing has invalidated an entry with these tags since the flight began.
     pub fn stands(&self, flight: &Flight<P>, tags: &Tags) -> bool {
-        !flight.is_invalidated() && self.is_valid(flight.snapshot, tags)
+        !flight.is_invalidated()
+            && flight.snapshot.clears == self.clears.load(SeqCst)
+            && self.tags_stand(flight, tags)
     }
 
     /// Whether none of these tags was invalidated since the flight began.
@@ -226,12 +222,10 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         self.trust.tags_stand(tags, flight.snapshot.tags)
     }
 
-    /// Removes the key's entry and invalidates its flight.
+    /// Removes the key's entry and invalidates its flights.
     pub fn invalidate(&self, key: &[u8]) {
         let hash = self.hash(key);
-        let mut shard = self.flights.lock(hash);
-        shard.invalidate(key);
-        self.replace(hash, key, None);
+        self.invalidate_in(&mut self.flights.lock(hash), hash, key);
     }
 
     /// Voids every entry and flight.
@@ -256,6 +250,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     /// Frees expired and void entries. It visits every entry.
     pub fn sweep(&self, now: Moment) {
         self.store.iter().for_each(|store| store.sweep(|stored| !self.is_of_use(stored, now)));
+    }
+
+    /// What it shares with the client's other levels.
+    pub fn trust(&self) -> &Trust {
+        &self.trust
     }
 
     /// The reads that [`hit`](Self::hit) has answered.
@@ -285,12 +284,14 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored<V>, now: Moment) -> bool {
         let fresh_until = entry.life.fresh_until;
         let stale = || entry.value.is_some() && now < fresh_until + self.settings.stale_window;
-        (now < fresh_until || stale()) && self.is_valid(*snapshot, &entry.tags)
+        (now < fresh_until || stale())
+            && snapshot.clears == self.clears.load(SeqCst)
+            && self.trust.entry_tags_stand(&entry.tags, snapshot.tags)
     }
 
-    #[inline]
-    fn is_valid(&self, snapshot: Snapshot, tags: &Tags) -> bool {
-        snapshot.clears == self.clears.load(SeqCst) && self.trust.tags_stand(tags, snapshot.tags)
+    fn invalidate_in(&self, shard: &mut Shard<P>, hash: u64, key: &[u8]) {
+        shard.invalidate(key);
+        self.replace(hash, key, None);
     }
 
     /// The caller holds the key's shard.

@@ -17,6 +17,7 @@
 mod entry;
 mod flights;
 mod front;
+mod joining;
 mod level;
 mod store;
 mod sync;
@@ -26,6 +27,7 @@ pub use entry::{Entry, Held, KeyId};
 pub use flights::Flight;
 pub use foldhash::quality::SeedableRandomState as KeyHasher;
 pub use front::{Hits, READS_PER_SAMPLE};
-pub use level::{Joining, L1, L1Settings, Miss};
+pub use joining::{Joiner, Joining, Phase};
+pub use level::{L1, L1Settings, Miss};
 pub use store::Usage;
 pub use trust::{Tags, Trust};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use seawall_policy::Moment;
+use smallvec::SmallVec;
 
 use crate::KeyHasher;
 use crate::sync::{AtomicU64, RwLock};
@@ -16,7 +17,14 @@ const TAGS_PER_GENERATION: usize = 32_768;
 
 /// An entry's tags, as hashes. Two tags with one hash invalidate each other, which is harmless.
 #[derive(Clone, Debug, Default)]
-pub struct Tags(Option<Arc<[u64]>>);
+pub struct Tags(Option<Arc<Hashes>>);
+
+#[derive(Debug)]
+struct Hashes {
+    hashes: SmallVec<[u64; 2]>,
+    /// The latest invalidation that the stored entry is known to have outlived.
+    checked: AtomicU64,
+}
 
 impl Tags {
     pub(crate) fn is_empty(&self) -> bool {
@@ -38,6 +46,7 @@ struct TagLog {
 pub struct Trust {
     live_until: AtomicU64,
     latest_tag: AtomicU64,
+    latest_flight: AtomicU64,
     log: RwLock<TagLog>,
     hasher: KeyHasher,
 }
@@ -48,6 +57,7 @@ impl Trust {
         Self {
             live_until: AtomicU64::new(live_until.0),
             latest_tag: AtomicU64::new(0),
+            latest_flight: AtomicU64::new(0),
             log: RwLock::default(),
             hasher,
         }
@@ -68,7 +78,8 @@ impl Trust {
     /// The form in which an entry carries these tags.
     pub fn tags(&self, names: &[Arc<str>]) -> Tags {
         let hashes = || names.iter().map(|name| self.hasher.hash_one(name)).collect();
-        Tags((!names.is_empty()).then(hashes))
+        let new = || Arc::new(Hashes { hashes: hashes(), checked: AtomicU64::new(0) });
+        Tags((!names.is_empty()).then(new))
     }
 
     /// Voids every entry and flight, so far, that carries one of these tags.
@@ -93,6 +104,15 @@ impl Trust {
         self.latest_tag.store(log.floor, SeqCst);
     }
 
+    /// The number of the latest flight to begin, in any keyspace.
+    pub fn latest_flight(&self) -> u64 {
+        self.latest_flight.load(SeqCst)
+    }
+
+    pub(crate) fn next_flight(&self) -> u64 {
+        self.latest_flight.fetch_add(1, SeqCst) + 1
+    }
+
     #[inline]
     pub(crate) fn latest_tag(&self) -> u64 {
         self.latest_tag.load(SeqCst)
@@ -106,7 +126,20 @@ impl Trust {
         };
         let log = self.log.read();
         let latest = |tag| log.young.get(tag).or_else(|| log.old.get(tag));
-        since >= log.floor && tags.iter().filter_map(latest).all(|number| *number <= since)
+        since >= log.floor && tags.hashes.iter().filter_map(latest).all(|number| *number <= since)
+    }
+
+    /// As [`tags_stand`](Self::tags_stand), for a stored entry. Each check goes on from the last, so
+    /// an entry that is read or swept now and then never gets older than the log.
+    #[inline]
+    pub(crate) fn entry_tags_stand(&self, tags: &Tags, loaded_after: u64) -> bool {
+        let Some(own) = &tags.0 else { return true };
+        let (latest, since) = (self.latest_tag(), loaded_after.max(own.checked.load(SeqCst)));
+        let stand = self.tags_stand(tags, since);
+        if stand && since < latest {
+            own.checked.store(latest, SeqCst);
+        }
+        stand
     }
 }
 
@@ -123,10 +156,14 @@ mod tests {
         assert!(trust.tags_stand(&other, 0));
         for n in 0..3 * TAGS_PER_GENERATION {
             trust.invalidate_tags(&[n.to_string().into()]);
+            if n % 10_000 == 0 {
+                assert!(trust.entry_tags_stand(&other, 0));
+            }
         }
         assert!(!trust.tags_stand(&first, 0));
         assert!(trust.tags_stand(&first, trust.latest_tag() - 1));
         assert!(trust.tags_stand(&Tags::default(), 0));
+        assert!(trust.entry_tags_stand(&other, 0) && !trust.entry_tags_stand(&first, 0));
         let log = trust.log.read();
         assert!(log.young.len() + log.old.len() <= 2 * TAGS_PER_GENERATION);
     }

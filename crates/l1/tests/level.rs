@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_l1::{Entry, Flight, Joining, KeyHasher, L1, L1Settings, Tags, Trust};
-use seawall_policy::{Life, Moment};
+use seawall_l1::{Entry, Flight, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, Tags, Trust};
+use seawall_policy::{Joined, Life, Moment};
 
 const NOW: Moment = Moment::START;
 const MINUTE: Duration = Duration::from_secs(60);
+
+const JOINER: Joiner = Joiner { began: u64::MAX, may_queue: true };
 
 type Level = L1<u32, ()>;
 
@@ -23,7 +25,7 @@ fn entry(value: Option<u32>) -> Entry<u32> {
 }
 
 fn lead(level: &Level, key: &[u8]) -> Arc<Flight<()>> {
-    match level.join_or_lead(key, level.probe(key, NOW), NOW, |()| true, || ()) {
+    match level.join_or_lead(key, level.probe(key, NOW), NOW, JOINER, |()| Phase::Loading, || ()) {
         Joining::Lead(flight, _) => flight,
         _ => panic!("expected to lead"),
     }
@@ -91,7 +93,10 @@ fn a_read_that_missed_just_before_a_fill_does_not_lead() {
     let (level, _) = level(10, 10_000);
     let miss = level.probe(b"k", NOW);
     put(&level, b"k", entry(Some(1)));
-    assert!(matches!(level.join_or_lead(b"k", miss, NOW, |()| true, || ()), Joining::Changed));
+    assert!(matches!(
+        level.join_or_lead(b"k", miss, NOW, JOINER, |()| Phase::Loading, || ()),
+        Joining::Changed
+    ));
 }
 
 #[test]
@@ -162,4 +167,26 @@ fn both_limits_hold_and_no_key_has_two_entries_once_values_outgrow_the_bytes() {
     }
     (0..150).for_each(|id| level.invalidate(&key(id)));
     assert_eq!((level.usage().entries, level.usage().bytes), (0, 0));
+}
+
+#[test]
+fn a_third_load_of_a_key_waits_and_any_flight_that_began_later_may_answer_it() {
+    let (level, trust) = level(10, 10_000);
+    let invalidated = || {
+        let flight = lead(&level, b"k");
+        level.invalidate(b"k");
+        flight
+    };
+    let (first, _second) = (invalidated(), invalidated());
+    let joiner = Joiner { began: trust.latest_flight(), ..JOINER };
+    let join = || {
+        level.join_or_lead(b"k", level.probe(b"k", NOW), NOW, joiner, |()| Phase::Loading, || ())
+    };
+    assert!(matches!(join(), Joining::Queue(flights) if flights.len() == 2));
+
+    level.finish(&first);
+    let third = invalidated();
+    assert!(
+        matches!(join(), Joining::Join(flight, Joined::Earlier) if Arc::ptr_eq(&flight, &third))
+    );
 }

@@ -13,6 +13,8 @@ const MAGIC: u8 = 0xF5;
 const VERSION: u8 = 1;
 const LEASE_END: usize = 16;
 const FINGERPRINT_END: usize = 48;
+/// Where the tag mark of a tagged body ends.
+const BODY_MARK_END: usize = 42;
 const ABSENT: u8 = 1;
 const TAGGED: u8 = 2;
 
@@ -87,6 +89,14 @@ impl Body {
         let check = checksum(name, &bytes[8..]);
         bytes[..8].copy_from_slice(&check.to_be_bytes());
         bytes.into()
+    }
+
+    /// The checksum as it is stored, and what replaces it and the bytes behind it to move the tag
+    /// mark. Only the fields of a fixed size change, so the rest of the entry stays in place.
+    pub(crate) fn with_mark(&self, name: &[u8], mark: TagMark) -> [Bytes; 2] {
+        let tagged = self.tagged.clone().map(|tagged| Tagged { mark, ..tagged });
+        let moved = Self { tagged, ..self.clone() }.encode(name);
+        [&self.encode(name)[..8], &moved[..BODY_MARK_END]].map(Bytes::copy_from_slice)
     }
 
     fn decode(name: &[u8], mut bytes: Bytes) -> Option<Self> {

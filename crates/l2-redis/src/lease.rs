@@ -74,8 +74,8 @@ pub struct LeaseUpdate(Command);
 pub enum LeaseReply {
     /// It is ours.
     Granted(Lease),
-    /// Another load holds it.
-    Held,
+    /// Another load holds it. The number tells that load from others.
+    Held(u64),
     /// The entry has a body that the caller has not seen.
     Changed(Raw),
 }
@@ -119,7 +119,7 @@ impl Entries {
             Reply { value: Value::Int(1), now_ms } => {
                 Ok(LeaseReply::Granted(lease.granted_at(now_ms)))
             }
-            Reply { value: Value::Int(_), .. } => Ok(LeaseReply::Held),
+            Reply { value: Value::Int(holder), .. } => Ok(LeaseReply::Held(holder.unsigned_abs())),
             entry => raw(Ok(entry)).map(LeaseReply::Changed),
         };
         self.redis.run_all(commands).await.into_iter().zip(leases).map(parse).collect()

@@ -25,7 +25,7 @@ pub use filter::{Begun, Build, Filters, Flaw, LiveFilter};
 pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
 pub use names::{KeyNames, escape, is_plain, slot_tag};
 pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
-pub use tags::TagLog;
+pub use tags::{TagCheck, TagLog};
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
 
 /// One instance's view of a namespace in Redis.

@@ -3,6 +3,8 @@
 //! Every name that a user chooses is percent-escaped, so `:` only ever separates, `#` only marks
 //! what is internal, and no user's braces choose a slot.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
@@ -61,6 +63,11 @@ impl KeyNames {
     /// The Redis key of the entry for an escaped key.
     pub fn entry(&self, key: &[u8]) -> Bytes {
         [self.prefix.as_bytes(), key].concat().into()
+    }
+
+    /// The escaped key whose [`entry`](Self::entry) this is.
+    pub fn key_of<'a>(&self, entry: &'a [u8]) -> Cow<'a, str> {
+        String::from_utf8_lossy(entry.get(self.prefix.len()..).unwrap_or_default())
     }
 
     /// The Redis key of an entry's hot copy.

@@ -13,6 +13,7 @@ scripts! {
     CLAIM = "lease" "claim";
     SEIZE = "lease" "seize";
     SETTLE = "lease" "settle";
+    ADVANCE = "advance";
     ERASE = "erase";
     PUBLISH = "publish";
     RECORD = "record";

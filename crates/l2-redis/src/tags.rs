@@ -12,10 +12,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use seawall_invalidation::unique_id;
 
-use crate::entry::{TagMark, Tagged};
-use crate::reply::{Items, flag};
+use crate::entry::{Body, TagMark, Tagged};
+use crate::reply::Items;
 use crate::scripts;
 use crate::transport::{Command, Fault, Redis};
+
+/// What the log says of an entry.
+pub enum TagCheck {
+    /// None of its tags was invalidated since its mark.
+    Stands,
+    /// The same, but the mark is half way off the log. This later one is as true.
+    Ageing(TagMark),
+    /// One of them was, or the log has been lost since.
+    Void,
+    /// So many other tags were invalidated that the log does not go back to its mark.
+    FellOff,
+}
 
 /// The namespace's tag log.
 pub struct TagLog {
@@ -26,7 +38,12 @@ pub struct TagLog {
 
 impl TagLog {
     pub(crate) fn new(redis: Redis, namespace: &str) -> Self {
-        Self { redis, key: format!("{namespace}:#tags").into(), lag_ms: AtomicU64::new(0) }
+        Self { redis, key: Self::key_in(namespace), lag_ms: AtomicU64::new(0) }
+    }
+
+    /// The Redis key of a namespace's log.
+    pub fn key_in(namespace: &str) -> Bytes {
+        format!("{namespace}:#tags").into()
     }
 
     /// The log's position now. The log remembers the longest replica `lag`, for writers.
@@ -37,13 +54,33 @@ impl TagLog {
         Ok(TagMark { birth: items.number()?, number: items.number()? })
     }
 
-    /// For each entry, whether none of its tags was invalidated since its mark.
-    pub async fn check(&self, entries: &[&Tagged]) -> Vec<Result<bool, Fault>> {
+    /// For each entry, whether one of its tags was invalidated since its mark.
+    pub async fn check(&self, entries: &[&Tagged]) -> Vec<Result<TagCheck, Fault>> {
         let check = |Tagged { mark, names }: &Tagged| {
             self.command("check").int(mark.birth).int(mark.number).names(names)
         };
+        let parse = |(reply, tagged): (_, &&Tagged)| {
+            let mut items = Items::of(reply)?;
+            Ok(match (items.number()?, items.number()?) {
+                (1, _) => TagCheck::Stands,
+                (2, number) => TagCheck::Ageing(TagMark { number, ..tagged.mark }),
+                (3, _) => TagCheck::FellOff,
+                _ => TagCheck::Void,
+            })
+        };
         let commands = entries.iter().copied().map(check).collect();
-        self.redis.run_all(commands).await.into_iter().map(flag).collect()
+        self.redis.run_all(commands).await.into_iter().zip(entries).map(parse).collect()
+    }
+
+    /// Gives entries, by their Redis keys, the marks that a check has found for them. Without that,
+    /// invalidations of other tags would push even the entries that are in use off the log.
+    pub async fn advance(&self, entries: Vec<(Bytes, Body, TagMark)>) {
+        let advance = |(name, body, mark): (Bytes, Body, TagMark)| {
+            let [checksum, moved] = body.with_mark(&name, mark);
+            Command::script(&scripts::ADVANCE, vec![name]).arg(checksum).arg(moved)
+        };
+        // One that fails is tried again after the entry's next check.
+        self.redis.run_all(entries.into_iter().map(advance).collect()).await;
     }
 
     /// Invalidates every entry, stored or being loaded, that has one of these escaped tags.

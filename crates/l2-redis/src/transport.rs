@@ -17,6 +17,7 @@ mod reads;
 mod routes;
 mod sentinel;
 mod settings;
+mod slots;
 mod sockets;
 mod subscription;
 mod tls;
@@ -37,11 +38,12 @@ pub use self::fault::{ConnectError, Failure, Fault};
 pub use self::network::{Connection, Messages, Network};
 pub use self::node::NodeHealth;
 pub use self::settings::ConnectSettings;
+pub use self::slots::Slots;
 pub use self::sockets::slot_of;
 pub use self::subscription::Subscription;
 
 use self::destination::{Destination, Topology};
-use self::node::Context;
+use self::node::{Context, Node};
 use self::routes::Router;
 use self::sockets::Sockets;
 
@@ -49,7 +51,7 @@ use self::sockets::Sockets;
 pub trait Observer: Send + Sync + 'static {
     /// Commands are about to go to a server that may lack writes which its predecessor confirmed.
     /// None is sent to it until this returns. One change may be reported more than once.
-    fn server_changed(&self, last_good_reply: Instant);
+    fn server_changed(&self, last_good_reply: Instant, slots: &Slots);
 
     /// A command, or several at once (`"PIPELINE"`), that was sent for callers has ended.
     fn call_ended(
@@ -193,6 +195,13 @@ impl Redis {
         let primaries = self.router.primaries();
         let replies = primaries.iter().map(|node| node.last_good_reply().unwrap_or(node.created));
         replies.min().unwrap_or_else(Instant::now)
+    }
+
+    /// The slots of the primaries that have given no good reply since then.
+    pub fn silent_since(&self, since: Instant) -> Slots {
+        let silent = |node: &Arc<Node>| node.last_good_reply().is_none_or(|last| last < since);
+        let silent = self.router.primaries().into_iter().filter(silent);
+        silent.map(|node| node.slots()).fold(Slots::default(), Slots::union)
     }
 
     /// Ends every task and socket, for every clone. Later commands are [`Fault::Unavailable`].

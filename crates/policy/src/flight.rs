@@ -1,8 +1,8 @@
 //! What a flight does after its lookup, and what a read does with the flight's progress.
 //!
 //! A flight's answer is as old as the flight. That is fine for a read that began before it, and for
-//! a later one if no invalidation came between. Invalidating the key or clearing the keyspace takes
-//! the flight out of the table, so nobody joins it afterwards. Two cases are left to the waiter: a
+//! a later one if no invalidation came between. Once the key is invalidated or the keyspace
+//! cleared, no later read joins the flight. Two cases are left to the waiter: a
 //! tag that the answer turns out to carry, and notices that may have been missed.
 
 use crate::{Life, Moment, ServeLimits};
@@ -82,13 +82,42 @@ pub fn after_lookup(facts: LookupFacts, now: Moment) -> AfterLookup {
     }
 }
 
+/// What a flight has seen while it waited for other instances' loads.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LeaseWait {
+    holder: Option<u64>,
+    /// How many of the leases that it waited for have ended.
+    ended: u8,
+    /// One of them ended in an entry that would not do.
+    in_vain: bool,
+}
+
+impl LeaseWait {
+    /// The key has a new entry, which would not do.
+    pub fn rejected_entry(&mut self) {
+        self.in_vain |= self.holder.is_some();
+    }
+
+    /// Notes who holds the lease now, and decides whether the flight goes on waiting.
+    ///
+    /// Under constant writes each lease is revoked before its commit, and the instances would load
+    /// one after the other for nothing. So a flight that has lost one lease to a write waits for no
+    /// other. If the holder has merely failed, one more gets its chance, or all if it is `strict`.
+    pub fn keeps_waiting(&mut self, holder: u64, invalidated: bool, strict: bool) -> bool {
+        if self.holder.replace(holder).is_some_and(|earlier| earlier != holder) {
+            self.ended = self.ended.saturating_add(1);
+        }
+        self.ended == 0 || !(invalidated || self.in_vain) && (self.ended == 1 || strict)
+    }
+}
+
 /// How a read came to wait for a flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Joined {
     /// It started the flight.
     AsLeader,
-    /// An earlier flight did not answer it, so this one began after the read did.
-    OnRetry,
+    /// The read began before the flight did.
+    Earlier,
     /// The subscription has been live since the flight began.
     Verified,
     /// A notice may have been missed since the flight began.
@@ -103,6 +132,8 @@ pub enum FlightEnd {
         /// None of its tags was invalidated since the flight began.
         tags_stand: bool,
     },
+    /// A value or an absence from a loader that was called after the read had joined.
+    LaterLoad,
     /// An error for every waiter.
     Failed {
         /// An old value may be served in its place.
@@ -138,7 +169,7 @@ pub struct WaiterFacts {
     pub end: Option<FlightEnd>,
     /// The flight has left the table, so that a retry would start a new one.
     pub finished: bool,
-    /// The read has waited for `soft_timeout`.
+    /// The read has waited for `soft_timeout`, or is out of time.
     pub slow: bool,
 }
 
@@ -163,12 +194,13 @@ pub enum WaiterStep {
 
 /// Decides whether what a flight has so far is good for one read.
 pub fn for_waiter(facts: WaiterFacts) -> WaiterStep {
-    let began_later = matches!(facts.joined, Joined::AsLeader | Joined::OnRetry);
+    let began_earlier = matches!(facts.joined, Joined::AsLeader | Joined::Earlier);
     let trusted = facts.joined != Joined::Unverified || facts.cut_off;
-    let current = |tags_stand: bool| began_later || trusted && tags_stand;
+    let current = |tags_stand: bool| began_earlier || trusted && tags_stand;
     let has_backup = trusted && facts.old.is_some_and(|old| old.is_backup);
     let fail = |backup: bool| if backup { WaiterStep::Backup } else { WaiterStep::Fail };
     match (facts.end, facts.old) {
+        (Some(FlightEnd::LaterLoad), _) => WaiterStep::Answer,
         (Some(FlightEnd::Answer { tags_stand }), _) if current(tags_stand) => WaiterStep::Answer,
         (_, Some(old)) if old.servable && current(old.tags_stand) => WaiterStep::OldValue,
         // The next flight checks the old value against Redis, and may then offer it as a backup.

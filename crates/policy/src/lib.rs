@@ -14,7 +14,7 @@ mod pacing;
 pub use bloom::{Bitmap, Shape, ShapeError};
 pub use expiry::{Expiry, FOREVER, Fraction, Life, ServeLimits, Verification, jittered};
 pub use flight::{
-    AfterLookup, Cached, FlightEnd, Joined, LookupFacts, OldValue, Purpose, WaiterFacts,
+    AfterLookup, Cached, FlightEnd, Joined, LeaseWait, LookupFacts, OldValue, Purpose, WaiterFacts,
     WaiterStep, after_lookup, for_waiter,
 };
 pub use hot::{HotKeys, copy_slots};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use seawall_policy::{
-    AfterLookup, Cached, FlightEnd, Joined, Life, LookupFacts, Moment, OldValue, Purpose,
-    ServeLimits, WaiterFacts, WaiterStep, after_lookup, for_waiter,
+    AfterLookup, Cached, FlightEnd, Joined, LeaseWait, Life, LookupFacts, Moment, OldValue,
+    Purpose, ServeLimits, WaiterFacts, WaiterStep, after_lookup, for_waiter,
 };
 
 fn at(second: u64) -> Moment {
@@ -69,7 +69,7 @@ fn sees(joined: Joined, old: Option<OldValue>, end: Option<FlightEnd>) -> Waiter
 
 #[test]
 fn a_waiter_takes_only_what_no_earlier_write_can_have_replaced() {
-    use Joined::{AsLeader, OnRetry, Unverified, Verified};
+    use Joined::{AsLeader, Earlier, Unverified, Verified};
     use WaiterStep::{Answer, Backup, Fail, OldValue, PayAndRetry, Retry, Wait};
     for (facts, expected) in [
         (sees(Verified, None, None), Wait),
@@ -78,8 +78,9 @@ fn a_waiter_takes_only_what_no_earlier_write_can_have_replaced() {
         (sees(Verified, None, VOID_ANSWER), Retry),
         (WaiterFacts { finished: false, ..sees(Verified, None, VOID_ANSWER) }, Wait),
         (sees(AsLeader, None, VOID_ANSWER), Answer),
-        (sees(OnRetry, None, VOID_ANSWER), Answer),
+        (sees(Earlier, None, VOID_ANSWER), Answer),
         (sees(Unverified, None, ANSWER), Retry),
+        (sees(Unverified, VOID_OLD, Some(FlightEnd::LaterLoad)), Answer),
         (WaiterFacts { cut_off: true, ..sees(Unverified, None, ANSWER) }, Answer),
         (WaiterFacts { cut_off: true, ..sees(Unverified, None, VOID_ANSWER) }, Retry),
         (sees(Verified, SERVABLE, None), OldValue),
@@ -101,5 +102,29 @@ fn a_waiter_takes_only_what_no_earlier_write_can_have_replaced() {
         (sees(AsLeader, None, Some(FlightEnd::Passed)), Retry),
     ] {
         assert_eq!(for_waiter(facts), expected, "{facts:?}");
+    }
+}
+
+#[test]
+fn a_flight_does_not_queue_for_lease_after_lease() {
+    // The holders that it sees in turn, with 0 for an entry that will not do.
+    for (holders, invalidated, strict, keeps_waiting) in [
+        (&[1, 1, 1][..], true, false, true),
+        (&[1, 2], true, false, false),
+        (&[1, 2], true, true, false),
+        (&[1, 0, 2], false, true, false),
+        (&[0, 1, 2], false, false, true),
+        (&[1, 2, 2], false, false, true),
+        (&[1, 2, 3], false, false, false),
+        (&[1, 2, 3], false, true, true),
+    ] {
+        let (mut wait, mut last) = (LeaseWait::default(), true);
+        for holder in holders {
+            match holder {
+                0 => wait.rejected_entry(),
+                _ => last = wait.keeps_waiting(*holder, invalidated, strict),
+            }
+        }
+        assert_eq!(last, keeps_waiting, "{holders:?}, {invalidated}, {strict}");
     }
 }

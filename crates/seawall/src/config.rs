@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use self::keyspace::{GuardSection, KeyspaceSection};
 pub(crate) use self::sections::Sections;
-use self::values::{Secret, Time};
+use self::values::{Secret, Size, Time};
 use crate::settings::ClientSettings;
 
 /// The settings of a client, its keyspaces and its shared guards, read by any serde format.
@@ -63,6 +63,7 @@ struct ClientSection {
     require_redis: Option<bool>,
     shutdown_timeout: Option<Time>,
     trace_keys: Option<bool>,
+    journal_max_bytes: Option<Size>,
     guards: Named<GuardSection>,
     keyspaces: Named<KeyspaceSection>,
 }
@@ -85,7 +86,10 @@ impl Config {
                 }
             )*};
         }
-        set!(client => namespace as String, redis as String, shutdown_timeout as Duration, trace_keys as bool);
+        set! { client =>
+            namespace as String, redis as String, shutdown_timeout as Duration, trace_keys as bool,
+            journal_max_bytes as usize
+        }
         set! { client.connection =>
             username as String, password as String, require_redis as bool,
             sentinel_username as String, sentinel_password as String,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_l2_redis::L2;
-use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer};
+use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_resilience::deadline_after;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -22,6 +22,7 @@ pub(crate) struct Instance {
     subscription: Arc<Subscription>,
     sections: Arc<Sections>,
     shutdown_timeout: Duration,
+    command_timeout: Duration,
 }
 
 impl Instance {
@@ -31,22 +32,31 @@ impl Instance {
         clock: Clock,
         exporter: Option<Exporter>,
     ) -> Result<Arc<Self>, Error> {
-        let ClientSettings { namespace, redis, connection, shutdown_timeout, trace_keys } =
-            settings;
+        let ClientSettings {
+            namespace,
+            redis,
+            connection,
+            shutdown_timeout,
+            trace_keys,
+            journal_max_bytes,
+        } = settings;
         let recorder = exporter.map(|export| export(&namespace));
         let env = Arc::new(Env::new(clock, Spans::new(trace_keys), recorder.clone()));
         let (namespace, id) = (name_of(&namespace), unique_id());
-        let journal = Arc::new(Journal::default());
-        let patience = connection.connect_timeout + connection.command_timeout;
+        let journal = Arc::new(Journal::new(journal_max_bytes));
+        let registry = Registry::new(Arc::clone(&namespace), redis.is_some(), env.hasher());
+        let registry = Arc::new(registry);
+        let command_timeout = connection.command_timeout;
+        let patience = connection.connect_timeout + command_timeout;
         let mut l2 = None;
         if let Some(url) = redis {
-            let observer = Arc::new(RedisObserver { journal: Arc::clone(&journal), recorder });
+            let (journal, registry) = (Arc::clone(&journal), Arc::clone(&registry));
+            let observer = Arc::new(RedisObserver { journal, registry, recorder });
             let connected =
                 L2::connect(&namespace, id, ConnectSettings { url, ..connection }, observer);
             l2 = Some(connected.await.map_err(Error::connect)?);
         }
 
-        let registry = Arc::new(Registry::new(namespace, l2.is_some(), env.hasher()));
         let subscription = Arc::new(Subscription::new(Arc::clone(&env), Arc::clone(&registry)));
         let writer = Arc::new(Writer::new(Arc::clone(&env), id, l2.clone(), journal, registry));
         // These hold the writer weakly, so a client that is dropped frees its memory and sockets.
@@ -64,7 +74,8 @@ impl Instance {
         }
 
         let sections = Arc::new(sections);
-        let instance = Arc::new(Self { writer, subscription, sections, shutdown_timeout });
+        let instance =
+            Arc::new(Self { writer, subscription, sections, shutdown_timeout, command_timeout });
         if let Some(recorder) = env.recorder() {
             let (weak, stop) = (Arc::downgrade(&instance), env.stop().clone());
             let running = move || weak.upgrade().filter(|_| !stop.is_cancelled());
@@ -79,6 +90,10 @@ impl Instance {
 
     pub(crate) fn sections(&self) -> &Arc<Sections> {
         &self.sections
+    }
+
+    pub(crate) fn command_timeout(&self) -> Duration {
+        self.command_timeout
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeHealth> {
@@ -96,6 +111,8 @@ impl Instance {
             nodes: self.nodes().collect(),
             subscription_problem: self.subscription.problem(),
             queued_writes: self.writer.journal().depth(),
+            journal_bytes: self.writer.journal().bytes() as u64,
+            journal_overflows: self.writer.journal().overflows(|_| true),
             notices,
             unreadable_notices,
             gaps,
@@ -129,12 +146,13 @@ impl Instance {
 /// What the connections report to.
 struct RedisObserver {
     journal: Arc<Journal>,
+    registry: Arc<Registry>,
     recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl Observer for RedisObserver {
-    fn server_changed(&self, last_good_reply: Instant) {
-        self.journal.server_changed(last_good_reply);
+    fn server_changed(&self, last_good_reply: Instant, slots: &Slots) {
+        self.journal.server_changed(last_good_reply, |scope| self.registry.writes_in(slots, scope));
     }
 
     fn call_ended(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>) {

@@ -6,7 +6,9 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 
-const JOURNAL_CAPACITY: u64 = 32_768;
+const JOURNAL_MAX_BYTES: usize = 128 << 10;
+/// More keys than fit in that.
+const JOURNAL_CAPACITY: u64 = 1024;
 
 /// Two instances that have cached rows 0 and 1. The writer reaches Redis through a link.
 struct Pair {
@@ -23,7 +25,8 @@ impl Pair {
     async fn start(command_timeout: Duration) -> Self {
         let (server, origin) = (Server::start().await, Origin::with_rows(0..2));
         let link = Link::start(&server).await;
-        let writer = attached(patient(link.url()).command_timeout(command_timeout)).await;
+        let writer = patient(link.url()).command_timeout(command_timeout);
+        let writer = attached(writer.journal_max_bytes(JOURNAL_MAX_BYTES)).await;
         let reader = connect(server.url()).await;
         let [written, read] = [&writer, &reader].map(|it| rows(it, &origin).build().unwrap());
         prime(&written, &server, 0..2).await;
@@ -83,6 +86,8 @@ async fn more_invalidations_than_the_journal_holds_clear_the_keyspace() {
     assert_eq!(pair.written.invalidate(&0).await.unwrap(), Delivery::Queued);
     assert_eq!(pair.written.invalidate_many(&others).await.unwrap(), Delivery::Queued);
     assert!(pair.writer.health().queued_writes as u64 <= JOURNAL_CAPACITY);
+    assert_eq!(pair.writer.health().journal_overflows, 1);
+    assert!(pair.writer.diagnose().keyspaces[0].has(seawall::Failure::Overflow));
 
     pair.link.restore();
     pair.converges().await;

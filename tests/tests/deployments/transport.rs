@@ -26,7 +26,7 @@ struct Record {
 }
 
 impl Observer for Record {
-    fn server_changed(&self, last_good_reply: Instant) {
+    fn server_changed(&self, last_good_reply: Instant, _: &seawall_l2_redis::transport::Slots) {
         self.changes.lock().push(last_good_reply);
     }
 

@@ -35,14 +35,14 @@ const REMOVALS: [Removal; 8] = [
     Removal {
         name: "The journal",
         file: "crates/invalidation/src/journal.rs",
-        old: "if progress == Progress::Confirmed && self.depth() == 0 {",
-        new: "if self.depth() == 0 {",
+        old: "if progress != Progress::Confirmed || ledger.pending.len() > 0 {",
+        new: "if ledger.pending.len() > 0 {",
     },
     Removal {
         name: "Only the replay of confirmed writes after a restart",
-        file: "crates/invalidation/src/journal.rs",
-        old: "if at + AT_RISK >= last_good_reply &&",
-        new: "if false && at + AT_RISK >= last_good_reply &&",
+        file: "crates/invalidation/src/journal/recent.rs",
+        old: "at + AT_RISK >= last_good_reply;",
+        new: "false && at + AT_RISK >= last_good_reply;",
     },
     Removal {
         name: "Acting on notices",

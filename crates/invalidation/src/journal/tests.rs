@@ -1,11 +1,34 @@
+use std::time::Duration;
+
+use super::recent::AT_RISK;
 use super::*;
+
+/// How many of the tests' names the journal holds.
+const CAPACITY: usize = 100;
+
+fn journal() -> Journal {
+    Journal::new(CAPACITY * names::weight("000"))
+}
+
+fn everything(_: &Scope) -> Selection<'static> {
+    Box::new(|_| true)
+}
+
+fn only(name: &'static str) -> impl Fn(&Scope) -> Selection<'static> {
+    move |_| Box::new(move |other| other == Some(name))
+}
+
+fn pending(journal: &Journal) -> Vec<Change> {
+    let mut round = journal.round();
+    std::iter::from_fn(|| journal.next_in(&mut round, 10)).collect()
+}
 
 fn user() -> Scope {
     Scope::Keyspace("user".into())
 }
 
 fn keys(ids: impl IntoIterator<Item = usize>) -> Change {
-    let names = ids.into_iter().map(|id| id.to_string().into()).collect();
+    let names = ids.into_iter().map(|id| format!("{id:03}").into()).collect();
     Change { scope: user(), extent: Extent::Named(names) }
 }
 
@@ -15,30 +38,30 @@ fn write(journal: &Journal, change: &Change, progress: Progress) -> bool {
 
 #[test]
 fn only_an_unapplied_write_blocks_reads() {
-    let journal = Journal::default();
+    let journal = journal();
     assert!(!write(&journal, &keys([1]), Progress::Unapplied));
     assert!(!write(&journal, &keys([2]), Progress::Applied));
-    assert_eq!((journal.blocks(&user(), "1"), journal.blocks(&user(), "2")), (true, false));
+    assert_eq!((journal.blocks(&user(), "001"), journal.blocks(&user(), "002")), (true, false));
     assert!(write(&journal, &keys([1, 2]), Progress::Confirmed));
     assert_eq!(journal.depth(), 0);
 }
 
 #[test]
 fn a_replay_does_not_make_up_for_a_write_that_failed_after_it_began() {
-    let journal = Journal::default();
+    let journal = journal();
     write(&journal, &keys([1]), Progress::Unapplied);
     let replay = journal.checkpoint();
     write(&journal, &keys([1]), Progress::Unapplied);
     journal.record(&keys([1]), Progress::Confirmed, replay);
-    assert!(journal.blocks(&user(), "1"));
+    assert!(journal.blocks(&user(), "001"));
 }
 
 #[test]
 fn overflow_becomes_a_clear_that_knows_keys_were_lost() {
-    let journal = Journal::default();
+    let journal = journal();
     write(&journal, &keys(0..=CAPACITY), Progress::Unapplied);
     assert!(journal.blocks(&user(), "any"));
-    let pending = journal.pending(10);
+    let pending = pending(&journal);
     assert!(matches!(pending[..], [Change { extent: Extent::All(clear), .. }] if clear.keys_lost));
     assert!(write(&journal, &pending[0], Progress::Confirmed));
     assert_eq!(journal.depth(), 0);
@@ -46,56 +69,101 @@ fn overflow_becomes_a_clear_that_knows_keys_were_lost() {
 
 #[test]
 fn an_overflow_of_applied_writes_blocks_no_other_key() {
-    let journal = Journal::default();
+    let journal = journal();
     write(&journal, &keys([0]), Progress::Unapplied);
     write(&journal, &keys(1..=CAPACITY), Progress::Applied);
-    assert_eq!((journal.blocks(&user(), "0"), journal.blocks(&user(), "any")), (true, false));
-    let pending = journal.pending(10);
+    assert_eq!((journal.blocks(&user(), "000"), journal.blocks(&user(), "any")), (true, false));
+    let pending = pending(&journal);
     assert!(matches!(pending[0].extent, Extent::All(clear) if !clear.keys_lost));
     assert_eq!(pending[1..], [keys([0])]);
 }
 
 #[test]
 fn a_new_server_makes_recent_and_running_writes_pending() {
-    let journal = Journal::default();
+    let journal = journal();
     write(&journal, &keys([1]), Progress::Confirmed);
     write(&journal, &keys([3]), Progress::Applied);
     let running = journal.checkpoint();
-    journal.server_changed(Instant::now());
+    journal.server_changed(Instant::now(), everything);
     assert!(!journal.record(&keys([2]), Progress::Confirmed, running));
-    assert!(["1", "2", "3"].iter().all(|name| journal.blocks(&user(), name)));
+    assert!(["001", "002", "003"].iter().all(|name| journal.blocks(&user(), name)));
 }
 
 #[test]
 fn recent_writes_that_overflowed_clear_only_if_a_server_may_have_lost_them() {
     for (last_good_reply, clears) in [(Instant::now(), true), (Instant::now() + 2 * AT_RISK, false)]
     {
-        let journal = Journal::default();
+        let journal = journal();
         write(&journal, &keys([0]), Progress::Confirmed);
         write(&journal, &keys(1..=CAPACITY), Progress::Confirmed);
         assert_eq!(journal.depth(), 0);
-        journal.server_changed(last_good_reply);
-        assert_eq!(journal.blocks(&user(), "0"), clears);
+        journal.server_changed(last_good_reply, everything);
+        assert_eq!(journal.blocks(&user(), "000"), clears);
     }
 }
 
 #[test]
 fn a_write_long_before_the_last_good_reply_is_safe() {
-    let journal = Journal::default();
+    let journal = journal();
     write(&journal, &keys([1]), Progress::Confirmed);
-    journal.server_changed(Instant::now() + 2 * AT_RISK);
+    journal.server_changed(Instant::now() + 2 * AT_RISK, everything);
     assert_eq!(journal.depth(), 0);
 }
 
 #[test]
 fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
-    let journal = Journal::default();
-    let (now, due) = (Instant::now(), Instant::now() + AT_RISK);
-    journal.repeat_at(&keys([1]), due);
-    journal.repeat_at(&keys(0..CAPACITY), due);
-    assert_eq!(journal.fall_due(now), []);
-    journal.fall_due(due);
-    let pending = journal.pending(10);
-    assert!(matches!(pending[0].extent, Extent::All(_)));
-    assert_eq!((&pending[1..], journal.delayed()), (&[keys([1])][..], 0));
+    for (last, clears) in [(1, false), (CAPACITY, true)] {
+        let (journal, now) = (journal(), Instant::now());
+        journal.repeat_at(&keys([0]), now + AT_RISK);
+        journal.repeat_at(&keys(0..=last), now + AT_RISK);
+        assert_eq!(journal.fall_due(now + AT_RISK - Duration::from_millis(1)), []);
+        let due = journal.fall_due(now + 2 * AT_RISK);
+        assert_eq!((&due, journal.delayed()), (&pending(&journal), 0));
+        assert_eq!(due == [keys(0..=last)], !clears);
+        assert_eq!(journal.overflows(|_| true), clears.into());
+    }
+}
+
+#[test]
+fn a_key_that_is_written_again_and_again_is_held_once() {
+    let (journal, due) = (journal(), Instant::now() + AT_RISK);
+    for _ in 0..10 * CAPACITY {
+        write(&journal, &keys([1]), Progress::Confirmed);
+        write(&journal, &keys([2]), Progress::Unapplied);
+        journal.repeat_at(&keys([3]), due);
+    }
+    assert_eq!(journal.bytes(), 3 * names::weight("000"));
+}
+
+#[test]
+fn only_the_scope_that_takes_the_most_room_is_cleared() {
+    let journal = journal();
+    let tags = |ids: [usize; 1]| Change { scope: Scope::Tags, ..keys(ids) };
+    write(&journal, &tags([1]), Progress::Confirmed);
+    write(&journal, &keys(1..CAPACITY), Progress::Unapplied);
+    write(&journal, &tags([2]), Progress::Unapplied);
+    journal.server_changed(Instant::now(), everything);
+    assert_eq!(
+        (journal.blocks(&user(), "any"), journal.blocks(&Scope::Tags, "any")),
+        (true, false)
+    );
+    assert_eq!((journal.overflows(|it| *it == user()), journal.overflows(|_| true)), (1, 1));
+}
+
+#[test]
+fn a_new_server_gets_only_its_own_writes_however_long_it_was_silent() {
+    let (journal, now) = (journal(), Instant::now());
+    write(&journal, &keys([1, 2]), Progress::Confirmed);
+    journal.forget_safe(now, now + 2 * AT_RISK, only("001"));
+    assert_eq!(journal.bytes(), names::weight("001"));
+    write(&journal, &keys([3]), Progress::Confirmed);
+    journal.server_changed(now, only("001"));
+    assert_eq!(pending(&journal), [keys([1])]);
+}
+
+#[test]
+fn a_round_visits_each_pending_name_once() {
+    let journal = journal();
+    write(&journal, &keys(0..25), Progress::Unapplied);
+    assert_eq!(pending(&journal), [keys(0..10), keys(10..20), keys(20..25)]);
 }

@@ -12,6 +12,8 @@ mod entry;
 mod flights;
 #[path = "../../src/front.rs"]
 mod front;
+#[path = "../../src/joining.rs"]
+mod joining;
 #[path = "../../src/level.rs"]
 mod level;
 #[path = "../../src/trust.rs"]

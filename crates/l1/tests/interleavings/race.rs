@@ -10,7 +10,8 @@ use shuttle::thread;
 
 use crate::KeyHasher;
 use crate::entry::Entry;
-use crate::level::{Joining, L1, L1Settings};
+use crate::joining::{Joiner, Joining, Phase};
+use crate::level::{L1, L1Settings};
 use crate::trust::Trust;
 
 const KEY: &[u8] = b"key";
@@ -46,8 +47,9 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
     let tags = if invalidation == Invalidation::Tag { vec![TAG.into()] } else { Vec::new() };
     let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
     let old = Entry { value: Some(Arc::new("old")), life, tags: trust.tags(&tags), bytes: 1 };
+    let joiner = Joiner { began: 0, may_queue: false };
     let Joining::Lead(flight, _) =
-        level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, |()| true, || ())
+        level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, joiner, |()| Phase::Loading, || ())
     else {
         panic!("the first read of a key leads its flight");
     };

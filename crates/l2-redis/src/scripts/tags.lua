@@ -1,12 +1,18 @@
 -- The namespace's tag log, KEYS[1]: a sorted set of tags, each scored by the number of its latest
 -- invalidation. Its own facts are members too, with negated scores, so that nothing can be evicted
 -- apart from the rest. ARGV[1] is the step.
-local KEPT, FACTS = 65536, 5
+-- It keeps the latest KEPT tags, and up to MOST while they are younger than KEPT_MS. A number is at
+-- least the time in 64ths of a millisecond, so that it also tells a tag's age.
+local KEPT, MOST, KEPT_MS, PER_MS, FACTS = 65536, 500000, 90000, 64, 5
 local log, step = KEYS[1], ARGV[1]
 
 local function fact(name)
   local score = redis.pcall('ZSCORE', log, name)
   return type(score) == 'string' and math.abs(score) or nil
+end
+
+local function score_at(rank)
+  return tonumber(redis.call('ZRANGE', log, rank, rank, 'WITHSCORES')[2])
 end
 
 local function server_number()
@@ -29,34 +35,47 @@ if step == 'mark' then
   return { birth, latest }
 end
 
--- ARGV: a mark (birth, number), then tags. Returns whether none was invalidated after the mark.
+-- ARGV: a mark (birth, number), then tags. Returns the latest number after a verdict: 0 if the mark is
+-- void, 1 if it stands, 2 if it stands and is half way off the log, 3 if it has fallen off.
 if step == 'check' then
   local number = ARGV[3] + 0
-  if birth ~= ARGV[2] + 0 or not latest or number > latest then return 0 end
-  if number < (fact('#floor') or math.huge) then return 0 end
+  if birth ~= ARGV[2] + 0 or not latest or number > latest then return { 0, 0 } end
+  if number < (fact('#floor') or math.huge) then return { 3, 0 } end
   for i = 4, #ARGV do
-    if (tonumber(redis.call('ZSCORE', log, ARGV[i])) or 0) > number then return 0 end
+    if (tonumber(redis.call('ZSCORE', log, ARGV[i])) or 0) > number then return { 0, 0 } end
   end
-  return 1
+  return { number < latest and number < (score_at(-KEPT / 2) or 0) and 2 or 1, latest }
 end
 
 -- Invalidates the tags in ARGV, and returns the longest replica lag. Without the log every mark is
--- void already. Another server may have lost the latest numbers, and would give them out again, so
--- there the log is dropped.
-if not (birth and latest) or fact('#server') ~= server_number() then
+-- void already.
+if not (birth and latest) then
   redis.call('DEL', log)
   if lag > 0 then redis.call('ZADD', log, -lag, '#lag') end
   return { lag }
 end
-latest = latest + 1
+-- A failover can lose the latest numbers, while entries on other shards still carry them as marks.
+-- A number that was given out again would not void those entries. Going by the time prevents that,
+-- and a minute more on a new server allows for a clock that is behind the old one's.
+local time = redis.call('TIME')
+local now = (time[1] * 1000 + math.floor(time[2] / 1000)) * PER_MS
+local server_now = server_number()
+latest = math.max(latest + 1, now)
+if fact('#server') ~= server_now then latest = latest + 60000 * PER_MS end
 -- A script that has begun to write may go on when Redis is out of memory.
 redis.call('ZREM', log, '#latest')
-redis.call('ZADD', log, -latest, '#latest')
+redis.call('ZADD', log, -latest, '#latest', -server_now, '#server')
 for i = 2, #ARGV do redis.call('ZADD', log, latest, ARGV[i]) end
-local surplus = redis.call('ZCARD', log) - FACTS - KEPT
+
+-- Each call trims a little more than it adds, so that none blocks the server for long.
+local size = redis.call('ZCARD', log) - FACTS
+local surplus = math.min(size - KEPT, #ARGV + 16)
 if surplus > 0 then
   local last = FACTS + surplus - 1
-  redis.call('ZADD', log, -redis.call('ZRANGE', log, last, last, 'WITHSCORES')[2], '#floor')
-  redis.call('ZREMRANGEBYRANK', log, FACTS, last)
+  local number = score_at(last)
+  if size > MOST or number < now - KEPT_MS * PER_MS then
+    redis.call('ZADD', log, -number, '#floor')
+    redis.call('ZREMRANGEBYRANK', log, FACTS, last)
+  end
 end
 return { lag }

@@ -1,5 +1,6 @@
 //! Keeps one link to one address alive, and notices when the server behind it has changed.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
 use super::reads::ReadQueue;
-use super::{ConnectError, Network, Observer};
+use super::{ConnectError, Network, Observer, Slots};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
@@ -72,6 +73,8 @@ pub(super) struct Node {
     pub(super) created: Instant,
     pub(super) reads: ReadQueue,
     state: RwLock<State>,
+    /// Every slot that it has owned, or that a redirect has sent to it.
+    slots: RwLock<Slots>,
     /// Cancelled when the first attempt to connect has ended.
     tried: CancellationToken,
     retired: CancellationToken,
@@ -92,6 +95,7 @@ impl Node {
             created: Instant::now(),
             reads: ReadQueue::default(),
             state: RwLock::default(),
+            slots: RwLock::default(),
             tried: CancellationToken::new(),
             retired: context.closed.child_token(),
         });
@@ -133,7 +137,7 @@ impl Node {
             && (link.history().is_none() || link.history() != previous.history())
         {
             tracing::warn!(server.address = self.name, "Redis may have lost confirmed writes");
-            context.observer.server_changed(previous.last_good_reply());
+            context.observer.server_changed(previous.last_good_reply(), &self.slots());
         }
         let mut state = self.state.write();
         // Checked under the lock that `retire` takes, so that a retired node stays closed.
@@ -179,6 +183,14 @@ impl Node {
 
     pub(super) fn last_good_reply(&self) -> Option<Instant> {
         self.state.read().link.as_ref().map(|link| link.last_good_reply())
+    }
+
+    pub(super) fn slots(&self) -> Slots {
+        self.slots.read().clone()
+    }
+
+    pub(super) fn add_slots(&self, slots: RangeInclusive<usize>) {
+        self.slots.write().add(slots);
     }
 
     pub(super) fn health(&self) -> NodeHealth {

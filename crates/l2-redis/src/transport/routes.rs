@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::destination::Address;
 use super::node::{Context, Node, note_problem};
-use super::{ConnectError, NodeHealth, slot_of};
+use super::{ConnectError, NodeHealth, Slots, slot_of};
 
 pub(super) const SLOTS: usize = 16384;
 
@@ -71,16 +71,11 @@ impl Routes {
         ranges
     }
 
-    /// The earliest last good reply of the `replaced` nodes that own any of `slots`.
-    fn last_reply_for(
-        &self,
-        slots: &RangeInclusive<usize>,
-        replaced: impl Fn(&Address) -> bool,
-    ) -> Option<Instant> {
+    /// The nodes that own any of `slots`.
+    fn owners(&self, slots: &RangeInclusive<usize>) -> impl Iterator<Item = &Arc<Node>> {
         let overlap =
             |r: &RangeInclusive<usize>| r.start() <= slots.end() && slots.start() <= r.end();
-        let owners = self.ranges.iter().filter(|(r, node)| overlap(r) && replaced(&node.address));
-        owners.filter_map(|(_, node)| node.last_good_reply()).min()
+        self.ranges.iter().filter(move |(range, _)| overlap(range)).map(|(_, node)| node)
     }
 }
 
@@ -121,7 +116,7 @@ impl Router {
         self.assign(&[(0..=SLOTS - 1, primary.clone())]);
     }
 
-    /// Applies a slot map, sorted and disjoint. Slots that it leaves out keep towner owner.
+    /// Applies a slot map, sorted and disjoint. Slots that it leaves out keep their owner.
     pub(super) fn assign(&self, map: &[SlotRange]) {
         let mut redirect_targets = self.redirect_targets.lock();
         let old = self.routes.load_full();
@@ -130,6 +125,7 @@ impl Router {
             .iter()
             .map(|(slots, address)| (slots.clone(), self.node(&mut primaries, address)))
             .collect();
+        claims.iter().for_each(|(slots, node)| node.add_slots(slots.clone()));
         let ranges = old.overlaid(&claims);
 
         // A node known only from a redirect still counts as new: the old owner may have confirmed
@@ -154,9 +150,9 @@ impl Router {
         });
         // A promoted replica takes all of its primary's slots at once. An owner that still has
         // some has migrated these, with every write.
-        let replaced = |owner: &Address| map.iter().all(|(_, address)| address != owner);
-        let at_risk = inherited.iter().filter_map(|(slots, _)| old.last_reply_for(slots, replaced));
-        self.install(Routes { primaries, ranges }, at_risk.min());
+        let replaced = |owner: &&Arc<Node>| map.iter().all(|(_, it)| *it != owner.address);
+        let owners = inherited.iter().flat_map(|(slots, _)| old.owners(slots));
+        self.install(Routes { primaries, ranges }, owners.filter(replaced));
     }
 
     /// Returns the node that a redirect names. `MOVED` also gives it the slot; `ASK` does not.
@@ -164,6 +160,7 @@ impl Router {
         let mut redirect_targets = self.redirect_targets.lock();
         let old = self.routes.load_full();
         let known = old.primaries.get(address);
+        known.inspect(|node| node.add_slots(slot..=slot));
         if known.is_none() || redirect_targets.contains_key(address) {
             redirect_targets.insert(address.clone(), Instant::now());
         }
@@ -175,10 +172,11 @@ impl Router {
 
         let mut primaries = old.primaries.clone();
         let node = self.node(&mut primaries, address);
+        node.add_slots(slot..=slot);
         let ranges = old.overlaid(moved.then(|| (slot..=slot, node.clone())).as_slice());
         // `ASK` comes only from a migration, but an unknown node in `MOVED` may be a promoted replica.
-        let at_risk = old.last_reply_for(&(slot..=slot), |_| moved && known.is_none());
-        self.install(Routes { primaries, ranges }, at_risk);
+        let replaced = old.owner(slot).filter(|_| moved && known.is_none());
+        self.install(Routes { primaries, ranges }, replaced.into_iter());
         self.context.refresh_due.notify_one();
         node
     }
@@ -188,10 +186,12 @@ impl Router {
         primaries.entry(address.clone()).or_insert_with(start).clone()
     }
 
-    fn install(&self, routes: Routes, at_risk: Option<Instant>) {
-        if let Some(last_good_reply) = at_risk {
+    fn install<'a>(&self, routes: Routes, replaced: impl Iterator<Item = &'a Arc<Node>>) {
+        let at_risk = replaced.filter_map(|node| Some((node.last_good_reply()?, node.slots())));
+        let both = |a: (Instant, Slots), b: (Instant, Slots)| (a.0.min(b.0), a.1.union(b.1));
+        if let Some((last_good_reply, slots)) = at_risk.reduce(both) {
             tracing::warn!("a new Redis primary has taken over and may lack confirmed writes");
-            self.context.observer.server_changed(last_good_reply);
+            self.context.observer.server_changed(last_good_reply, &slots);
         }
         self.routes.store(Arc::new(routes));
         self.context.changes.notify_waiters();

@@ -110,6 +110,14 @@ impl ClientBuilder {
         self
     }
 
+    /// The most memory for writes that may have to be replayed. Past it, the keyspace with the most
+    /// of them is cleared in place of its replay. 256 MiB by default, which carries a minute's outage
+    /// at 10,000 distinct keys a second, and at least 1 KiB.
+    pub fn journal_max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.journal_max_bytes = bytes;
+        self
+    }
+
     /// Reports metrics through a meter of `opentelemetry` 0.33. Get the meter after its provider
     /// is set up: one from before reports nothing.
     ///

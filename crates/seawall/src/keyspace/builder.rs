@@ -217,7 +217,8 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
             }
         };
         let (expiry, counters) = (settings.expiry()?, Arc::default());
-        let context = Context { name, env, settings, expiry, functions, counters };
+        let command_timeout = instance.command_timeout();
+        let context = Context { name, env, settings, command_timeout, expiry, functions, counters };
         let inner = KeyspaceInner::start(instance, context, guard)?;
         Ok(Keyspace { local: Arc::clone(inner.local()), inner, caller: None })
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use seawall_invalidation::Scope;
 use seawall_l2_redis::{Requirement, slot_tag};
 use seawall_policy::copy_slots;
 use seawall_resilience::{self as resilience, Guard};
@@ -189,7 +190,12 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
     fn sample(&self) -> Sample {
         let (counters, away) =
             (&self.context.counters, self.instance.nodes().any(|it| !it.reachable));
-        Sample::new(self.local.now(), counters.reads(self.local.l1().hits()), counters, away)
+        let overflows = self.instance.writer().journal().overflows(|scope| match scope {
+            Scope::Keyspace(name) => *name == name_of(self.name()),
+            Scope::Tags => self.context.functions.tags.is_some(),
+        });
+        let reads = counters.reads(self.local.l1().hits());
+        Sample::new(self.local.now(), reads, counters, away, overflows)
     }
 }
 

@@ -58,6 +58,7 @@ pub(crate) struct Counters {
     pub(crate) refused_commits: Count,
     pub(crate) decode_failures: Count,
     pub(crate) filter_misses: Count,
+    pub(crate) tag_log_misses: Count,
 }
 
 impl Counters {
@@ -117,6 +118,7 @@ impl Counters {
             refused_commits: self.refused_commits.get(),
             decode_failures: self.decode_failures.get(),
             filter_misses: self.filter_misses.get(),
+            tag_log_misses: self.tag_log_misses.get(),
             l1_entries: l1.entries,
             l1_bytes: l1.bytes,
             l1_evictions: l1.evictions,

@@ -68,6 +68,8 @@ pub enum Failure {
     Avalanche,
     /// Most loads fail, or the origin's breaker is refusing them.
     OriginDown,
+    /// More was invalidated than the journal or the tag log holds, which cost other entries too.
+    Overflow,
 }
 
 impl Diagnosis {
@@ -91,6 +93,7 @@ impl Failure {
             Self::Breakdown => "breakdown",
             Self::Avalanche => "avalanche",
             Self::OriginDown => "origin_down",
+            Self::Overflow => "overflow",
         }
     }
 }

@@ -15,6 +15,10 @@ pub struct Health {
     pub subscription_problem: Option<String>,
     /// Writes that wait to be replayed.
     pub queued_writes: usize,
+    /// About how much of `journal_max_bytes` is in use.
+    pub journal_bytes: u64,
+    /// How often a keyspace was cleared because its writes did not fit in the journal, so far.
+    pub journal_overflows: u64,
     /// Other instances' notices that were heard, so far.
     pub notices: u64,
     /// Messages on the bus that were not notices of this release, so far.

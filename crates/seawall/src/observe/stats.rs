@@ -30,6 +30,8 @@ pub struct Stats {
     pub decode_failures: u64,
     /// Rows that the audit found although the Bloom filter had rejected them.
     pub filter_misses: u64,
+    /// Tagged entries in Redis that did not count, because they were older than the tag log.
+    pub tag_log_misses: u64,
     /// Values and absences in L1.
     pub l1_entries: u64,
     /// Their size as encoded.

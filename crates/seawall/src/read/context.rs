@@ -17,6 +17,7 @@ pub(crate) struct Context<K, V> {
     pub(crate) name: String,
     pub(crate) env: Arc<Env>,
     pub(crate) settings: Settings,
+    pub(crate) command_timeout: Duration,
     pub(crate) expiry: Expiry,
     pub(crate) functions: Functions<K, V>,
     pub(crate) counters: Arc<Counters>,

@@ -1,7 +1,7 @@
 //! What a flight's leader and its waiters tell each other.
 
 use parking_lot::Mutex;
-use seawall_l1::Entry;
+use seawall_l1::{Entry, Phase};
 use seawall_policy::{Moment, ServeLimits};
 use seawall_resilience::Priority;
 use tokio::sync::Notify;
@@ -53,8 +53,20 @@ impl<V> Clone for Outcome<V> {
     }
 }
 
+/// What a flight is waiting for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Lookup,
+    Lease,
+    Guard,
+    Load,
+    /// It belongs to a `set`, which only commits.
+    Set,
+}
+
 /// What the leader has told the waiters.
 pub(super) struct Progress<V> {
+    pub(super) stage: Stage,
     /// What the cache had, while the flight gets something newer.
     pub(super) old: Option<(Found<V>, ServeLimits)>,
     pub(super) outcome: Option<Outcome<V>>,
@@ -82,16 +94,26 @@ pub(crate) struct FlightState<V> {
 }
 
 impl<V> FlightState<V> {
-    pub(super) fn new(priority: Priority) -> Self {
-        let progress = Progress { old: None, outcome: None, cut_off: false, finished: false };
+    pub(super) fn new(priority: Priority, stage: Stage) -> Self {
+        let progress =
+            Progress { stage, old: None, outcome: None, cut_off: false, finished: false };
         let demand = Mutex::new(Demand { priority, has_unlimited_waiter: false });
         let (progressed, raised, waiters) = Default::default();
         Self { progress: Mutex::new(progress), demand, progressed, raised, waiters }
     }
 
     /// An answer whose commit is still under way serves new reads for as long as it is fresh.
-    pub(super) fn is_joinable(&self, now: Moment) -> bool {
-        self.read(|progress| progress.outcome.is_none()) || self.answer(now).is_some()
+    ///
+    /// A `set` has no answer to give, so a read waits for one at most. Otherwise constant `set`s
+    /// could keep it waiting for ever.
+    pub(super) fn phase(&self, now: Moment, has_waited: bool) -> Phase {
+        self.read(|progress| match (&progress.outcome, progress.stage) {
+            (None, Stage::Set) if has_waited => Phase::Spent,
+            (None, Stage::Set) => Phase::Ending,
+            (None, _) => Phase::Loading,
+            (Some(Outcome::Answer(it)), _) if now < it.entry.life.fresh_until => Phase::Ending,
+            (Some(_), _) => Phase::Spent,
+        })
     }
 
     pub(super) fn answer(&self, now: Moment) -> Option<Found<V>> {
@@ -108,17 +130,22 @@ impl<V> FlightState<V> {
         self.progressed.notify_waiters();
     }
 
+    /// It wakes nobody, because no waiter acts on it.
+    pub(super) fn enter(&self, stage: Stage) {
+        self.progress.lock().stage = stage;
+    }
+
     /// Ends at the first [`publish`](Self::publish) after this call.
     pub(super) fn progressed(&self) -> Notified<'_> {
         self.progressed.notified()
     }
 
-    /// Waits until the flight has finished.
-    pub(super) async fn outcome(&self) -> Outcome<V> {
+    /// Waits until `find` finds something in the flight's progress.
+    pub(super) async fn wait_for<T>(&self, find: impl Fn(&Progress<V>) -> Option<T>) -> T {
         loop {
             let progressed = self.progressed();
-            if let Some(outcome) = self.read(|it| it.outcome.clone().filter(|_| it.finished)) {
-                return outcome;
+            if let Some(found) = self.read(&find) {
+                return found;
             }
             progressed.await;
         }

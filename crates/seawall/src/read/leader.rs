@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use seawall_l1::{Entry, Held, Tags};
 use seawall_l2_redis::TagMark;
-use seawall_policy::{Life, Moment, Purpose, ServeLimits};
+use seawall_policy::{LeaseWait, Life, Moment, Purpose, ServeLimits};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
@@ -55,6 +55,7 @@ pub(super) struct Leader<K, V: Value> {
     /// What L1 had when the flight began.
     held: Option<Held<V>>,
     l2: L2State,
+    lease_wait: LeaseWait,
     /// When the flight last asked Redis, or else when it began.
     checked_at: Moment,
     /// Its place among the refreshes.
@@ -88,6 +89,7 @@ impl<K, V: Value> Leader<K, V> {
             deadline,
             held,
             l2,
+            lease_wait: LeaseWait::default(),
             checked_at,
             refresh_permit,
             unchecked_permit,
@@ -184,6 +186,16 @@ impl<K, V: Value> Leader<K, V> {
         if let (L2State::Located { seen, .. }, Some(fingerprint)) = (&mut self.l2, fingerprint) {
             *seen = fingerprint;
         }
+    }
+
+    /// Decides whether to go on waiting for a lease that another load holds.
+    pub(super) fn keeps_waiting_for(&mut self, holder: u64, strict: bool) -> bool {
+        let invalidated = !self.local.l1().stands(&self.flight, &Tags::default());
+        self.lease_wait.keeps_waiting(holder, invalidated, strict)
+    }
+
+    pub(super) fn rejected_entry(&mut self) {
+        self.lease_wait.rejected_entry();
     }
 
     /// Goes on without Redis.

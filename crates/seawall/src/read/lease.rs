@@ -1,8 +1,8 @@
 //! Stage 5: taking the lease, or waiting for the instance that has it.
 //!
 //! A waiter polls with the script that takes the lease, so it gets the value when the holder
-//! commits, and the lease when the holder fails or dies. The part of a batch whose leases are
-//! granted is loaded at once: nobody waits for a lease while holding one, so batches that overlap
+//! commits, and the lease when the holder fails or dies. [`seawall_policy::LeaseWait`] says when it
+//! gives up and loads without storing. The part of a batch whose leases are granted is loaded at once: nobody waits for a lease while holding one, so batches that overlap
 //! cannot deadlock.
 
 use std::convert::Infallible;
@@ -16,6 +16,7 @@ use seawall_policy::poll_delay;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
+use super::flight::Stage;
 use super::leader::{L2State, Leader};
 use super::{CacheLookup, Context, SharedLevel};
 use crate::{AfterWait, Error, ErrorKind, Key, Value};
@@ -47,6 +48,7 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
     /// Yields the batch in groups that are ready to load: they have their lease, or go without one.
     pub(super) fn acquire(&self, mut batch: Vec<Leader<K, V>>) -> BoxStream<'_, Vec<Leader<K, V>>> {
         batch.iter_mut().for_each(Leader::mark_missed);
+        batch.iter().for_each(|leader| leader.state().enter(Stage::Lease));
         let Some(l2) = self.shared.l2() else { return stream::iter([batch]).boxed() };
         let began = Instant::now();
         let next = move |(mut asking, mut pause, mut span): (
@@ -106,10 +108,16 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
                     leader.set_l2(L2State::Leased { key, lease, tag_mark });
                     round.ready.push(leader);
                 }
-                Ok(LeaseReply::Held) if !timed_out && leader.is_awaited() => {
-                    round.held.push(leader)
+                Ok(LeaseReply::Held(holder)) if !timed_out && leader.is_awaited() => {
+                    let strict = self.context.settings.after_wait == AfterWait::Fail;
+                    if leader.keeps_waiting_for(holder, strict) {
+                        round.held.push(leader);
+                    } else {
+                        leader.set_l2(L2State::Uncached);
+                        round.ready.push(leader);
+                    }
                 }
-                Ok(LeaseReply::Held) if !timed_out => self.lookup.leave_to_holder(leader),
+                Ok(LeaseReply::Held(_)) if !timed_out => self.lookup.leave_to_holder(leader),
                 Ok(LeaseReply::Changed(raw)) if !timed_out => {
                     changed.push(leader);
                     raws.push((key, Ok(raw)));
@@ -122,6 +130,7 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
         }
         let reads = changed.into_iter().zip(self.shared.check(l2, raws, asked_at).await);
         round.changed.extend(reads.filter_map(|(it, read)| self.lookup.decide(it, read, asked_at)));
+        round.changed.iter_mut().for_each(Leader::rejected_entry);
         round
     }
 

@@ -67,6 +67,10 @@ impl<V: Value> LocalLevel<V> {
         &self.l1
     }
 
+    pub(super) fn latest_flight(&self) -> u64 {
+        self.l1.trust().latest_flight()
+    }
+
     pub(crate) fn now(&self) -> Moment {
         self.clock.now()
     }

@@ -17,6 +17,7 @@ use tracing::Instrument;
 
 use self::backoff::Backoff;
 pub(super) use self::chain::LoadChain;
+use super::flight::Stage;
 use super::functions::Loaded;
 use super::leader::Leader;
 use super::{Context, Outcome, Request};
@@ -76,6 +77,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         {
             leader.end(Outcome::Declined(error));
         } else {
+            leader.state().enter(Stage::Guard);
             return Some(leader);
         }
         None
@@ -118,6 +120,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         mut group: Vec<Leader<K, V>>,
     ) -> (Vec<LoadedRow<K, V>>, Duration) {
         let Some(permit) = self.permit(&mut group).await else { return Default::default() };
+        group.iter().for_each(|leader| leader.state().enter(Stage::Load));
         let began = Instant::now();
         let results = self.call(&mut group, permit).await;
         let (took, mut rows) = (began.elapsed(), Vec::with_capacity(group.len()));
@@ -152,6 +155,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         let impatient = group.extract_if(.., |leader| !leader.may_queue());
         impatient.for_each(|leader| self.refuse(leader, Error::refused(refusal)));
 
+        group.iter().for_each(|leader| leader.state().enter(Stage::Guard));
         let span = tracing::info_span!("seawall.guard_wait");
         loop {
             let (priority, deadline) =

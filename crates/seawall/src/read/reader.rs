@@ -10,17 +10,20 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use seawall_l1::{Held, Joining, KeyId, Miss};
-use seawall_policy::{Joined, Purpose};
+use seawall_l1::{Held, Joiner, Joining, KeyId, Miss, Phase};
+use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Priority, Refusal, deadline_after};
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
-use super::flight::{Flight, FlightState, Found};
+use super::flight::{Flight, FlightState, Found, Stage};
 use super::leader::Leader;
 use super::origin::LoadChain;
-use super::waiter::{Waited, Waiter};
+use super::waiter::{Waited, Waiter, too_late, wait_for_any};
 use super::{CacheLookup, Context, LocalLevel, Origin, Outcome, Pipeline, Request};
 use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
+
+/// A larger batch is read in parts, so that it leaves room in the table of flights.
+const MISSES_AT_ONCE: usize = 32_768;
 
 pub(crate) struct Reader<K: Key, V: Value> {
     context: Arc<Context<K, V>>,
@@ -34,12 +37,32 @@ struct Read<K, V> {
     key: K,
     id: KeyId,
     request: Request<V>,
-    is_retry: bool,
+    start: Start,
+    /// It has been round once already.
+    has_waited: bool,
+}
+
+impl<K, V> Read<K, V> {
+    fn new(key: K, request: Request<V>, start: Start) -> Self {
+        Self { key, id: KeyId::new(), request, start, has_waited: false }
+    }
+}
+
+/// What a read fixes when it begins, however often it goes round afterwards.
+#[derive(Clone, Copy)]
+struct Start {
+    latest_flight: u64,
+    /// The end of `max_wait`.
+    wait_until: Instant,
+    /// One `load_timeout` and one `command_timeout` later: the bound of P7.
+    end: Instant,
 }
 
 enum Step<V> {
     Done(Result<Lookup<V>, Error>),
     Wait(Waiter<V>),
+    /// The key has too many loads running, all of them from before a write.
+    Queue(Vec<Arc<Flight<V>>>),
 }
 
 impl<K: Key, V: Value> Reader<K, V> {
@@ -71,8 +94,8 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         miss: Miss<V>,
         request: Request<V>,
     ) -> BoxFuture<'_, Result<Lookup<V>, Error>> {
-        let mut leaders = Vec::new();
-        let (read, step) = self.begin(key, miss, request, &mut leaders);
+        let (mut read, mut leaders) = (Read::new(key, request, self.start()), Vec::new());
+        let step = self.begin(&mut read, miss, &mut leaders);
         self.pipeline.spawn(leaders);
         self.finish(read, step).boxed()
     }
@@ -83,36 +106,51 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         keys: Vec<K>,
         caller: Option<u64>,
     ) -> Vec<Result<Option<Arc<V>>, Error>> {
-        let (mut results, mut misses, mut leaders) =
-            (Vec::with_capacity(keys.len()), vec![], vec![]);
-        for (place, key) in keys.into_iter().enumerate() {
-            results.push(Ok(self.local.hit(&key).unwrap_or_else(|miss| {
-                let (read, step) = self.begin(key, miss, Request::new(None, caller), &mut leaders);
-                misses.push(self.finish(read, step).map(move |result| (place, result)));
-                None
-            })));
-        }
-        self.pipeline.spawn(leaders);
-        for (place, result) in join_all(misses).await {
-            results[place] = result.map(Lookup::into_value);
+        let (mut results, mut start) = (Vec::with_capacity(keys.len()), None);
+        let mut keys = keys.into_iter().enumerate();
+        while keys.len() > 0 {
+            let (mut misses, mut leaders) = (Vec::new(), Vec::new());
+            let expired = start.is_some_and(|it: Start| it.end <= Instant::now());
+            while misses.len() < MISSES_AT_ONCE
+                && let Some((place, key)) = keys.next()
+            {
+                results.push(Ok(self.local.hit(&key).unwrap_or_else(|miss| {
+                    let start = *start.get_or_insert_with(|| self.start());
+                    let mut read = Read::new(key, Request::new(None, caller), start);
+                    let step = match expired {
+                        true => Step::Done(Err(too_late(Stage::Lookup))),
+                        false => self.begin(&mut read, miss, &mut leaders),
+                    };
+                    misses.push(self.finish(read, step).map(move |result| (place, result)));
+                    None
+                })));
+            }
+            self.pipeline.spawn(leaders);
+            for (place, result) in join_all(misses).await {
+                results[place] = result.map(Lookup::into_value);
+            }
         }
         results
     }
 
+    fn start(&self) -> Start {
+        let Context { settings, command_timeout, .. } = &*self.context;
+        let wait_until = deadline_after(settings.max_wait);
+        let end = wait_until + settings.load_timeout.min(FOREVER) + *command_timeout;
+        Start { latest_flight: self.local.latest_flight(), wait_until, end }
+    }
+
     fn begin(
         &self,
-        key: K,
+        read: &mut Read<K, V>,
         miss: Miss<V>,
-        request: Request<V>,
         leaders: &mut Vec<Leader<K, V>>,
-    ) -> (Read<K, V>, Step<V>) {
-        let valid = self.context.validate(&key);
-        let mut read = Read { key, id: KeyId::new(), request, is_retry: false };
-        let step = valid.map(|id| {
-            read.id = id;
-            self.join_or_lead(&mut read, miss, leaders)
-        });
-        (read, step.unwrap_or_else(|error| Step::Done(Err(error))))
+    ) -> Step<V> {
+        match self.context.validate(&read.key) {
+            Ok(id) => read.id = id,
+            Err(error) => return Step::Done(Err(error)),
+        }
+        self.join_or_lead(read, miss, leaders)
     }
 
     /// Serves what L1 holds if that will do, and otherwise joins or starts the key's flight.
@@ -122,7 +160,7 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         mut miss: Miss<V>,
         leaders: &mut Vec<Leader<K, V>>,
     ) -> Step<V> {
-        let l1 = self.local.l1();
+        let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
         loop {
             let now = self.local.now();
             if let Some(found) = self.lookup.servable(&read.id, miss.held.as_ref(), now) {
@@ -137,30 +175,37 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                 return Step::Done(Err(Error::new(ErrorKind::Recursive, message)));
             }
             let priority = self.origin.priority(chain.as_deref());
-            let state = || FlightState::new(priority.clone());
-            let (flight, joined) =
-                match l1.join_or_lead(&read.id, miss, now, |it| it.is_joinable(now), state) {
-                    Joining::Changed => {
-                        miss = l1.probe(&read.id, self.local.now());
-                        continue;
-                    }
-                    Joining::Full => return Step::Done(Err(Error::refused(Refusal::QueueFull))),
-                    Joining::Join { flight, .. } if read.is_retry => (flight, Joined::OnRetry),
-                    Joining::Join { flight, verified: true } => (flight, Joined::Verified),
-                    Joining::Join { flight, verified: false } => (flight, Joined::Unverified),
-                    Joining::Lead(flight, held) => {
-                        let request =
-                            Request { loader: read.request.loader.take(), chain, ..read.request };
-                        leaders.push(self.lead(
-                            &flight,
-                            held,
-                            read.key.clone(),
-                            Purpose::Read,
-                            request,
-                        ));
-                        (flight, Joined::AsLeader)
-                    }
-                };
+            // A loader does not queue: the flights ahead of it may be waiting for its permit.
+            let may_queue = chain.is_none() && (!read.has_waited || Instant::now() < wait_until);
+            let joiner = Joiner { began, may_queue };
+            let phase = |flight: &FlightState<V>| flight.phase(now, read.has_waited);
+            let state = || FlightState::new(priority.clone(), Stage::Lookup);
+            let (flight, joined) = match l1.join_or_lead(&read.id, miss, now, joiner, phase, state)
+            {
+                Joining::Changed => {
+                    miss = l1.probe(&read.id, self.local.now());
+                    continue;
+                }
+                Joining::Full => return Step::Done(Err(Error::refused(Refusal::QueueFull))),
+                Joining::Queue(ahead) => return Step::Queue(ahead),
+                Joining::Join(flight, joined) => (flight, joined),
+                Joining::Lead(flight, held) => {
+                    let request =
+                        Request { loader: read.request.loader.take(), chain, ..read.request };
+                    let (own, key) = (Arc::clone(&flight), read.key.clone());
+                    let purpose = Purpose::Read;
+                    leaders.push(Leader::new(
+                        &self.local,
+                        own,
+                        held,
+                        key,
+                        purpose,
+                        request,
+                        wait_until,
+                    ));
+                    (flight, Joined::AsLeader)
+                }
+            };
             if joined != Joined::AsLeader && read.request.caller.is_none() {
                 flight.payload.add_unlimited_waiter();
             }
@@ -170,14 +215,14 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
 
     async fn finish(&self, mut read: Read<K, V>, mut step: Step<V>) -> Result<Lookup<V>, Error> {
         let Context { settings, functions, counters, .. } = &*self.context;
-        let patience = settings.max_wait.saturating_add(settings.load_timeout).saturating_mul(2);
-        let give_up_at = self.local.now() + patience;
+        let Start { wait_until, end, .. } = read.start;
         let mut result = loop {
-            let waiter = match step {
+            let waited = match step {
                 Step::Done(result) => break result,
-                Step::Wait(waiter) => waiter,
+                Step::Wait(it) => it.wait(&self.context, &self.local, &self.lookup, end).await,
+                Step::Queue(ahead) => Box::pin(wait_for_any(ahead, wait_until)).await,
             };
-            match waiter.wait(&self.context, &self.local, &self.lookup).await {
+            match waited {
                 Waited::Done(result) => break result,
                 Waited::PayAndRetry => match self.origin.charge(read.request.caller.take()) {
                     Ok(()) => {}
@@ -185,12 +230,8 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                 },
                 Waited::Retry => {}
             }
-            let (now, mut leaders) = (self.local.now(), Vec::new());
-            if now > give_up_at {
-                break Err(Error::refused(Refusal::NoPermitInTime));
-            }
-            read.is_retry = true;
-            let miss = self.local.l1().probe(&read.id, now);
+            read.has_waited = true;
+            let (miss, mut leaders) = (self.local.l1().probe(&read.id, self.local.now()), vec![]);
             step = self.join_or_lead(&mut read, miss, &mut leaders);
             self.pipeline.spawn(leaders);
         };
@@ -253,13 +294,18 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                     leaders.push(self.lead(&flight, held, key, purpose, Request::new(None, None)));
                     Ok(flight)
                 }
-                Joining::Join { flight, .. } => Ok(flight),
-                Joining::Changed => Err(Outcome::Passed),
+                Joining::Join(flight, _) => Ok(flight),
+                Joining::Changed | Joining::Queue(_) => Err(Outcome::Passed),
                 Joining::Full => Err(Outcome::Failed(Error::refused(Refusal::QueueFull))),
             };
             async move {
                 match flight {
-                    Ok(flight) => flight.payload.outcome().await,
+                    Ok(flight) => {
+                        flight
+                            .payload
+                            .wait_for(|it| it.outcome.clone().filter(|_| it.finished))
+                            .await
+                    }
                     Err(outcome) => outcome,
                 }
             }
@@ -270,8 +316,13 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
     }
 
     fn join_in_background(&self, id: &[u8], miss: Miss<V>) -> Joining<V, FlightState<V>> {
-        let state = || FlightState::new(Priority::Background);
-        self.local.l1().join_or_lead(id, miss, self.local.now(), |_| true, state)
+        let (now, joiner) = (self.local.now(), Joiner { began: u64::MAX, may_queue: true });
+        let phase = |flight: &FlightState<V>| match flight.phase(now, false) {
+            Phase::Loading => Phase::Loading,
+            Phase::Ending | Phase::Spent => Phase::Ending,
+        };
+        let state = || FlightState::new(Priority::Background, Stage::Lookup);
+        self.local.l1().join_or_lead(id, miss, now, joiner, phase, state)
     }
 
     fn lead(

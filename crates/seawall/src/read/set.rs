@@ -14,7 +14,7 @@ use seawall_resilience::Priority;
 use tokio::time::Instant;
 
 use super::commit::{NewEntry, Uncacheable};
-use super::flight::FlightState;
+use super::flight::{FlightState, Stage};
 use super::leader::{L2State, Leader};
 use super::{Committer, LocalLevel, Outcome, Request, SharedLevel};
 use crate::key::text_of;
@@ -48,9 +48,11 @@ impl<K: Key, V: Value> Setter<K, V> {
     ) -> Result<Delivery, Error> {
         let change = self.record.change(Extent::Named(vec![text_of(&id)]));
         let new = self.committer.new_entry(&key, &id, Some(Arc::new(value)), Duration::ZERO);
-        if new.uncacheable().is_none() && !self.local.is_bypassed() && !self.writer.is_full() {
+        if new.uncacheable().is_none() && !self.local.is_bypassed() {
+            let turn = self.writer.wait_for_turn(&change).await;
             let span = self.writer.env().spans().write(&change);
-            return self.writer.detach(span, Arc::clone(self).replace(change, key, id, new)).await;
+            let replace = Arc::clone(self).replace(change, key, id, new);
+            return self.writer.detach(span, async move { (replace.await, turn).0 }).await;
         }
         let delivery = self.writer.write(change).await?;
         if new.uncacheable() == Some(Uncacheable::Unencodable) {
@@ -73,11 +75,11 @@ impl<K: Key, V: Value> Setter<K, V> {
         let ((delivery, lease), tag_mark) = join(deleted, self.shared.tag_mark()).await;
         let (lease, tag_mark) =
             (lease.map(|lease| self.shared.hold(lease)), tag_mark.ok().flatten());
-        self.writer.repeat_after_lag(&change);
+        self.writer.repeat_after_lag(&change).await;
 
         // The flight starts before the commit. An invalidation before this point has revoked the
         // lease, and one after it invalidates the flight.
-        let state = FlightState::new(Priority::Background);
+        let state = FlightState::new(Priority::Background, Stage::Set);
         let Some(flight) = self.local.l1().supersede(&id, state) else { return delivery };
         let request = Request::new(None, None);
         let mut leader =

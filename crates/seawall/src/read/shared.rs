@@ -2,6 +2,7 @@
 
 mod copies;
 mod held_lease;
+mod tags;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -10,10 +11,11 @@ use bytes::Bytes;
 use seawall_invalidation::{Checkpoint, Scope};
 use seawall_l1::{Entry, Tags};
 use seawall_l2_redis::transport::Fault;
-use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark};
+use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark, Tagged};
 use seawall_policy::Moment;
 
 pub(super) use self::held_lease::HeldLease;
+use self::tags::TagChecker;
 use super::Context;
 use crate::write::{RecordCache, Writer};
 use crate::{Key, Value};
@@ -36,6 +38,16 @@ pub(super) struct L2Read<V> {
     pub(super) fingerprint: Bytes,
 }
 
+impl<V> L2Read<V> {
+    fn tagged(&self) -> Option<&Tagged> {
+        self.found.as_ref()?.1.tagged.as_ref()
+    }
+
+    fn tags(&self) -> &[Arc<str>] {
+        self.tagged().map_or(&[], |tagged| &tagged.names)
+    }
+}
+
 /// What an entry weighs in L1.
 pub(super) fn size(key: &[u8], payload: Option<&[u8]>) -> u32 {
     u32::try_from(key.len() + payload.map_or(0, <[u8]>::len)).unwrap_or(u32::MAX)
@@ -47,6 +59,7 @@ pub(crate) struct SharedLevel<K, V> {
     record: Arc<RecordCache>,
     /// The slot tags of this instance's hot copies.
     copies: Vec<u32>,
+    tag_checker: TagChecker,
 }
 
 impl<K: Key, V: Value> SharedLevel<K, V> {
@@ -56,7 +69,8 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         record: Arc<RecordCache>,
         copies: Vec<u32>,
     ) -> Self {
-        Self { context, writer, record, copies }
+        let tag_checker = TagChecker::new(Arc::clone(&context.env), Arc::clone(&context.counters));
+        Self { context, writer, record, copies, tag_checker }
     }
 
     pub(super) fn l2(&self) -> Option<&L2> {
@@ -71,9 +85,10 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         // the two, and leave us with no block and the old generation.
         let (journal, settings) = (self.writer.journal(), &self.context.settings);
         let checkpoint = journal.checkpoint();
-        let scope = || Scope::Keyspace(Arc::clone(self.record.name()));
-        let blocked =
-            |id| journal.depth() > 0 && journal.blocks(&scope(), &String::from_utf8_lossy(id));
+        let blocked = |id| {
+            journal.depth() > 0
+                && journal.blocks(&self.record.scope(), &String::from_utf8_lossy(id))
+        };
         let ids: Vec<_> = ids.into_iter().map(|id| (!blocked(id)).then_some(id)).collect();
         let generation = self.record.for_read(l2).await.map(|record| record.generation);
         let (codec, schema) = (settings.codec.id(), settings.schema_version);
@@ -115,35 +130,30 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         replies: impl IntoIterator<Item = (&'a EntryKey, Result<Raw, Fault>)>,
         asked_at: Moment,
     ) -> Vec<Option<L2Read<V>>> {
-        // A server that took over after the journal was asked may hold a value whose delete it lost,
-        // and the journal would now block that key.
-        let same_server = |checkpoint| !self.writer.journal().server_changed_since(checkpoint);
-        let mut checkpoint = None;
-        let decode = |(key, raw): (&EntryKey, Result<Raw, Fault>)| {
-            let raw = raw.ok().filter(|_| same_server(key.checkpoint))?;
-            checkpoint = Some(key.checkpoint);
-            let (leased, fingerprint) = (raw.lease_left().is_some(), raw.fingerprint());
-            Some(L2Read { found: self.decode(key, &raw, asked_at), leased, fingerprint })
-        };
-        let mut reads: Vec<_> = replies.into_iter().map(decode).collect();
-
-        let (places, tagged): (Vec<_>, Vec<_>) = (reads.iter().enumerate())
-            .filter_map(|(place, read)| {
-                let tagged = read.as_ref()?.found.as_ref()?.1.tagged.as_ref()?;
-                (!tagged.names.is_empty()).then_some((place, tagged))
-            })
-            .unzip();
-        if let Some(checkpoint) = checkpoint.filter(|_| !tagged.is_empty()) {
-            let checks = Box::pin(l2.tag_log().check(&tagged)).await;
-            for (place, stands) in places.into_iter().zip(checks) {
-                match (stands, &mut reads[place]) {
-                    (Ok(true), _) if same_server(checkpoint) => {}
-                    (Ok(false), Some(read)) => read.found = None,
-                    (_, read) => *read = None,
-                }
-            }
+        let (mut keys, mut reads) = (Vec::new(), Vec::new());
+        for (key, raw) in replies {
+            keys.push(key);
+            reads.push(raw.ok().map(|raw| {
+                let (leased, fingerprint) = (raw.lease_left().is_some(), raw.fingerprint());
+                L2Read { found: self.decode(key, &raw, asked_at), leased, fingerprint }
+            }));
+        }
+        if reads.iter().flatten().any(|read| !read.tags().is_empty()) {
+            Box::pin(self.tag_checker.check(l2, &keys, &mut reads)).await;
+        }
+        for (key, read) in keys.into_iter().zip(&mut reads) {
+            read.take_if(|read| self.may_have_lost_a_write(key, read));
         }
         reads
+    }
+
+    /// A server that took over after the journal was asked may hold a value whose delete it lost,
+    /// and the journal would now block that key.
+    fn may_have_lost_a_write(&self, key: &EntryKey, read: &L2Read<V>) -> bool {
+        let (journal, names) = (self.writer.journal(), self.record.names());
+        journal.server_changed_since(key.checkpoint)
+            && (journal.has_written(&self.record.scope(), &names.key_of(&key.name))
+                || read.tags().iter().any(|tag| journal.has_written(&Scope::Tags, tag)))
     }
 
     fn decode(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> Option<(Entry<V>, Body)> {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use futures_util::future::select_all;
 use seawall_policy::{FlightEnd, Joined, Moment, OldValue, WaiterFacts, WaiterStep, for_waiter};
 use seawall_resilience::{Priority, deadline_after};
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
-use super::flight::{Flight, Found, Outcome, Progress};
+use super::flight::{Flight, Found, Outcome, Progress, Stage};
 use super::{CacheLookup, Context, LocalLevel};
-use crate::{Error, Key, Lookup, Source, Value};
+use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
 
 pub(super) struct Waiter<V> {
     flight: Arc<Flight<V>>,
@@ -17,6 +18,8 @@ pub(super) struct Waiter<V> {
     priority: Priority,
     /// The answer was there already, so for this read it is a hit in the process.
     late: bool,
+    /// The loader had not been called yet, so its answer is newer than this read.
+    before_load: bool,
 }
 
 pub(super) enum Waited<V> {
@@ -33,19 +36,21 @@ impl<V: Value> Waiter<V> {
         priority: Priority,
     ) -> Self {
         let late = joined != Joined::AsLeader && flight.payload.answer(now).is_some();
-        Self { flight, joined, joined_at: now, priority, late }
+        let before_load = flight.payload.read(|progress| progress.stage != Stage::Load);
+        Self { flight, joined, joined_at: now, priority, late, before_load }
     }
 
-    /// A flight ends by itself, within `max_wait`, `load_timeout` and a Redis timeout.
+    /// Waits until `end` at the latest. The flight goes on without it.
     pub(super) async fn wait<K: Key + Clone>(
         self,
         context: &Context<K, V>,
         local: &LocalLevel<V>,
         lookup: &CacheLookup<K, V>,
+        end: Instant,
     ) -> Waited<V> {
         let (state, id) = (&self.flight.payload, self.flight.key());
-        let soft_deadline = context.settings.soft_timeout.map(deadline_after);
-        let (mut slow, mut span) = (false, None);
+        let mut wake_at = context.settings.soft_timeout.map_or(end, deadline_after).min(end);
+        let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();
             let (waited, old_is_servable) = state.read(|progress| {
@@ -56,12 +61,18 @@ impl<V: Value> Waiter<V> {
                     facts.old.is_some_and(|it| it.servable),
                 )
             });
-            if let Some(waited) = waited {
-                return waited;
+            match waited {
+                Some(waited) => return waited,
+                None if out_of_time => {
+                    return Waited::Done(Err(too_late(state.read(|it| it.stage))));
+                }
+                None => {}
             }
             // The flight is a refresh whose old value this read may not trust. Redis can say
             // whether that value still stands, which is quicker than the load.
-            if old_is_servable && let Some(found) = Box::pin(lookup.peek(id)).await {
+            if old_is_servable
+                && let Ok(Some(found)) = Box::pin(timeout_at(end, lookup.peek(id))).await
+            {
                 return Waited::Done(Ok(found.lookup(self.joined_at)));
             }
             if self.joined != Joined::AsLeader && span.is_none() {
@@ -70,9 +81,8 @@ impl<V: Value> Waiter<V> {
                 span = Some(context.env.spans().wait(&context.name, id));
             }
             state.raise(&self.priority);
-            match soft_deadline {
-                Some(deadline) if !slow => slow = timeout_at(deadline, progressed).await.is_err(),
-                _ => progressed.await,
+            if timeout_at(wake_at, progressed).await.is_err() {
+                (slow, out_of_time, wake_at) = (true, wake_at == end, end);
             }
         }
     }
@@ -86,6 +96,9 @@ impl<V: Value> Waiter<V> {
                 && local.l1().stands(&self.flight, &old.entry.tags),
         });
         let end = progress.outcome.as_ref().map(|outcome| match outcome {
+            Outcome::Answer(found) if self.before_load && found.source == Source::Origin => {
+                FlightEnd::LaterLoad
+            }
             Outcome::Answer(found) => FlightEnd::Answer { tags_stand: tags_stand(found) },
             Outcome::Failed(error) => FlightEnd::Failed { allows_backup: error.allows_backup() },
             Outcome::Declined(_) => FlightEnd::Declined,
@@ -115,4 +128,25 @@ impl<V: Value> Waiter<V> {
             _ => return Some(Waited::Retry),
         }))
     }
+}
+
+/// Waits until one of the flights has its outcome, or until the deadline.
+pub(super) async fn wait_for_any<V>(flights: Vec<Arc<Flight<V>>>, deadline: Instant) -> Waited<V> {
+    let has_outcome = |progress: &Progress<V>| progress.outcome.is_some().then_some(());
+    let outcomes = flights.iter().map(|flight| Box::pin(flight.payload.wait_for(has_outcome)));
+    let _ = timeout_at(deadline, select_all(outcomes)).await;
+    Waited::Retry
+}
+
+/// The error of a read that has used up its time while its flight was at this stage.
+pub(super) fn too_late(stage: Stage) -> Error {
+    let (kind, cause) = match stage {
+        Stage::Lookup => (ErrorKind::Busy, "its turn to ask Redis"),
+        Stage::Lease => (ErrorKind::Busy, "the key's lease"),
+        Stage::Set => (ErrorKind::Busy, "a `set` of the key"),
+        Stage::Guard => (ErrorKind::Overloaded, "the origin guard"),
+        Stage::Load => (ErrorKind::LoadTimeout, "the loader"),
+    };
+    let limit = "`max_wait`, `load_timeout` and `command_timeout` together";
+    Error::new(kind, format!("the read ran past {limit}, and was waiting for {cause}"))
 }

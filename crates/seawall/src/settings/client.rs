@@ -16,17 +16,26 @@ pub(crate) struct ClientSettings {
     pub(crate) connection: ConnectSettings,
     pub(crate) shutdown_timeout: Duration,
     pub(crate) trace_keys: bool,
+    pub(crate) journal_max_bytes: usize,
 }
 
 impl ClientSettings {
     pub(crate) fn new(namespace: String) -> Self {
         let (connection, shutdown_timeout) = (ConnectSettings::new(""), Duration::from_secs(2));
-        Self { namespace, redis: None, connection, shutdown_timeout, trace_keys: false }
+        Self {
+            namespace,
+            redis: None,
+            connection,
+            shutdown_timeout,
+            trace_keys: false,
+            journal_max_bytes: 256 << 20,
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         let connection = &self.connection;
         require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
+        require(self.journal_max_bytes >= 1 << 10, "journal_max_bytes", "must be at least 1 KiB")?;
         for (setting, timeout) in [
             ("connect_timeout", connection.connect_timeout),
             ("command_timeout", connection.command_timeout),

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use seawall_invalidation::{Change, Clear, Extent, Scope};
 use seawall_l2_redis::transport::Fault;
 use seawall_l2_redis::{KeyNames, L2, RECORD_MAX_AGE, Record, Requirement};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::KeyspaceHealth;
@@ -51,6 +52,10 @@ struct State {
     last_clear: Option<u64>,
     /// L1 has been cleared since `known` was read.
     l1_cleared: bool,
+    /// One caller is fetching the record for all who need it.
+    fetching: bool,
+    /// The result of the last such fetch. It serves the callers that came before this serial number.
+    fetched: Option<(u64, Result<Arc<Record>, Fault>)>,
 }
 
 impl State {
@@ -70,12 +75,23 @@ pub(crate) struct RecordCache {
     names: KeyNames,
     keyspace: RwLock<Option<Weak<dyn LocalKeyspace>>>,
     state: Mutex<State>,
+    fetch_ended: Notify,
+}
+
+/// Lets the next caller fetch, also if this one is dropped.
+struct Fetching<'a>(&'a RecordCache);
+
+impl Drop for Fetching<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().fetching = false;
+        self.0.fetch_ended.notify_waiters();
+    }
 }
 
 impl RecordCache {
     pub(super) fn new(namespace: &str, name: Arc<str>) -> Self {
-        let (keyspace, state) = Default::default();
-        Self { names: KeyNames::new(namespace, &name), name, keyspace, state }
+        let (keyspace, state, fetch_ended) = Default::default();
+        Self { names: KeyNames::new(namespace, &name), name, keyspace, state, fetch_ended }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -87,7 +103,11 @@ impl RecordCache {
     }
 
     pub(crate) fn change(&self, extent: Extent) -> Change {
-        Change { scope: Scope::Keyspace(Arc::clone(&self.name)), extent }
+        Change { scope: self.scope(), extent }
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        Scope::Keyspace(Arc::clone(&self.name))
     }
 
     /// False if the client has a keyspace of this name already.
@@ -112,7 +132,7 @@ impl RecordCache {
             return Some(record);
         }
         // Boxed, because the future of every read would otherwise have room for it.
-        match Box::pin(self.fetch(l2)).await {
+        match Box::pin(self.fetch_together(l2, || self.known(Doubt::None))).await {
             Ok(record) => Some(record),
             Err(Fault::Unavailable | Fault::Refused(_)) => self.known(Doubt::Gap),
             // The read has had its one timeout.
@@ -124,7 +144,9 @@ impl RecordCache {
     pub(super) async fn for_write(&self, l2: &L2) -> Option<Arc<Record>> {
         match self.recent() {
             Some(record) => Some(record),
-            None => self.fetch(l2).await.ok().or_else(|| self.last_known()),
+            None => {
+                self.fetch_together(l2, || self.recent()).await.ok().or_else(|| self.last_known())
+            }
         }
     }
 
@@ -143,6 +165,41 @@ impl RecordCache {
     pub(super) fn replica_lag(&self) -> Duration {
         let own = self.keyspace().map(|keyspace| keyspace.replica_lag());
         own.max(self.last_known().map(|record| record.lag)).unwrap_or_default()
+    }
+
+    /// Fetches the record, unless another caller's fetch makes that needless. A burst of reads or
+    /// writes then costs one script, and not one each.
+    async fn fetch_together(
+        &self,
+        l2: &L2,
+        usable: impl Fn() -> Option<Arc<Record>>,
+    ) -> Result<Arc<Record>, Fault> {
+        let came = self.state.lock().next();
+        let began = loop {
+            let ended = self.fetch_ended.notified();
+            if let Some(record) = usable() {
+                return Ok(record);
+            }
+            {
+                let mut state = self.state.lock();
+                if let Some((_, result)) =
+                    state.fetched.as_ref().filter(|(serial, _)| came < *serial)
+                {
+                    return result.clone();
+                }
+                if !std::mem::replace(&mut state.fetching, true) {
+                    break state.next();
+                }
+            }
+            ended.await;
+        };
+        let _fetching = Fetching(self);
+        let result = self.fetch(l2).await;
+        let mut state = self.state.lock();
+        // A failure serves all who waited for it, so that none of them waits for a second timeout.
+        let serves = if result.is_ok() { began } else { state.next() };
+        state.fetched = Some((serves, result.clone()));
+        result
     }
 
     pub(crate) async fn fetch(&self, l2: &L2) -> Result<Arc<Record>, Fault> {

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use seawall_invalidation::{Change, Extent, Scope};
+use seawall_invalidation::{Change, Extent, Scope, Selection};
 use seawall_l1::{KeyHasher, Trust};
+use seawall_l2_redis::TagLog;
+use seawall_l2_redis::transport::Slots;
 use seawall_policy::Moment;
 
 use super::{LocalKeyspace, RecordCache};
@@ -57,6 +59,24 @@ impl Registry {
         let mut built: Vec<_> = self.records().iter().filter_map(|it| it.keyspace()).collect();
         built.sort_by(|a, b| a.name().cmp(b.name()));
         built
+    }
+
+    /// The writes of a scope that have a step in these slots.
+    pub(crate) fn writes_in<'a>(&self, slots: &'a Slots, scope: &Scope) -> Selection<'a> {
+        let all = |all: bool| -> Selection<'a> { Box::new(move |_| all) };
+        let Scope::Keyspace(name) = scope else {
+            return all(slots.has(&TagLog::key_in(&self.namespace)));
+        };
+        let cache = self.record(name);
+        let Some(record) = cache.last_known() else { return all(true) };
+        let names = cache.names().clone();
+        let has_record = slots.has(names.record());
+        if record.filter && has_record
+            || record.copies.iter().any(|it| slots.has(&names.copy(b"", *it)))
+        {
+            return all(true);
+        }
+        Box::new(move |key| key.map_or(has_record, |key| slots.has(&names.entry(key.as_bytes()))))
     }
 
     /// Drops what a change invalidates from this process, running flights included (rule 5).

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall_invalidation::{Change, Extent, Scope};
+use seawall_l2_redis::L2;
+use seawall_resilience::deadline_after;
 use tokio::time::{Instant, sleep};
 
 use super::writer::NAMES_PER_NOTICE;
@@ -12,10 +14,12 @@ use super::{DeleteMode, Writer};
 use crate::Delivery;
 
 const POLL_RECORDS_EVERY: Duration = Duration::from_secs(1);
+/// A node that answers has answered several pings in this time.
+const SILENT_AFTER: Duration = Duration::from_secs(2);
 const REPLAY_EVERY: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// Leaves room between batches for a server that has just come back, and for the subscribers.
-const BETWEEN_BATCHES: Duration = Duration::from_millis(2);
+const BETWEEN_BATCHES: Duration = Duration::from_millis(1);
 
 /// Reads each keyspace's record once a second, which finds a clear whose notice was lost, keeps
 /// this instance's requirements declared, and keeps the record from eviction.
@@ -24,11 +28,17 @@ pub(crate) async fn poll_records(writer: Weak<Writer>) {
         sleep(POLL_RECORDS_EVERY).await;
         let Some(writer) = writer.upgrade() else { return };
         writer.registry().forget_unused();
+        let (journal, now) = (writer.journal(), Instant::now());
         let Some(l2) = writer.l2() else {
-            writer.journal().forget_safe(Instant::now());
+            // There is no server to lose anything.
+            let never = deadline_after(Duration::MAX);
+            journal.forget_safe(never, never, |_| Box::new(|_| false));
             continue;
         };
-        writer.journal().forget_safe(l2.redis().oldest_good_reply());
+        let lately = now.checked_sub(SILENT_AFTER).unwrap_or(now);
+        let silent = l2.redis().silent_since(lately);
+        let went_to_silent = |scope: &Scope| writer.registry().writes_in(&silent, scope);
+        journal.forget_safe(l2.redis().oldest_good_reply(), lately, went_to_silent);
         let records = writer.registry().records();
         let built = records.iter().filter(|record| record.keyspace().is_some());
         join_all(built.map(|record| record.fetch(l2))).await;
@@ -51,15 +61,20 @@ pub(crate) async fn replay(writer: Weak<Writer>) {
         sleep(pause).await;
         let Some(writer) = writer.upgrade() else { return };
         pause = REPLAY_EVERY;
-        for change in writer.journal().pending(NAMES_PER_NOTICE) {
-            let Some(change) = within_reach(&writer, change) else {
-                pause = pause.max(REPLAY_EVERY * 4);
-                continue;
-            };
-            match writer.apply(&change, DeleteMode::Plain).await.0 {
-                Delivery::Confirmed => sleep(BETWEEN_BATCHES).await,
-                Delivery::Queued => pause = AFTER_FAILURE,
+        let is_away = |l2: &L2| l2.redis().health().iter().all(|node| !node.reachable);
+        if writer.journal().depth() == 0 || writer.l2().is_some_and(is_away) {
+            continue;
+        }
+        let mut round = writer.journal().round();
+        while let Some(change) = writer.journal().next_in(&mut round, NAMES_PER_NOTICE) {
+            match within_reach(&writer, change) {
+                None => pause = pause.max(REPLAY_EVERY * 4),
+                Some(change) => match writer.apply(&change, DeleteMode::Plain).await.0 {
+                    Delivery::Confirmed => {}
+                    Delivery::Queued => pause = AFTER_FAILURE,
+                },
             }
+            sleep(BETWEEN_BATCHES).await;
         }
     }
 }

@@ -16,7 +16,9 @@ use futures_util::FutureExt;
 use seawall_invalidation::{Change, Journal, Notice, Progress, Scope};
 use seawall_l2_redis::{L2, Lease};
 use seawall_policy::Moment;
-use tokio::time::Instant;
+use seawall_resilience::deadline_after;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span};
 
@@ -26,8 +28,9 @@ use crate::env::Env;
 use crate::{Delivery, Error};
 
 pub(super) const NAMES_PER_NOTICE: usize = 512;
-/// Beyond this many at once, writes go straight to the journal.
 const MAX_RUNNING_WRITES: usize = 10_000;
+/// How long each part of a write waits for a full journal to drain, while Redis answers.
+const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 
 /// What a write leaves in the place of the entries that it deletes.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +49,7 @@ pub(crate) struct Writer {
     journal: Arc<Journal>,
     registry: Arc<Registry>,
     running: TaskTracker,
+    turns: Arc<Semaphore>,
 }
 
 impl Writer {
@@ -56,16 +60,15 @@ impl Writer {
         journal: Arc<Journal>,
         registry: Arc<Registry>,
     ) -> Self {
-        Self { env, id, l2, journal, registry, running: TaskTracker::new() }
+        let turns = Arc::new(Semaphore::new(MAX_RUNNING_WRITES));
+        Self { env, id, l2, journal, registry, running: TaskTracker::new(), turns }
     }
 
     pub(crate) async fn write(self: &Arc<Self>, change: Change) -> Result<Delivery, Error> {
         self.env.check_open()?;
-        if self.is_full() {
-            return Ok(self.queue(&change));
-        }
+        let turn = self.wait_for_turn(&change).await;
         let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
-        self.detach(span, async move { writer.apply_in_parts(&change).await }).await
+        self.detach(span, async move { (writer.apply_in_parts(&change).await, turn).0 }).await
     }
 
     /// Runs the user's write and then ours in one task. Ours follows even a panic, because the
@@ -85,9 +88,17 @@ impl Writer {
         Ok((output.unwrap_or_else(|panic| resume_unwind(panic)), delivery))
     }
 
-    /// Whether a write must skip to the journal.
-    pub(crate) fn is_full(&self) -> bool {
-        self.l2.is_some() && self.running.len() >= MAX_RUNNING_WRITES
+    /// Waits until fewer than the most writes are running. If the caller is dropped meanwhile, its
+    /// write goes to the journal.
+    pub(crate) async fn wait_for_turn(&self, change: &Change) -> Option<OwnedSemaphorePermit> {
+        if let Ok(turn) = Arc::clone(&self.turns).try_acquire_owned() {
+            return Some(turn);
+        }
+        let _unconfirmed = self.running.token();
+        let mut waiting = Waiting(Some((self, change)));
+        let turn = Arc::clone(&self.turns).acquire_owned().await;
+        waiting.0 = None;
+        turn.ok()
     }
 
     /// Runs a write in a task of its own, so that it finishes even if its caller is dropped.
@@ -102,11 +113,10 @@ impl Writer {
     }
 
     /// Leaves a write to the replay.
-    fn queue(&self, change: &Change) -> Delivery {
+    fn queue(&self, change: &Change) {
         self.journal.record(change, Progress::Unapplied, self.journal.checkpoint());
         self.registry.apply(change);
-        self.repeat_after_lag(change);
-        Delivery::Queued
+        self.lag_of(change).inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
     }
 
     async fn apply_in_parts(&self, change: &Change) -> Delivery {
@@ -115,7 +125,7 @@ impl Writer {
             if self.apply(&part, DeleteMode::Plain).await.0 == Delivery::Queued {
                 delivery = Delivery::Queued;
             }
-            self.repeat_after_lag(&part);
+            self.repeat_after_lag(&part).await;
         }
         delivery
     }
@@ -150,7 +160,19 @@ impl Writer {
     }
 
     /// A loader that reads a replica may bring the old value back until the replica has caught up.
-    pub(crate) fn repeat_after_lag(&self, change: &Change) {
+    pub(crate) async fn repeat_after_lag(&self, change: &Change) {
+        let Some(lag) = self.lag_of(change) else { return };
+        let deadline = deadline_after(MAX_WAIT_FOR_ROOM);
+        while self.journal.is_worth_waiting(&change.scope, deadline)
+            && self.l2.as_ref().is_none_or(|l2| l2.redis().health().iter().all(|it| it.reachable))
+            && Instant::now() < deadline
+        {
+            sleep(Duration::from_millis(10)).await;
+        }
+        self.journal.repeat_at(change, deadline_after(lag));
+    }
+
+    fn lag_of(&self, change: &Change) -> Option<Duration> {
         let lag = match &change.scope {
             Scope::Keyspace(name) => self.registry.known(name).map(|record| record.replica_lag()),
             Scope::Tags => {
@@ -158,9 +180,7 @@ impl Writer {
                 own.max(self.l2.as_ref().map(|l2| l2.tag_log().lag()))
             }
         };
-        let due =
-            lag.filter(|lag| *lag > Duration::ZERO).and_then(|lag| Instant::now().checked_add(lag));
-        due.inspect(|due| self.journal.repeat_at(change, *due));
+        lag.filter(|lag| !lag.is_zero())
     }
 
     /// The writes that are running, queued, or waiting for their repeat.
@@ -190,6 +210,15 @@ impl Writer {
 
     pub(crate) fn registry(&self) -> &Registry {
         &self.registry
+    }
+}
+
+/// A write that has yet to get its turn.
+struct Waiting<'a>(Option<(&'a Writer, &'a Change)>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|(writer, change)| writer.queue(change));
     }
 }
 

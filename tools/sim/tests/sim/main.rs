@@ -1,6 +1,10 @@
 //! The simulator's own tests, and the scenarios that run in it.
 
 mod command;
+mod deadlines;
 mod faults;
 mod found;
+mod hot_writes;
+mod journal;
 mod model;
+mod service;

@@ -49,6 +49,8 @@ counts! {
     crowds,
     /// The reads in those crowds.
     crowded_reads,
+    journal_overflows,
+    tag_log_misses,
 }
 
 impl Counts {
@@ -65,7 +67,13 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    pub(crate) fn new(at: Moment, reads: Reads, counters: &Counters, redis_away: bool) -> Self {
+    pub(crate) fn new(
+        at: Moment,
+        reads: Reads,
+        counters: &Counters,
+        redis_away: bool,
+        journal_overflows: u64,
+    ) -> Self {
         let loads = |ending| counters.loads(Purpose::Read, ending).get();
         let overload = [ErrorKind::Overloaded, ErrorKind::QueueFull, ErrorKind::RateLimited];
         let warmed = counters.loads(Purpose::Warm, Ending::Found).get();
@@ -80,6 +88,8 @@ impl Sample {
             lease_waits: counters.lease_waits.get(),
             crowds: counters.crowds.get(),
             crowded_reads: counters.crowded_reads.get(),
+            journal_overflows,
+            tag_log_misses: counters.tag_log_misses.get(),
         };
         Self { at, counts, redis_away }
     }

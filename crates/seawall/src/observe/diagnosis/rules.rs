@@ -16,11 +16,12 @@ pub(super) fn findings(
     settings: &Settings,
     health: &KeyspaceHealth,
 ) -> Vec<Finding> {
-    let rules: [(Failure, Rule); 4] = [
+    let rules: [(Failure, Rule); 5] = [
         (Failure::Penetration, penetration),
         (Failure::Breakdown, breakdown),
         (Failure::Avalanche, avalanche),
         (Failure::OriginDown, origin_down),
+        (Failure::Overflow, overflow),
     ];
     let apply = |(failure, rule): (Failure, Rule)| {
         rule(minute, settings, health).map(|(evidence, advice)| Finding {
@@ -142,6 +143,18 @@ fn origin_down(
         }
     };
     Some((format!("{failed} of {loads} loads failed{breaker}"), advice.into()))
+}
+
+fn overflow(minute: &Minute, _: &Settings, _: &KeyspaceHealth) -> Option<(String, String)> {
+    let Counts { journal_overflows, tag_log_misses, .. } = minute.counts();
+    if journal_overflows > 0 {
+        let clears = counted(journal_overflows, "clear");
+        let evidence = format!("the journal was full, and put {clears} in place of its writes");
+        return Some((evidence, "Raise `journal_max_bytes`.".into()));
+    }
+    let evidence = format!("{tag_log_misses} entries were older than the tag log");
+    let advice = "Invalidate single rows by their keys, and keep tags for groups of entries.";
+    (tag_log_misses >= MANY).then(|| (evidence, advice.into()))
 }
 
 /// Misses are compared by their odds, so that more traffic of the same kind is no burst, and a

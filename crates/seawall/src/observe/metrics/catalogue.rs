@@ -83,6 +83,8 @@ metrics! {
         Keyspace(filter);
     Counter "seawall.filter.misses" "{key}" "Rows that exist although the filter rejected them"
         Keyspace(|it| one(it.stats.filter_misses));
+    Counter "seawall.tag_log.misses" "{entry}" "Entries that were older than the tag log"
+        Keyspace(|it| one(it.stats.tag_log_misses));
     Gauge "seawall.l1.entries" "{entry}" "Values and absences in L1"
         Keyspace(|it| one(it.stats.l1_entries));
     Gauge "seawall.l1.size" "By" "The size of L1's entries as encoded"
@@ -103,6 +105,10 @@ metrics! {
         Client(|it| one(it.subscription_problem.is_none().into()));
     Gauge "seawall.journal.depth" "{write}" "Writes that wait to be replayed"
         Client(|it| one(it.queued_writes as u64));
+    Gauge "seawall.journal.size" "By" "The memory of the writes that may have to be replayed"
+        Client(|it| one(it.journal_bytes));
+    Counter "seawall.journal.overflows" "{clear}" "Clears in place of writes that did not fit"
+        Client(|it| one(it.journal_overflows));
     Gauge "seawall.redis.reachable" "" "1 while commands are being sent to this Redis server"
         Client(nodes);
 }
@@ -160,7 +166,8 @@ fn filter(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
 }
 
 fn failures(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
-    let all = [Failure::Penetration, Failure::Breakdown, Failure::Avalanche, Failure::OriginDown];
+    use Failure::{Avalanche, Breakdown, OriginDown, Overflow, Penetration};
+    let all = [Penetration, Breakdown, Avalanche, OriginDown, Overflow];
     by(
         "seawall.failure",
         all.map(|failure| (failure.name(), keyspace.diagnosis.has(failure).into())),

@@ -1,0 +1,66 @@
+//! Checking the entries that Redis returned against the tag log.
+
+use std::sync::Arc;
+
+use seawall_l2_redis::{L2, TagCheck};
+use tokio::sync::Semaphore;
+
+use super::{EntryKey, L2Read};
+use crate::env::Env;
+use crate::observe::Counters;
+
+/// The most tasks that move marks. An entry that finds no room keeps its mark until its next check.
+const MAX_ADVANCES: usize = 4096;
+
+pub(super) struct TagChecker {
+    env: Arc<Env>,
+    counters: Arc<Counters>,
+    advances: Arc<Semaphore>,
+}
+
+impl TagChecker {
+    pub(super) fn new(env: Arc<Env>, counters: Arc<Counters>) -> Self {
+        Self { env, counters, advances: Arc::new(Semaphore::new(MAX_ADVANCES)) }
+    }
+
+    /// Takes the void entries out of `reads`, and makes a read `None` if Redis failed.
+    pub(super) async fn check<V>(
+        &self,
+        l2: &L2,
+        keys: &[&EntryKey],
+        reads: &mut [Option<L2Read<V>>],
+    ) {
+        let tagged = reads.iter().enumerate().filter_map(|(place, read)| {
+            Some((place, read.as_ref()?.tagged().filter(|it| !it.names.is_empty())?))
+        });
+        let (places, tagged): (Vec<_>, Vec<_>) = tagged.unzip();
+        let (checks, mut ageing) = (l2.tag_log().check(&tagged).await, Vec::new());
+        for (place, check) in places.into_iter().zip(checks) {
+            match (check, &mut reads[place]) {
+                (Ok(TagCheck::Stands), _) => {}
+                (Ok(TagCheck::Ageing(mark)), Some(L2Read { found: Some((_, body)), .. })) => {
+                    ageing.push((keys[place].name.clone(), body.clone(), mark));
+                }
+                (Ok(TagCheck::Void), Some(read)) => read.found = None,
+                (Ok(TagCheck::FellOff), Some(read)) => {
+                    read.found = None;
+                    self.count_miss();
+                }
+                (_, read) => *read = None,
+            }
+        }
+        if !ageing.is_empty()
+            && let Ok(room) = Arc::clone(&self.advances).try_acquire_owned()
+        {
+            let l2 = l2.clone();
+            self.env.spawn(async move { (l2.tag_log().advance(ageing).await, room).0 });
+        }
+    }
+
+    fn count_miss(&self) {
+        self.counters.tag_log_misses.add();
+        if self.counters.tag_log_misses.get() == 1 {
+            tracing::warn!("an entry is older than the tag log, and is loaded again");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! P6: a fault or a large write costs the keys that it touched, and not their keyspace.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use seawall::{Client, Delivery, Failure};
+use seawall_sim::{Simulation, Topology};
+use seawall_tests::Origin;
+use tokio::time::sleep;
+
+use crate::service::{Rows, TOPOLOGIES, loads_in_reading, millis, rows, secs, version};
+
+/// Rows that are read and never written.
+const QUIET: Range<u64> = 0..200;
+/// More keys than a journal that is bounded by a small count would hold.
+const MANY: Range<u64> = 1000..41_000;
+
+async fn recovered(client: &Client) {
+    sleep(secs(1)).await;
+    while !client.health().is_healthy() {
+        sleep(millis(100)).await;
+    }
+}
+
+async fn invalidate(rows: &Rows, ids: Range<u64>) -> Delivery {
+    rows.invalidate_many(&Vec::from_iter(ids)).await.unwrap()
+}
+
+/// How often each entry has been deleted since the last call.
+fn deletes(sim: &Simulation) -> BTreeMap<Bytes, usize> {
+    let mut deletes = BTreeMap::new();
+    for command in sim.take_log().into_iter().filter(|command| command.name == "DEL") {
+        *deletes.entry(command.args[0].clone()).or_default() += 1;
+    }
+    deletes
+}
+
+#[test]
+fn a_restart_after_many_writes_loads_no_other_key_and_loses_no_delete() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..=MANY.start));
+        let (rows, server) = (rows(&client, "row", &origin).build().unwrap(), &sim.shards()[0]);
+        loads_in_reading(&rows, &origin, 0..MANY.start + 1).await;
+        let before_the_writes = server.snapshot();
+        origin.bump(MANY.start);
+        assert_eq!(invalidate(&rows, MANY).await, Delivery::Confirmed);
+
+        server.restart(before_the_writes);
+        recovered(&client).await;
+        assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
+        assert_eq!(version(&rows, MANY.start).await, 2);
+        sleep(secs(35)).await;
+        assert_eq!((client.health().journal_overflows, client.health().journal_bytes), (0, 0));
+    });
+}
+
+#[test]
+fn a_large_write_with_replica_lag_is_repeated_key_by_key_even_past_the_bound() {
+    for (written, journal_max_bytes) in [(MANY, 256 << 20), (1000..6000, 300 << 10)] {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let client = sim.link().client().journal_max_bytes(journal_max_bytes).build().await;
+            let (client, origin) = (client.unwrap(), Origin::with_rows(QUIET));
+            let rows = rows(&client, "row", &origin).replica_lag(secs(2)).build().unwrap();
+            loads_in_reading(&rows, &origin, QUIET).await;
+            sim.take_log();
+
+            assert_eq!(invalidate(&rows, written.clone()).await, Delivery::Confirmed);
+            sleep(secs(2)).await;
+            recovered(&client).await;
+            let twice = deletes(sim).values().filter(|count| **count == 2).count();
+            assert_eq!(twice, written.clone().count());
+            assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
+        });
+    }
+}
+
+#[test]
+fn only_a_keyspace_with_too_many_distinct_keys_is_cleared_and_it_says_so() {
+    for (distinct, overflows) in [(10, false), (2000, true)] {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let client = sim.link().client().journal_max_bytes(64 << 10).build().await.unwrap();
+            let (origin, server) = (Origin::with_rows(QUIET), &sim.shards()[0]);
+            let [busy, other] =
+                ["busy", "other"].map(|it| rows(&client, it, &origin).build().unwrap());
+            loads_in_reading(&busy, &origin, QUIET).await;
+            loads_in_reading(&other, &origin, QUIET).await;
+            other.invalidate(&1000).await.unwrap();
+            for _ in 0..2000 / distinct {
+                invalidate(&busy, 1000..1000 + distinct).await;
+            }
+
+            server.restart(server.snapshot());
+            recovered(&client).await;
+            assert_eq!(loads_in_reading(&other, &origin, QUIET).await, 0);
+            assert_eq!(loads_in_reading(&busy, &origin, QUIET).await > 0, overflows);
+            assert_eq!(client.health().journal_overflows, overflows.into());
+            let findings =
+                client.diagnose().keyspaces.into_iter().map(|it| it.has(Failure::Overflow));
+            assert_eq!(Vec::from_iter(findings), [overflows, false]);
+        });
+    }
+}
+
+#[test]
+fn a_shard_that_fails_over_gets_its_own_writes_again_and_the_others_do_not_notice() {
+    for outage in [secs(1), secs(45)] {
+        Simulation::run(1, Topology::Shards(3), async |sim| {
+            let (client, origin) = (sim.client().await, Origin::with_rows(QUIET));
+            let (rows, failing) =
+                (rows(&client, "row", &origin).build().unwrap(), &sim.shards()[1]);
+            loads_in_reading(&rows, &origin, QUIET).await;
+            let before_the_writes = failing.snapshot();
+            QUIET.for_each(|id| _ = origin.bump(id));
+            invalidate(&rows, QUIET).await;
+            loads_in_reading(&rows, &origin, QUIET).await;
+            sim.take_log();
+
+            failing.kill();
+            sleep(outage).await;
+            failing.fail_over(before_the_writes);
+            recovered(&client).await;
+            let entries = QUIET.map(|id| Bytes::from(format!("soak:row:{id}")));
+            let mut own = Vec::from_iter(entries.filter(|it| sim.shard_of(it).number() == 1));
+            own.sort();
+            assert_eq!(Vec::from_iter(deletes(sim).into_keys()), own);
+            assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, own.len());
+            assert!(join_all(QUIET.map(|id| version(&rows, id))).await.iter().all(|it| *it == 2));
+        });
+    }
+}
+
+#[test]
+fn a_burst_of_writes_waits_for_its_turn_and_one_that_is_dropped_meanwhile_arrives() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows([0]));
+        let rows = rows(&client, "row", &origin).build().unwrap();
+        loads_in_reading(&rows, &origin, 0..1).await;
+        origin.bump(0);
+        let write = |id: u64| {
+            let rows = rows.clone();
+            tokio::spawn(async move { rows.invalidate(&id).await.unwrap() })
+        };
+        let (burst, dropped) = (Vec::from_iter((1..10_500).map(write)), write(0));
+        let abort = tokio::spawn(async move { dropped.abort() });
+        abort.await.unwrap();
+
+        assert!(join_all(burst).await.into_iter().all(|it| it.unwrap() == Delivery::Confirmed));
+        recovered(&client).await;
+        assert_eq!(version(&rows, 0).await, 2);
+    });
+}
+
+fn tagged(client: &Client, origin: &Origin) -> Rows {
+    rows(client, "row", origin).tags(|id, _| vec![id.to_string()]).l1_ttl(secs(1)).build().unwrap()
+}
+
+#[test]
+fn tagged_entries_outlive_a_restart_and_a_lost_tag_number_is_not_used_again() {
+    for topology in TOPOLOGIES {
+        Simulation::run(1, topology, async |sim| {
+            let (client, origin) = (sim.client().await, Origin::with_rows(0..300));
+            let (rows, log) = (tagged(&client, &origin), sim.shard_of("soak:#tags"));
+            loads_in_reading(&rows, &origin, QUIET).await;
+            let earlier = log.snapshot();
+            // This writer is gone by the restart, so its numbers stay lost.
+            let gone = sim.client().await;
+            for _ in 0..200 {
+                gone.invalidate_tag("other").await.unwrap();
+            }
+            gone.shutdown().await;
+            loads_in_reading(&rows, &origin, 200..300).await;
+
+            log.restart(earlier);
+            recovered(&client).await;
+            for id in 200..300 {
+                origin.bump(id);
+                client.invalidate_tag(&id.to_string()).await.unwrap();
+            }
+            for _ in 0..200 {
+                client.invalidate_tag("other").await.unwrap();
+            }
+            assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
+            assert_eq!(loads_in_reading(&rows, &origin, 200..300).await, 100);
+        });
+    }
+}
+
+#[test]
+fn an_entry_that_is_read_outlives_any_number_of_other_tags() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..400));
+        let (rows, server) = (tagged(&client, &origin), &sim.shards()[0]);
+        loads_in_reading(&rows, &origin, 0..400).await;
+        // Writes the log as 40,000 invalidations would, to save their time.
+        let fill = |first: u64| {
+            let pairs = (first..first + 40_000).flat_map(|n| [n.to_string(), format!("tag-{n}")]);
+            let latest = [format!("-{}", first + 40_000), "#latest".into()];
+            let words = ["soak:#tags".into()].into_iter().chain(pairs).chain(latest);
+            server.command("ZADD", &Vec::from_iter(words.map(Bytes::from)));
+        };
+        fill(1);
+        sleep(secs(2)).await;
+        assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
+        fill(50_000);
+        client.invalidate_tag("one more").await.unwrap();
+        sleep(secs(2)).await;
+
+        assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
+        assert_eq!(loads_in_reading(&rows, &origin, 200..400).await, 200, "those were not read");
+        assert_eq!(rows.stats().tag_log_misses, 200);
+        assert!(client.diagnose().keyspaces[0].has(Failure::Overflow));
+    });
+}

@@ -1,0 +1,40 @@
+//! What the scripted scenarios share.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use seawall::{Client, Keyspace, KeyspaceBuilder};
+use seawall_sim::Topology;
+use seawall_tests::{Origin, Row};
+use tokio::time::sleep;
+
+pub(crate) type Rows = Keyspace<u64, Row>;
+
+pub(crate) const TOPOLOGIES: [Topology; 2] = [Topology::Single, Topology::Shards(3)];
+
+pub(crate) fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub(crate) fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// A keyspace with the default settings.
+pub(crate) fn rows(client: &Client, name: &str, origin: &Origin) -> KeyspaceBuilder<u64, Row> {
+    client.keyspace(name).loader(origin.loader()).batch_loader(origin.batch_loader())
+}
+
+pub(crate) async fn version(rows: &Rows, id: u64) -> u64 {
+    rows.get(&id).await.unwrap().unwrap().version
+}
+
+/// Reads the rows, lets their commits finish, and returns how many of them were loaded.
+pub(crate) async fn loads_in_reading(rows: &Rows, origin: &Origin, ids: Range<u64>) -> usize {
+    let before = origin.loads();
+    for result in rows.get_many(&Vec::from_iter(ids)).await {
+        assert!(result.unwrap().is_some());
+    }
+    sleep(millis(50)).await;
+    origin.loads() - before
+}
