@@ -8,7 +8,7 @@ use clap::Args;
 use humantime::format_duration;
 use percent_encoding::percent_decode_str;
 use seawall_l2_redis::transport::Command;
-use seawall_l2_redis::{Body, Content, L2};
+use seawall_l2_redis::{Body, Content, L2, TagCheck};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -99,7 +99,7 @@ impl State {
         }
         let tagged = Vec::from_iter(body.tagged.iter().filter(|tags| !tags.names.is_empty()));
         match l2.tag_log().check(&tagged).await.pop() {
-            Some(Ok(false)) => Self::TagInvalidated,
+            Some(Ok(TagCheck::Void | TagCheck::FellOff)) => Self::TagInvalidated,
             Some(Err(_)) => Self::Unknown,
             _ if age >= body.life => Self::Stale,
             _ => Self::Fresh,

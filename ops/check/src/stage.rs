@@ -17,7 +17,7 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
     let connect = |namespace, url| {
         let long = Duration::from_secs(5);
         let client = Client::builder(namespace).redis(url).meter_0_33(&meter);
-        client.connect_timeout(long).command_timeout(long).build()
+        client.connect_timeout(long).command_timeout(long).journal_max_bytes(8 << 10).build()
     };
     let shop = connect("shop", server.url()).await?;
     let cut_off = connect("shop", link.url()).await?;
@@ -37,6 +37,8 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
     let damaged = keyspace(&shop, "review", &origin).l1_capacity(0).build()?;
     let bypassed = keyspace(&shop, "cart", &origin).mode(Mode::Bypass).build()?;
     let stranded = keyspace(&cut_off, "order", &origin).build()?;
+    let outrun = keyspace(&shop, "offer", &origin).tags(|_, _| vec!["all".into()]);
+    let outrun = outrun.l1_capacity(0).build()?;
     let unstored = keyspace(&out_of_memory, "result", &origin).build()?;
 
     hidden.rebuild_bloom(|| futures_util::stream::iter([Ok::<_, Infallible>(0)])).await?;
@@ -48,6 +50,10 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
     loop {
         round += 1;
         server.command(["SET", "shop:review:0", "not an entry"]).await;
+        // A floor above every mark is what a log that has moved on looks like.
+        server.command(["ZADD", "shop:#tags", "XX", "-1", "#floor"]).await;
+        outrun.get_many(&Vec::from_iter(0..10)).await;
+        stranded.invalidate_many(&Vec::from_iter(0..100)).await?;
         let unknown = Vec::from_iter((0..20).map(|id| ROWS + round * 20 + id));
         crawled.get_many(&unknown).await;
         join_all((0..200).map(|_| hot.get(&0))).await;

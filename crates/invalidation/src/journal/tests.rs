@@ -120,7 +120,7 @@ fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
         let due = journal.fall_due(now + 2 * AT_RISK);
         assert_eq!((&due, journal.delayed()), (&pending(&journal), 0));
         assert_eq!(due == [keys(0..=last)], !clears);
-        assert_eq!(journal.overflows(|_| true), clears.into());
+        assert_eq!(journal.overflows(|_| true), u64::from(clears));
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A waiter polls with the script that takes the lease, so it gets the value when the holder
 //! commits, and the lease when the holder fails or dies. [`seawall_policy::LeaseWait`] says when it
-//! gives up and loads without storing. The part of a batch whose leases are granted is loaded at once: nobody waits for a lease while holding one, so batches that overlap
+//! gives up and loads for L1 alone. The part of a batch whose leases are granted is loaded at once: nobody waits for a lease while holding one, so batches that overlap
 //! cannot deadlock.
 
 use std::convert::Infallible;
@@ -113,7 +113,7 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
                     if leader.keeps_waiting_for(holder, strict) {
                         round.held.push(leader);
                     } else {
-                        leader.set_l2(L2State::Uncached);
+                        leader.set_l2(L2State::LocalOnly);
                         round.ready.push(leader);
                     }
                 }
