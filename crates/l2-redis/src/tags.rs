@@ -84,8 +84,9 @@ impl TagLog {
     }
 
     /// Invalidates every entry, stored or being loaded, that has one of these escaped tags.
-    pub async fn invalidate(&self, tags: &[Arc<str>]) -> Result<(), Fault> {
-        let reply = self.redis.run(self.command("invalidate").names(tags)).await;
+    /// The log keeps `keep` tags, within its own least and most.
+    pub async fn invalidate(&self, tags: &[Arc<str>], keep: u64) -> Result<(), Fault> {
+        let reply = self.redis.run(self.command("invalidate").int(keep).names(tags)).await;
         self.lag_ms.fetch_max(Items::of(reply)?.number()?, Relaxed);
         Ok(())
     }

@@ -1,9 +1,7 @@
 -- The namespace's tag log, KEYS[1]: a sorted set of tags, each scored by the number of its latest
 -- invalidation. Its own facts are members too, with negated scores, so that nothing can be evicted
 -- apart from the rest. ARGV[1] is the step.
--- It keeps the latest KEPT tags, and up to MOST while they are younger than KEPT_MS. A number is at
--- least the time in 64ths of a millisecond, so that it also tells a tag's age.
-local KEPT, MOST, KEPT_MS, PER_MS, FACTS = 65536, 500000, 90000, 64, 5
+local KEPT, MOST, FACTS = 65536, 500000, 5
 local log, step = KEYS[1], ARGV[1]
 
 local function fact(name)
@@ -47,35 +45,35 @@ if step == 'check' then
   return { number < latest and number < (score_at(-KEPT / 2) or 0) and 2 or 1, latest }
 end
 
--- Invalidates the tags in ARGV, and returns the longest replica lag. Without the log every mark is
--- void already.
+-- ARGV: how many tags to keep if that is more than KEPT, then the tags to invalidate.
+-- Returns the longest replica lag. Without the log every mark is void already.
 if not (birth and latest) then
   redis.call('DEL', log)
   if lag > 0 then redis.call('ZADD', log, -lag, '#lag') end
   return { lag }
 end
 -- A failover can lose the latest numbers, while entries on other shards still carry them as marks.
--- A number that was given out again would not void those entries. Going by the time prevents that,
--- and a minute more on a new server allows for a clock that is behind the old one's.
-local time = redis.call('TIME')
-local now = (time[1] * 1000 + math.floor(time[2] / 1000)) * PER_MS
+-- A number that was given out again would not void those entries. So a new server goes on from its
+-- time, and a minute more in case its clock is behind. One that cannot tell always goes by its time.
 local server_now = server_number()
-latest = math.max(latest + 1, now)
-if fact('#server') ~= server_now then latest = latest + 60000 * PER_MS end
+local changed = fact('#server') ~= server_now
+latest = latest + 1
+if changed or server_now == 0 then
+  local time, per_ms = redis.call('TIME'), 64
+  local now = time[1] * 1000 + math.floor(time[2] / 1000)
+  latest = math.max(latest, now * per_ms) + (changed and 60000 * per_ms or 0)
+end
 -- A script that has begun to write may go on when Redis is out of memory.
 redis.call('ZREM', log, '#latest')
 redis.call('ZADD', log, -latest, '#latest', -server_now, '#server')
-for i = 2, #ARGV do redis.call('ZADD', log, latest, ARGV[i]) end
+for i = 3, #ARGV do redis.call('ZADD', log, latest, ARGV[i]) end
 
--- Each call trims a little more than it adds, so that none blocks the server for long.
-local size = redis.call('ZCARD', log) - FACTS
-local surplus = math.min(size - KEPT, #ARGV + 16)
+-- Each call trims only a little more than it adds, so that none blocks the server for long.
+local keep = math.min(math.max(ARGV[2] + 0, KEPT), MOST)
+local surplus = math.min(redis.call('ZCARD', log) - FACTS - keep, #ARGV + 16)
 if surplus > 0 then
   local last = FACTS + surplus - 1
-  local number = score_at(last)
-  if size > MOST or number < now - KEPT_MS * PER_MS then
-    redis.call('ZADD', log, -number, '#floor')
-    redis.call('ZREMRANGEBYRANK', log, FACTS, last)
-  end
+  redis.call('ZADD', log, -score_at(last), '#floor')
+  redis.call('ZREMRANGEBYRANK', log, FACTS, last)
 end
 return { lag }

@@ -35,7 +35,9 @@ pub(super) async fn delete(
     mode: DeleteMode,
 ) -> Deleted {
     let done = match (&change.scope, &change.extent) {
-        (Scope::Tags, Extent::Named(tags)) => l2.tag_log().invalidate(tags).await,
+        (Scope::Tags, Extent::Named(tags)) => {
+            l2.tag_log().invalidate(tags, registry.tags_to_keep()).await
+        }
         (Scope::Tags, Extent::All(_)) => l2.tag_log().invalidate_all().await,
         (Scope::Keyspace(name), Extent::Named(keys)) => {
             return delete_keys(l2, &registry.record(name), keys, notice, mode).await;

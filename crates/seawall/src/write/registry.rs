@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 use seawall_invalidation::{Change, Extent, Scope, Selection};
@@ -17,13 +19,20 @@ pub(crate) struct Registry {
     namespace: Arc<str>,
     records: RwLock<BTreeMap<Arc<str>, Arc<RecordCache>>>,
     trust: Arc<Trust>,
+    /// About how many tags the fleet has invalidated in the last minute.
+    recent_tags: AtomicU64,
 }
 
 impl Registry {
     /// Without Redis there are no notices to miss, so L1 is always verified.
     pub(crate) fn new(namespace: Arc<str>, has_redis: bool, hasher: KeyHasher) -> Self {
         let trust = Trust::new(if has_redis { Moment::PAST } else { Moment::NEVER }, hasher);
-        Self { namespace, records: RwLock::default(), trust: Arc::new(trust) }
+        Self {
+            namespace,
+            records: RwLock::default(),
+            trust: Arc::new(trust),
+            recent_tags: 0.into(),
+        }
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -50,7 +59,14 @@ impl Registry {
         self.records.read().values().cloned().collect()
     }
 
-    pub(super) fn forget_unused(&self) {
+    /// Enough for the tag log to reach back two minutes, so that it outlasts the default `l1_ttl`.
+    pub(super) fn tags_to_keep(&self) -> u64 {
+        2 * self.recent_tags.load(Relaxed)
+    }
+
+    /// To be called once a second.
+    pub(super) fn tick(&self) {
+        self.recent_tags.fetch_sub(self.recent_tags.load(Relaxed) / 60, Relaxed);
         self.records.write().retain(|_, record| Arc::strong_count(record) > 1);
     }
 
@@ -82,7 +98,10 @@ impl Registry {
     /// Drops what a change invalidates from this process, running flights included (rule 5).
     pub(super) fn apply(&self, change: &Change) {
         match (&change.scope, &change.extent) {
-            (Scope::Tags, Extent::Named(tags)) => self.trust.invalidate_tags(tags),
+            (Scope::Tags, Extent::Named(tags)) => {
+                self.trust.invalidate_tags(tags);
+                self.recent_tags.fetch_add(tags.len() as u64, Relaxed);
+            }
             (Scope::Tags, Extent::All(_)) => self.trust.invalidate_all_tags(),
             (Scope::Keyspace(name), Extent::Named(keys)) => {
                 let keyspace = self.known(name).and_then(|record| record.keyspace());

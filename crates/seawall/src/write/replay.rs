@@ -27,7 +27,7 @@ pub(crate) async fn poll_records(writer: Weak<Writer>) {
     loop {
         sleep(POLL_RECORDS_EVERY).await;
         let Some(writer) = writer.upgrade() else { return };
-        writer.registry().forget_unused();
+        writer.registry().tick();
         let (journal, now) = (writer.journal(), Instant::now());
         let Some(l2) = writer.l2() else {
             // There is no server to lose anything.
