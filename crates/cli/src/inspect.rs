@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use humantime::format_duration;
 use percent_encoding::percent_decode_str;
-use seawall_l2_redis::transport::Command;
+use seawall_l2_redis::transport::{Command, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, TagCheck};
 use serde::Serialize;
 use serde_json::Value;
@@ -73,7 +73,8 @@ impl Inspect {
 
         let name = key_names.entry(key.text().as_bytes());
         let expiry = l2.redis().run(Command::new("PTTL", name.clone()));
-        let (raw, expiry) = tokio::try_join!(l2.entries().read(name.clone()), expiry)
+        let options = ReadOptions::default();
+        let (raw, expiry) = tokio::try_join!(l2.entries().read(name.clone(), &options), expiry)
             .context("cannot read the entry")?;
         let (state, entry) = match raw.open(&name) {
             Content::Empty => (State::Missing, None),
@@ -98,7 +99,7 @@ impl State {
             return Self::Cleared;
         }
         let tagged = Vec::from_iter(body.tagged.iter().filter(|tags| !tags.names.is_empty()));
-        match l2.tag_log().check(&tagged).await.pop() {
+        match l2.tag_log().check(&tagged, None).await.pop() {
             Some(Ok(TagCheck::Void | TagCheck::FellOff)) => Self::TagInvalidated,
             Some(Err(_)) => Self::Unknown,
             _ if age >= body.life => Self::Stale,

@@ -11,7 +11,7 @@ use seawall_invalidation::{Bus, BusError, Feed};
 
 use crate::reply::flag;
 use crate::scripts;
-use crate::transport::{Command, Fault, Redis, Subscription};
+use crate::transport::{Command, Fault, Queue, Redis, Subscription};
 
 /// One instance's end of the bus.
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl RedisBus {
 
     /// Publishes a notice. An error means that some may not have got it.
     pub async fn publish(&self, notice: Bytes) -> Result<(), Fault> {
-        let published = self.publish_at_home(&self.channel, notice.clone()).await;
+        let published = self.publish_at_home(&self.channel, notice.clone(), Queue::Bulk).await;
         if published.is_err() && self.redis.is_cluster() {
             let arguments = vec![Bytes::from(self.channel.clone()), notice];
             // The write is replayed whether or not this gets through.
@@ -58,13 +58,18 @@ impl RedisBus {
 
     /// Runs a script that publishes, to find out whether this user may do both.
     pub(crate) async fn probe(&self) -> Result<(), Fault> {
-        self.publish_at_home(&self.beats, Bytes::new()).await
+        self.publish_at_home(&self.beats, Bytes::new(), Queue::Upkeep).await
     }
 
-    async fn publish_at_home(&self, channel: &str, message: Bytes) -> Result<(), Fault> {
+    async fn publish_at_home(
+        &self,
+        channel: &str,
+        message: Bytes,
+        queue: Queue,
+    ) -> Result<(), Fault> {
         let home = vec![Bytes::from(self.channel.clone())];
         let publish = Command::script(&scripts::PUBLISH, home).arg(channel.to_owned()).arg(message);
-        self.redis.run(publish).await.map(drop)
+        self.redis.run(publish.in_queue(queue)).await.map(drop)
     }
 }
 
@@ -77,7 +82,7 @@ impl Bus for RedisBus {
     }
 
     async fn beat(&self, message: Bytes) -> Result<(), BusError> {
-        self.publish_at_home(&self.beats, message).await.map_err(bus_error)
+        self.publish_at_home(&self.beats, message, Queue::Upkeep).await.map_err(bus_error)
     }
 }
 

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_policy::{Bitmap, Shape};
+use tokio::time::Instant;
 
 use crate::names::KeyNames;
 use crate::reply::{Items, flag, hex, unexpected};
 use crate::scripts;
-use crate::transport::{Command, Fault, Redis, Value};
+use crate::transport::{Command, Fault, Queue, Redis, Value};
 
 /// Small enough that no command keeps Redis busy for long.
 const CHUNK_BYTES: usize = 256 * 1024;
@@ -77,11 +78,12 @@ impl Filters {
         names: &KeyNames,
         max_age: Duration,
         keys: &[impl AsRef<str>],
+        deadline: Option<Instant>,
     ) -> Result<Result<(LiveFilter, Vec<bool>), Flaw>, Fault> {
         // It names the same keys as an add, so that a migrating slot refuses both or neither.
         let check = |keys| {
             let command = Command::script(&scripts::FILTER_CHECK, names.filter_keys(2));
-            command.int(max_age.as_millis() as u64).names(keys)
+            command.int(max_age.as_millis() as u64).names(keys).until(deadline)
         };
         let chunks = keys.chunks(KEYS_PER_CALL).chain(keys.is_empty().then_some(keys));
         let (mut live, mut present) = (None, Vec::with_capacity(keys.len()));
@@ -173,6 +175,7 @@ impl Build<'_> {
 
     fn step(&self, step: &'static str) -> Command {
         Command::script(&scripts::FILTER_BUILD, self.names.filter_keys(3))
+            .in_queue(Queue::Leases)
             .arg(step)
             .arg(hex(self.id))
     }

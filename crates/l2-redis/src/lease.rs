@@ -3,17 +3,20 @@
 //! The lease is a random token kept inside the entry. A delete, an eviction or a flush therefore
 //! revokes it, and a load whose token is gone stores nothing.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join;
 use seawall_invalidation::unique_id;
 use seawall_policy::FOREVER;
-use tokio::time::Instant;
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep_until};
 
-use crate::entry::{Body, Raw};
+use crate::entry::{Body, LEASE, Raw};
 use crate::reply::{flag, unexpected};
 use crate::scripts;
-use crate::transport::{Command, Fault, Redis, Reply, Script, Value};
+use crate::transport::{Command, Fault, Queue, ReadOptions, Redis, Reply, Script, Value};
 
 /// The right to store one entry.
 #[derive(Clone)]
@@ -41,10 +44,18 @@ impl Lease {
     /// entry's Redis key, also when the lease is on a copy.
     pub fn store(&self, primary: &[u8], body: &Body, age: Duration, keep: Duration) -> LeaseUpdate {
         let keep = if keep >= FOREVER { 0 } else { keep.as_millis().max(1) as u64 };
-        let store = self.update("store").0.arg(body.encode(primary));
+        let store = self.update("store").command.arg(body.encode(primary));
         // The time that the command takes to arrive must not make the entry younger.
         let sent_ms = self.granted.0 + self.granted.1.elapsed().as_millis() as u64 + 1;
-        LeaseUpdate(store.int(age.as_millis() as u64).int(keep).int(sent_ms))
+        let command = store.int(age.as_millis() as u64).int(keep).int(sent_ms);
+        // A small commit costs no more than an extension would, and waits where that would.
+        if command.weight() == 1 {
+            return LeaseUpdate { command, to_extend: None };
+        }
+        LeaseUpdate {
+            command: command.in_queue(Queue::LargeCommits),
+            to_extend: Some(self.clone()),
+        }
     }
 
     /// Keeps the lease for another term.
@@ -63,12 +74,17 @@ impl Lease {
     }
 
     fn update(&self, action: &'static str) -> LeaseUpdate {
-        LeaseUpdate(self.command(&scripts::SETTLE).arg(action))
+        let command = self.command(&scripts::SETTLE).arg(action).in_queue(Queue::Leases);
+        LeaseUpdate { command, to_extend: None }
     }
 }
 
 /// Something to do with a lease if it is still held.
-pub struct LeaseUpdate(Command);
+pub struct LeaseUpdate {
+    command: Command,
+    /// The lease, if it must be extended while the command waits.
+    to_extend: Option<Lease>,
+}
 
 /// The answer to asking for a lease.
 pub enum LeaseReply {
@@ -91,16 +107,20 @@ impl Entries {
     }
 
     /// Reads one key, in one round trip that concurrent reads share.
-    pub async fn read(&self, name: Bytes) -> Result<Raw, Fault> {
-        raw(self.redis.get(name).await)
+    pub async fn read(&self, name: Bytes, options: &ReadOptions) -> Result<Raw, Fault> {
+        raw(self.redis.get(name, options).await)
     }
 
     /// Reads each key with a plain `GET`, in one round trip per node.
-    pub async fn read_all(&self, names: Vec<Bytes>) -> Vec<Result<Raw, Fault>> {
+    pub async fn read_all(
+        &self,
+        names: Vec<Bytes>,
+        options: &ReadOptions,
+    ) -> Vec<Result<Raw, Fault>> {
         if let [name] = &names[..] {
-            return vec![self.read(name.clone()).await];
+            return vec![self.read(name.clone(), options).await];
         }
-        let commands = names.into_iter().map(|name| Command::new("GET", name)).collect();
+        let commands = names.into_iter().map(|name| Command::get(name, options)).collect();
         // Boxed to keep the future of a single read small.
         Box::pin(self.redis.run_all(commands)).await.into_iter().map(raw).collect()
     }
@@ -109,12 +129,20 @@ impl Entries {
     pub async fn request_leases(
         &self,
         wanted: Vec<(Bytes, Bytes)>,
+        options: &ReadOptions,
     ) -> Vec<Result<LeaseReply, Fault>> {
+        let large = !options.sizes.are_small();
         let ask = |(name, seen): (Bytes, Bytes)| {
             let lease = Lease::new(name);
-            (lease.command(&scripts::CLAIM).arg(seen), lease)
+            let claim = lease.command(&scripts::CLAIM).arg(seen).in_queue(Queue::Claims);
+            (claim.until(options.deadline).large_reply(large), lease)
         };
         let (commands, leases): (Vec<_>, Vec<_>) = wanted.into_iter().map(ask).unzip();
+        // One task starts all the batches of a `get_many`. Without this, the first one's leases
+        // would run while the task prepares the others.
+        if commands.len() > 1 {
+            yield_now().await;
+        }
         let parse = |(reply, lease): (Result<Reply, Fault>, Lease)| match reply? {
             Reply { value: Value::Int(1), now_ms } => {
                 Ok(LeaseReply::Granted(lease.granted_at(now_ms)))
@@ -135,8 +163,36 @@ impl Entries {
 
     /// Carries out the updates, and says for each whether its lease was still held.
     pub async fn update_leases(&self, updates: Vec<LeaseUpdate>) -> Vec<Result<bool, Fault>> {
-        let commands = updates.into_iter().map(|update| update.0).collect();
-        self.redis.run_all(commands).await.into_iter().map(flag).collect()
+        let (mut small, mut large, mut is_large) = (Vec::new(), Vec::new(), Vec::new());
+        for LeaseUpdate { command, to_extend } in updates {
+            is_large.push(to_extend.is_some());
+            match to_extend {
+                Some(lease) => large.push((command, lease)),
+                None => small.push(command),
+            }
+        }
+        let (large, leases): (_, Vec<_>) = large.into_iter().unzip();
+        let (small, large) = tokio::select! {
+            biased;
+            replies = join(self.redis.run_all(small), self.redis.run_all(large)) => replies,
+            never = self.keep_extending(&leases) => match never {},
+        };
+        let mut replies = [small.into_iter(), large.into_iter()];
+        is_large.into_iter().filter_map(|it| replies[usize::from(it)].next()).map(flag).collect()
+    }
+
+    async fn keep_extending(&self, leases: &[Lease]) -> Infallible {
+        let mut leases = Vec::from_iter(leases);
+        // Encoding the values may have used up much of the term.
+        let mut last = leases.iter().map(|lease| lease.granted.1).min();
+        while let Some(since) = last.filter(|_| !leases.is_empty()) {
+            sleep_until(since + LEASE / 4).await;
+            last = Some(Instant::now());
+            let extensions = leases.iter().map(|lease| lease.extend().command).collect();
+            let mut stood = self.redis.run_all(extensions).await.into_iter().map(flag);
+            leases.retain(|_| !matches!(stood.next(), Some(Ok(false))));
+        }
+        std::future::pending().await
     }
 
     /// Deletes keys, one command each so that they may be in any slots.

@@ -11,7 +11,7 @@ use seawall_invalidation::{Clear, unique_id};
 use crate::names::KeyNames;
 use crate::reply::{Items, hex};
 use crate::scripts;
-use crate::transport::{Command, Fault, Redis, Value};
+use crate::transport::{Command, Fault, Queue, Redis, Value};
 
 /// A writer reads the record again when its copy is older than this.
 pub const RECORD_MAX_AGE: Duration = Duration::from_millis(2500);
@@ -99,6 +99,7 @@ impl Records {
         clear: Option<Clear>,
     ) -> Result<Record, Fault> {
         let command = Command::script(&scripts::RECORD, vec![names.record().clone()])
+            .in_queue(Queue::Upkeep)
             .arg(hex(unique_id()))
             .arg(clear.map(|clear| hex(clear.id)).unwrap_or_default())
             .int(clear.is_some_and(|clear| clear.keys_lost).into());

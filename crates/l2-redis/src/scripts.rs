@@ -18,7 +18,8 @@ scripts! {
     PUBLISH = "publish";
     RECORD = "record";
     FILTER_ADD = "filter" "filter_add";
-    FILTER_CHECK = "server" "filter" "filter_check";
+    FILTER_CHECK = "no_writes" "server" "filter" "filter_check";
     FILTER_BUILD = "server" "filter" "filter_build";
     TAGS = "server" "tags";
+    TAGS_CHECK = "no_writes" "server" "tags";
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_invalidation::unique_id;
+use tokio::time::Instant;
 
 use crate::entry::{Body, TagMark, Tagged};
 use crate::reply::Items;
@@ -47,17 +48,22 @@ impl TagLog {
     }
 
     /// The log's position now. The log remembers the longest replica `lag`, for writers.
-    pub async fn mark(&self, lag: Duration) -> Result<TagMark, Fault> {
+    pub async fn mark(&self, lag: Duration, deadline: Option<Instant>) -> Result<TagMark, Fault> {
         let birth = (unique_id() >> 18).max(1);
         let command = self.command("mark").int(birth).int(lag.as_millis() as u64);
-        let mut items = Items::of(self.redis.run(command).await)?;
+        let mut items = Items::of(self.redis.run(command.until(deadline)).await)?;
         Ok(TagMark { birth: items.number()?, number: items.number()? })
     }
 
     /// For each entry, whether one of its tags was invalidated since its mark.
-    pub async fn check(&self, entries: &[&Tagged]) -> Vec<Result<TagCheck, Fault>> {
+    pub async fn check(
+        &self,
+        entries: &[&Tagged],
+        deadline: Option<Instant>,
+    ) -> Vec<Result<TagCheck, Fault>> {
         let check = |Tagged { mark, names }: &Tagged| {
-            self.command("check").int(mark.birth).int(mark.number).names(names)
+            let check = Command::script(&scripts::TAGS_CHECK, vec![self.key.clone()]).arg("check");
+            check.int(mark.birth).int(mark.number).names(names).until(deadline)
         };
         let parse = |(reply, tagged): (_, &&Tagged)| {
             let mut items = Items::of(reply)?;

@@ -1,24 +1,30 @@
 //! Carries commands to the right Redis server, whatever the deployment and whatever has failed.
 //!
-//! From the bottom up: a *connection* is one disposable socket. A *link* is a connection that has
-//! been checked to lead to a primary, with its clock, its bound on commands in flight and its
-//! ping. A *node* keeps one link to one address alive. The *routes* say which node owns a
-//! key; a Sentinel or Cluster task keeps them current.
+//! From the bottom up: a *connection* is one disposable socket. A *lane* is a connection with
+//! its bounds on what is in flight. A *link* is a lane for reads and one for writes, checked to lead
+//! to one primary and watched by pings. A *node* keeps one link to one address alive. The *routes*
+//! say which node owns a key; a Sentinel or Cluster task keeps them current.
 
 mod cluster;
 mod command;
 mod destination;
 mod dispatch;
 mod fault;
+mod lane;
 mod link;
 mod network;
 mod node;
+mod pings;
 mod reads;
+mod room;
 mod routes;
 mod sentinel;
+mod server;
 mod settings;
+mod sizes;
 mod slots;
 mod sockets;
+mod stopwatch;
 mod subscription;
 mod tls;
 
@@ -37,7 +43,9 @@ pub use self::destination::Address;
 pub use self::fault::{ConnectError, Failure, Fault};
 pub use self::network::{Connection, Messages, Network};
 pub use self::node::NodeHealth;
+pub(crate) use self::room::Queue;
 pub use self::settings::ConnectSettings;
+pub use self::sizes::{EntrySizes, ReadOptions};
 pub use self::slots::Slots;
 pub use self::sockets::slot_of;
 pub use self::subscription::Subscription;
@@ -115,7 +123,7 @@ impl Redis {
         }
     }
 
-    /// Makes one attempt, within one command timeout, redirects included.
+    /// Makes one attempt, and follows redirects. A silent or slow server costs one command timeout.
     /// If the future is dropped the command may still run.
     pub async fn run(&self, command: Command) -> Result<Reply, Fault> {
         let node = self.router.owner(command.key()).ok_or(Fault::Unavailable)?;
@@ -124,12 +132,13 @@ impl Redis {
 
     /// As [`run`](Self::run) for a `GET`, which is sent together with those that are issued at about
     /// the same moment. A key of another type than string reads as either `Nil` or `WRONGTYPE`.
-    pub async fn get(&self, key: Bytes) -> Result<Reply, Fault> {
+    pub async fn get(&self, key: Bytes, options: &ReadOptions) -> Result<Reply, Fault> {
         let node = self.router.owner(&key).ok_or(Fault::Unavailable)?;
-        reads::get(&self.router, &node, key).instrument(dispatch::span("GET", &node)).await
+        reads::get(&self.router, &node, key, options).instrument(dispatch::span("GET", &node)).await
     }
 
-    /// Runs one pipeline per node and returns the results in the order of the commands.
+    /// Runs one pipeline per node and returns the results in the order of the commands, which
+    /// all wait for room as the first does.
     ///
     /// A command that is redirected, or whose script the server has yet to load, runs after its
     /// neighbours. If the future is dropped any of the commands may still run.

@@ -1,5 +1,6 @@
 //! A faulty network between a client and one server.
 
+mod bandwidth;
 mod relay;
 
 use std::net::SocketAddr;
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::bandwidth::Bandwidth;
 use self::relay::Connection;
 use crate::hold::{Gate, Hold};
 use crate::{ReservedAddress, Server};
@@ -66,6 +68,8 @@ struct State {
     target: SocketAddr,
     fault: Option<Fault>,
     latency: Duration,
+    /// Towards the server, and back.
+    bandwidth: Arc<[Bandwidth; 2]>,
     traps: Vec<(Matcher, Trap)>,
     connections: Vec<Weak<Connection>>,
     traffic: Traffic,
@@ -100,6 +104,7 @@ impl Link {
             target: server.address(),
             fault: None,
             latency: Duration::ZERO,
+            bandwidth: Arc::default(),
             traps: Vec::new(),
             connections: Vec::new(),
             traffic: Traffic::default(),
@@ -162,6 +167,15 @@ impl Link {
     /// Delays each request, and so each round trip, by this much. Zero ends the delay.
     pub fn set_latency(&self, latency: Duration) {
         self.state.lock().latency = latency;
+    }
+
+    /// Limits each direction. The connections share it.
+    ///
+    /// # Panics
+    /// If it is zero.
+    pub fn set_bandwidth(&self, bytes_per_second: u64) {
+        assert!(bytes_per_second > 0, "a link with no bandwidth is a black hole");
+        self.state.lock().bandwidth.iter().for_each(|it| it.set(bytes_per_second));
     }
 
     /// Sends new connections to another server, as a moved DNS name does. Open ones stay.

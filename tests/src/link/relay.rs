@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use redis_protocol::resp2::decode::decode_range;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Stage, State, Trap};
+use super::{Bandwidth, Fault, Stage, State, Trap};
 
 /// Requests read and not yet sent on, for one connection.
 const BACKLOG: usize = 65_536;
@@ -80,10 +80,11 @@ impl Connection {
         let (from_client, to_client) = client.into_split();
         let (from_server, to_server) = server.into_split();
         let (sender, receiver) = mpsc::channel(BACKLOG);
+        let bandwidth = self.link.lock().bandwidth.clone();
         tokio::join!(
             self.closed.run_until_cancelled(self.read_requests(Frames::new(from_client), sender)),
-            send_requests(receiver, to_server),
-            self.return_replies(Frames::new(from_server), to_client),
+            send_requests(receiver, to_server, &bandwidth[0]),
+            self.return_replies(Frames::new(from_server), to_client, &bandwidth[1]),
         );
     }
 
@@ -115,14 +116,19 @@ impl Connection {
         Some(Request { bytes, due, trap })
     }
 
-    async fn return_replies(&self, mut server: Frames, mut client: OwnedWriteHalf) {
+    async fn return_replies(
+        &self,
+        mut server: Frames,
+        mut client: OwnedWriteHalf,
+        bandwidth: &Bandwidth,
+    ) {
         let returning = async {
             while let Some(reply) = server.next().await {
                 let trap = self.unanswered.lock().pop_front().flatten();
                 if let Some(trap) = trap.as_ref().filter(|trap| trap.stage == Stage::Reply) {
                     trap.gate.pass().await;
                 }
-                if self.delivers(&reply) && client.write_all(&reply).await.is_err() {
+                if self.delivers(&reply) && bandwidth.write(&mut client, &reply).await.is_err() {
                     return;
                 }
             }
@@ -155,7 +161,11 @@ impl Connection {
     }
 }
 
-async fn send_requests(mut requests: mpsc::Receiver<Request>, mut server: OwnedWriteHalf) {
+async fn send_requests(
+    mut requests: mpsc::Receiver<Request>,
+    mut server: OwnedWriteHalf,
+    bandwidth: &Bandwidth,
+) {
     while let Some(request) = requests.recv().await {
         if let Some(due) = request.due {
             sleep_until(due).await;
@@ -163,7 +173,7 @@ async fn send_requests(mut requests: mpsc::Receiver<Request>, mut server: OwnedW
         if let Some(trap) = request.trap.filter(|trap| trap.stage == Stage::Request) {
             trap.gate.pass().await;
         }
-        if server.write_all(&request.bytes).await.is_err() {
+        if bandwidth.write(&mut server, &request.bytes).await.is_err() {
             return;
         }
     }

@@ -83,6 +83,16 @@ async fn a_cut_closes_connections_and_a_held_request_still_runs_late() {
 }
 
 #[tokio::test]
+async fn a_value_takes_its_size_over_the_bandwidth_in_each_direction() {
+    let (_server, link) = linked().await;
+    link.set_bandwidth(1_000_000);
+    let (value, began) = ("x".repeat(100_000), Instant::now());
+    let mut client = Client::sending(&link, &[&format!("ECHO {value}")]).await;
+    assert!(client.line().await == "$100000" && client.line().await == value);
+    assert!(began.elapsed() >= Duration::from_millis(180));
+}
+
+#[tokio::test]
 async fn a_black_hole_swallows_requests() {
     let (_server, link) = linked().await;
     link.black_hole();

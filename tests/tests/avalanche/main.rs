@@ -2,6 +2,7 @@
 //! when Redis or the origin fails.
 
 mod breaker;
+mod bursts;
 mod bypass;
 mod clear;
 mod guard;

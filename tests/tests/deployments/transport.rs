@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use seawall_l2_redis::transport::{
-    Command, ConnectSettings, Fault, Observer, Redis, Script, Subscription, Value,
+    Command, ConnectSettings, Fault, Observer, ReadOptions, Redis, Script, Subscription, Value,
 };
 use seawall_tests::{Deployment, Server, Topology, eventually};
 use tokio::time::{Instant, timeout};

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | start a client | [`Simulation::client`], or [`Link::client`] to change its settings |
 //! | slow down or break one client's network | [`Link`] |
-//! | freeze, kill, restart, flush or fail over a server, or run a command on it | [`Shard`] |
+//! | freeze, pause, kill, restart, flush or fail over a server, or run a command on it | [`Shard`] |
 //! | count commands and scripts | [`Simulation::take_counts`] |
 //! | give a keyspace a loader, and count, hold or fail its loads | `seawall_tests::Origin` |
 //! | let time pass, or measure it | `tokio::time` |

@@ -1,7 +1,7 @@
 //! A sample of the namespace's entries, at a bounded cost to the servers.
 
 use bytes::Bytes;
-use seawall_l2_redis::transport::{Command, Fault, Value};
+use seawall_l2_redis::transport::{Command, Fault, ReadOptions, Value};
 use seawall_l2_redis::{Content, L2};
 
 use super::{Primary, Status, Verdict};
@@ -76,7 +76,8 @@ impl Sample {
                 self.largest = self.largest.take().max(Some((length, name.clone())));
                 if length <= FETCHED_BYTES { short.push(name.clone()) } else { self.entries += 1 }
             }
-            for (name, raw) in short.iter().zip(l2.entries().read_all(short.clone()).await) {
+            let raws = l2.entries().read_all(short.clone(), &ReadOptions::default()).await;
+            for (name, raw) in short.iter().zip(raws) {
                 if let Content::Entry { body, .. } = raw?.open(name) {
                     self.entries += 1;
                     self.absent += usize::from(body.payload.is_none());

@@ -88,7 +88,7 @@ async fn read_map(
 ) -> Result<SlotMap, ConnectError> {
     let Context { network, command_timeout: limit, .. } = &*router.context;
     let reply = match link {
-        Some(link) => link.connection.ask("CLUSTER", &["SLOTS"], *limit).await,
+        Some(link) => link.reads().connection().ask("CLUSTER", &["SLOTS"], *limit).await,
         None => {
             async { network.open(address).await?.ask("CLUSTER", &["SLOTS"], *limit).await }.await
         }

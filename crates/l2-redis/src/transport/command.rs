@@ -1,8 +1,19 @@
 //! Commands and replies.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::link::Route;
+use super::room::{Queue, weight};
+use super::{EntrySizes, Failure, ReadOptions};
+
+/// How a script begins that Redis knows not to write, and so runs during a write pause.
+const NO_WRITES: &str = "#!lua flags=no-writes\n";
+
+/// fred writes each pipeline of scripts to the socket by itself, so they are not sent one by one.
+const SCRIPTS_WITH_LARGE_REPLIES: usize = 4;
 
 /// A reply's content. Status strings are `Bytes`.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +98,11 @@ pub struct Command {
     key_count: usize,
     /// The keys, then the other arguments.
     args: Vec<Bytes>,
+    queue: Queue,
+    deadline: Option<Instant>,
+    /// For a `GET`, the sizes of entries like its own.
+    sizes: Option<Arc<EntrySizes>>,
+    large_reply: bool,
 }
 
 /// A command as it goes on the wire.
@@ -101,12 +117,17 @@ pub struct Request {
 impl Command {
     /// `NAME key`.
     pub fn new(name: &'static str, key: Bytes) -> Self {
-        Self { name, script: None, key_count: 1, args: vec![key] }
+        Self { key_count: 1, ..Self::keyless(name, vec![key]) }
+    }
+
+    /// `GET key`.
+    pub(crate) fn get(key: Bytes, options: &ReadOptions) -> Self {
+        Self { sizes: Some(options.sizes.clone()), ..Self::new("GET", key) }.until(options.deadline)
     }
 
     /// `EVALSHA`, then `EVAL` if the server lacks the script. The keys must share a slot.
     pub fn script(script: &'static Script, keys: Vec<Bytes>) -> Self {
-        Self { name: "EVALSHA", script: Some(script), key_count: keys.len(), args: keys }
+        Self { script: Some(script), key_count: keys.len(), ..Self::keyless("EVALSHA", keys) }
     }
 
     /// Appends an argument.
@@ -128,8 +149,60 @@ impl Command {
         names.iter().fold(self, |command, name| command.arg(copy(name.as_ref())))
     }
 
+    /// Ends the wait for room on the connection at `deadline`, but not within one command timeout.
+    /// Without one, a command waits for as long as the server answers those ahead of it.
+    #[must_use]
+    pub fn until(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
+    }
+
+    pub(crate) fn in_queue(self, queue: Queue) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// Says whether the script may return a large entry.
+    pub(crate) fn large_reply(self, large_reply: bool) -> Self {
+        Self { large_reply, ..self }
+    }
+
     pub(super) fn keyless(name: &'static str, args: Vec<Bytes>) -> Self {
-        Self { name, script: None, key_count: 0, args }
+        let (script, key_count, deadline, sizes, large_reply) = Default::default();
+        Self { name, script, key_count, args, queue: Queue::Bulk, deadline, sizes, large_reply }
+    }
+
+    pub(super) fn route(&self) -> Route {
+        let read_only = match self.script {
+            Some(script) => script.source.starts_with(NO_WRITES),
+            None => matches!(self.name, "GET" | "GETRANGE"),
+        };
+        Route { read_only, queue: self.queue, deadline: self.deadline }
+    }
+
+    /// The room that it takes on its connection.
+    pub(crate) fn weight(&self) -> usize {
+        match &self.sizes {
+            Some(sizes) => sizes.weight(),
+            None => weight(self.args.iter().map(Bytes::len).sum()),
+        }
+    }
+
+    /// How many such commands may be answered as one.
+    pub(super) fn longest_part(&self) -> usize {
+        match self.name {
+            "GET" => 1,
+            _ if self.queue == Queue::LargeCommits => 1,
+            _ if self.large_reply => SCRIPTS_WITH_LARGE_REPLIES,
+            _ => usize::MAX,
+        }
+    }
+
+    pub(super) fn note_reply(&self, reply: &Result<Reply, Failure>) {
+        self.sizes.iter().for_each(|sizes| sizes.note_reply(reply));
+    }
+
+    /// The digest of its script.
+    pub(super) fn digest(&self) -> Option<&'static str> {
+        self.script.map(Script::sha1)
     }
 
     pub(super) fn key(&self) -> &[u8] {

@@ -1,20 +1,21 @@
 //! Sends callers' commands, and follows a reply that says "not here" or "send the script".
 
+use std::iter::once;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
 use super::cluster::{Redirect, discover};
 use super::command::Request;
 use super::destination::Address;
 use super::fault::Failure;
+use super::link::{Link, Route};
 use super::node::Node;
+use super::room::Queue;
 use super::routes::Router;
 use super::{Command, Fault, Reply};
-
-const SLICE: usize = 512;
 
 /// Enough for `MOVED`, `ASK` and `NOSCRIPT` twice over. More means that the nodes disagree.
 const MAX_FOLLOW_UPS: usize = 6;
@@ -27,13 +28,14 @@ pub(super) async fn one(
     let span = span(command.name, &node);
     async {
         let started = Instant::now();
-        let deadline = started + router.context.command_timeout;
-        let mut reply = node.link_by(deadline).await?.call(command.request(false), deadline).await;
+        let link = node.link_within(router.context.command_timeout).await?;
+        let turn = link.turn(command.route(), once(command.weight())).await?;
+        let mut reply = link.call(turn, request(&link, command, false)).await;
         match reply {
             Err(Failure::NotSent) => return Err(Fault::Unavailable),
             // Boxed to keep the future of a plain read small.
             Err(Failure::Server(_)) => {
-                reply = Box::pin(follow(router, &mut node, command, reply, deadline)).await;
+                reply = Box::pin(follow(router, &mut node, command, reply)).await;
             }
             _ => {}
         }
@@ -77,21 +79,27 @@ async fn pipeline(
     commands: Vec<&Command>,
 ) -> Vec<Result<Reply, Fault>> {
     let mut results = Vec::with_capacity(commands.len());
-    for slice in commands.chunks(SLICE) {
+    let Some(first) = commands.first() else { return results };
+    let read_only = commands.iter().all(|command| command.route().read_only);
+    let route = Route { read_only, ..first.route() };
+    while let rest @ [_, ..] = &commands[results.len()..] {
         let started = Instant::now();
-        let deadline = started + router.context.command_timeout;
-        let Ok(link) = node.link_by(deadline).await else { break };
-        let requests = slice.iter().map(|command| command.request(false)).collect();
-        let mut replies = link.call_all(requests, deadline).await;
+        let Ok(link) = node.link_within(router.context.command_timeout).await else { break };
+        let Ok(turn) = link.turn(route, weights(rest)).await else { break };
+        let slice = &rest[..turn.count];
+        let requests =
+            slice.iter().map(|command| request(&link, command, slice.len() > 1)).collect();
+        let mut replies = link.call_all(turn, requests, first.longest_part()).await;
         if matches!(replies.first(), Some(Err(Failure::NotSent))) {
             break;
         }
         if replies.iter().any(|reply| matches!(reply, Err(Failure::Server(_)))) {
             replies = join_all(slice.iter().zip(replies).map(|(command, reply)| async move {
-                follow(router, &mut node.clone(), command, reply, deadline).await
+                follow(router, &mut node.clone(), command, reply).await
             }))
             .await;
         }
+        slice.iter().zip(&replies).for_each(|(command, reply)| command.note_reply(reply));
 
         let first = results.len();
         results.extend(replies.into_iter().map(|reply| reply.map_err(Fault::from)));
@@ -105,40 +113,62 @@ async fn pipeline(
     results
 }
 
+fn weights<'a>(commands: &'a [&'a Command]) -> impl Iterator<Item = usize> + Clone + Send + 'a {
+    commands.iter().map(|command| command.weight())
+}
+
+/// A script's first run on a link carries its source where `NOSCRIPT` would be costly: a pipeline
+/// would be sent twice, and a server that lacks a script cannot know that it only reads, so during
+/// a write pause it would hold the `EVALSHA` and every read behind it.
+fn request(link: &Link, command: &Command, in_pipeline: bool) -> Request {
+    let is_due = |digest| link.source_is_due(digest, in_pipeline || command.route().read_only);
+    command.request(command.digest().is_some_and(is_due))
+}
+
 /// None of the replies followed here comes from a command that ran, so this is not a retry.
 pub(super) async fn follow(
     router: &Router,
     node: &mut Arc<Node>,
     command: &Command,
     mut reply: Result<Reply, Failure>,
-    deadline: Instant,
 ) -> Result<Reply, Failure> {
-    let (mut asking, mut with_source) = (false, false);
+    let (mut asking, mut with_source, mut route) = (false, false, command.route());
+    // It has had its turn, and its neighbours' leases would lapse while it queued again.
+    if let Queue::Bulk | Queue::Claims = route.queue {
+        route.queue = Queue::Leases;
+    }
     for _ in 0..MAX_FOLLOW_UPS {
         let Err(failure @ Failure::Server(text)) = &reply else { return reply };
+        let (limit, began) = (router.context.command_timeout, Instant::now());
         match failure.code() {
-            Some("NOSCRIPT") if !with_source => with_source = true,
+            Some("NOSCRIPT") if !with_source => {
+                with_source = true;
+                if let Some((link, digest)) = node.link().zip(command.digest()) {
+                    link.note_missing_script(digest);
+                }
+            }
             Some("MOVED" | "ASK") if router.context.cluster => {
                 let to = Redirect::parse(text, &node.address).ok_or(Failure::NotSent)?;
                 if to.moved && !router.knows(&to.address) {
                     let discovery = Box::pin(discover(router, node, &to.address));
-                    let _ = timeout_at(deadline, discovery).await;
+                    let _ = timeout(limit, discovery).await;
                 }
                 *node = router.redirect(to.slot, &to.address, to.moved);
                 asking = !to.moved;
             }
             _ => return reply,
         }
-        if Instant::now() >= deadline {
-            return Err(Failure::NotSent);
+        let link = node.link_within(limit.saturating_sub(began.elapsed())).await?;
+        let turn = link.turn(route, once(command.weight())).await?;
+        let mut request = request(&link, command, false);
+        if with_source {
+            request = command.request(true);
         }
-        let link = node.link_by(deadline).await?;
-        let request = command.request(with_source);
         reply = if asking {
-            let replies = link.call_all(vec![Request::new("ASKING", &[]), request], deadline).await;
+            let replies = link.call_all(turn, vec![Request::new("ASKING", &[]), request], 2).await;
             replies.into_iter().reduce(Result::and).unwrap_or(Err(Failure::NotSent))
         } else {
-            link.call(request, deadline).await
+            link.call(turn, request).await
         };
     }
     reply.map_err(|failure| if failure.is_redirect() { Failure::NotSent } else { failure })

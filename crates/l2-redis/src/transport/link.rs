@@ -1,185 +1,200 @@
-//! A connection that is known to lead to a primary.
+//! Two connections to one primary: one for reads, and one for everything that may write.
 //!
-//! Its ping is also its breaker. A command that times out decides nothing, because this
-//! process may be the one that stalled: it only calls for a ping at once. The link is closed
-//! when a ping meets silence for one and a half command timeouts, so at most three commands
-//! in a row wait on a frozen server.
+//! A write pause holds a script and everything behind it on its connection, and a burst of reads
+//! would hold up the commits. Apart, neither delays the other, and each shows how quick the server
+//! is while the other is busy.
+//!
+//! A command waits for room, which is no fault, and then for its reply. It times out when its
+//! connection has owed a reply and given none for one command timeout, so the replies to the
+//! commands ahead of it keep it waiting. Only if the pings on both connections show that the server
+//! itself is slower than that does a command time out one command timeout after it was issued.
 
-use std::convert::Infallible;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::try_join;
+use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::Instant;
 
-use super::command::Request;
-use super::destination::Address;
-use super::fault::Failure;
-use super::network::Connection;
+use super::lane::Lane;
 use super::node::Context;
-use super::{ConnectError, Reply, Value};
-
-const PING_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Also the most that a frozen server can find waiting when it thaws.
-const MAX_IN_FLIGHT: usize = 2048;
-
-/// A server process and its line of writes.
-#[derive(Clone, PartialEq)]
-pub(super) struct History {
-    run_id: String,
-    replication_id: String,
-}
+use super::room::{Place, Queue, SLICE_UNITS, fit};
+use super::server::Server;
+use super::stopwatch::Stopwatch;
+use super::{Address, ConnectError, Failure, Reply, Request, Value};
 
 pub(super) struct Link {
-    pub(super) connection: Box<dyn Connection>,
+    reads: Lane,
+    writes: Lane,
+    server: Server,
     command_timeout: Duration,
-    /// `None` if the server refuses `INFO`.
-    history: Mutex<Option<History>>,
     /// False in a Cluster, and once the server has refused an `MGET`.
     takes_mget: AtomicBool,
-    room: Semaphore,
-    /// Room taken by commands that nobody waits for any more. They are still queued, so it is
-    /// given back only when a ping sent after them has returned.
-    abandoned: AtomicUsize,
-    ping_due: Notify,
-    /// The times below are in microseconds from here.
+    /// By their digests, the scripts whose next run must carry the source, or need not.
+    lacks_script: Mutex<BTreeMap<&'static str, bool>>,
     opened: Instant,
+    /// In microseconds from `opened`.
     last_good_reply: AtomicU64,
-    /// Above `last_good_reply` if a command has timed out and nothing has been heard since.
-    /// No caller's command is sent meanwhile, so the later steps of a read do not wait again.
-    unanswered: AtomicU64,
-    round_trip: AtomicU64,
-    /// The server's clock at `opened`.
-    clock_offset: AtomicI64,
+}
+
+/// Where commands go, and how long they may wait to be sent.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub(super) read_only: bool,
+    pub(super) queue: Queue,
+    pub(super) deadline: Option<Instant>,
+}
+
+/// Room on a link for the first `count` of some commands.
+pub(super) struct Turn<'a> {
+    pub(super) count: usize,
+    lane: &'a Lane,
+    place: Place<'a>,
+    /// When they began to wait for it.
+    issued: Instant,
 }
 
 impl Link {
     pub(super) async fn open(context: &Context, address: &Address) -> Result<Self, ConnectError> {
-        let failed = |failure: Failure| failure.at(address);
-        let connection = context.network.open(address).await.map_err(failed)?;
-        let ask = |name, args| connection.ask(name, args, context.command_timeout);
-        let (hello, server, replication) = tokio::try_join!(
-            if_allowed(ask("HELLO", &["2"])),
-            if_allowed(ask("INFO", &["server"])),
-            if_allowed(ask("INFO", &["replication"])),
-        )
-        .map_err(failed)?;
-
-        check_mode(&hello, context.cluster)
-            .map_err(|why| ConnectError::Refused(format!("{address} {why}")))?;
-        check_role(&hello).and(check_role(&replication)).map_err(failed)?;
-        if context.cluster {
-            // fred drops its connection at each CLUSTERDOWN, so such a link would only flap.
-            let state = if_allowed(ask("CLUSTER", &["INFO"])).await;
-            if info(&state.map_err(failed)?, "cluster_state") == Some("fail") {
-                return Err(failed(Failure::Lost("the cluster is down".into())));
-            }
+        let connect = || Server::connect(context, address);
+        let ((server, reads), (other, writes)) = try_join(connect(), connect()).await?;
+        // If a name moved between the two, deletes would go to one server and reads to another.
+        if !server.may_be(&other) {
+            return Err(
+                Failure::Lost("two connections led to different servers".into()).at(address)
+            );
         }
-        if context.database != 0 {
-            let database = context.database.to_string();
-            connection
-                .ask("SELECT", &[&database], context.command_timeout)
-                .await
-                .map_err(failed)?;
-        }
-        let history = info(&server, "run_id").zip(info(&replication, "master_replid"));
-        let history = history.map(|(run_id, replication_id)| History {
-            run_id: run_id.to_owned(),
-            replication_id: replication_id.to_owned(),
-        });
-
-        let opened = Instant::now();
-        let time = ask("TIME", &[]).await;
-        let server_time = time.and_then(|time| unix_micros(&time)).map_err(failed)?;
-        let round_trip = opened.elapsed().as_micros() as u64;
         Ok(Self {
-            connection,
+            reads,
+            writes,
+            server,
             command_timeout: context.command_timeout,
-            history: Mutex::new(history),
             takes_mget: AtomicBool::new(!context.cluster),
-            room: Semaphore::new(MAX_IN_FLIGHT),
-            abandoned: AtomicUsize::new(0),
-            ping_due: Notify::new(),
-            opened,
-            last_good_reply: AtomicU64::new(round_trip),
-            unanswered: AtomicU64::new(0),
-            round_trip: AtomicU64::new(round_trip),
-            clock_offset: AtomicI64::new(server_time - round_trip as i64 / 2),
+            lacks_script: Mutex::default(),
+            opened: Instant::now(),
+            last_good_reply: AtomicU64::new(0),
         })
     }
 
-    pub(super) async fn call(&self, request: Request, deadline: Instant) -> Result<Reply, Failure> {
-        let reply = self.exchange(1, deadline, async || self.connection.send(request).await).await;
-        self.stamp(reply, Instant::now())
+    /// Waits for room for one slice of the commands with these weights.
+    pub(super) async fn turn(
+        &self,
+        route: Route,
+        weights: impl Iterator<Item = usize> + Clone,
+    ) -> Result<Turn<'_>, Failure> {
+        let lane = if route.read_only { &self.reads } else { &self.writes };
+        let issued = Instant::now();
+        let deadline = route.deadline.map(|it| it.max(issued + self.command_timeout));
+        let (_, wanted) = fit(weights.clone(), SLICE_UNITS);
+        let mut place =
+            lane.reserve(route.queue, wanted, deadline).await.ok_or(Failure::NotSent)?;
+        // After a timeout nothing is sent until the server is heard again, so that the later steps
+        // of a read do not wait too.
+        if !self.is_open() || lane.is_silent() || self.reads.is_silent() {
+            return Err(Failure::NotSent);
+        }
+        // The weights of reads are guesses, which the replies meanwhile may have changed.
+        let (count, units) = fit(weights, wanted.min(SLICE_UNITS));
+        place.shrink_to(units);
+        Ok(Turn { count, lane, place, issued })
     }
 
+    pub(super) async fn call(&self, turn: Turn<'_>, request: Request) -> Result<Reply, Failure> {
+        let reply = turn.lane.send(request);
+        self.stamp(self.exchange(turn, reply).await?, Instant::now())
+    }
+
+    /// Sends the requests at once, as pipelines of `part` each. fred shows a pipeline's replies only
+    /// when it has them all, so large ones need short parts to count as progress.
     pub(super) async fn call_all(
         &self,
+        turn: Turn<'_>,
         requests: Vec<Request>,
-        deadline: Instant,
+        part: usize,
     ) -> Vec<Result<Reply, Failure>> {
-        let count = requests.len();
-        let replies =
-            self.exchange(count, deadline, async || self.connection.send_all(requests).await).await;
-        let replies = replies.unwrap_or_else(|failure| vec![Err(failure); count]);
-        let now = Instant::now();
-        replies.into_iter().map(|reply| self.stamp(reply, now)).collect()
+        let (count, lane, mut requests) = (requests.len(), turn.lane, requests.into_iter());
+        let mut parts = FuturesOrdered::new();
+        while requests.len() > 0 {
+            parts.push_back(lane.send_all(requests.by_ref().take(part).collect()));
+        }
+        let mut replies = Vec::with_capacity(count);
+        let receive = async {
+            while let Some(part) = parts.next().await {
+                let now = Instant::now();
+                replies.extend(part.into_iter().map(|reply| self.stamp(reply, now)));
+            }
+        };
+        if let Err(failure) = self.exchange(turn, receive).await {
+            replies.resize(count, Err(failure));
+        }
+        replies
     }
 
-    /// Reads keys with one `MGET` if it can, because fred's work for each command is most of what a
-    /// hit costs. An ACL may forbid that, and so may a proxy that shards.
-    pub(super) async fn get_all(
+    /// Reads keys with one `MGET`, because fred's work for each command is most of what a hit costs.
+    /// `None` if that is refused, as an ACL or a proxy that shards may do.
+    pub(super) async fn mget(
         &self,
+        turn: Turn<'_>,
         keys: Vec<Bytes>,
-        deadline: Instant,
-    ) -> Vec<Result<Reply, Failure>> {
-        let get = |key| Request { name: "GET", args: vec![key] };
-        if let [key] = &keys[..] {
-            return vec![self.call(get(key.clone()), deadline).await];
-        }
-        if self.takes_mget.load(Relaxed) {
-            let mget = Request { name: "MGET", args: keys.clone() };
-            let send = async || self.connection.send(mget).await;
-            match self.stamp(self.exchange(keys.len(), deadline, send).await, Instant::now()) {
-                Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == keys.len() => {
-                    return values.into_iter().map(|value| Ok(Reply { value, now_ms })).collect();
-                }
-                Err(failure) if !failure.is_refusal() => return vec![Err(failure); keys.len()],
-                _ => self.takes_mget.store(false, Relaxed),
+    ) -> Option<Vec<Result<Reply, Failure>>> {
+        let count = keys.len();
+        match self.call(turn, Request { name: "MGET", args: keys }).await {
+            Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == count => {
+                Some(values.into_iter().map(|value| Ok(Reply { value, now_ms })).collect())
+            }
+            Err(failure) if !failure.is_refusal() => Some(vec![Err(failure); count]),
+            _ => {
+                self.takes_mget.store(false, Relaxed);
+                None
             }
         }
-        self.call_all(keys.into_iter().map(get).collect(), deadline).await
+    }
+
+    pub(super) fn takes_mget(&self) -> bool {
+        self.takes_mget.load(Relaxed)
     }
 
     async fn exchange<T>(
         &self,
-        count: usize,
-        deadline: Instant,
-        send: impl AsyncFnOnce() -> Result<T, Failure>,
+        turn: Turn<'_>,
+        reply: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        let permit = match self.room.try_acquire_many(count as u32) {
-            Ok(permit) => permit,
-            Err(_) => match timeout_at(deadline, self.room.acquire_many(count as u32)).await {
-                Ok(Ok(permit)) if Instant::now() < deadline => permit,
-                _ => return Err(Failure::NotSent),
-            },
-        };
-        let heard = || self.last_good_reply.load(Relaxed);
-        if !self.connection.is_open() || heard() < self.unanswered.load(Relaxed) {
-            return Err(Failure::NotSent);
+        tokio::select! {
+            biased;
+            reply = turn.place.occupy(reply) => Ok(reply),
+            () = self.time_out(turn.lane, turn.issued) => Err(Failure::Timeout),
         }
-        permit.forget();
-        let mut flight = InFlight { link: self, count, answered: false };
-        let Ok(reply) = timeout_at(deadline, send()).await else {
-            self.unanswered.fetch_max(heard() + 1, Relaxed);
-            return Err(Failure::Timeout);
-        };
-        flight.answered = true;
-        reply
+    }
+
+    /// Returns when a command that has just been sent has timed out.
+    async fn time_out(&self, lane: &Lane, issued: Instant) {
+        let (limit, sent) = (self.command_timeout, Instant::now());
+        let mut stopwatch = Stopwatch::start(lane, limit);
+        let mut left = limit.saturating_sub(sent - issued);
+        while stopwatch.silence() < limit {
+            let until_silent = limit - stopwatch.silence();
+            stopwatch
+                .step(if left.is_zero() { until_silent } else { until_silent.min(left) })
+                .await;
+            left = limit.saturating_sub(issued.elapsed());
+            if left.is_zero() && self.reads.is_slow() && self.writes.is_slow() {
+                break;
+            }
+            if stopwatch.waited() > 2 * self.round_trip() {
+                self.reads.ask_for_ping(sent);
+                self.writes.ask_for_ping(sent);
+            }
+        }
+        lane.mark_silent();
+        // That ping has not returned either, so it is not only writes that the server leaves waiting.
+        if self.reads.last_heard() <= sent {
+            self.reads.mark_silent();
+        }
     }
 
     fn stamp(&self, reply: Result<Value, Failure>, now: Instant) -> Result<Reply, Failure> {
@@ -188,162 +203,55 @@ impl Link {
                 self.close(failure.clone());
             }
         })?;
-        let now = self.micros(now);
-        self.last_good_reply.fetch_max(now, Relaxed);
-        let now_ms = now.saturating_add_signed(self.clock_offset.load(Relaxed)) / 1000;
-        Ok(Reply { value, now_ms })
+        self.note_good_reply(now);
+        Ok(Reply { value, now_ms: self.server.clock_ms(now) })
     }
 
-    /// Runs the ping until the link is of no more use, closes it, and says why.
-    pub(super) async fn watch(&self) -> Failure {
-        let cause = tokio::select! {
-            biased;
-            cause = self.connection.ended() => cause,
-            Err(cause) = self.keep_pinging() => cause,
-        };
-        self.close(cause.clone());
-        cause
+    /// Says whether the script's source is due, which the caller then sends. Without this, every
+    /// command of a burst would get `NOSCRIPT` before the first of them had its second turn.
+    pub(super) fn source_is_due(&self, digest: &'static str, at_first: bool) -> bool {
+        self.lacks_script.lock().insert(digest, false).unwrap_or(at_first)
     }
 
-    async fn keep_pinging(&self) -> Result<Infallible, Failure> {
-        loop {
-            let _ = timeout(PING_INTERVAL, self.ping_due.notified()).await;
-            let abandoned = self.abandoned.swap(0, Relaxed);
-            let sent = Instant::now();
-            tokio::select! {
-                biased;
-                checked = async { tokio::try_join!(self.read_clock(), self.read_role()) } => checked?,
-                () = self.silence(sent) => return Err(Failure::Timeout),
-            };
-            self.last_good_reply.fetch_max(self.micros(sent), Relaxed);
-            self.room.add_permits(abandoned);
-        }
+    pub(super) fn note_missing_script(&self, digest: &'static str) {
+        self.lacks_script.lock().insert(digest, true);
     }
 
-    /// Returns once nothing has been heard for one and a half command timeouts.
-    async fn silence(&self, since: Instant) {
-        loop {
-            let heard = self.last_good_reply();
-            tokio::time::sleep_until(heard.max(since) + self.command_timeout).await;
-            if self.last_good_reply() == heard {
-                // A timer of its own, so that a process which was stalled gets to read its socket.
-                tokio::time::sleep(self.command_timeout / 2).await;
-            }
-            if self.last_good_reply() == heard {
-                return;
-            }
-        }
-    }
-
-    async fn read_clock(&self) -> Result<(), Failure> {
-        let sent = self.micros(Instant::now());
-        let server_time = unix_micros(&self.connection.send(Request::new("TIME", &[])).await?)?;
-        let received = self.micros(Instant::now());
-        self.round_trip.store(received - sent, Relaxed);
-        // The server read its clock between the two instants. Moving the estimate no further than
-        // that demands lets a short round trip correct it, and keeps a long one from spoiling it.
-        let offset = self.clock_offset.load(Relaxed);
-        let offset = offset.clamp(server_time - received as i64, server_time - sent as i64);
-        self.clock_offset.store(offset, Relaxed);
-        Ok(())
-    }
-
-    async fn read_role(&self) -> Result<(), Failure> {
-        let request = match *self.history.lock() {
-            Some(_) => Request::new("INFO", &["replication"]),
-            None => Request::new("HELLO", &["2"]),
-        };
-        let reply = if_allowed(self.connection.send(request)).await?;
-        check_role(&reply)?;
-        if let Some(history) = &mut *self.history.lock()
-            && let Some(id) = info(&reply, "master_replid")
-            && id != history.replication_id
-        {
-            // A primary takes a new id, and loses nothing, when its first replica attaches. Only
-            // a promotion leaves a second id behind.
-            if info(&reply, "master_replid2").is_some_and(|id| id.bytes().any(|b| b != b'0')) {
-                return Err(Failure::Lost("the server has been a replica meanwhile".into()));
-            }
-            id.clone_into(&mut history.replication_id);
-        }
-        Ok(())
-    }
-
-    pub(super) fn close(&self, cause: Failure) {
-        self.connection.close(cause);
-        self.room.close();
-    }
-
-    pub(super) fn history(&self) -> Option<History> {
-        self.history.lock().clone()
+    pub(super) fn note_good_reply(&self, at: Instant) {
+        self.last_good_reply.fetch_max(at.duration_since(self.opened).as_micros() as u64, Relaxed);
     }
 
     pub(super) fn last_good_reply(&self) -> Instant {
         self.opened + Duration::from_micros(self.last_good_reply.load(Relaxed))
     }
 
+    /// The quicker of the two connections' last pings, since one may have queued.
     pub(super) fn round_trip(&self) -> Duration {
-        Duration::from_micros(self.round_trip.load(Relaxed))
+        self.reads.round_trip().min(self.writes.round_trip())
     }
 
-    fn micros(&self, instant: Instant) -> u64 {
-        instant.duration_since(self.opened).as_micros() as u64
+    pub(super) fn is_open(&self) -> bool {
+        self.reads.connection().is_open() && self.writes.connection().is_open()
     }
-}
 
-struct InFlight<'a> {
-    link: &'a Link,
-    count: usize,
-    answered: bool,
-}
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        if self.answered {
-            self.link.room.add_permits(self.count);
-        } else {
-            self.link.abandoned.fetch_add(self.count, Relaxed);
-            self.link.ping_due.notify_one();
-        }
+    pub(super) async fn ended(&self) {
+        self.reads.connection().ended().await;
     }
-}
 
-/// Turns a refusal into `Nil`, for the commands that seawall can do without.
-async fn if_allowed(reply: impl Future<Output = Result<Value, Failure>>) -> Result<Value, Failure> {
-    match reply.await {
-        Err(failure) if failure.is_refusal() => Ok(Value::Nil),
-        reply => reply,
+    pub(super) fn close(&self, cause: Failure) {
+        self.reads.close(cause.clone());
+        self.writes.close(cause);
     }
-}
 
-/// Checks a reply to `HELLO` against the kind of server that the URL promises.
-fn check_mode(hello: &Value, cluster: bool) -> Result<(), &'static str> {
-    match hello.field("mode").and_then(Value::text) {
-        Some("sentinel") => Err("is a sentinel: use a redis-sentinel:// URL"),
-        Some("cluster") if !cluster => Err("is a Cluster node: use a redis-cluster:// URL"),
-        Some("standalone") if cluster => Err("is not a Cluster node: use a redis:// URL"),
-        _ => Ok(()),
+    pub(super) fn reads(&self) -> &Lane {
+        &self.reads
     }
-}
 
-/// Checks a reply to `HELLO` or to `INFO replication`.
-fn check_role(reply: &Value) -> Result<(), Failure> {
-    match reply.field("role").and_then(Value::text).or_else(|| info(reply, "role")) {
-        Some("replica" | "slave") => Err(Failure::Lost("the server is a read-only replica".into())),
-        // It takes no deletes, and may have been replaced on the other side of a partition.
-        _ if info(reply, "min_slaves_good_slaves") == Some("0") => {
-            Err(Failure::Lost("the primary lacks the replicas for `min-replicas-to-write`".into()))
-        }
-        _ => Ok(()),
+    pub(super) fn writes(&self) -> &Lane {
+        &self.writes
     }
-}
 
-fn info<'a>(reply: &'a Value, name: &str) -> Option<&'a str> {
-    reply.text()?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-}
-
-fn unix_micros(time: &Value) -> Result<i64, Failure> {
-    let part = |index: usize| time.items().get(index)?.number::<u32>().map(i64::from);
-    let micros = part(0).zip(part(1)).map(|(seconds, micros)| seconds * 1_000_000 + micros);
-    micros.ok_or_else(|| Failure::Lost("the reply to TIME is not a time".into()))
+    pub(super) fn server(&self) -> &Server {
+        &self.server
+    }
 }

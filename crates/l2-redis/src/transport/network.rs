@@ -16,7 +16,8 @@ use super::{Address, Failure, Request, Value};
 ///
 /// The transport asks a new connection to a primary for `HELLO 2`, `INFO server`, `INFO replication`,
 /// `CLUSTER INFO` (in a Cluster) and `TIME`, and repeats `TIME` and `INFO replication` as its ping.
-/// It finds the primaries with `CLUSTER SLOTS` or `SENTINEL`. `MGET` may be refused.
+/// It keeps two connections to each primary, which it finds with `CLUSTER SLOTS` or `SENTINEL`.
+/// `MGET` may be refused.
 #[async_trait]
 pub trait Network: Send + Sync + 'static {
     /// Connects and logs in.

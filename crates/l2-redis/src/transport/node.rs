@@ -7,14 +7,14 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
 use super::reads::ReadQueue;
-use super::{ConnectError, Network, Observer, Slots};
+use super::{ConnectError, Network, Observer, Slots, pings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
@@ -28,7 +28,7 @@ pub struct NodeHealth {
     pub reachable: bool,
     /// How long the last ping took, while it is reachable.
     pub round_trip: Option<Duration>,
-    /// Why it is not reachable.
+    /// Why it is not reachable, or why it takes no writes although it is.
     pub problem: Option<String>,
 }
 
@@ -114,7 +114,7 @@ impl Node {
                 Ok(link) => {
                     let (link, since) = (Arc::new(link), Instant::now());
                     self.adopt(context, link.clone());
-                    let cause = link.watch().await;
+                    let cause = pings::watch(&link, context, &self.address).await;
                     if since.elapsed() > LONGEST_BACKOFF {
                         backoff = FIRST_BACKOFF;
                     }
@@ -133,8 +133,9 @@ impl Node {
 
     fn adopt(&self, context: &Context, link: Arc<Link>) {
         let previous = self.state.read().link.clone();
+        let history = link.server().history();
         if let Some(previous) = previous
-            && (link.history().is_none() || link.history() != previous.history())
+            && (history.is_none() || history != previous.server().history())
         {
             tracing::warn!(server.address = self.name, "Redis may have lost confirmed writes");
             context.observer.server_changed(previous.last_good_reply(), &self.slots());
@@ -163,15 +164,15 @@ impl Node {
     }
 
     pub(super) fn link(&self) -> Option<Arc<Link>> {
-        self.state.read().link.as_ref().filter(|link| link.connection.is_open()).cloned()
+        self.state.read().link.as_ref().filter(|link| link.is_open()).cloned()
     }
 
     /// As [`link`](Self::link), but a node that has only just become known gets time to connect.
-    pub(super) async fn link_by(&self, deadline: Instant) -> Result<Arc<Link>, Failure> {
+    pub(super) async fn link_within(&self, limit: Duration) -> Result<Arc<Link>, Failure> {
         if let Some(link) = self.link() {
             return Ok(link);
         }
-        let _ = Box::pin(timeout_at(deadline, self.first_attempt())).await;
+        let _ = Box::pin(timeout(limit, self.first_attempt())).await;
         self.link().ok_or(Failure::NotSent)
     }
 
@@ -197,8 +198,12 @@ impl Node {
         let Some(link) = self.link() else {
             return NodeHealth::down(&self.address, self.state.read().problem.as_ref());
         };
+        let only_reads = link.writes().is_silent() && !link.reads().is_silent();
+        let problem = only_reads.then(|| {
+            format!("{} answers reads but not writes, as during `CLIENT PAUSE WRITE`", self.name)
+        });
         let round_trip = Some(link.round_trip());
-        NodeHealth { address: self.name.clone(), reachable: true, round_trip, problem: None }
+        NodeHealth { address: self.name.clone(), reachable: true, round_trip, problem }
     }
 }
 

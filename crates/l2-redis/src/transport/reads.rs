@@ -6,11 +6,9 @@
 //! nothing from the others. A read never joins a group that has been sent, so it sees every write
 //! that was confirmed before it began.
 //!
-//! A node has one open group, of at most [`MAX_READS`]. A sent group ends within a command timeout,
-//! and each of its keys counts towards the link's bound on commands in flight.
+//! A node has one open group, of at most [`MAX_READS`]. Each of its reads takes room on the link by
+//! the size of its keyspace's entries, so a group of large ones goes out a few at a time.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -20,66 +18,98 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::dispatch::follow;
+use super::link::{Link, Route, Turn};
 use super::node::Node;
+use super::room::Queue;
 use super::routes::Router;
-use super::{Command, Failure, Fault, Reply, Value};
+use super::{Command, Failure, Fault, ReadOptions, Reply, Request};
 
 /// Several short groups keep Redis and this process busy at once. With one long one they take turns.
 const MAX_READS: usize = 32;
 
-/// A group's readers all wait for its last byte, so it takes only as many as would fit in this if
-/// each value were as large as the largest of late.
-const MAX_BYTES: usize = 1 << 20;
-
 struct Read {
     key: Bytes,
-    /// Takes the reply, and when the group was sent. Dropped if it was not sent.
+    options: ReadOptions,
+    /// Takes the reply, and when the group was closed. Dropped if the read was not sent.
     answer: oneshot::Sender<(Result<Reply, Failure>, Instant)>,
 }
 
-/// Reads one key from its node, within one command timeout.
+/// Reads one key from its node.
 pub(super) async fn get(
     router: &Arc<Router>,
     node: &Arc<Node>,
     key: Bytes,
+    options: &ReadOptions,
 ) -> Result<Reply, Fault> {
     let context = &router.context;
     let (answer, answered) = oneshot::channel();
-    if let Some(group) = node.reads.join(Read { key: key.clone(), answer }) {
+    let read = Read { key: key.clone(), options: options.clone(), answer };
+    if let Some(group) = node.reads.join(read) {
         context.runtime.spawn(send(router.clone(), node.clone(), group));
     }
-    let (reply, sent) = answered.await.map_err(|_| Fault::Unavailable)?;
+    let (reply, began) = answered.await.map_err(|_| Fault::Unavailable)?;
     if !reply.as_ref().is_err_and(Failure::is_redirect) {
         return Ok(reply?);
     }
     // The reader follows its own redirect, so that a frozen target delays nobody else in the group.
-    let (mut node, command) = (node.clone(), Command::new("GET", key));
-    let deadline = sent + context.command_timeout;
-    let reply = Box::pin(follow(router, &mut node, &command, reply, deadline)).await;
+    let (mut node, command) = (node.clone(), Command::get(key, options));
+    let reply = Box::pin(follow(router, &mut node, &command, reply)).await;
     let reply = reply.map_err(Fault::from);
-    context.observer.call_ended("GET", &node.name, sent.elapsed(), reply.as_ref().err());
+    context.observer.call_ended("GET", &node.name, began.elapsed(), reply.as_ref().err());
     reply
 }
 
 async fn send(router: Arc<Router>, node: Arc<Node>, group: Arc<Group>) {
-    let mut reads = node.reads.close(&group).await;
+    let (context, mut reads) = (&router.context, node.reads.close(&group).await);
     reads.retain(|read| !read.answer.is_closed());
-    let sent = Instant::now();
-    let deadline = sent + router.context.command_timeout;
-    let Ok(link) = node.link_by(deadline).await else { return };
-    let keys: Vec<_> = reads.iter().map(|read| read.key.clone()).collect();
-    let replies = if keys.is_empty() { Vec::new() } else { link.get_all(keys, deadline).await };
-    if matches!(replies.first(), None | Some(Err(Failure::NotSent))) {
-        return;
-    }
-    node.reads.note_sizes(&replies);
+    while !reads.is_empty() {
+        let began = Instant::now();
+        let Ok(link) = node.link_within(context.command_timeout).await else { return };
+        let deadline = reads.iter().filter_map(|read| read.options.deadline).min();
+        let route = Route { read_only: true, queue: Queue::Bulk, deadline };
+        let Ok(turn) = link.turn(route, weights(&reads)).await else {
+            if deadline.is_none_or(|deadline| Instant::now() < deadline) {
+                return;
+            }
+            // The reads of a keyspace with a longer `max_wait` go on waiting.
+            let soon = Instant::now() + context.command_timeout;
+            reads.retain(|read| read.options.deadline.is_none_or(|deadline| deadline > soon));
+            continue;
+        };
+        let slice = &reads[..turn.count];
+        let Some(replies) = read_slice(&link, turn, slice).await else { continue };
 
-    let mut failures = replies.iter().filter_map(|reply| reply.as_ref().err());
-    let fault = failures.find(|failure| !failure.is_redirect()).cloned().map(Fault::from);
-    let operation = if reads.len() == 1 { "GET" } else { "PIPELINE" };
-    router.context.observer.call_ended(operation, &node.name, sent.elapsed(), fault.as_ref());
-    for (read, reply) in reads.into_iter().zip(replies) {
-        let _ = read.answer.send((reply, sent));
+        let mut failures = replies.iter().filter_map(|reply| reply.as_ref().err());
+        let fault = failures.find(|failure| !failure.is_redirect()).cloned().map(Fault::from);
+        let operation = if slice.len() == 1 { "GET" } else { "PIPELINE" };
+        context.observer.call_ended(operation, &node.name, began.elapsed(), fault.as_ref());
+        for (read, reply) in reads.drain(..slice.len()).zip(replies) {
+            read.options.sizes.note_reply(&reply);
+            let _ = read.answer.send((reply, began));
+        }
+        if let Some(Fault::Timeout) = fault {
+            return;
+        }
+    }
+}
+
+fn weights(reads: &[Read]) -> impl Iterator<Item = usize> + Clone + Send {
+    reads.iter().map(|read| read.options.sizes.weight())
+}
+
+/// `None` if the reads must be sent again, because the server has refused an `MGET`.
+async fn read_slice(
+    link: &Link,
+    turn: Turn<'_>,
+    reads: &[Read],
+) -> Option<Vec<Result<Reply, Failure>>> {
+    let get = |read: &Read| Request { name: "GET", args: vec![read.key.clone()] };
+    match reads {
+        [read] => Some(vec![link.call(turn, get(read)).await]),
+        _ if link.takes_mget() && reads.iter().all(|read| read.options.sizes.are_small()) => {
+            link.mget(turn, reads.iter().map(|read| read.key.clone()).collect()).await
+        }
+        _ => Some(link.call_all(turn, reads.iter().map(get).collect(), 1).await),
     }
 }
 
@@ -88,8 +118,6 @@ async fn send(router: Arc<Router>, node: Arc<Node>, group: Arc<Group>) {
 pub(super) struct ReadQueue {
     /// Weak, so that a group whose task was dropped with its runtime fails its readers.
     open: Mutex<Weak<Group>>,
-    /// The size of the largest recent value. It falls by an eighth with each group.
-    largest: AtomicUsize,
 }
 
 struct Group {
@@ -100,18 +128,17 @@ struct Group {
 impl ReadQueue {
     /// Adds a read to the open group. Returns the group if it is new, for the caller to send.
     fn join(&self, read: Read) -> Option<Arc<Group>> {
-        let limit = MAX_READS.min(MAX_BYTES / self.largest.load(Relaxed).max(1));
         let mut open = self.open.lock();
         let mut new = None;
         let group = open.upgrade().unwrap_or_else(|| {
-            let reads = Mutex::new(Vec::with_capacity(limit));
+            let reads = Mutex::new(Vec::with_capacity(MAX_READS));
             let group = Arc::new(Group { reads, full: Notify::new() });
             *open = Arc::downgrade(&group);
             new.insert(group).clone()
         });
         let mut reads = group.reads.lock();
         reads.push(read);
-        if reads.len() >= limit {
+        if reads.len() >= MAX_READS {
             *open = Weak::new();
             group.full.notify_one();
         }
@@ -130,13 +157,5 @@ impl ReadQueue {
             *open = Weak::new();
         }
         std::mem::take(&mut group.reads.lock())
-    }
-
-    fn note_sizes(&self, replies: &[Result<Reply, Failure>]) {
-        let sizes = replies.iter().flatten().map(|reply| match &reply.value {
-            Value::Bytes(bytes) => bytes.len(),
-            _ => 0,
-        });
-        self.largest.store(sizes.fold(self.largest.load(Relaxed) / 8 * 7, usize::max), Relaxed);
     }
 }

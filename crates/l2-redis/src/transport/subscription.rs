@@ -37,7 +37,7 @@ impl Subscription {
             subscribed = context.network.subscribe(&node.address, channels) => {
                 subscribed.map_err(Fault::from)
             }
-            _ = link.connection.ended() => Err(Fault::Disconnected),
+            () = link.ended() => Err(Fault::Disconnected),
         };
         let fault = subscribed.as_ref().err();
         context.observer.call_ended("SUBSCRIBE", &node.name, started.elapsed(), fault);
@@ -51,7 +51,7 @@ impl Subscription {
                 biased;
                 () = end.cancelled() => {}
                 _ = connection.ended() => {}
-                _ = link.connection.ended() => {}
+                () = link.ended() => {}
                 () = moved(&router, &key, &link) => {}
             }
             end.cancel();

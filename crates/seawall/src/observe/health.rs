@@ -33,7 +33,7 @@ impl Health {
     /// Whether every node answers, the subscription is live, no write is queued and no breaker is
     /// open.
     pub fn is_healthy(&self) -> bool {
-        self.nodes.iter().all(|node| node.reachable)
+        self.nodes.iter().all(|node| node.reachable && node.problem.is_none())
             && self.subscription_problem.is_none()
             && self.queued_writes == 0
             && self.keyspaces.iter().all(|keyspace| keyspace.breaker == BreakerState::Closed)
@@ -50,7 +50,7 @@ pub struct NodeHealth {
     pub reachable: bool,
     /// How long its latest heartbeat took.
     pub round_trip: Option<Duration>,
-    /// Why it is not reachable.
+    /// Why it is not reachable, or why it takes no writes although it is.
     pub problem: Option<String>,
 }
 

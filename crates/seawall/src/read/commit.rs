@@ -191,6 +191,7 @@ impl<K: Key, V: Value> Committer<K, V> {
             None if self.absences.admit() => Duration::ZERO,
             None => return lease.discard(),
         };
+        encoded.payload.iter().for_each(|payload| self.shared.note_size(payload.len()));
         let (life, now) = (new.entry.life, self.context.env.now());
         let body = Body {
             stamp: key.stamp,

@@ -75,11 +75,9 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
         let mut asking: Vec<_> = unknown.extract_if(.., |it| it.located().is_some()).collect();
         let keys: Vec<_> = asking.iter().map(|leader| text_of(leader.id())).collect();
         if !keys.is_empty() {
-            match l2
-                .filters()
-                .check(self.record.names(), self.context.settings.bloom_max_age, &keys)
-                .await
-            {
+            let (max_age, deadline) =
+                (self.context.settings.bloom_max_age, Leader::first_deadline(&asking));
+            match l2.filters().check(self.record.names(), max_age, &keys, deadline).await {
                 Ok(Ok((_, present))) => {
                     for ((leader, key), present) in asking.into_iter().zip(keys).zip(present) {
                         if present {

@@ -102,6 +102,10 @@ impl<K, V: Value> Leader<K, V> {
         leaders.iter().any(Self::is_awaited)
     }
 
+    pub(super) fn first_deadline(leaders: &[Self]) -> Option<Instant> {
+        leaders.iter().map(Self::deadline).min()
+    }
+
     /// Whether a caller waits for the load, as opposed to its being background work or an audit.
     pub(super) fn is_awaited(&self) -> bool {
         self.purpose == Purpose::Read

@@ -93,8 +93,10 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
         };
         let (keys, wanted): (Vec<_>, Vec<_>) = asking.iter().filter_map(wanted).unzip();
         let asked_at = self.context.env.now();
-        let (replies, tag_mark) =
-            join(l2.entries().request_leases(wanted), self.shared.tag_mark()).await;
+        let deadline = Leader::first_deadline(&asking);
+        let options = self.shared.options(deadline);
+        let leases = l2.entries().request_leases(wanted, &options);
+        let (replies, tag_mark) = join(leases, self.shared.tag_mark(deadline)).await;
         // After one timeout, a read asks Redis nothing more that it would wait for.
         let timed_out = matches!(tag_mark, Err(Fault::Timeout));
         let tag_mark = tag_mark.ok().flatten();
@@ -128,7 +130,7 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
                 }
             }
         }
-        let reads = changed.into_iter().zip(self.shared.check(l2, raws, asked_at).await);
+        let reads = changed.into_iter().zip(self.shared.check(l2, raws, asked_at, deadline).await);
         round.changed.extend(reads.filter_map(|(it, read)| self.lookup.decide(it, read, asked_at)));
         round.changed.iter_mut().for_each(Leader::rejected_entry);
         round

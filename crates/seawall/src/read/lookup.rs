@@ -8,6 +8,7 @@ use seawall_l1::Held;
 use seawall_policy::{
     AfterLookup, Cached, LookupFacts, Moment, ServeLimits, Verification, after_lookup,
 };
+use seawall_resilience::deadline_after;
 
 use super::flight::Found;
 use super::leader::{L2State, Leader};
@@ -58,7 +59,8 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         }
         let primaries = async {
             let keys = leaders.iter().filter_map(Leader::located).collect();
-            let mut reads = self.shared.read(keys).await.into_iter();
+            let mut reads =
+                self.shared.read(keys, Leader::first_deadline(&leaders)).await.into_iter();
             let decide = |leader: Leader<K, V>| {
                 let read = leader.located().and_then(|_| reads.next()).flatten();
                 self.decide(leader, read, asked_at)
@@ -89,7 +91,7 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         asked_at: Moment,
     ) -> Option<Leader<K, V>> {
         let read = match leader.located() {
-            Some(key) => self.shared.read_copy(key, copy).await,
+            Some(key) => self.shared.read_copy(key, copy, leader.deadline()).await,
             None => None,
         };
         self.decide(leader, read, asked_at)
@@ -174,7 +176,9 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         let now = self.local.now();
         let ids = Vec::from_iter((!self.local.is_bypassed()).then_some(id));
         let key = self.shared.locate(ids).await.pop()?;
-        let (found, limits) = match self.shared.read(Vec::from_iter(&key)).await.pop().flatten() {
+        let deadline = Some(deadline_after(self.context.settings.max_wait));
+        let read = self.shared.read(Vec::from_iter(&key), deadline).await.pop().flatten();
+        let (found, limits) = match read {
             Some(read) => {
                 let found = Found { entry: read.found?.0, source: Source::L2 };
                 self.with_limits(found, Verification::Checked)

@@ -72,7 +72,7 @@ impl<K: Key, V: Value> Setter<K, V> {
         new: NewEntry<V>,
     ) -> Delivery {
         let deleted = self.writer.apply(&change, DeleteMode::LeaveLease);
-        let ((delivery, lease), tag_mark) = join(deleted, self.shared.tag_mark()).await;
+        let ((delivery, lease), tag_mark) = join(deleted, self.shared.tag_mark(None)).await;
         let (lease, tag_mark) =
             (lease.map(|lease| self.shared.hold(lease)), tag_mark.ok().flatten());
         self.writer.repeat_after_lag(&change).await;

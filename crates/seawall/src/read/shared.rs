@@ -10,9 +10,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use seawall_invalidation::{Checkpoint, Scope};
 use seawall_l1::{Entry, Tags};
-use seawall_l2_redis::transport::Fault;
+use seawall_l2_redis::transport::{EntrySizes, Fault, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark, Tagged};
 use seawall_policy::Moment;
+use tokio::time::Instant;
 
 pub(super) use self::held_lease::HeldLease;
 use self::tags::TagChecker;
@@ -60,6 +61,7 @@ pub(crate) struct SharedLevel<K, V> {
     /// The slot tags of this instance's hot copies.
     copies: Vec<u32>,
     tag_checker: TagChecker,
+    sizes: Arc<EntrySizes>,
 }
 
 impl<K: Key, V: Value> SharedLevel<K, V> {
@@ -70,7 +72,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         copies: Vec<u32>,
     ) -> Self {
         let tag_checker = TagChecker::new(Arc::clone(&context.env), Arc::clone(&context.counters));
-        Self { context, writer, record, copies, tag_checker }
+        Self { context, writer, record, copies, tag_checker, sizes: Arc::default() }
     }
 
     pub(super) fn l2(&self) -> Option<&L2> {
@@ -99,12 +101,27 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         ids.into_iter().map(key).collect()
     }
 
+    /// For a read that waits for room on a connection until `deadline`.
+    pub(super) fn options(&self, deadline: Option<Instant>) -> ReadOptions {
+        ReadOptions { sizes: Arc::clone(&self.sizes), deadline }
+    }
+
+    /// Redis holds a value of this size, or is about to.
+    pub(super) fn note_size(&self, bytes: usize) {
+        self.sizes.note_value(bytes);
+    }
+
     /// Reads the primaries. `None` where Redis failed.
-    pub(super) async fn read(&self, keys: Vec<&EntryKey>) -> Vec<Option<L2Read<V>>> {
+    pub(super) async fn read(
+        &self,
+        keys: Vec<&EntryKey>,
+        deadline: Option<Instant>,
+    ) -> Vec<Option<L2Read<V>>> {
         let Some(l2) = self.l2().filter(|_| !keys.is_empty()) else { return Vec::new() };
         let asked_at = self.context.env.now();
-        let raws = l2.entries().read_all(keys.iter().map(|key| key.name.clone()).collect()).await;
-        self.check(l2, keys.into_iter().zip(raws), asked_at).await
+        let names = keys.iter().map(|key| key.name.clone()).collect();
+        let raws = l2.entries().read_all(names, &self.options(deadline)).await;
+        self.check(l2, keys.into_iter().zip(raws), asked_at, deadline).await
     }
 
     /// One of the key's hot copies, if every writer knows of it by now and its node answers.
@@ -114,13 +131,18 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         Some(self.record.names().copy(id, *slot)).filter(|copy| l2.reaches(copy))
     }
 
-    pub(super) async fn read_copy(&self, key: &EntryKey, copy: Bytes) -> Option<L2Read<V>> {
-        let l2 = self.l2()?;
+    pub(super) async fn read_copy(
+        &self,
+        key: &EntryKey,
+        copy: Bytes,
+        deadline: Instant,
+    ) -> Option<L2Read<V>> {
+        let (l2, options) = (self.l2()?, &self.options(Some(deadline)));
         let read = |name: Bytes| async move {
-            let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name).await);
-            self.check(l2, [(key, raw)], asked_at).await.pop().flatten()
+            let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name, options).await);
+            self.check(l2, [(key, raw)], asked_at, options.deadline).await.pop().flatten()
         };
-        copies::read(&self.writer, &key.name, copy, read).await
+        copies::read(&self.writer, &key.name, copy, options, read).await
     }
 
     /// Decodes what Redis returned, and checks its tags. `None` where Redis failed.
@@ -129,6 +151,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         l2: &L2,
         replies: impl IntoIterator<Item = (&'a EntryKey, Result<Raw, Fault>)>,
         asked_at: Moment,
+        deadline: Option<Instant>,
     ) -> Vec<Option<L2Read<V>>> {
         let (mut keys, mut reads) = (Vec::new(), Vec::new());
         for (key, raw) in replies {
@@ -139,7 +162,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
             }));
         }
         if reads.iter().flatten().any(|read| !read.tags().is_empty()) {
-            Box::pin(self.tag_checker.check(l2, &keys, &mut reads)).await;
+            Box::pin(self.tag_checker.check(l2, &keys, &mut reads, deadline)).await;
         }
         for (key, read) in keys.into_iter().zip(&mut reads) {
             read.take_if(|read| self.may_have_lost_a_write(key, read));
@@ -178,6 +201,8 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
             return None;
         };
 
+        body.payload.iter().for_each(|payload| self.note_size(payload.len()));
+
         // An entry from before the keyspace had tags would outlive their invalidation.
         let tags = body.tagged.as_ref().map(|tagged| &tagged.names[..]);
         let tags = tags.or(functions.tags.is_none().then_some(&[]))?;
@@ -196,9 +221,12 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
     }
 
     /// The tag log's position, which a tagged entry needs from before its load.
-    pub(super) async fn tag_mark(&self) -> Result<Option<TagMark>, Fault> {
+    pub(super) async fn tag_mark(
+        &self,
+        deadline: Option<Instant>,
+    ) -> Result<Option<TagMark>, Fault> {
         let Some(l2) = self.tagged_l2() else { return Ok(None) };
-        l2.tag_log().mark(self.context.settings.replica_lag).await.map(Some)
+        l2.tag_log().mark(self.context.settings.replica_lag, deadline).await.map(Some)
     }
 
     pub(super) fn hold(&self, lease: Lease) -> HeldLease {

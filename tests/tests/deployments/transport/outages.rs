@@ -36,6 +36,19 @@ async fn a_stall_of_this_process_keeps_the_connection() {
 }
 
 #[tokio::test]
+async fn a_connection_for_writes_that_alone_falls_silent_is_replaced() {
+    let server = Server::start().await;
+    let link = Link::start(&server).await;
+    let (redis, record) = connect(ConnectSettings::new(link.url())).await;
+    served(&redis, "k").await;
+    let _never_released = link.hold_request("stuck");
+    assert!(matches!(redis.run(set("stuck")).await, Err(Fault::Timeout)));
+    assert!(matches!(redis.run(set("k")).await, Err(Fault::Unavailable)));
+    eventually("writes work again", PATIENCE, async || redis.run(set("k")).await.is_ok()).await;
+    assert_eq!(record.changes(), 0);
+}
+
+#[tokio::test]
 async fn a_restart_is_a_change_of_server_and_a_dropped_connection_is_not() {
     let server = Server::start().await;
     let link = Link::start(&server).await;

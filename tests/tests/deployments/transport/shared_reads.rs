@@ -15,8 +15,15 @@ async fn stored(redis: &Redis, count: usize) -> Vec<String> {
     keys
 }
 
+/// For a keyspace that has seen a small value.
+fn small() -> ReadOptions {
+    let options = ReadOptions::default();
+    options.sizes.note_value(1);
+    options
+}
+
 async fn read(redis: &Redis, key: &str) -> Value {
-    redis.get(bytes(key)).await.unwrap().value
+    redis.get(bytes(key), &small()).await.unwrap().value
 }
 
 async fn read_together(redis: &Redis, keys: &[String]) {
@@ -114,21 +121,23 @@ async fn a_later_read_is_sent_while_a_group_is_in_flight_and_sees_later_writes()
 }
 
 #[tokio::test]
-async fn large_values_make_groups_small_for_a_while() {
+async fn only_the_reads_of_entries_that_are_known_to_be_small_share_a_command() {
     let server = Server::start().await;
     let (redis, _) = connect(patient(server.url())).await;
-    let keys = stored(&redis, 32).await;
+    let keys = stored(&redis, 8).await;
     server.command(["SET", "large", &"x".repeat(400_000)]).await;
-    read(&redis, "large").await;
-    join_all((0..8).map(|_| read(&redis, "large"))).await;
-    assert_eq!(mgets_and_gets(&server).await, (4, 1));
-
-    eventually("groups are full again", PATIENCE, async || {
+    let commands_for = async |options: &ReadOptions| {
         server.reset_command_counts().await;
-        read_together(&redis, &keys).await;
-        mgets_and_gets(&server).await == (1, 0)
-    })
-    .await;
+        join_all(keys.iter().map(async |key| redis.get(bytes(key), options).await.unwrap())).await;
+        mgets_and_gets(&server).await
+    };
+    assert_eq!(commands_for(&ReadOptions::default()).await, (0, 8));
+
+    let (mixed, other) = (small(), small());
+    assert_eq!(commands_for(&mixed).await, (1, 0));
+    redis.get(bytes("large"), &mixed).await.unwrap();
+    assert_eq!(commands_for(&mixed).await, (0, 8));
+    assert_eq!(commands_for(&other).await, (1, 0));
 }
 
 #[tokio::test]
@@ -138,7 +147,8 @@ async fn a_frozen_server_fails_a_group_with_one_timeout() {
     served(&redis, "k").await;
     record.calls.lock().clear();
     server.freeze();
-    let replies = join_all((0..10).map(|_| redis.get(bytes("k")))).await;
+    let options = small();
+    let replies = join_all((0..10).map(|_| redis.get(bytes("k"), &options))).await;
     assert!(replies.iter().all(|reply| matches!(reply, Err(Fault::Timeout))), "{replies:?}");
     assert_eq!(*record.calls.lock(), ["PIPELINE"]);
 }

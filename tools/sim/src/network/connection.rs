@@ -10,7 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use seawall_l2_redis::transport::{self, Failure, Request, Value};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::path::{Direction, LinkFault, Path};
 use super::socket::{Output, Socket, reset};
@@ -71,9 +71,7 @@ impl transport::Connection for Connection {
             return Err(reset());
         }
         requests.iter().for_each(&self.on_request);
-        let words = requests.iter().flat_map(|request| &request.args);
-        let size = || words.map(|word| 8 + word.len()).sum();
-        let arrival = self.socket.arrival(Direction::ToServer, size);
+        let arrival = self.socket.arrival(Direction::ToServer);
         let (replies, answered) = oneshot::channel();
         self.inputs.send(Input { arrival, requests, replies }).map_err(|_| reset())?;
         tokio::select! {
@@ -111,7 +109,8 @@ async fn carry_to_server(
     mut inputs: mpsc::UnboundedReceiver<Input>,
 ) {
     while let Some(Input { arrival, requests, replies }) = inputs.recv().await {
-        arrive(arrival).await;
+        let words = requests.iter().flat_map(|request| &request.args);
+        socket.receive(Direction::ToServer, arrival, || words.map(|it| 8 + it.len()).sum()).await;
         loop {
             match (socket.fault(), world.process(socket.server())) {
                 (_, (_, now)) if now != kills => return,
@@ -123,6 +122,13 @@ async fn carry_to_server(
                 }
                 (Some(LinkFault::LateExecution), _) | (_, (Process::Frozen, _)) => {
                     world.change().await;
+                }
+                _ if world.pauses(socket.server(), &requests) => {
+                    world.change().await;
+                    // Redis forgets the commands of a paused client that leaves.
+                    if !socket.is_open() {
+                        return;
+                    }
                 }
                 _ => break,
             }
@@ -140,7 +146,7 @@ async fn carry_to_client(
     mut on_message: impl FnMut(Bytes),
 ) {
     while let Some((arrival, output)) = outputs.recv().await {
-        arrive(arrival).await;
+        socket.receive(Direction::ToClient, arrival, || output.size()).await;
         while socket.fault() == Some(LinkFault::BlackHole)
             || world.process(socket.server()).0 == Process::Frozen
         {
@@ -159,12 +165,6 @@ async fn carry_to_client(
     drop(outputs);
     // Dropping `on_message` would end the stream of messages, and the client would notice.
     socket.ended().await;
-}
-
-async fn arrive(arrival: Instant) {
-    if arrival > Instant::now() {
-        sleep_until(arrival).await;
-    }
 }
 
 fn value(reply: Reply) -> Result<Value, Failure> {

@@ -70,18 +70,21 @@ impl Path {
         shard.is_none_or(|shard| shard == server / 2).then_some(fault)
     }
 
-    /// When something that is sent now arrives.
-    pub(super) fn arrival(
-        &mut self,
-        direction: Direction,
-        size: impl FnOnce() -> usize,
-    ) -> Instant {
-        let mut sent = Instant::now();
-        if let Some(rate) = self.bytes_per_second {
-            let busy_until = &mut self.busy_until[direction as usize];
-            sent = sent.max(*busy_until) + Duration::from_secs_f64(size() as f64 / rate as f64);
-            *busy_until = sent;
-        }
+    pub(super) fn is_limited(&self) -> bool {
+        self.bytes_per_second.is_some()
+    }
+
+    /// Takes the bandwidth for some bytes, from `start` or when it is next free. Returns its end.
+    pub(super) fn book(&mut self, direction: Direction, start: Instant, bytes: usize) -> Instant {
+        let seconds = self.bytes_per_second.map_or(0.0, |rate| bytes as f64 / rate as f64);
+        let busy_until = &mut self.busy_until[direction as usize];
+        *busy_until = start.max(*busy_until) + Duration::from_secs_f64(seconds);
+        *busy_until
+    }
+
+    /// When the first byte of something that is sent now arrives.
+    pub(super) fn arrival(&mut self, direction: Direction) -> Instant {
+        let sent = Instant::now();
         // Timers have whole milliseconds, so the odd one goes to the way back.
         let there = Duration::from_millis(self.round_trip.as_millis() as u64 / 2);
         let way = match direction {

@@ -29,7 +29,12 @@ impl Shard {
         self.world.set_process(self.primary(), Process::Frozen);
     }
 
-    /// Ends a [`freeze`](Self::freeze).
+    /// Holds up whatever may write, as `CLIENT PAUSE WRITE` does.
+    pub fn pause_writes(&self) {
+        self.world.set_process(self.primary(), Process::WritesPaused);
+    }
+
+    /// Ends a [`freeze`](Self::freeze) or a [write pause](Self::pause_writes).
     pub fn thaw(&self) {
         self.world.set_process(self.primary(), Process::Running);
     }

@@ -3,21 +3,33 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use seawall_l2_redis::transport::Failure;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::path::{Direction, LinkFault, Path};
 use crate::redis::Reply;
 
+const PACKET_BYTES: usize = 64 << 10;
+
 /// What a server sends.
 pub(super) enum Output {
     Replies(Vec<Reply>, oneshot::Sender<Vec<Reply>>),
     Message(Bytes),
+}
+
+impl Output {
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::Replies(replies, _) => replies.iter().map(Reply::size).sum(),
+            Self::Message(message) => message.len(),
+        }
+    }
 }
 
 pub(super) struct Socket {
@@ -60,15 +72,32 @@ impl Socket {
         self.path.lock().fault_towards(self.server)
     }
 
-    pub(super) fn arrival(&self, direction: Direction, size: impl FnOnce() -> usize) -> Instant {
-        self.path.lock().arrival(direction, size)
+    pub(super) fn arrival(&self, direction: Direction) -> Instant {
+        self.path.lock().arrival(direction)
+    }
+
+    /// Waits for the last byte of something whose first byte is due at `arrival`. It takes the
+    /// bandwidth a packet at a time, so that connections share it as they do under TCP.
+    pub(super) async fn receive(
+        &self,
+        direction: Direction,
+        arrival: Instant,
+        size: impl FnOnce() -> usize,
+    ) {
+        arrive(arrival).await;
+        let mut left = if self.path.lock().is_limited() { size() } else { 0 };
+        while left > 0 {
+            let packet = left.min(PACKET_BYTES);
+            // The timer has rounded the last packet's end up, and that time was not idle.
+            let start = arrival.max(Instant::now() - Duration::from_millis(1));
+            let end = self.path.lock().book(direction, start, packet);
+            arrive(end).await;
+            left -= packet;
+        }
     }
 
     pub(super) fn send_to_client(&self, output: Output) {
-        let arrival = self.arrival(Direction::ToClient, || match &output {
-            Output::Replies(replies, _) => replies.iter().map(Reply::size).sum(),
-            Output::Message(message) => message.len(),
-        });
+        let arrival = self.arrival(Direction::ToClient);
         // It fails only if the connection is closed.
         let _ = self.outputs.send((arrival, output));
     }
@@ -101,6 +130,12 @@ impl Socket {
     pub(super) async fn ended(&self) -> Failure {
         self.closed.cancelled().await;
         self.cause.get().cloned().expect("it is set before the token is cancelled")
+    }
+}
+
+async fn arrive(arrival: Instant) {
+    if arrival > Instant::now() {
+        sleep_until(arrival).await;
     }
 }
 

@@ -20,6 +20,8 @@ const UNIX_START: Duration = Duration::from_secs(1_800_000_000);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Process {
     Running,
+    /// As under `CLIENT PAUSE WRITE`.
+    WritesPaused,
     Frozen,
     Dead,
 }
@@ -107,6 +109,13 @@ impl World {
     /// Waits until a fault begins or ends.
     pub(super) async fn change(&self) {
         self.changed.notified().await;
+    }
+
+    /// Whether a write pause holds up these requests, and so all that follows on their connection.
+    pub(super) fn pauses(&self, server: usize, requests: &[Request]) -> bool {
+        let mut state = self.state.lock();
+        state.processes[server].0 == Process::WritesPaused
+            && state.cluster.server(server).may_write(requests)
     }
 
     /// Runs a client's request.

@@ -27,7 +27,10 @@ pub(super) fn compile(source: &[u8]) -> Outcome<Bytes> {
     let digest = Bytes::from(sha1_hex(source));
     INTERPRETER.with(|Interpreter { lua, compiled, .. }| {
         if !compiled.borrow().contains_key(&digest) {
-            let function = lua.load(source).set_name("script").into_function();
+            // Redis reads a first line of flags itself.
+            let flags = source.strip_prefix(b"#!").map(|rest| [b"--", rest].concat());
+            let function =
+                lua.load(flags.as_deref().unwrap_or(source)).set_name("script").into_function();
             compiled.borrow_mut().insert(digest.clone(), function.map_err(error_text)?);
         }
         Ok(digest)
@@ -149,7 +152,7 @@ fn from_lua(value: Value) -> mlua::Result<Reply> {
     })
 }
 
-fn sha1_hex(bytes: &[u8]) -> String {
+pub(super) fn sha1_hex(bytes: &[u8]) -> String {
     sha1_smol::Sha1::from(bytes).digest().to_string()
 }
 

@@ -1,20 +1,25 @@
 //! One server process: its keys, its scripts and what it says of itself.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use seawall_l2_redis::transport::Request;
 
 use super::reply::{Outcome, Reply, number};
 use super::store::Store;
 use super::{hashes, lua, sorted_sets, strings};
 
+/// The only flags that the model knows.
+const NO_WRITES: &[u8] = b"#!lua flags=no-writes\n";
+
 /// One Redis server.
 #[derive(Default)]
 pub struct Server {
     store: Store,
-    /// The digests of the scripts that it has been sent since it started.
-    scripts: BTreeSet<Bytes>,
+    /// The digests of the scripts that it has been sent since it started, each with whether
+    /// it has declared that it does not write.
+    scripts: BTreeMap<Bytes, bool>,
     run_id: u64,
     replication_id: u64,
     /// The replication id that it had before its promotion, or zero.
@@ -47,11 +52,26 @@ impl Server {
         .unwrap_or_else(Reply::Error)
     }
 
+    /// Whether a write pause would hold up one of these requests. It does a script that is unknown.
+    pub(crate) fn may_write(&self, requests: &[Request]) -> bool {
+        let mut sent = Vec::new();
+        requests.iter().any(|Request { name, args }| match (*name, &args[..]) {
+            ("EVAL", [source, ..]) => {
+                sent.push(lua::sha1_hex(source));
+                !source.starts_with(NO_WRITES)
+            }
+            ("EVALSHA", [digest, ..]) => {
+                self.scripts.get(digest) != Some(&true) && sent.iter().all(|sent| sent != digest)
+            }
+            _ => matches!(*name, "SET" | "DEL" | "PUBLISH"),
+        })
+    }
+
     fn eval(&mut self, is_source: bool, script: &Bytes, count: &[u8], words: &[Bytes]) -> Outcome {
         let digest = if is_source { lua::compile(script)? } else { script.clone() };
         if is_source {
-            self.scripts.insert(digest.clone());
-        } else if !self.scripts.contains(&digest) {
+            self.scripts.insert(digest.clone(), script.starts_with(NO_WRITES));
+        } else if !self.scripts.contains_key(&digest) {
             return Err("NOSCRIPT No matching script. Please use EVAL.".to_owned());
         }
         let too_many = || "ERR Number of keys can't be greater than number of args".to_owned();

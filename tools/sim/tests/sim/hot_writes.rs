@@ -81,7 +81,9 @@ fn run(topology: Topology, how: Write, instances: usize, writes_a_second: u64) -
         };
         tokio::join!(biased; writes, begin_reads);
         let slowest = join_all(reads).await.into_iter().map(Result::unwrap).max().unwrap();
-        let commands = sim.take_counts().commands();
+        // The connections' pings do not depend on the traffic.
+        let counts = sim.take_counts();
+        let commands = counts.commands() - counts.of("TIME");
 
         sleep(secs(1)).await;
         for (rows, _) in &fleet {

@@ -1,5 +1,6 @@
 //! The simulator's own tests, and the scenarios that run in it.
 
+mod bursts;
 mod command;
 mod deadlines;
 mod faults;

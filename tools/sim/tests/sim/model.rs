@@ -205,7 +205,11 @@ async fn the_real_scripts_have_the_same_replies_and_effects() {
             _ => continue,
         };
         if name == "EVAL" {
-            sources.insert(digest.clone(), Bytes::from([PREAMBLE.as_bytes(), &args[0]].concat()));
+            // A line of flags must stay the first.
+            let text = str::from_utf8(&args[0]).unwrap();
+            let flags = text.split_inclusive('\n').next().filter(|line| line.starts_with("#!"));
+            let (flags, body) = text.split_at(flags.map_or(0, str::len));
+            sources.insert(digest.clone(), Bytes::from([flags, PREAMBLE, body].concat()));
         }
         // Without a source, it was answered with NOSCRIPT.
         let Some(source) = sources.get(&digest) else { continue };

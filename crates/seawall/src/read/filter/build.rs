@@ -185,7 +185,7 @@ impl<K: Key, V: Value> FilterBuilder<K, V> {
             return self.local.as_only_filter(self.context.env.now());
         };
         let max_age = self.context.settings.bloom_max_age;
-        match l2.filters().check(self.record.names(), max_age, &[] as &[&str]).await {
+        match l2.filters().check(self.record.names(), max_age, &[] as &[&str], None).await {
             Ok(Ok((live, _))) => Ok(live),
             Ok(Err(Flaw::NotBuilt)) => Err(FilterState::NotBuilt),
             Ok(Err(Flaw::Lost)) => Err(FilterState::Lost),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_l2_redis::LeaseReply;
-use seawall_l2_redis::transport::Fault;
+use seawall_l2_redis::transport::{Fault, ReadOptions};
 
 use super::{HeldLease, L2Read};
 use crate::write::Writer;
@@ -22,6 +22,7 @@ pub(super) async fn read<V, F: Future<Output = Option<L2Read<V>>>>(
     writer: &Arc<Writer>,
     primary: &Bytes,
     copy: Bytes,
+    options: &ReadOptions,
     read: impl Fn(Bytes) -> F,
 ) -> Option<L2Read<V>> {
     let seen = read(copy.clone()).await?;
@@ -30,11 +31,12 @@ pub(super) async fn read<V, F: Future<Output = Option<L2Read<V>>>>(
     }
     let mut lease = None;
     if !seen.leased {
-        match writer.l2()?.entries().request_leases(vec![(copy, seen.fingerprint)]).await.pop()? {
+        let wanted = vec![(copy, seen.fingerprint)];
+        match writer.l2()?.entries().request_leases(wanted, options).await.pop()? {
             Ok(LeaseReply::Granted(granted)) => {
                 lease = Some(HeldLease::new(granted, Arc::clone(writer)))
             }
-            Ok(_) | Err(Fault::Refused(_)) => {}
+            Ok(_) | Err(Fault::Refused(_) | Fault::Unavailable) => {}
             Err(_) => return None,
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use seawall_l2_redis::{L2, TagCheck};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::{EntryKey, L2Read};
 use crate::env::Env;
@@ -29,12 +30,13 @@ impl TagChecker {
         l2: &L2,
         keys: &[&EntryKey],
         reads: &mut [Option<L2Read<V>>],
+        deadline: Option<Instant>,
     ) {
         let tagged = reads.iter().enumerate().filter_map(|(place, read)| {
             Some((place, read.as_ref()?.tagged().filter(|it| !it.names.is_empty())?))
         });
         let (places, tagged): (Vec<_>, Vec<_>) = tagged.unzip();
-        let (checks, mut ageing) = (l2.tag_log().check(&tagged).await, Vec::new());
+        let (checks, mut ageing) = (l2.tag_log().check(&tagged, deadline).await, Vec::new());
         for (place, check) in places.into_iter().zip(checks) {
             match (check, &mut reads[place]) {
                 (Ok(TagCheck::Stands), _) => {}

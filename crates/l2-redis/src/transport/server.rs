@@ -1,0 +1,167 @@
+//! What is known of the server behind a link: that it is a primary, its history and its clock.
+
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::lane::Lane;
+use super::node::Context;
+use super::{Address, ConnectError, Failure, Request, Value};
+
+/// A server process and its line of writes.
+#[derive(Clone, PartialEq)]
+pub(super) struct History {
+    run_id: String,
+    replication_id: String,
+}
+
+pub(super) struct Server {
+    /// `None` if the server refuses `INFO`.
+    history: Mutex<Option<History>>,
+    epoch: Instant,
+    /// The server's clock at `epoch`, in microseconds.
+    clock_offset: AtomicI64,
+}
+
+impl Server {
+    /// Opens a connection, and checks that it leads to a primary of the kind that the URL promises.
+    pub(super) async fn connect(
+        context: &Context,
+        address: &Address,
+    ) -> Result<(Self, Lane), ConnectError> {
+        let failed = |failure: Failure| failure.at(address);
+        let connection = context.network.open(address).await.map_err(failed)?;
+        let ask = |name, args| connection.ask(name, args, context.command_timeout);
+        let (hello, server, replication) = tokio::try_join!(
+            if_allowed(ask("HELLO", &["2"])),
+            if_allowed(ask("INFO", &["server"])),
+            if_allowed(ask("INFO", &["replication"])),
+        )
+        .map_err(failed)?;
+
+        check_mode(&hello, context.cluster)
+            .map_err(|why| ConnectError::Refused(format!("{address} {why}")))?;
+        check_role(&hello).and(check_role(&replication)).map_err(failed)?;
+        if context.cluster {
+            // fred drops its connection at each CLUSTERDOWN, so such a link would only flap.
+            let state = if_allowed(ask("CLUSTER", &["INFO"])).await;
+            if info(&state.map_err(failed)?, "cluster_state") == Some("fail") {
+                return Err(failed(Failure::Lost("the cluster is down".into())));
+            }
+        }
+        if context.database != 0 {
+            let database = context.database.to_string();
+            connection
+                .ask("SELECT", &[&database], context.command_timeout)
+                .await
+                .map_err(failed)?;
+        }
+        let history = info(&server, "run_id").zip(info(&replication, "master_replid"));
+        let history = history.map(|(run_id, replication_id)| History {
+            run_id: run_id.to_owned(),
+            replication_id: replication_id.to_owned(),
+        });
+
+        let epoch = Instant::now();
+        let time = ask("TIME", &[]).await;
+        let server_time = time.and_then(|time| unix_micros(&time)).map_err(failed)?;
+        let round_trip = epoch.elapsed();
+        let clock_offset = AtomicI64::new(server_time - round_trip.as_micros() as i64 / 2);
+        let server = Self { history: Mutex::new(history), epoch, clock_offset };
+        Ok((server, Lane::new(connection, round_trip)))
+    }
+
+    /// Asks for the time, and corrects the estimate of the server's clock.
+    pub(super) async fn read_clock(&self, lane: &Lane) -> Result<(), Failure> {
+        let sent = self.micros(Instant::now());
+        let server_time = unix_micros(&lane.send(Request::new("TIME", &[])).await?)?;
+        let received = self.micros(Instant::now());
+        // The server read its clock between the two instants. Moving the estimate no further than
+        // that demands lets a short round trip correct it, and keeps a long one from spoiling it.
+        let offset = self.clock_offset.load(Relaxed);
+        self.clock_offset.store(offset.clamp(server_time - received, server_time - sent), Relaxed);
+        Ok(())
+    }
+
+    /// Fails unless the server is a primary, and has been one since the last call.
+    pub(super) async fn read_role(&self, lane: &Lane) -> Result<(), Failure> {
+        let request = match *self.history.lock() {
+            Some(_) => Request::new("INFO", &["replication"]),
+            None => Request::new("HELLO", &["2"]),
+        };
+        let reply = if_allowed(lane.send(request)).await?;
+        check_role(&reply)?;
+        if let Some(history) = &mut *self.history.lock()
+            && let Some(id) = info(&reply, "master_replid")
+            && id != history.replication_id
+        {
+            // A primary takes a new id, and loses nothing, when its first replica attaches. Only
+            // a promotion leaves a second id behind.
+            if info(&reply, "master_replid2").is_some_and(|id| id.bytes().any(|b| b != b'0')) {
+                return Err(Failure::Lost("the server has been a replica meanwhile".into()));
+            }
+            id.clone_into(&mut history.replication_id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn history(&self) -> Option<History> {
+        self.history.lock().clone()
+    }
+
+    /// Whether nothing shows the two to be different processes.
+    pub(super) fn may_be(&self, other: &Self) -> bool {
+        self.history().zip(other.history()).is_none_or(|(own, other)| own.run_id == other.run_id)
+    }
+
+    /// The server's clock at an instant, in Unix milliseconds.
+    pub(super) fn clock_ms(&self, instant: Instant) -> u64 {
+        (self.micros(instant) + self.clock_offset.load(Relaxed)).max(0) as u64 / 1000
+    }
+
+    fn micros(&self, instant: Instant) -> i64 {
+        instant.duration_since(self.epoch).as_micros() as i64
+    }
+}
+
+/// Turns a refusal into `Nil`, for the commands that seawall can do without.
+async fn if_allowed(reply: impl Future<Output = Result<Value, Failure>>) -> Result<Value, Failure> {
+    match reply.await {
+        Err(failure) if failure.is_refusal() => Ok(Value::Nil),
+        reply => reply,
+    }
+}
+
+/// Checks a reply to `HELLO` against the kind of server that the URL promises.
+fn check_mode(hello: &Value, cluster: bool) -> Result<(), &'static str> {
+    match hello.field("mode").and_then(Value::text) {
+        Some("sentinel") => Err("is a sentinel: use a redis-sentinel:// URL"),
+        Some("cluster") if !cluster => Err("is a Cluster node: use a redis-cluster:// URL"),
+        Some("standalone") if cluster => Err("is not a Cluster node: use a redis:// URL"),
+        _ => Ok(()),
+    }
+}
+
+/// Checks a reply to `HELLO` or to `INFO replication`.
+fn check_role(reply: &Value) -> Result<(), Failure> {
+    match reply.field("role").and_then(Value::text).or_else(|| info(reply, "role")) {
+        Some("replica" | "slave") => Err(Failure::Lost("the server is a read-only replica".into())),
+        // It takes no deletes, and may have been replaced on the other side of a partition.
+        _ if info(reply, "min_slaves_good_slaves") == Some("0") => {
+            Err(Failure::Lost("the primary lacks the replicas for `min-replicas-to-write`".into()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn info<'a>(reply: &'a Value, name: &str) -> Option<&'a str> {
+    reply.text()?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+}
+
+fn unix_micros(time: &Value) -> Result<i64, Failure> {
+    let part = |index: usize| time.items().get(index)?.number::<u32>().map(i64::from);
+    let micros = part(0).zip(part(1)).map(|(seconds, micros)| seconds * 1_000_000 + micros);
+    micros.ok_or_else(|| Failure::Lost("the reply to TIME is not a time".into()))
+}

@@ -1,0 +1,109 @@
+//! How large the reply to a read is likely to be.
+//!
+//! A wrong guess about the weight only makes the wire fuller or emptier than intended. A wrong guess
+//! that entries are small is worse: an `MGET` is one reply, so one of large values looks like
+//! silence. That guess therefore needs evidence, and is slow to return.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::room::{UNIT_BYTES, weight};
+use super::{Failure, Reply, Value};
+
+/// A full group of such values is 1 MiB.
+const SMALL_BYTES: usize = 32 << 10;
+
+/// The guess before the first reply. It lets 128 reads into one pipeline.
+const FIRST_GUESS: usize = 16 << 10;
+
+/// How long a large entry or a timeout is remembered.
+const WARY_FOR: Duration = Duration::from_secs(60);
+
+/// What the transport needs to know of a read besides its keys.
+#[derive(Clone, Default)]
+pub struct ReadOptions {
+    /// What earlier reads of such keys have shown. The read adds to it.
+    pub sizes: Arc<EntrySizes>,
+    /// See [`Command::until`](super::Command::until).
+    pub deadline: Option<Instant>,
+}
+
+/// The sizes of one keyspace's recent entries. While they are all small, nothing writes to it.
+pub struct EntrySizes {
+    /// The largest of late. It falls by an eighth with each smaller one.
+    largest: AtomicUsize,
+    seen_value: AtomicBool,
+    created: Instant,
+    /// In milliseconds from `created`, or zero.
+    wary_until: AtomicU64,
+}
+
+impl Default for EntrySizes {
+    fn default() -> Self {
+        Self {
+            largest: AtomicUsize::new(FIRST_GUESS),
+            seen_value: AtomicBool::new(false),
+            created: Instant::now(),
+            wary_until: AtomicU64::new(0),
+        }
+    }
+}
+
+impl EntrySizes {
+    /// An entry held a value of this size. Absences and bare leases are small in any keyspace, and
+    /// the transport cannot tell them from values.
+    pub fn note_value(&self, bytes: usize) {
+        if bytes > UNIT_BYTES {
+            self.note(bytes);
+        }
+        if !self.seen_value.load(Relaxed) {
+            self.seen_value.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn note_reply(&self, reply: &Result<Reply, Failure>) {
+        match reply {
+            Ok(Reply { value: Value::Bytes(bytes), .. }) => self.note(bytes.len()),
+            Ok(_) => self.note(0),
+            // The reply may have been too large to arrive in time.
+            Err(Failure::Timeout) => self.be_wary(),
+            Err(_) => {}
+        }
+    }
+
+    /// Whether many such entries may come as one reply.
+    pub(crate) fn are_small(&self) -> bool {
+        let until = self.wary_until.load(Relaxed);
+        if until > 0 {
+            if self.created.elapsed() < Duration::from_millis(until) {
+                return false;
+            }
+            let _ = self.wary_until.compare_exchange(until, 0, Relaxed, Relaxed);
+        }
+        self.seen_value.load(Relaxed)
+    }
+
+    /// The room that one read takes.
+    pub(super) fn weight(&self) -> usize {
+        weight(self.largest.load(Relaxed))
+    }
+
+    fn note(&self, bytes: usize) {
+        let old = self.largest.load(Relaxed);
+        let new = bytes.max(old - old / 8).max(UNIT_BYTES);
+        if new != old {
+            self.largest.store(new, Relaxed);
+        }
+        if bytes > SMALL_BYTES {
+            self.be_wary();
+        }
+    }
+
+    fn be_wary(&self) {
+        self.wary_until.store((self.created.elapsed() + WARY_FOR).as_millis() as u64, Relaxed);
+    }
+}
