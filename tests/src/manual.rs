@@ -13,6 +13,8 @@ pages! {
     guide: "docs/guide.md",
     breakdown: "docs/breakdown.md",
     batches: "docs/batches.md",
+    nested_reads: "docs/nested-reads.md",
+    deploys: "docs/deploys.md",
     tags: "docs/tags.md",
     penetration: "docs/penetration.md",
     observability: "docs/observability.md",

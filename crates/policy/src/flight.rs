@@ -139,6 +139,8 @@ pub enum FlightEnd {
         /// An old value may be served in its place.
         allows_backup: bool,
     },
+    /// A rejection, where the leader and this read would not run the same loader.
+    OtherLoaderRejected,
     /// The leader's own `caller_rate` allowed no load.
     Declined,
     /// Nothing.
@@ -186,6 +188,8 @@ pub enum WaiterStep {
     Fail,
     /// Pay for a load from its own `caller_rate`, and read again.
     PayAndRetry,
+    /// Read again, with its own loader.
+    UseOwnLoader,
     /// Read again.
     Retry,
     /// Go on waiting.
@@ -206,6 +210,7 @@ pub fn for_waiter(facts: WaiterFacts) -> WaiterStep {
         // The next flight checks the old value against Redis, and may then offer it as a backup.
         (Some(FlightEnd::Failed { .. }), Some(_)) if !trusted => WaiterStep::Retry,
         (Some(FlightEnd::Failed { allows_backup }), _) => fail(allows_backup && has_backup),
+        (Some(FlightEnd::OtherLoaderRejected), _) => WaiterStep::UseOwnLoader,
         (Some(FlightEnd::Declined), _) if facts.joined == Joined::AsLeader => fail(has_backup),
         (Some(FlightEnd::Declined), _) => WaiterStep::PayAndRetry,
         (Some(_), _) if facts.finished => WaiterStep::Retry,

@@ -96,6 +96,7 @@ fn a_waiter_takes_only_what_no_earlier_write_can_have_replaced() {
         (sees(Verified, VOID_OLD, FAILED), Fail),
         (sees(Unverified, BACKUP, FAILED), Retry),
         (sees(Unverified, None, FAILED), Fail),
+        (sees(Verified, None, Some(FlightEnd::OtherLoaderRejected)), WaiterStep::UseOwnLoader),
         (sees(AsLeader, None, DECLINED), Fail),
         (sees(AsLeader, BACKUP, DECLINED), Backup),
         (sees(Verified, BACKUP, DECLINED), PayAndRetry),

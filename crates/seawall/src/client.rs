@@ -88,8 +88,8 @@ impl Client {
     }
 
     /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every
-    /// connection. From its start, reads and writes fail with [`ErrorKind::Closed`]. It may be
-    /// called again.
+    /// connection. From its start, reads and writes fail with [`ErrorKind::Closed`], except for the
+    /// invalidations that are made inside a running `invalidate_after`. It may be called again.
     pub async fn shutdown(&self) -> Shutdown {
         Shutdown { unconfirmed_writes: self.0.shutdown().await }
     }

@@ -1,3 +1,5 @@
+use std::panic::catch_unwind;
+
 use serde::Deserialize;
 
 /// What a keyspace can hold: any type that serde can write and read, and that threads can share.
@@ -5,7 +7,20 @@ pub trait Value: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 
 
 impl<V: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static> Value for V {}
 
-/// How values are encoded in Redis. An entry in another codec is a miss, and is replaced.
+/// How values are encoded in Redis. An entry in another codec is a miss.
+///
+/// A value that its codec writes but cannot read is kept in L1 only, and counts as uncacheable. That
+/// happens to an `IpAddr` or a `Uuid` inside `flatten` or a tagged enum in MessagePack, and to an
+/// infinite or NaN float in JSON.
+///
+/// Other values come back changed, which nothing can notice at run time. Test your types with
+/// `Codec::assert_round_trip`, in the feature `test-util`.
+///
+/// | Value | Comes back as | In |
+/// |---|---|---|
+/// | A field with `#[serde(skip)]` | Its default | All |
+/// | `Some(None)`, `Some(())` | `None` | MessagePack, JSON |
+/// | `Some` of an infinite or NaN float | `None` | JSON |
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -14,7 +29,7 @@ pub enum Codec {
     /// and new releases of a service share the cache.
     #[default]
     MessagePack,
-    /// JSON, for entries that other languages read.
+    /// JSON, for entries that other languages read. Every finite float comes back exactly.
     Json,
     /// bincode, with the `bincode` feature. It is compact, but cannot read untagged or internally
     /// tagged enums, and it misreads reordered fields without noticing: raise `schema_version`
@@ -33,6 +48,22 @@ const BINCODE: bincode::config::Configuration<
 
 // A codec's own errors can quote the value, so they are dropped here.
 impl Codec {
+    /// Checks that a value comes back from Redis as it was loaded, for your own tests.
+    ///
+    /// ```
+    /// seawall::Codec::Json.assert_round_trip(&vec![Some(0.1 + 0.2), None]);
+    /// ```
+    ///
+    /// # Panics
+    /// If the codec cannot write the value, cannot read it, or reads another.
+    #[cfg(feature = "test-util")]
+    #[track_caller]
+    pub fn assert_round_trip<V: Value + PartialEq + std::fmt::Debug>(self, value: &V) {
+        let Some(bytes) = self.encode(value) else { panic!("{self:?} cannot write {value:?}") };
+        let Some(read) = self.decode::<V>(&bytes) else { panic!("{self:?} cannot read {value:?}") };
+        assert!(read == *value, "{self:?} reads {value:?} back as {read:?}");
+    }
+
     /// The number that stands for it in an entry.
     pub(crate) fn id(self) -> u8 {
         match self {
@@ -52,7 +83,17 @@ impl Codec {
         }
     }
 
+    /// A `Deserialize` that panics must not fail the other keys of a batch, so that is `None` too.
     pub(crate) fn decode<V: Value>(self, bytes: &[u8]) -> Option<V> {
+        catch_unwind(|| self.decode_or_panic(bytes)).ok().flatten()
+    }
+
+    /// Whether it refuses what it has encoded. A panic is no refusal, and is reported by itself.
+    pub(crate) fn refuses<V: Value>(self, bytes: &[u8]) -> bool {
+        catch_unwind(|| self.decode_or_panic::<V>(bytes).is_none()).unwrap_or(false)
+    }
+
+    fn decode_or_panic<V: Value>(self, bytes: &[u8]) -> Option<V> {
         match self {
             Self::MessagePack => rmp_serde::from_slice(bytes).ok(),
             Self::Json => serde_json::from_slice(bytes).ok(),
@@ -85,6 +126,25 @@ mod tests {
             assert_eq!((codec.id(), codec.encode(&Row { id: 7 }).as_deref()), (id, Some(bytes)));
             assert_eq!(codec.decode(bytes), Some(Row { id: 7 }));
         }
+    }
+
+    #[test]
+    fn json_keeps_every_finite_float() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let floats = (f64::from_bits(rng.u64(..)), f32::from_bits(rng.u32(..)));
+            if floats.0.is_finite() && floats.1.is_finite() {
+                let bytes = Codec::Json.encode(&floats).unwrap();
+                assert_eq!(Codec::Json.decode(&bytes), Some(floats));
+            }
+        }
+    }
+
+    #[cfg(feature = "test-util")]
+    #[test]
+    #[should_panic = "MessagePack reads Some(None) back as None"]
+    fn the_round_trip_assertion_shows_a_value_that_changes() {
+        Codec::MessagePack.assert_round_trip(&Some(None::<u8>));
     }
 
     #[cfg(feature = "bincode")]

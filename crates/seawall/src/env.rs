@@ -3,6 +3,7 @@
 //! Everything that would make two runs differ comes through here, so the simulator can replace it.
 
 mod clock;
+mod runtime;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,7 +11,6 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use seawall_l1::KeyHasher;
 use seawall_policy::Moment;
-use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,12 +18,13 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::clock::Clock;
 #[cfg(feature = "test-util")]
 pub use self::clock::TestClock;
+use self::runtime::Runtime;
 use crate::Error;
 use crate::observe::{Recorder, Spans};
 
 pub(crate) struct Env {
     clock: Clock,
-    runtime: Handle,
+    runtime: Runtime,
     spans: Spans,
     recorder: Option<Arc<dyn Recorder>>,
     pending_tasks: TaskTracker,
@@ -35,7 +36,7 @@ impl Env {
     /// Tasks will run on the current runtime.
     pub(crate) fn new(clock: Clock, spans: Spans, recorder: Option<Arc<dyn Recorder>>) -> Self {
         let (pending_tasks, closed, stop) = Default::default();
-        Self { clock, runtime: Handle::current(), spans, recorder, pending_tasks, closed, stop }
+        Self { clock, runtime: Runtime::current(), spans, recorder, pending_tasks, closed, stop }
     }
 
     pub(crate) fn clock(&self) -> &Clock {
@@ -59,11 +60,15 @@ impl Env {
         self.recorder.as_deref()
     }
 
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        self.runtime.spawn(task)
+        self.runtime.handle().spawn(task)
     }
 
     /// Runs a background task until it ends or `stop` is cancelled.
@@ -80,7 +85,7 @@ impl Env {
         match self.clock.is_simulated() {
             true => work(),
             // It fails only if the work panics or the runtime is going away.
-            false => drop(self.runtime.spawn_blocking(work).await),
+            false => drop(self.runtime.handle().spawn_blocking(work).await),
         }
     }
 
@@ -95,6 +100,7 @@ impl Env {
     }
 
     pub(crate) fn check_open(&self) -> Result<(), Error> {
+        self.runtime.check()?;
         if self.closed.load(SeqCst) { Err(Error::closed()) } else { Ok(()) }
     }
 

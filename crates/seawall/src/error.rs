@@ -19,6 +19,8 @@ struct Inner {
     kind: ErrorKind,
     message: Cow<'static, str>,
     source: Option<BoxError>,
+    /// The error of the loader's own read, if that is what it failed with.
+    nested: Option<Error>,
 }
 
 /// What kind of [`Error`] it is.
@@ -57,7 +59,7 @@ pub enum ErrorKind {
     BreakerOpen,
     /// The load would exceed this caller's `caller_rate`.
     CallerLimited,
-    /// The client was shut down.
+    /// The client was shut down, or the tokio runtime that built it is not running any more.
     Closed,
 }
 
@@ -67,9 +69,10 @@ impl Error {
         self.0.kind
     }
 
-    /// The loader's own error, if this is one and it has the type `E`.
+    /// The loader's own error, if this is one and it has the type `E`. If the loader passed on the
+    /// error of a read that it made through the cache, that read's loader's error is found too.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
-        self.0.source.as_ref()?.downcast_ref()
+        self.0.source.as_ref()?.downcast_ref().or_else(|| self.0.nested.as_ref()?.downcast_ref())
     }
 
     /// An error of any kind, for testing the code that handles it.
@@ -79,11 +82,26 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), source: None }))
+        Self(Arc::new(Inner { kind, message: message.into(), source: None, nested: None }))
     }
 
     pub(crate) fn caused(kind: ErrorKind, message: &'static str, source: BoxError) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), source: Some(source) }))
+        Self(Arc::new(Inner { kind, message: message.into(), source: Some(source), nested: None }))
+    }
+
+    /// A loader's error, which comes from the error `nested` of one of its reads, if any.
+    pub(crate) fn of_loader(is_failure: bool, source: BoxError, nested: Option<Self>) -> Self {
+        let excused = |it: &Self| matches!(it.kind(), ErrorKind::Rejected | ErrorKind::InvalidKey);
+        let (kind, message) = match is_failure && !nested.as_ref().is_some_and(excused) {
+            true => (ErrorKind::Origin, "the loader failed"),
+            false => (ErrorKind::Rejected, "the loader rejected the key"),
+        };
+        Self(Arc::new(Inner { kind, message: message.into(), source: Some(source), nested }))
+    }
+
+    /// The kind of the innermost read's error.
+    pub(crate) fn root_kind(&self) -> ErrorKind {
+        self.0.nested.as_ref().map_or(self.kind(), Self::root_kind)
     }
 
     pub(crate) fn setting(name: &str, problem: impl fmt::Display) -> Self {

@@ -1,6 +1,6 @@
 //! One running client: what its handles share, from its start to its shutdown.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use seawall_invalidation::{Journal, listen, unique_id};
@@ -63,6 +63,11 @@ impl Instance {
         env.spawn_until(env.stop(), write::poll_records(Arc::downgrade(&writer)));
         env.spawn_until(env.stop(), write::start_repeats(Arc::downgrade(&writer)));
         env.spawn_until(env.stop(), write::replay(Arc::downgrade(&writer)));
+        let (own_env, watch) = (Arc::clone(&env), RuntimeWatch(Arc::downgrade(&writer)));
+        env.spawn_until(env.stop(), async move {
+            let _watch = watch;
+            own_env.runtime().keep_pulse().await;
+        });
         if let Some(l2) = l2 {
             let listener = Arc::clone(&subscription);
             env.spawn_until(
@@ -107,7 +112,9 @@ impl Instance {
 
     pub(crate) fn health(&self) -> Health {
         let [notices, unreadable_notices, gaps] = self.subscription.counts();
+        let env = self.writer.env();
         Health {
+            closed: env.check_open().is_err() || env.runtime().has_stopped(),
             nodes: self.nodes().collect(),
             subscription_problem: self.subscription.problem(),
             queued_writes: self.writer.journal().depth(),
@@ -137,9 +144,23 @@ impl Instance {
             }
         };
         let _ = timeout_at(deadline_after(self.shutdown_timeout), drained).await;
-        let left = writer.unconfirmed();
+        let left = writer.unconfirmed() + writer.turned_away();
         writer.halt();
         left
+    }
+}
+
+/// Lives in one of the client's tasks, and closes the client if the runtime drops that task.
+struct RuntimeWatch(Weak<Writer>);
+
+impl Drop for RuntimeWatch {
+    fn drop(&mut self) {
+        let Some(writer) = self.0.upgrade().filter(|it| !it.env().stop().is_cancelled()) else {
+            return;
+        };
+        writer.env().runtime().mark_gone();
+        writer.registry().keyspaces().iter().for_each(|keyspace| keyspace.clear());
+        writer.abandon();
     }
 }
 

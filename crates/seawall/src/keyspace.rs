@@ -46,7 +46,9 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     }
 
     /// As [`get`](Self::get), with a loader for this call. It is called only when a load is due,
-    /// in a task of its own, and its result goes to every read that waits for the key.
+    /// in a task of its own, and its result goes to every read that waits for the key. The exception
+    /// is an error that [`is_origin_failure`](KeyspaceBuilder::is_origin_failure) excuses, such as
+    /// an expired token: only this call gets it, and the other reads run their own loaders.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
@@ -142,7 +144,8 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     /// Runs a database write and then [invalidates](Self::invalidate) the key, both in one task,
     /// so that a dropped request cannot part them. It invalidates whatever the write returns.
     ///
-    /// It fails only if the client is closed, and then the write was not started.
+    /// The write may invalidate other keys too, even while the client shuts down. The call fails
+    /// only if the client is closed, and then the write was not started, or if its runtime stops.
     pub async fn invalidate_after<Q, T: Send + 'static>(
         &self,
         key: &Q,
@@ -170,7 +173,8 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         S: Stream<Item = Result<K, E>> + Send,
         E: Into<BoxError>,
     {
-        self.inner.filter_builder()?.rebuild(keys).await
+        let rebuild = self.inner.filter_builder()?.rebuild(keys);
+        self.inner.context().env.runtime().watch(rebuild).await?
     }
 
     /// Loads the keys that are not cached yet, behind the callers' loads. Await it to run it.
@@ -193,7 +197,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
 
     /// As [`warm`](Self::warm), from a stream.
     pub fn warm_stream<'a>(&self, keys: impl Stream<Item = K> + Send + 'a) -> Warm<'a, K, V> {
-        Warm::new(Arc::clone(self.inner.reader()), Box::pin(keys))
+        Warm::new(Arc::clone(self.inner.refresher()), Box::pin(keys))
     }
 
     /// Keeps the key loaded whether or not anyone reads it, and loads it again after an
@@ -247,8 +251,6 @@ impl<K: Key, V: Value> Clone for Keyspace<K, V> {
 
 impl<K: Key, V: Value> fmt::Debug for Keyspace<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Keyspace")
-            .field("name", &self.inner.reader().context().name)
-            .finish_non_exhaustive()
+        f.debug_struct("Keyspace").field("name", &self.inner.context().name).finish_non_exhaustive()
     }
 }

@@ -71,6 +71,7 @@ impl Settings {
     /// Checks what the methods below do not.
     pub(crate) fn check(&self) -> Result<(), Error> {
         require(self.ttl >= MILLISECOND, "ttl", "must be at least 1 ms")?;
+        require(self.max_ttl >= MILLISECOND, "max_ttl", "must be at least 1 ms")?;
         let absent_ttl = self.absent_ttl();
         require(absent_ttl <= self.ttl, "absent_ttl", "must not be longer than `ttl`")?;
         let usable = absent_ttl.is_zero() || absent_ttl >= MILLISECOND;

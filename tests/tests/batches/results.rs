@@ -69,12 +69,13 @@ async fn a_loader_may_omit_add_and_repeat_keys(deployment: Deployment) {
     };
     let a = Instance::with(&deployment.url(), &origin, |rows| rows.batch_loader(careless)).await;
 
-    let expected = [Ok(Some(7)), Ok(None), Err(ErrorKind::Origin), Ok(Some(7))];
+    // Row 99 may be the database's spelling of key 2.
+    let expected = [Ok(Some(7)), Err(ErrorKind::Origin), Err(ErrorKind::Origin), Ok(Some(7))];
     assert_eq!(outcomes(&a, &[1, 2, 3, 4]).await, expected);
 
     // Neither the repeated key nor the added one was cached: the plain loader is asked.
     assert_eq!((a.version(3).await, a.version(99).await), (Some(1), Some(1)));
-    assert_eq!((a.version(2).await, origin.loads()), (None, 2));
+    assert_eq!((a.version(2).await, origin.loads()), (None, 3));
 }
 
 async fn a_failed_call_fails_its_own_keys_and_their_waiters(deployment: Deployment) {

@@ -2,6 +2,7 @@
 //! no wrong value whatever Redis holds.
 
 mod alone;
+mod application;
 mod cancellation;
 mod child;
 mod entries;
@@ -14,6 +15,7 @@ mod loads;
 mod nesting;
 mod races;
 mod rules;
+mod runtimes;
 mod subscription;
 mod tap;
 mod teardown;

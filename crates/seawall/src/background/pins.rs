@@ -10,23 +10,23 @@ use futures_util::future::join_all;
 use seawall_policy::{Moment, Purpose};
 use tokio::time::sleep;
 
-use crate::read::{Outcome, Pins, Reader};
+use crate::read::{Outcome, Pins, Refresher};
 use crate::{Key, Value};
 
 const TICK: Duration = Duration::from_millis(10);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn keep_pins_loaded<K: Key + Clone, V: Value>(
-    reader: Arc<Reader<K, V>>,
+    refresher: Arc<Refresher<K, V>>,
     pins: Arc<Pins<K>>,
 ) {
-    let env = &reader.context().env;
+    let env = &refresher.context().env;
     loop {
         pins.wait_for_any().await;
-        let due = if reader.is_bypassed() { Vec::new() } else { pins.take_due(env.now()) };
+        let due = if refresher.is_bypassed() { Vec::new() } else { pins.take_due(env.now()) };
         if !due.is_empty() {
             let ids: Vec<_> = due.iter().map(|(_, id)| id.clone()).collect();
-            let outcomes = ids.into_iter().zip(reader.load_in_background(due, Purpose::Pin));
+            let outcomes = ids.into_iter().zip(refresher.load(due, Purpose::Pin));
             env.spawn(join_all(outcomes.map(|(id, outcome)| {
                 let (pins, env) = (Arc::clone(&pins), Arc::clone(env));
                 async move { pins.done(&id, next_check(&outcome.await, env.now())) }

@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use seawall_policy::Purpose;
 
-use crate::read::{Outcome, Reader};
+use crate::read::{Outcome, Refresher};
 use crate::{Error, Key, Source, Value};
 
 const MAX_FAILURES_LISTED: usize = 1000;
@@ -20,7 +20,7 @@ type OnProgress<'a> = Box<dyn FnMut(WarmProgress) + Send + 'a>;
 /// A warm-up that runs when it is awaited. Dropping it stops it; the loads under way finish.
 #[must_use = "a warm-up does nothing until it is awaited"]
 pub struct Warm<'a, K: Key, V: Value> {
-    reader: Arc<Reader<K, V>>,
+    refresher: Arc<Refresher<K, V>>,
     keys: BoxStream<'a, K>,
     concurrency: usize,
     on_progress: OnProgress<'a>,
@@ -49,8 +49,8 @@ pub struct WarmSummary<K> {
 }
 
 impl<'a, K: Key + Clone, V: Value> Warm<'a, K, V> {
-    pub(crate) fn new(reader: Arc<Reader<K, V>>, keys: BoxStream<'a, K>) -> Self {
-        Self { reader, keys, concurrency: CONCURRENCY, on_progress: Box::new(drop) }
+    pub(crate) fn new(refresher: Arc<Refresher<K, V>>, keys: BoxStream<'a, K>) -> Self {
+        Self { refresher, keys, concurrency: CONCURRENCY, on_progress: Box::new(drop) }
     }
 
     /// How many loads, or batches, are under way at once: 8 by default, and at least 1. The origin
@@ -67,11 +67,11 @@ impl<'a, K: Key + Clone, V: Value> Warm<'a, K, V> {
     }
 
     async fn run(self) -> WarmSummary<K> {
-        let Self { reader, keys, concurrency, mut on_progress } = self;
+        let Self { refresher, keys, concurrency, mut on_progress } = self;
         let mut summary = WarmSummary { progress: WarmProgress::default(), failures: Vec::new() };
-        let batches = keys.ready_chunks(reader.context().batch_size().min(10_000));
+        let batches = keys.ready_chunks(refresher.context().batch_size().min(10_000));
         let mut done =
-            batches.map(|keys| warm(Arc::clone(&reader), keys)).buffer_unordered(concurrency);
+            batches.map(|keys| warm(Arc::clone(&refresher), keys)).buffer_unordered(concurrency);
         while let Some(outcomes) = done.next().await {
             for (key, outcome) in outcomes {
                 summary.count(key, outcome);
@@ -100,18 +100,18 @@ impl<K> WarmSummary<K> {
 }
 
 async fn warm<K: Key + Clone, V: Value>(
-    reader: Arc<Reader<K, V>>,
+    refresher: Arc<Refresher<K, V>>,
     keys: Vec<K>,
 ) -> Vec<(K, Outcome<V>)> {
     let (mut done, mut admitted) = (Vec::new(), Vec::new());
     for key in keys {
-        match reader.context().validate(&key) {
-            Ok(_) if reader.is_bypassed() => done.push((key, Outcome::Passed)),
+        match refresher.context().validate(&key) {
+            Ok(_) if refresher.is_bypassed() => done.push((key, Outcome::Passed)),
             Ok(id) => admitted.push((key, id)),
             Err(error) => done.push((key, Outcome::Failed(error))),
         }
     }
-    let outcomes = join_all(reader.load_in_background(admitted.clone(), Purpose::Warm)).await;
+    let outcomes = join_all(refresher.load(admitted.clone(), Purpose::Warm)).await;
     done.extend(admitted.into_iter().map(|(key, _)| key).zip(outcomes));
     done
 }
@@ -136,7 +136,7 @@ impl<K> fmt::Debug for WarmSummary<K> {
 impl<K: Key, V: Value> fmt::Debug for Warm<'_, K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Warm")
-            .field("keyspace", &self.reader.context().name)
+            .field("keyspace", &self.refresher.context().name)
             .finish_non_exhaustive()
     }
 }

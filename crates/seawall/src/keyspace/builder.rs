@@ -46,7 +46,8 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     /// Reads one row from the origin: `Ok(None)` if there is none.
     ///
     /// It runs in a task of its own and for other callers too, so it must depend on nothing but
-    /// its key, and read committed data. It may read other keys through the cache.
+    /// its key, and read committed data. It may read other keys through the cache, in that task;
+    /// those reads are checked against Redis, so that no invalidated value is stored again.
     pub fn loader<F, E>(mut self, loader: impl Fn(K) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
@@ -59,8 +60,9 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     /// Reads many rows in one call, which takes one permit from the origin guard. It serves
     /// `get_many`, warm-up and refreshes, and `get` too if there is no [`loader`](Self::loader).
     ///
-    /// A key that it leaves out is absent, one that it returns twice is an error, and one that was
-    /// not asked for is ignored.
+    /// A key that it leaves out is absent, and one that it returns twice is an error. If it returns
+    /// a key that was not asked for, that may be another spelling of one that was, so the keys that
+    /// it leaves out are errors.
     pub fn batch_loader<F, I, E>(
         mut self,
         loader: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
@@ -90,7 +92,7 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     }
 
     /// Gives each value its own lifetime, in place of [`ttl`](Self::ttl). Less than a millisecond
-    /// means "return it, and do not cache it".
+    /// means "return it, and do not cache it". [`max_ttl`](Self::max_ttl) is the ceiling.
     pub fn ttl_for(mut self, ttl_for: impl Fn(&K, &V) -> Duration + Send + Sync + 'static) -> Self {
         self.functions.ttl_for = Some(Box::new(ttl_for));
         self

@@ -18,7 +18,7 @@ use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
     CacheLookup, Committer, Context, Filter, FilterBuilder, LocalFilter, LocalLevel, Origin, Pins,
-    Pipeline, Reader, Setter, SharedLevel,
+    Pipeline, Reader, Refresher, Setter, SharedLevel,
 };
 use crate::write::{LocalKeyspace, RecordCache, Writer};
 use crate::{BreakerState, Delivery, Error, Invalidator, Key, KeyspaceHealth, Mode, Value};
@@ -30,7 +30,8 @@ pub(super) struct KeyspaceInner<K: Key, V: Value> {
     instance: Arc<Instance>,
     context: Arc<Context<K, V>>,
     local: Arc<LocalLevel<V>>,
-    reader: Arc<Reader<K, V>>,
+    reader: Reader<K, V>,
+    refresher: Arc<Refresher<K, V>>,
     setter: Arc<Setter<K, V>>,
     invalidator: Invalidator,
     pins: Arc<Pins<K>>,
@@ -42,8 +43,8 @@ pub(super) struct KeyspaceInner<K: Key, V: Value> {
 }
 
 impl<K: Key, V: Value> KeyspaceInner<K, V> {
-    pub(super) fn reader(&self) -> &Arc<Reader<K, V>> {
-        &self.reader
+    pub(super) fn context(&self) -> &Context<K, V> {
+        &self.context
     }
 }
 
@@ -105,9 +106,24 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
             origin.clone(),
             committer,
         );
+        let pipeline = Arc::new(pipeline);
+        let refresher = Arc::new(Refresher::new(
+            context.clone(),
+            local.clone(),
+            origin.clone(),
+            pipeline.clone(),
+        ));
         let stop = env.stop().child_token();
         let inner = Arc::new(Self {
-            reader: Arc::new(Reader::new(context.clone(), local.clone(), lookup, origin, pipeline)),
+            reader: Reader::new(
+                context.clone(),
+                local.clone(),
+                lookup,
+                origin,
+                pipeline,
+                refresher.clone(),
+            ),
+            refresher,
             setter: Arc::new(setter),
             invalidator: Invalidator::new(instance.clone(), record.clone()),
             context: context.clone(),
@@ -126,7 +142,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         inner.diagnoser.record(inner.sample(), Mode::Normal);
         env.spawn_until(&stop, declare_requirements(writer, record));
         env.spawn_until(&stop, Self::upkeep(weak));
-        env.spawn_until(&stop, keep_pins_loaded(inner.reader.clone(), inner.pins.clone()));
+        env.spawn_until(&stop, keep_pins_loaded(inner.refresher.clone(), inner.pins.clone()));
         if let Some(filter) = &inner.filter {
             env.spawn_until(&stop, filter.clone().keep_following());
             env.spawn_until(&stop, filter.clone().keep_built());
@@ -148,6 +164,14 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         }
     }
 
+    pub(super) fn reader(&self) -> &Reader<K, V> {
+        &self.reader
+    }
+
+    pub(super) fn refresher(&self) -> &Arc<Refresher<K, V>> {
+        &self.refresher
+    }
+
     pub(super) fn local(&self) -> &Arc<LocalLevel<V>> {
         &self.local
     }
@@ -162,6 +186,10 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
     }
 
     pub(super) async fn set(&self, key: K, value: V) -> Result<Delivery, Error> {
+        if self.context.env.check_open().is_err() {
+            // Inside `invalidate_after`, a shutdown still lets the old value be removed.
+            return self.invalidator.invalidate(&key).await;
+        }
         let id = self.context.validate(&key)?;
         self.setter.set(key, id, value).await
     }

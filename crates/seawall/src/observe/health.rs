@@ -4,10 +4,13 @@ use serde::Serialize;
 
 use crate::Mode;
 
-/// The state of a client just now. Reads are answered in every state.
+/// The state of a client just now. Reads are answered in every state but `closed`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Health {
+    /// The client was shut down, or the tokio runtime that built it is not running any more. Its
+    /// calls fail with [`Closed`](crate::ErrorKind::Closed).
+    pub closed: bool,
     /// Redis's primaries. Empty for a client without Redis.
     pub nodes: Vec<NodeHealth>,
     /// Why other instances' invalidations may be going unheard, if they may. Meanwhile every L1
@@ -30,10 +33,11 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether every node answers, the subscription is live, no write is queued and no breaker is
-    /// open.
+    /// Whether the client is open, every node answers and takes writes, the subscription is live, no
+    /// write is queued and no breaker is open.
     pub fn is_healthy(&self) -> bool {
-        self.nodes.iter().all(|node| node.reachable && node.problem.is_none())
+        !self.closed
+            && self.nodes.iter().all(|node| node.reachable && node.problem.is_none())
             && self.subscription_problem.is_none()
             && self.queued_writes == 0
             && self.keyspaces.iter().all(|keyspace| keyspace.breaker == BreakerState::Closed)

@@ -20,7 +20,7 @@ pub struct Stats {
     pub background_loads: u64,
     /// Loads that the origin guard or `caller_rate` did not allow.
     pub refused_loads: u64,
-    /// Loaded values that were too large to cache, or could not be encoded.
+    /// Loaded values that were too large to cache, or that the codec could not write or read back.
     pub uncacheable_loads: u64,
     /// Flights that waited for another instance's lease.
     pub lease_waits: u64,

@@ -1,57 +1,30 @@
 //! Stage 7: turning a loaded value into an entry, and storing it if its lease still stands (rule 1).
 
-use std::sync::Arc;
+mod entry;
+
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_l1::Entry;
-use seawall_l2_redis::{Body, Lease, LeaseUpdate, TagMark, Tagged};
+use seawall_l2_redis::{Body, Lease, LeaseUpdate, Stamp, TagMark, Tagged};
 use seawall_policy::{Fraction, jittered};
 use seawall_resilience::Throttle;
 
-use super::flight::Found;
+use self::entry::Encoded;
+pub(super) use self::entry::{NewEntry, Uncacheable};
 use super::leader::{L2State, Leader};
-use super::origin::LoadedRow;
+use super::origin::{Basis, LoadedRow};
 use super::shared::{EntryKey, size};
 use super::{Context, Outcome, SharedLevel};
 use crate::key::{MAX_TAG_BYTES, name_of};
-use crate::{Error, Key, Source, Value};
+use crate::{Error, Key, Value};
 
 const MAX_TAGS: usize = 256;
-
-/// A value or an absence, ready to be stored.
-pub(super) struct NewEntry<V> {
-    entry: Entry<V>,
-    encoded: Result<Encoded, Uncacheable>,
-}
-
-struct Encoded {
-    payload: Option<Bytes>,
-    tags: Option<Vec<Arc<str>>>,
-    load_time: Duration,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Uncacheable {
-    NoLifetime,
-    TooLarge,
-    Unencodable,
-}
-
-impl<V> NewEntry<V> {
-    pub(super) fn found(&self) -> Found<V> {
-        Found { entry: self.entry.clone(), source: Source::Origin }
-    }
-
-    pub(super) fn uncacheable(&self) -> Option<Uncacheable> {
-        self.encoded.as_ref().err().copied()
-    }
-
-    /// What cannot be cached still replaces what was.
-    fn for_l1(&self) -> Option<Entry<V>> {
-        self.encoded.is_ok().then(|| self.entry.clone())
-    }
-}
+/// How long L1 keeps what a loader has made from a stale value or a fallback.
+const DEGRADED_LIFE: Duration = Duration::from_secs(1);
+/// Longer than the pause between two looks at a lease.
+const MARKER_LIFE: Duration = Duration::from_millis(100);
 
 pub(super) type Prepared<K, V> = (Leader<K, V>, NewEntry<V>);
 
@@ -60,6 +33,8 @@ pub(crate) struct Committer<K, V> {
     shared: Arc<SharedLevel<K, V>>,
     jitter: Fraction,
     absences: Throttle,
+    /// By [`Uncacheable`]: each problem is logged once.
+    warnings: [Once; 5],
 }
 
 impl<K: Key, V: Value> Committer<K, V> {
@@ -68,7 +43,8 @@ impl<K: Key, V: Value> Committer<K, V> {
         shared: Arc<SharedLevel<K, V>>,
     ) -> Result<Self, Error> {
         let absences = Throttle::new(context.settings.absent_rate.checked("absent_rate")?);
-        Ok(Self { jitter: context.settings.jitter()?, context, shared, absences })
+        let warnings = std::array::from_fn(|_| Once::new());
+        Ok(Self { jitter: context.settings.jitter()?, context, shared, absences, warnings })
     }
 
     pub(super) fn prepare(
@@ -77,7 +53,11 @@ impl<K: Key, V: Value> Committer<K, V> {
         took: Duration,
     ) -> Vec<Prepared<K, V>> {
         let prepare = |(leader, value): LoadedRow<K, V>| {
-            let new = self.new_entry(leader.key(), leader.id(), value, took);
+            let basis = leader.state().read(|progress| progress.basis);
+            let new = self.new_entry(leader.key(), leader.id(), value, took, basis);
+            if new.uncacheable().and_then(Uncacheable::problem).is_some() {
+                self.context.counters.uncacheable_loads.add();
+            }
             (leader, new)
         };
         rows.into_iter().map(prepare).collect()
@@ -89,11 +69,13 @@ impl<K: Key, V: Value> Committer<K, V> {
         id: &[u8],
         value: Option<Arc<V>>,
         load_time: Duration,
+        basis: Basis,
     ) -> NewEntry<V> {
-        let Context { env, settings, expiry, functions, .. } = &*self.context;
+        let Context { name: keyspace, env, settings, expiry, functions, .. } = &*self.context;
         let chosen =
             functions.ttl_for.as_ref().zip(value.as_deref()).map(|(of, value)| of(key, value));
         let ttl = chosen.unwrap_or(Duration::MAX).min(self.context.longest_life(value.is_none()));
+        let ttl = if basis == Basis::Degraded { ttl.min(DEGRADED_LIFE) } else { ttl };
         let tags = functions.tags.as_ref().map(|tags| tags(key, value.as_deref()));
         let tags: Option<Vec<_>> = tags.map(|tags| tags.iter().map(name_of).collect());
         let names = tags.as_deref().unwrap_or_default();
@@ -116,22 +98,30 @@ impl<K: Key, V: Value> Committer<K, V> {
             tags: self.shared.tags(names),
             bytes: payload.as_ref().map_or(0, |payload| size(id, payload.as_deref())),
         };
-        NewEntry { entry, encoded: payload.map(|payload| Encoded { payload, tags, load_time }) }
+        let is_unreadable =
+            |bytes: &Bytes| self.shared.l2().is_some() && settings.codec.refuses::<V>(bytes);
+        let encoded = payload.and_then(|payload| match basis {
+            Basis::Unchecked | Basis::Degraded => Err(Uncacheable::Unchecked),
+            Basis::Checked if payload.as_ref().is_some_and(is_unreadable) => {
+                Err(Uncacheable::Unreadable)
+            }
+            Basis::Checked => Ok(Encoded { payload, tags, load_time }),
+        });
+        if let Err(why) = encoded
+            && let Some(problem) = why.problem()
+        {
+            let warn = || tracing::warn!(keyspace, "a value is not stored in the cache: {problem}");
+            self.warnings[why as usize].call_once(warn);
+        }
+        NewEntry { entry, encoded }
     }
 
     /// The waiters do not wait for the commit, but a shutdown does.
     pub(super) async fn answer_and_commit(&self, entries: Vec<Prepared<K, V>>) {
-        let Context { name: keyspace, env, counters, .. } = &*self.context;
-        let (_pending, mut leased) = (env.pending_tasks().token(), Vec::new());
+        let (_pending, mut leased) = (self.context.env.pending_tasks().token(), Vec::new());
         for (mut leader, new) in entries {
-            if let Some(Uncacheable::TooLarge | Uncacheable::Unencodable) = new.uncacheable() {
-                counters.uncacheable_loads.add();
-                if counters.uncacheable_loads.get() == 1 {
-                    tracing::warn!(keyspace, "a value is too large to cache, or cannot be encoded");
-                }
-            }
             let has_lease = matches!(leader.l2(), L2State::Leased { .. });
-            if leader.is_cached() && (!has_lease || new.encoded.is_err()) {
+            if leader.is_cached() && (!has_lease || !new.suits_l1()) {
                 leader.fill_l1(new.for_l1());
             }
             if has_lease {
@@ -180,7 +170,19 @@ impl<K: Key, V: Value> Committer<K, V> {
         mark: Option<TagMark>,
         new: &NewEntry<V>,
     ) -> LeaseUpdate {
-        let Ok(encoded) = &new.encoded else { return lease.discard() };
+        let encoded = match &new.encoded {
+            Ok(encoded) => encoded,
+            Err(Uncacheable::Unchecked) => return lease.release(),
+            // An entry of no generation is a miss to everyone. It tells the instances that wait for
+            // the lease that its next holder will not store anything either.
+            Err(Uncacheable::Unreadable) => {
+                let (stamp, zero) = (Stamp { generation: 0, ..key.stamp }, Duration::ZERO);
+                let marker =
+                    Body { stamp, life: zero, load_time: zero, tagged: None, payload: None };
+                return lease.store(&key.name, &marker, zero, MARKER_LIFE);
+            }
+            Err(_) => return lease.discard(),
+        };
         let tagged = match (&encoded.tags, mark) {
             (Some(names), Some(mark)) => Some(Tagged { mark, names: names.clone() }),
             (Some(_), None) => return lease.discard(),

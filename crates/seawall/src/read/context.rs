@@ -38,13 +38,14 @@ impl<K: Key, V> Context<K, V> {
         }
     }
 
-    /// The longest that an entry may live, whoever stored it. `ttl_for` may choose any lifetime.
+    /// The longest that an entry may live, whoever stored it.
     pub(super) fn longest_life(&self, absent: bool) -> Duration {
-        match self.functions.ttl_for {
+        let longest = match self.functions.ttl_for {
             _ if absent => self.settings.absent_ttl(),
             Some(_) => Duration::MAX,
             None => self.settings.ttl,
-        }
+        };
+        longest.min(self.settings.max_ttl)
     }
 
     /// How many keys one loader call takes.

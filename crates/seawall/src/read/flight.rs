@@ -6,7 +6,9 @@ use seawall_policy::{Moment, ServeLimits};
 use seawall_resilience::Priority;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::time::Instant;
 
+use super::origin::Basis;
 use crate::observe::Count;
 use crate::{Error, Lookup, Source};
 
@@ -67,6 +69,8 @@ pub(super) enum Stage {
 /// What the leader has told the waiters.
 pub(super) struct Progress<V> {
     pub(super) stage: Stage,
+    /// What its answer was made from.
+    pub(super) basis: Basis,
     /// What the cache had, while the flight gets something newer.
     pub(super) old: Option<(Found<V>, ServeLimits)>,
     pub(super) outcome: Option<Outcome<V>>,
@@ -84,7 +88,16 @@ struct Demand {
     has_unlimited_waiter: bool,
 }
 
+/// What is particular to the read that started a flight.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Starter {
+    /// A loader made it, and needs an answer that is newer than this.
+    pub(super) fence: Option<Instant>,
+    pub(super) has_own_loader: bool,
+}
+
 pub(crate) struct FlightState<V> {
+    starter: Starter,
     progress: Mutex<Progress<V>>,
     demand: Mutex<Demand>,
     progressed: Notify,
@@ -94,12 +107,21 @@ pub(crate) struct FlightState<V> {
 }
 
 impl<V> FlightState<V> {
-    pub(super) fn new(priority: Priority, stage: Stage) -> Self {
-        let progress =
-            Progress { stage, old: None, outcome: None, cut_off: false, finished: false };
+    pub(super) fn new(priority: Priority, stage: Stage, starter: Starter) -> Self {
+        let (basis, old, outcome, cut_off, finished) = Default::default();
+        let progress = Mutex::new(Progress { stage, basis, old, outcome, cut_off, finished });
         let demand = Mutex::new(Demand { priority, has_unlimited_waiter: false });
         let (progressed, raised, waiters) = Default::default();
-        Self { progress: Mutex::new(progress), demand, progressed, raised, waiters }
+        Self { starter, progress, demand, progressed, raised, waiters }
+    }
+
+    pub(super) fn starter(&self) -> Starter {
+        self.starter
+    }
+
+    pub(super) fn weaken(&self, to: Basis) {
+        let mut progress = self.progress.lock();
+        progress.basis = to.max(progress.basis);
     }
 
     /// An answer whose commit is still under way serves new reads for as long as it is fresh.

@@ -120,8 +120,12 @@ impl<K: Key + Clone, V: Value> Functions<K, V> {
                 results.insert(id.clone(), Ok(None)).is_none().then_some(key)
             });
             let rows = loader(distinct.collect());
+            let mut has_other_keys = false;
             for (key, value) in rows.await? {
-                let Some(result) = results.get_mut(&id_of(&key)) else { continue };
+                let Some(result) = results.get_mut(&id_of(&key)) else {
+                    has_other_keys = true;
+                    continue;
+                };
                 *result = match result {
                     Ok(None) => Ok(Some(Arc::new(value))),
                     _ => Err(Error::new(
@@ -130,16 +134,18 @@ impl<K: Key + Clone, V: Value> Functions<K, V> {
                     )),
                 };
             }
+            // A database that ignores case or trailing spaces returns a row under its own spelling.
+            if has_other_keys {
+                let message = "the batch loader left the key out, and returned one that was not asked \
+                               for: return each row under its key as it was asked for";
+                let unknown = Err(Error::new(ErrorKind::Origin, message));
+                results
+                    .values_mut()
+                    .filter(|it| matches!(it, Ok(None)))
+                    .for_each(|it| *it = unknown.clone());
+            }
             Ok(ids.iter().map(|id| results[id].clone()).collect())
         };
         Some(loading.boxed())
-    }
-
-    /// Sorts a loader's error into a failure of the origin or an answer for the caller.
-    pub(crate) fn classify(&self, error: BoxError) -> Error {
-        match self.is_origin_failure.as_ref().is_none_or(|is_failure| is_failure(&*error)) {
-            true => Error::caused(ErrorKind::Origin, "the loader failed", error),
-            false => Error::caused(ErrorKind::Rejected, "the loader rejected the key", error),
-        }
     }
 }

@@ -276,8 +276,11 @@ impl<K, V: Value> Drop for Leader<K, V> {
         (self.l2, self.unchecked_permit, self.refresh_permit) = (L2State::Uncached, None, None);
         self.local.l1().finish(&self.flight);
         let outcome = self.outcome.take().unwrap_or_else(|| {
-            let message = "a function of the keyspace panicked, or the runtime is shutting down";
-            Outcome::Failed(Error::new(ErrorKind::Panicked, message))
+            // Only a panic, or a runtime that shuts down, drops a leader that has no outcome.
+            Outcome::Failed(match std::thread::panicking() {
+                true => Error::new(ErrorKind::Panicked, "a function of the keyspace panicked"),
+                false => Error::closed(),
+            })
         });
         self.state().publish(|it| (it.outcome, it.finished) = (Some(outcome), true));
     }

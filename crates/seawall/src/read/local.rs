@@ -11,6 +11,7 @@ use seawall_policy::{HotKeys, Moment};
 
 use super::Context;
 use super::flight::FlightState;
+use super::origin::LoadChain;
 use crate::env::Clock;
 use crate::key::bare::Digits;
 use crate::key::text_of;
@@ -23,6 +24,7 @@ pub(crate) struct LocalLevel<V: Value> {
     clock: Clock,
     hot: Mutex<HotKeys>,
     max_key_bytes: usize,
+    has_redis: bool,
     bypass: AtomicBool,
     counters: Arc<Counters>,
 }
@@ -41,6 +43,7 @@ impl<V: Value> LocalLevel<V> {
             clock: env.clock().clone(),
             hot: Mutex::new(HotKeys::new(READS_PER_SAMPLE)),
             max_key_bytes: settings.max_key_bytes,
+            has_redis: writer.l2().is_some(),
             bypass: AtomicBool::new(settings.mode == Mode::Bypass),
             counters: Arc::clone(&context.counters),
         }
@@ -55,6 +58,9 @@ impl<V: Value> LocalLevel<V> {
             key.write_key(written);
             written.text()
         });
+        if self.has_redis && LoadChain::is_fenced() {
+            return Err(self.l1.probe(id, self.clock.now()));
+        }
         self.l1.hit(id, self.clock.now(), |hash, reads| {
             // A sample is not worth waiting for.
             if let Some(mut hot) = self.hot.try_lock().filter(|_| id.len() <= self.max_key_bytes) {

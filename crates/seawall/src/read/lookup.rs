@@ -5,13 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::{join, join_all};
 use seawall_l1::Held;
+use seawall_l2_redis::transport::Fault;
 use seawall_policy::{
     AfterLookup, Cached, LookupFacts, Moment, ServeLimits, Verification, after_lookup,
 };
 use seawall_resilience::deadline_after;
+use tokio::time::Instant;
 
 use super::flight::Found;
 use super::leader::{L2State, Leader};
+use super::origin::{Basis, LoadChain};
 use super::shared::L2Read;
 use super::{Context, LocalLevel, Origin, Outcome, Pins, SharedLevel};
 use crate::{Key, Source, Value};
@@ -39,8 +42,13 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
     pub(super) async fn run(&self, mut leaders: Vec<Leader<K, V>>) -> Vec<Leader<K, V>> {
         // The generation is read after the flights began. A clear before this point gives them the
         // new generation, and one after it invalidates them.
-        let ids = leaders.iter().filter(|it| it.is_cached()).map(Leader::id);
-        let keys = self.shared.locate(ids.collect()).await;
+        let ids = Vec::from_iter(leaders.iter().filter(|it| it.is_cached()).map(Leader::id));
+        let keys = match leaders.iter().filter_map(|it| it.state().starter().fence).max() {
+            Some(fence) if !Box::pin(self.confirm_record(fence, &leaders)).await => {
+                vec![None; ids.len()]
+            }
+            _ => self.shared.locate(ids).await,
+        };
         for (leader, key) in leaders.iter_mut().filter(|it| it.is_cached()).zip(keys) {
             match key {
                 Some(key) => drop(leader.set_l2(L2State::Located { key, seen: Bytes::new() })),
@@ -73,6 +81,14 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         let (hot, mut missing) = Box::pin(join(join_all(hot), primaries)).await;
         missing.extend(hot.into_iter().flatten());
         missing
+    }
+
+    /// A loader's read must not miss a clear whose notice is still on its way. Returns whether Redis
+    /// is still worth asking, which it is not after a timeout.
+    async fn confirm_record(&self, fence: Instant, leaders: &[Leader<K, V>]) -> bool {
+        let Err(fault) = self.shared.confirm_record(fence).await else { return true };
+        leaders.iter().for_each(|leader| leader.state().weaken(Basis::Unchecked));
+        !matches!(fault, Fault::Timeout)
     }
 
     fn pick_copy(&self, leader: &Leader<K, V>) -> Option<Bytes> {
@@ -112,18 +128,25 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         let (answered, leased) = (read.is_some(), read.as_ref().is_some_and(|read| read.leased));
         let in_l2 = read.and_then(|read| read.found).map(|(entry, _)| entry);
         let missing_in_l2 = answered && in_l2.is_none();
+        let fenced = leader.state().starter().fence.is_some();
         let best = match in_l2 {
             Some(entry) => {
                 leader.fill_l1(Some(entry.clone()));
                 Some(self.with_limits(Found { entry, source: Source::L2 }, Verification::Checked))
             }
-            None => {
-                leader.held().map(|held| self.of_l1(held, !answered || self.shared.is_useless()))
-            }
+            None => leader.held().map(|held| {
+                // To a loader, L1's entry is unverified: its notice may be on the way.
+                let held =
+                    Held { entry: held.entry.clone(), verified: held.verified && !fenced, ..*held };
+                self.of_l1(&held, !answered || self.shared.is_useless())
+            }),
         };
         let Some((found, limits)) = best else { return Some(leader) };
 
         let (now, backoff) = (self.local.now(), self.origin.backoff());
+        if fenced && found.source == Source::L1 && now < limits.serve_until {
+            leader.state().weaken(Basis::Unchecked);
+        }
         let facts = LookupFacts {
             purpose: leader.purpose(),
             cached: Some(Cached { life: found.entry.life, limits }),
@@ -186,6 +209,17 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
             None => self.of_l1(&self.local.l1().probe(id, now).held?, true),
         };
         (now < limits.serve_until).then_some(found)
+    }
+
+    /// The fence that a read of this key has to pass. Without Redis L1 misses no invalidation, and
+    /// while the key's node is away there is nothing to check it against.
+    pub(super) fn fence_for(&self, chain: &LoadChain, id: &[u8]) -> Option<Instant> {
+        let fence = chain.fence().filter(|_| self.shared.l2().is_some())?;
+        if self.is_out_of_reach(id) {
+            chain.weaken(Basis::Unchecked);
+            return None;
+        }
+        Some(fence)
     }
 
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {

@@ -16,10 +16,10 @@ use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use self::backoff::Backoff;
-pub(super) use self::chain::LoadChain;
+pub(super) use self::chain::{Basis, LoadChain};
 use super::flight::Stage;
 use super::functions::Loaded;
-use super::leader::Leader;
+use super::leader::{L2State, Leader};
 use super::{Context, Outcome, Request};
 use crate::observe::Ending;
 use crate::{Error, ErrorKind, Key, Value};
@@ -190,18 +190,25 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         };
         let parent = group.iter().find_map(|leader| leader.request().chain.clone());
         let keys = group.iter().map(|leader| KeyId::from_slice(leader.id())).collect();
-        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent());
+        let has_lease = group.iter().any(|it| matches!(it.l2(), L2State::Leased { .. }));
+        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent(), has_lease);
 
         // In its own task, a loader that panics or blocks its thread cannot stop the leases' extension.
         let span = tracing::info_span!("seawall.load", keyspace = name, keys = group.len());
         let deadline = deadline_after(settings.load_timeout);
-        let mut task = env.spawn(chain.scope(loading).instrument(span));
+        let mut task = env.spawn(Arc::clone(&chain).scope(loading).instrument(span));
         let error = match timeout_at(deadline, &mut task).await {
             Ok(Ok(Ok(results))) => {
                 permit.succeeded();
+                group.iter().for_each(|leader| leader.state().weaken(chain.basis()));
                 return results;
             }
-            Ok(Ok(Err(error))) => functions.classify(error),
+            Ok(Ok(Err(error))) => {
+                let is_failure = functions.is_origin_failure.as_ref().is_none_or(|it| it(&*error));
+                let nested = chain.read_behind(&*error);
+                Error::of_loader(is_failure, error, nested)
+            }
+            Ok(Err(cause)) if cause.is_cancelled() => Error::closed(),
             // A panic's message can quote a value.
             Ok(Err(_)) => Error::new(ErrorKind::Panicked, "the loader panicked"),
             Err(_) => {
@@ -211,8 +218,10 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
                 Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`")
             }
         };
-        match error.kind() {
-            ErrorKind::Rejected => permit.succeeded(),
+        match (error.kind(), error.root_kind()) {
+            (ErrorKind::Rejected, _) => permit.succeeded(),
+            // Neither says anything about the origin.
+            (_, ErrorKind::CallerLimited | ErrorKind::Closed) => drop(permit),
             _ => permit.failed(group.iter().fold(0, |subject, leader| subject ^ leader.hash())),
         }
         vec![Err(error); group.len()]

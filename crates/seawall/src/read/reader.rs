@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use seawall_l1::{Held, Joiner, Joining, KeyId, Miss, Phase};
+use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
-use seawall_resilience::{Priority, Refusal, deadline_after};
+use seawall_resilience::{Refusal, deadline_after};
 use tokio::time::{Instant, timeout_at};
 
-use super::flight::{Flight, FlightState, Found, Stage};
+use super::flight::{Flight, FlightState, Found, Stage, Starter};
 use super::leader::Leader;
-use super::origin::LoadChain;
+use super::origin::{Basis, LoadChain};
 use super::waiter::{Waited, Waiter, too_late, wait_for_any};
-use super::{CacheLookup, Context, LocalLevel, Origin, Outcome, Pipeline, Request};
+use super::{CacheLookup, Context, LocalLevel, Origin, Pipeline, Refresher, Request};
 use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
 
 /// A larger batch is read in parts, so that it leaves room in the table of flights.
@@ -31,6 +31,7 @@ pub(crate) struct Reader<K: Key, V: Value> {
     lookup: Arc<CacheLookup<K, V>>,
     origin: Arc<Origin<K, V>>,
     pipeline: Arc<Pipeline<K, V>>,
+    refresher: Arc<Refresher<K, V>>,
 }
 
 struct Read<K, V> {
@@ -40,11 +41,14 @@ struct Read<K, V> {
     start: Start,
     /// It has been round once already.
     has_waited: bool,
+    /// How often it has waited for another caller's loader, which was rejected.
+    rejections: u8,
 }
 
 impl<K, V> Read<K, V> {
     fn new(key: K, request: Request<V>, start: Start) -> Self {
-        Self { key, id: KeyId::new(), request, start, has_waited: false }
+        let request = Request { chain: LoadChain::current(), ..request };
+        Self { key, id: KeyId::new(), request, start, has_waited: false, rejections: 0 }
     }
 }
 
@@ -65,25 +69,16 @@ enum Step<V> {
     Queue(Vec<Arc<Flight<V>>>),
 }
 
-impl<K: Key, V: Value> Reader<K, V> {
-    pub(crate) fn context(&self) -> &Context<K, V> {
-        &self.context
-    }
-}
-
 impl<K: Key + Clone, V: Value> Reader<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         local: Arc<LocalLevel<V>>,
         lookup: Arc<CacheLookup<K, V>>,
         origin: Arc<Origin<K, V>>,
-        pipeline: Pipeline<K, V>,
+        pipeline: Arc<Pipeline<K, V>>,
+        refresher: Arc<Refresher<K, V>>,
     ) -> Self {
-        Self { context, local, lookup, origin, pipeline: Arc::new(pipeline) }
-    }
-
-    pub(crate) fn is_bypassed(&self) -> bool {
-        self.local.is_bypassed()
+        Self { context, local, lookup, origin, pipeline, refresher }
     }
 
     /// It is boxed and out of line to keep the future of a hit small.
@@ -161,25 +156,36 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         leaders: &mut Vec<Leader<K, V>>,
     ) -> Step<V> {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
+        let chain = read.request.chain.clone();
+        let fence = chain.as_ref().and_then(|chain| self.lookup.fence_for(chain, &read.id));
+        let starter = Starter { fence, has_own_loader: read.request.loader.is_some() };
+        let priority = self.origin.priority(chain.as_deref());
+        // After two rejections by others' loaders it stops sharing, or many callers that are all
+        // rejected would each wait for every one before it.
+        let shares = read.rejections < 2;
+        // A loader does not queue: the flights ahead of it may be waiting for its permit.
+        let may_queue =
+            shares && chain.is_none() && (!read.has_waited || Instant::now() < wait_until);
         loop {
             let now = self.local.now();
-            if let Some(found) = self.lookup.servable(&read.id, miss.held.as_ref(), now) {
+            let held = miss.held.as_ref().filter(|_| fence.is_none());
+            if let Some(found) = self.lookup.servable(&read.id, held, now) {
                 if now >= found.entry.life.refresh_at {
-                    leaders.extend(self.lead_refresh(read, miss));
+                    let key = (&read.key, &read.id[..]);
+                    leaders.extend(self.refresher.lead_refresh(key, miss, &mut read.request));
                 }
                 return Step::Done(Ok(found.lookup(now)));
             }
-            let chain = LoadChain::current();
             if chain.as_ref().is_some_and(|chain| self.origin.is_loading(chain, &read.id)) {
                 let message = "a loader asked for a key that it is loading itself";
                 return Step::Done(Err(Error::new(ErrorKind::Recursive, message)));
             }
-            let priority = self.origin.priority(chain.as_deref());
-            // A loader does not queue: the flights ahead of it may be waiting for its permit.
-            let may_queue = chain.is_none() && (!read.has_waited || Instant::now() < wait_until);
+            let phase = |flight: &FlightState<V>| match shares && flight.starter().fence >= fence {
+                true => flight.phase(now, read.has_waited),
+                false => Phase::Spent,
+            };
+            let state = || FlightState::new(priority.clone(), Stage::Lookup, starter);
             let joiner = Joiner { began, may_queue };
-            let phase = |flight: &FlightState<V>| flight.phase(now, read.has_waited);
-            let state = || FlightState::new(priority.clone(), Stage::Lookup);
             let (flight, joined) = match l1.join_or_lead(&read.id, miss, now, joiner, phase, state)
             {
                 Joining::Changed => {
@@ -192,8 +198,8 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                 Joining::Lead(flight, held) => {
                     let request =
                         Request { loader: read.request.loader.take(), chain, ..read.request };
-                    let (own, key) = (Arc::clone(&flight), read.key.clone());
-                    let purpose = Purpose::Read;
+                    let (own, key, purpose) =
+                        (Arc::clone(&flight), read.key.clone(), Purpose::Read);
                     leaders.push(Leader::new(
                         &self.local,
                         own,
@@ -209,26 +215,34 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             if joined != Joined::AsLeader && read.request.caller.is_none() {
                 flight.payload.add_unlimited_waiter();
             }
-            return Step::Wait(Waiter::new(flight, joined, now, priority));
+            return Step::Wait(Waiter::new(flight, joined, now, priority, starter.has_own_loader));
         }
     }
 
     async fn finish(&self, mut read: Read<K, V>, mut step: Step<V>) -> Result<Lookup<V>, Error> {
-        let Context { settings, functions, counters, .. } = &*self.context;
+        let Context { env, settings, functions, counters, .. } = &*self.context;
         let Start { wait_until, end, .. } = read.start;
         let mut result = loop {
             let waited = match step {
                 Step::Done(result) => break result,
-                Step::Wait(it) => it.wait(&self.context, &self.local, &self.lookup, end).await,
-                Step::Queue(ahead) => Box::pin(wait_for_any(ahead, wait_until)).await,
+                Step::Wait(waiter) => {
+                    let waited = waiter.wait(&self.context, &self.local, &self.lookup, end).await;
+                    if let (Waited::Done(Ok(_)), Some(chain)) = (&waited, &read.request.chain) {
+                        chain.weaken(waiter.basis());
+                    }
+                    waited
+                }
+                Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
             };
-            match waited {
-                Waited::Done(result) => break result,
-                Waited::PayAndRetry => match self.origin.charge(read.request.caller.take()) {
+            match (waited, env.runtime().check()) {
+                (Waited::Done(Ok(lookup)), _) => break Ok(lookup),
+                (_, Err(error)) | (Waited::Done(Err(error)), _) => break Err(error),
+                (Waited::PayAndRetry, _) => match self.origin.charge(read.request.caller.take()) {
                     Ok(()) => {}
                     Err(error) => break Err(error),
                 },
-                Waited::Retry => {}
+                (Waited::UseOwnLoader, _) => read.rejections += 1,
+                (Waited::Retry, _) => {}
             }
             read.has_waited = true;
             let (miss, mut leaders) = (self.local.l1().probe(&read.id, self.local.now()), vec![]);
@@ -245,6 +259,7 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             result =
                 Ok(Lookup { value: Some(Arc::new(value)), source: Source::Fallback, stale: false });
         }
+        read.request.chain.inspect(|chain| chain.note(&result));
         counters.count_read(&result);
         result
     }
@@ -259,81 +274,14 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         let mut found = committing.map(|found| Found { source: Source::L1, ..found });
         found = found.or_else(|| self.lookup.servable(&id, l1.probe(&id, now).held.as_ref(), now));
         if found.is_none() {
-            found = self.lookup.peek(&id).await;
+            found = self.context.env.runtime().watch(self.lookup.peek(&id)).await?;
         }
-        Ok(found.map(|found| found.lookup(now)))
-    }
-
-    /// Starts the refresh of an entry of L1 that has fallen due, unless that must wait.
-    fn lead_refresh(&self, read: &mut Read<K, V>, miss: Miss<V>) -> Option<Leader<K, V>> {
-        if self.origin.backoff().is_waiting(miss.hash, self.local.now()) {
-            return None;
+        let found = found.map(|found| found.lookup(now));
+        if let Some((chain, found)) = LoadChain::current().zip(found.clone()) {
+            // A look without a flight passes no fence.
+            self.lookup.fence_for(&chain, &id).inspect(|_| chain.weaken(Basis::Unchecked));
+            chain.note(&Ok(found));
         }
-        let permit = self.origin.refresh_permit(&read.request)?;
-        let Joining::Lead(flight, held) = self.join_in_background(&read.id, miss) else {
-            return None;
-        };
-        let request = Request::new(read.request.loader.take(), None);
-        let mut leader = self.lead(&flight, held, read.key.clone(), Purpose::Refresh, request);
-        leader.become_refresh(permit);
-        Some(leader)
-    }
-
-    /// Starts or joins the flight of each key, and returns a future for each one's outcome.
-    pub(crate) fn load_in_background(
-        &self,
-        keys: Vec<(K, KeyId)>,
-        purpose: Purpose,
-    ) -> Vec<impl Future<Output = Outcome<V>> + use<K, V>> {
-        let mut leaders = Vec::new();
-        let join = |(key, id): (K, KeyId)| {
-            let joining =
-                self.join_in_background(&id, self.local.l1().probe(&id, self.local.now()));
-            let flight = match joining {
-                Joining::Lead(flight, held) => {
-                    leaders.push(self.lead(&flight, held, key, purpose, Request::new(None, None)));
-                    Ok(flight)
-                }
-                Joining::Join(flight, _) => Ok(flight),
-                Joining::Changed | Joining::Queue(_) => Err(Outcome::Passed),
-                Joining::Full => Err(Outcome::Failed(Error::refused(Refusal::QueueFull))),
-            };
-            async move {
-                match flight {
-                    Ok(flight) => {
-                        flight
-                            .payload
-                            .wait_for(|it| it.outcome.clone().filter(|_| it.finished))
-                            .await
-                    }
-                    Err(outcome) => outcome,
-                }
-            }
-        };
-        let outcomes = keys.into_iter().map(join).collect();
-        self.pipeline.spawn(leaders);
-        outcomes
-    }
-
-    fn join_in_background(&self, id: &[u8], miss: Miss<V>) -> Joining<V, FlightState<V>> {
-        let (now, joiner) = (self.local.now(), Joiner { began: u64::MAX, may_queue: true });
-        let phase = |flight: &FlightState<V>| match flight.phase(now, false) {
-            Phase::Loading => Phase::Loading,
-            Phase::Ending | Phase::Spent => Phase::Ending,
-        };
-        let state = || FlightState::new(Priority::Background, Stage::Lookup);
-        self.local.l1().join_or_lead(id, miss, now, joiner, phase, state)
-    }
-
-    fn lead(
-        &self,
-        flight: &Arc<Flight<V>>,
-        held: Option<Held<V>>,
-        key: K,
-        purpose: Purpose,
-        request: Request<V>,
-    ) -> Leader<K, V> {
-        let deadline = deadline_after(self.context.settings.max_wait);
-        Leader::new(&self.local, Arc::clone(flight), held, key, purpose, request, deadline)
+        Ok(found)
     }
 }

@@ -14,8 +14,9 @@ use seawall_resilience::Priority;
 use tokio::time::Instant;
 
 use super::commit::{NewEntry, Uncacheable};
-use super::flight::{FlightState, Stage};
+use super::flight::{FlightState, Stage, Starter};
 use super::leader::{L2State, Leader};
+use super::origin::Basis;
 use super::{Committer, LocalLevel, Outcome, Request, SharedLevel};
 use crate::key::text_of;
 use crate::write::{DeleteMode, RecordCache, Writer};
@@ -47,8 +48,14 @@ impl<K: Key, V: Value> Setter<K, V> {
         value: V,
     ) -> Result<Delivery, Error> {
         let change = self.record.change(Extent::Named(vec![text_of(&id)]));
-        let new = self.committer.new_entry(&key, &id, Some(Arc::new(value)), Duration::ZERO);
-        if new.uncacheable().is_none() && !self.local.is_bypassed() {
+        let new = self.committer.new_entry(
+            &key,
+            &id,
+            Some(Arc::new(value)),
+            Duration::ZERO,
+            Basis::Checked,
+        );
+        if new.suits_l1() && !self.local.is_bypassed() {
             let turn = self.writer.wait_for_turn(&change).await;
             let span = self.writer.env().spans().write(&change);
             let replace = Arc::clone(self).replace(change, key, id, new);
@@ -79,7 +86,7 @@ impl<K: Key, V: Value> Setter<K, V> {
 
         // The flight starts before the commit. An invalidation before this point has revoked the
         // lease, and one after it invalidates the flight.
-        let state = FlightState::new(Priority::Background, Stage::Set);
+        let state = FlightState::new(Priority::Background, Stage::Set, Starter::default());
         let Some(flight) = self.local.l1().supersede(&id, state) else { return delivery };
         let request = Request::new(None, None);
         let mut leader =

@@ -4,7 +4,6 @@ mod copies;
 mod held_lease;
 mod tags;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,7 +12,6 @@ use seawall_l1::{Entry, Tags};
 use seawall_l2_redis::transport::{EntrySizes, Fault, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark, Tagged};
 use seawall_policy::Moment;
-use tokio::time::Instant;
 
 pub(super) use self::held_lease::HeldLease;
 use self::tags::TagChecker;
@@ -124,6 +122,12 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         self.check(l2, keys.into_iter().zip(raws), asked_at, deadline).await
     }
 
+    /// Makes sure that the generation reflects every clear that had returned by `fence`.
+    pub(super) async fn confirm_record(&self, fence: Instant) -> Result<(), Fault> {
+        let Some(l2) = self.l2() else { return Ok(()) };
+        self.record.confirm(l2, fence).await
+    }
+
     /// One of the key's hot copies, if every writer knows of it by now and its node answers.
     pub(super) fn pick_copy(&self, id: &[u8]) -> Option<Bytes> {
         let (l2, record) = (self.l2()?, self.record.recent()?);
@@ -181,17 +185,15 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
 
     fn decode(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> Option<(Entry<V>, Body)> {
         let Context { settings, functions, expiry, counters, .. } = &*self.context;
-        // A `Deserialize` that panics must not fail the other keys of a batch.
-        let decode = |payload: &Bytes| {
-            catch_unwind(AssertUnwindSafe(|| settings.codec.decode::<V>(payload))).ok().flatten()
-        };
         let decoded = match raw.open(&key.name) {
             Content::Empty => return None,
             Content::Entry { body, .. } if body.stamp.generation != key.stamp.generation => {
                 return None;
             }
             Content::Entry { body, age } if body.stamp == key.stamp => match &body.payload {
-                Some(payload) => decode(payload).map(|value| (Some(Arc::new(value)), body, age)),
+                Some(payload) => {
+                    settings.codec.decode(payload).map(|value| (Some(Arc::new(value)), body, age))
+                }
                 None => Some((None, body, age)),
             },
             Content::Entry { .. } | Content::Unreadable => None,

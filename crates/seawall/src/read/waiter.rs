@@ -5,10 +5,12 @@ use std::sync::Arc;
 use futures_util::future::select_all;
 use seawall_policy::{FlightEnd, Joined, Moment, OldValue, WaiterFacts, WaiterStep, for_waiter};
 use seawall_resilience::{Priority, deadline_after};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::flight::{Flight, Found, Outcome, Progress, Stage};
+use super::origin::Basis;
 use super::{CacheLookup, Context, LocalLevel};
+use crate::env::Env;
 use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
 
 pub(super) struct Waiter<V> {
@@ -20,11 +22,14 @@ pub(super) struct Waiter<V> {
     late: bool,
     /// The loader had not been called yet, so its answer is newer than this read.
     before_load: bool,
+    /// The flight runs another loader than this read would.
+    other_loader: bool,
 }
 
 pub(super) enum Waited<V> {
     Done(Result<Lookup<V>, Error>),
     PayAndRetry,
+    UseOwnLoader,
     Retry,
 }
 
@@ -34,21 +39,25 @@ impl<V: Value> Waiter<V> {
         joined: Joined,
         now: Moment,
         priority: Priority,
+        has_own_loader: bool,
     ) -> Self {
         let late = joined != Joined::AsLeader && flight.payload.answer(now).is_some();
         let before_load = flight.payload.read(|progress| progress.stage != Stage::Load);
-        Self { flight, joined, joined_at: now, priority, late, before_load }
+        let other_loader = joined != Joined::AsLeader
+            && (has_own_loader || flight.payload.starter().has_own_loader);
+        Self { flight, joined, joined_at: now, priority, late, before_load, other_loader }
     }
 
     /// Waits until `end` at the latest. The flight goes on without it.
     pub(super) async fn wait<K: Key + Clone>(
-        self,
+        &self,
         context: &Context<K, V>,
         local: &LocalLevel<V>,
         lookup: &CacheLookup<K, V>,
         end: Instant,
     ) -> Waited<V> {
         let (state, id) = (&self.flight.payload, self.flight.key());
+        let runtime = context.env.runtime();
         let mut wake_at = context.settings.soft_timeout.map_or(end, deadline_after).min(end);
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
@@ -71,7 +80,8 @@ impl<V: Value> Waiter<V> {
             // The flight is a refresh whose old value this read may not trust. Redis can say
             // whether that value still stands, which is quicker than the load.
             if old_is_servable
-                && let Ok(Some(found)) = Box::pin(timeout_at(end, lookup.peek(id))).await
+                && state.starter().fence.is_none()
+                && let Some(Some(found)) = Box::pin(runtime.timeout_at(end, lookup.peek(id))).await
             {
                 return Waited::Done(Ok(found.lookup(self.joined_at)));
             }
@@ -81,10 +91,15 @@ impl<V: Value> Waiter<V> {
                 span = Some(context.env.spans().wait(&context.name, id));
             }
             state.raise(&self.priority);
-            if timeout_at(wake_at, progressed).await.is_err() {
+            if runtime.timeout_at(wake_at, progressed).await.is_none() {
                 (slow, out_of_time, wake_at) = (true, wake_at == end, end);
             }
         }
+    }
+
+    /// What the flight's answer was made from.
+    pub(super) fn basis(&self) -> Basis {
+        self.flight.payload.read(|progress| progress.basis)
     }
 
     fn facts(&self, progress: &Progress<V>, local: &LocalLevel<V>) -> WaiterFacts {
@@ -100,6 +115,12 @@ impl<V: Value> Waiter<V> {
                 FlightEnd::LaterLoad
             }
             Outcome::Answer(found) => FlightEnd::Answer { tags_stand: tags_stand(found) },
+            Outcome::Failed(error)
+                if self.other_loader
+                    && matches!(error.kind(), ErrorKind::Rejected | ErrorKind::Config) =>
+            {
+                FlightEnd::OtherLoaderRejected
+            }
             Outcome::Failed(error) => FlightEnd::Failed { allows_backup: error.allows_backup() },
             Outcome::Declined(_) => FlightEnd::Declined,
             Outcome::Passed => FlightEnd::Passed,
@@ -123,6 +144,7 @@ impl<V: Value> Waiter<V> {
             (WaiterStep::Fail, Some(Outcome::Failed(error) | Outcome::Declined(error)), _) => {
                 Err(error.clone())
             }
+            (WaiterStep::UseOwnLoader, ..) => return Some(Waited::UseOwnLoader),
             (WaiterStep::Wait, ..) => return None,
             (WaiterStep::PayAndRetry, ..) => return Some(Waited::PayAndRetry),
             _ => return Some(Waited::Retry),
@@ -131,10 +153,14 @@ impl<V: Value> Waiter<V> {
 }
 
 /// Waits until one of the flights has its outcome, or until the deadline.
-pub(super) async fn wait_for_any<V>(flights: Vec<Arc<Flight<V>>>, deadline: Instant) -> Waited<V> {
+pub(super) async fn wait_for_any<V>(
+    env: &Env,
+    flights: Vec<Arc<Flight<V>>>,
+    deadline: Instant,
+) -> Waited<V> {
     let has_outcome = |progress: &Progress<V>| progress.outcome.is_some().then_some(());
     let outcomes = flights.iter().map(|flight| Box::pin(flight.payload.wait_for(has_outcome)));
-    let _ = timeout_at(deadline, select_all(outcomes)).await;
+    env.runtime().timeout_at(deadline, select_all(outcomes)).await;
     Waited::Retry
 }
 

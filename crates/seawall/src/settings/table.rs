@@ -10,6 +10,10 @@ macro_rules! with_settings {
             /// The greatest age of a value, counted from its load, in every level. 30 minutes by
             /// default, and at least 1 ms. More than a hundred years means a hundred years.
             ttl(ttl: Duration) from Time => Duration = Duration::from_secs(30 * 60);
+            /// A ceiling on every lifetime: `ttl`, `absent_ttl`, what `ttl_for` returns, and that of
+            /// entries which are stored already. The stale windows come on top. None by default, and
+            /// at least 1 ms.
+            max_ttl(ttl: Duration) from Time => Duration = Duration::MAX;
             /// Shortens each lifetime by a random share up to this, so that values loaded together
             /// expire apart. From 0 to below 1; 0.1 by default.
             jitter(share: f64) from f64 => f64 = 0.1;

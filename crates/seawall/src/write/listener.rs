@@ -93,7 +93,9 @@ impl Listener for Subscription {
             self.gap();
         }
         let (BusError::Outage(cause) | BusError::Refused(cause)) = cause;
-        if let State::Starting | State::Live = self.enter(State::Lost(cause.clone())) {
+        if let State::Starting | State::Live = self.enter(State::Lost(cause.clone()))
+            && !self.env.stop().is_cancelled()
+        {
             let namespace = self.registry.namespace();
             tracing::warn!(namespace, cause, "the subscription is down: L1 is unverified");
         }

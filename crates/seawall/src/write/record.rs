@@ -140,6 +140,12 @@ impl RecordCache {
         }
     }
 
+    /// Reads the record, unless that has been done since then.
+    pub(crate) async fn confirm(&self, l2: &L2, since: Instant) -> Result<(), Fault> {
+        let read_since = || Some(self.state.lock().known.clone().filter(|(_, at)| *at >= since)?.0);
+        self.fetch_together(l2, read_since).await.map(drop)
+    }
+
     /// The record for a write: a recent one, or while its node is down the last known.
     pub(super) async fn for_write(&self, l2: &L2) -> Option<Arc<Record>> {
         match self.recent() {

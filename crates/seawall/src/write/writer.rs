@@ -10,6 +10,8 @@
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -32,6 +34,11 @@ const MAX_RUNNING_WRITES: usize = 10_000;
 /// How long each part of a write waits for a full journal to drain, while Redis answers.
 const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 
+tokio::task_local! {
+    /// The writer whose `invalidate_after` this task is running.
+    static WRITING_FOR: u64;
+}
+
 /// What a write leaves in the place of the entries that it deletes.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DeleteMode {
@@ -50,6 +57,11 @@ pub(crate) struct Writer {
     registry: Arc<Registry>,
     running: TaskTracker,
     turns: Arc<Semaphore>,
+    /// The users' writes that run inside `invalidate_after`.
+    user_writes: TaskTracker,
+    /// The invalidations that a shutdown refused while one of those ran, perhaps in a task that it
+    /// had spawned.
+    turned_away: AtomicUsize,
 }
 
 impl Writer {
@@ -61,11 +73,16 @@ impl Writer {
         registry: Arc<Registry>,
     ) -> Self {
         let turns = Arc::new(Semaphore::new(MAX_RUNNING_WRITES));
-        Self { env, id, l2, journal, registry, running: TaskTracker::new(), turns }
+        let (running, user_writes, turned_away) = Default::default();
+        Self { env, id, l2, journal, registry, running, turns, user_writes, turned_away }
     }
 
     pub(crate) async fn write(self: &Arc<Self>, change: Change) -> Result<Delivery, Error> {
-        self.env.check_open()?;
+        self.check_writable().inspect_err(|_| {
+            if !self.user_writes.is_empty() {
+                self.turned_away.fetch_add(change.size(), SeqCst);
+            }
+        })?;
         let turn = self.wait_for_turn(&change).await;
         let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
         self.detach(span, async move { (writer.apply_in_parts(&change).await, turn).0 }).await
@@ -78,14 +95,22 @@ impl Writer {
         change: Change,
         first: impl Future<Output = T> + Send + 'static,
     ) -> Result<(T, Delivery), Error> {
-        self.env.check_open()?;
+        self.check_writable()?;
         let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
+        let first = self.user_writes.track_future(WRITING_FOR.scope(self.id, first));
         let both = async move {
             let output = AssertUnwindSafe(first).catch_unwind().await;
             (output, writer.apply_in_parts(&change).await)
         };
         let (output, delivery) = self.detach(span, both).await?;
         Ok((output.unwrap_or_else(|panic| resume_unwind(panic)), delivery))
+    }
+
+    /// A shutdown waits for the user's write inside `invalidate_after`, so it must also let that
+    /// write invalidate what it changes.
+    fn check_writable(&self) -> Result<(), Error> {
+        let is_awaited = WRITING_FOR.try_with(|id| *id == self.id).unwrap_or(false);
+        if is_awaited && !self.env.stop().is_cancelled() { Ok(()) } else { self.env.check_open() }
     }
 
     /// Waits until fewer than the most writes are running. If the caller is dropped meanwhile, its
@@ -96,9 +121,9 @@ impl Writer {
         }
         let _unconfirmed = self.running.token();
         let mut waiting = Waiting(Some((self, change)));
-        let turn = Arc::clone(&self.turns).acquire_owned().await;
+        let turn = self.env.runtime().watch(Arc::clone(&self.turns).acquire_owned()).await;
         waiting.0 = None;
-        turn.ok()
+        turn.ok()?.ok()
     }
 
     /// Runs a write in a task of its own, so that it finishes even if its caller is dropped.
@@ -108,7 +133,10 @@ impl Writer {
         write: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Error> {
         let task = self.env.spawn(self.running.track_future(write.instrument(span)));
-        task.await
+        self.env
+            .runtime()
+            .watch(task)
+            .await?
             .map_err(|error| error.try_into_panic().map_or(Error::closed(), |it| resume_unwind(it)))
     }
 
@@ -188,6 +216,22 @@ impl Writer {
         self.running.len() + self.journal.depth() + self.journal.delayed()
     }
 
+    pub(crate) fn turned_away(&self) -> usize {
+        self.turned_away.load(SeqCst)
+    }
+
+    /// Halts without a shutdown, and says what that loses.
+    pub(crate) fn abandon(&self) {
+        let writes = self.journal.depth();
+        if writes > 0 && !self.env.stop().is_cancelled() {
+            tracing::warn!(
+                writes,
+                "the client was dropped with queued writes; call `shutdown` first"
+            );
+        }
+        self.halt();
+    }
+
     pub(crate) fn halt(&self) {
         self.env.stop().cancel();
         if let Some(l2) = &self.l2 {
@@ -224,13 +268,6 @@ impl Drop for Waiting<'_> {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let writes = self.journal.depth();
-        if writes > 0 && !self.env.stop().is_cancelled() {
-            tracing::warn!(
-                writes,
-                "the client was dropped with queued writes; call `shutdown` first"
-            );
-        }
-        self.halt();
+        self.abandon();
     }
 }

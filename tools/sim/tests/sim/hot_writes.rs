@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::Client;
+use seawall::{Client, Codec};
 use seawall_sim::{Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::time::{Instant, sleep};
@@ -129,5 +129,24 @@ fn values_that_cannot_be_stored_are_not_loaded_by_one_instance_after_another() {
         let began = Instant::now();
         join_all(fleet.iter().map(|rows| version(rows, 0))).await;
         assert!(began.elapsed() < 4 * LOAD, "{:?}", began.elapsed());
+    });
+}
+
+#[test]
+fn a_value_that_does_not_read_back_costs_the_fleet_the_time_of_two_loads() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let infinite = async |_| {
+            sleep(LOAD).await;
+            Ok::<_, std::io::Error>(Some(f64::INFINITY))
+        };
+        let mut fleet = Vec::new();
+        for _ in 0..20 {
+            let ratios = sim.client().await.keyspace::<u64, f64>("ratio").codec(Codec::Json);
+            fleet.push(ratios.loader(infinite).build().unwrap());
+        }
+        let began = Instant::now();
+        join_all(fleet.iter().map(async |ratios| ratios.get(&0).await.unwrap())).await;
+        assert!(began.elapsed() < 3 * LOAD, "{:?}", began.elapsed());
+        assert!(fleet.iter().all(|ratios| ratios.stats().uncacheable_loads == 1));
     });
 }

@@ -8,4 +8,5 @@ mod found;
 mod hot_writes;
 mod journal;
 mod model;
+mod nesting;
 mod service;

@@ -32,7 +32,9 @@ impl Backoff {
         let mut slot = self.slot(hash).lock();
         let failures = slot.as_ref().filter(|it| it.hash == hash).map_or(0, |it| it.failures) + 1;
         let until = now + retry_delay(failures, fastrand::f64());
-        *slot = Some(Pause { hash, until, failures: failures.min(16), error: Some(error.clone()) });
+        // A rejection may concern only the caller whose loader met it.
+        let error = error.allows_backup().then(|| error.clone());
+        *slot = Some(Pause { hash, until, failures: failures.min(16), error });
     }
 
     pub(super) fn succeeded(&self, hash: u64) {

@@ -3,15 +3,40 @@
 //! A loader's task knows which loads are waiting for it. A read made there is refused if it would
 //! wait for one of them, and otherwise borrows the permit of the one that waits, so that nested
 //! loads finish under any concurrency limit.
+//!
+//! What a loader reads is stored again in its result, for a whole `ttl`. Say that a writer
+//! invalidates a row and then the page that shows it, and the page is loaded on an instance that has
+//! not had the notices yet. The page's lease is from after both deletes, so it stands, and the old
+//! row in L1 would go to the whole fleet. A load that has a lease therefore sets a *fence*: its reads
+//! pass over L1, and take only what Redis or the origin has said since the load began.
 
 use std::collections::HashSet;
+use std::error::Error as StdError;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use seawall_l1::KeyId;
 use seawall_resilience::{Guard, ParentPermit};
+use tokio::time::Instant;
+
+use crate::{Error, Lookup, Source};
+
+const ERRORS_KEPT: usize = 16;
 
 tokio::task_local! {
     static CURRENT: Arc<LoadChain>;
+}
+
+/// The worst of what a value was made from.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::read) enum Basis {
+    /// Nothing that was invalidated before its load began.
+    #[default]
+    Checked,
+    /// A cached value that Redis could not vouch for.
+    Unchecked,
+    /// A stale value, or a fallback.
+    Degraded,
 }
 
 /// One running loader call, and the calls that wait for it.
@@ -20,6 +45,10 @@ pub(in crate::read) struct LoadChain {
     keyspace: u64,
     keys: HashSet<KeyId>,
     permit: ParentPermit,
+    fence: Option<Instant>,
+    basis: Mutex<Basis>,
+    /// The latest errors that its reads have returned.
+    errors: Mutex<Vec<Error>>,
 }
 
 impl LoadChain {
@@ -28,8 +57,11 @@ impl LoadChain {
         keyspace: u64,
         keys: HashSet<KeyId>,
         permit: ParentPermit,
-    ) -> Self {
-        Self { parent, keyspace, keys, permit }
+        has_lease: bool,
+    ) -> Arc<Self> {
+        let fence = has_lease.then(Instant::now).or_else(|| parent.as_ref()?.fence);
+        let (basis, errors) = Default::default();
+        Arc::new(Self { parent, keyspace, keys, permit, fence, basis, errors })
     }
 
     /// The loader call that this task is running, if any.
@@ -37,8 +69,50 @@ impl LoadChain {
         CURRENT.try_with(Arc::clone).ok()
     }
 
-    pub(super) fn scope<F: Future>(self, loader: F) -> impl Future<Output = F::Output> {
-        CURRENT.scope(Arc::new(self), loader)
+    /// Whether this task is running a loader call that has a fence. Every hit asks.
+    #[inline(always)]
+    pub(in crate::read) fn is_fenced() -> bool {
+        CURRENT.try_with(|chain| chain.fence.is_some()).unwrap_or(false)
+    }
+
+    pub(super) fn scope<F: Future>(self: Arc<Self>, loader: F) -> impl Future<Output = F::Output> {
+        CURRENT.scope(self, loader)
+    }
+
+    pub(in crate::read) fn fence(&self) -> Option<Instant> {
+        self.fence
+    }
+
+    pub(super) fn basis(&self) -> Basis {
+        *self.basis.lock()
+    }
+
+    pub(in crate::read) fn weaken(&self, to: Basis) {
+        let mut basis = self.basis.lock();
+        *basis = to.max(*basis);
+    }
+
+    /// One of the loader's reads has ended.
+    pub(in crate::read) fn note<V>(&self, result: &Result<Lookup<V>, Error>) {
+        match result {
+            Ok(it) if it.stale || it.source == Source::Fallback => self.weaken(Basis::Degraded),
+            Ok(_) => {}
+            Err(error) => {
+                let mut errors = self.errors.lock();
+                errors.truncate(ERRORS_KEPT - 1);
+                errors.insert(0, error.clone());
+            }
+        }
+    }
+
+    /// The error of one of its reads that the loader has passed on. Wrappers such as `anyhow` hide
+    /// the type of what they hold, and show only its text.
+    pub(super) fn read_behind(&self, error: &(dyn StdError + 'static)) -> Option<Error> {
+        let errors = self.errors.lock();
+        std::iter::successors(Some(error), |it| (*it).source()).find_map(|cause| {
+            let by_text = || errors.iter().find(|it| it.to_string() == cause.to_string());
+            cause.downcast_ref().or_else(by_text).cloned()
+        })
     }
 
     pub(super) fn is_loading(&self, keyspace: u64, key: &[u8]) -> bool {

@@ -1,0 +1,69 @@
+//! A loaded value as an entry, and why it may not be fit for Redis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use seawall_l1::Entry;
+
+use crate::Source;
+use crate::read::flight::Found;
+
+/// A value or an absence, ready to be stored.
+pub(in crate::read) struct NewEntry<V> {
+    pub(super) entry: Entry<V>,
+    pub(super) encoded: Result<Encoded, Uncacheable>,
+}
+
+pub(super) struct Encoded {
+    pub(super) payload: Option<Bytes>,
+    pub(super) tags: Option<Vec<Arc<str>>>,
+    pub(super) load_time: Duration,
+}
+
+/// Why an entry is not stored in Redis.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::read) enum Uncacheable {
+    NoLifetime,
+    /// Its loader read something through the cache that Redis had not vouched for.
+    Unchecked,
+    TooLarge,
+    Unencodable,
+    /// The codec cannot read what it wrote, so no other instance could.
+    Unreadable,
+}
+
+impl Uncacheable {
+    /// What is wrong with the value, if the user has something to mend. A codec's own error is left
+    /// out, because it can quote the value.
+    pub(super) fn problem(self) -> Option<&'static str> {
+        match self {
+            Self::NoLifetime | Self::Unchecked => None,
+            Self::TooLarge => Some("it is larger than `max_value_bytes`, or so are its tags"),
+            Self::Unencodable => Some("the codec cannot encode it"),
+            Self::Unreadable => Some(
+                "the codec cannot decode what it has encoded, as with an address inside `flatten` or \
+                 a tagged enum in MessagePack, or an infinite float in JSON",
+            ),
+        }
+    }
+}
+
+impl<V> NewEntry<V> {
+    pub(in crate::read) fn found(&self) -> Found<V> {
+        Found { entry: self.entry.clone(), source: Source::Origin }
+    }
+
+    pub(in crate::read) fn uncacheable(&self) -> Option<Uncacheable> {
+        self.encoded.as_ref().err().copied()
+    }
+
+    pub(in crate::read) fn suits_l1(&self) -> bool {
+        matches!(self.encoded, Ok(_) | Err(Uncacheable::Unchecked | Uncacheable::Unreadable))
+    }
+
+    /// What cannot be cached still replaces what was.
+    pub(super) fn for_l1(&self) -> Option<Entry<V>> {
+        self.suits_l1().then(|| self.entry.clone())
+    }
+}

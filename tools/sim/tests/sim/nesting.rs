@@ -1,0 +1,170 @@
+//! A page whose loader reads its row through another keyspace.
+
+use seawall::{Client, Error, KeyspaceBuilder};
+use seawall_sim::{LinkFault, Simulation, Topology};
+use seawall_tests::{Behaviour, Origin, Row};
+use tokio::time::sleep;
+
+use crate::service::{Rows, TOPOLOGIES, millis, rows, secs, version};
+
+fn one_tag(builder: KeyspaceBuilder<u64, Row>) -> KeyspaceBuilder<u64, Row> {
+    builder.tags(|id, _| vec![id.to_string()])
+}
+
+/// A keyspace whose value is a copy of what `inner` has for the same key.
+fn copies(client: &Client, name: &str, inner: &Rows, batches: bool) -> KeyspaceBuilder<u64, Row> {
+    let (inner, builder) = (inner.clone(), client.keyspace(name));
+    if !batches {
+        return builder.loader(move |id| {
+            let inner = inner.clone();
+            async move { Ok::<_, Error>(inner.get(&id).await?.as_deref().cloned()) }
+        });
+    }
+    builder.batch_loader(move |ids: Vec<u64>| {
+        let inner = inner.clone();
+        async move {
+            let rows: Result<Vec<_>, Error> = inner.get_many(&ids).await.into_iter().collect();
+            Ok::<_, Error>(rows?.into_iter().flatten().map(|row| (row.id, Row::clone(&row))))
+        }
+    })
+}
+
+fn is_stored(sim: &Simulation, name: &str) -> bool {
+    sim.shard_of(name).keys().iter().any(|key| key == name)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Write {
+    Keys,
+    Tag,
+    ClearThenKey,
+}
+
+/// Where the reader has the old row when the writer is done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Old {
+    InL1,
+    InARunningLoad,
+}
+
+fn the_old_row_is_not_stored_again(topology: Topology, write: Write, old: Old, batches: bool) {
+    Simulation::run(1, topology, async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows([1]));
+        let (reader, writer) = (link.client().build().await.unwrap(), sim.client().await);
+        let keyspaces = |client| {
+            let tagged = |it| if write == Write::Tag { one_tag(it) } else { it };
+            let rows = tagged(rows(client, "row", &origin)).build().unwrap();
+            (tagged(copies(client, "page", &rows, batches)).build().unwrap(), rows)
+        };
+        let ((pages, rows), (their_pages, their_rows)) = (keyspaces(&reader), keyspaces(&writer));
+        origin.set_latency(millis(if old == Old::InL1 { 0 } else { 200 }));
+        tokio::spawn(async move { version(&rows, 1).await });
+        sleep(millis(50)).await;
+
+        link.inject(LinkFault::SilentSubscription);
+        origin.bump(1);
+        match write {
+            Write::Keys => their_rows.invalidate(&1).await,
+            Write::Tag => writer.invalidate_tag("1").await,
+            Write::ClearThenKey => their_rows.clear().await,
+        }
+        .unwrap();
+        if write != Write::Tag {
+            their_pages.invalidate(&1).await.unwrap();
+        }
+
+        let case = format!("{topology:?}, {write:?}, {old:?}, batches: {batches}");
+        assert_eq!(version(&pages, 1).await, 2, "{case}");
+        sleep(millis(50)).await;
+        assert_eq!(
+            their_pages.peek(&1).await.unwrap().unwrap().value().unwrap().version,
+            2,
+            "{case}"
+        );
+    });
+}
+
+#[test]
+fn a_page_is_never_stored_with_a_row_whose_notice_is_on_its_way() {
+    for topology in TOPOLOGIES {
+        for write in [Write::Keys, Write::Tag, Write::ClearThenKey] {
+            for old in [Old::InL1, Old::InARunningLoad] {
+                the_old_row_is_not_stored_again(topology, write, old, false);
+                the_old_row_is_not_stored_again(topology, write, old, true);
+            }
+        }
+    }
+}
+
+#[test]
+fn what_is_made_from_a_fallback_or_a_stale_value_is_kept_for_a_moment_and_not_shared() {
+    for stale in [false, true] {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (client, origin) = (sim.client().await, Origin::with_rows([1]));
+            let rows = rows(&client, "row", &origin).ttl(secs(1));
+            let rows = match stale {
+                true => rows.stale_if_error(secs(60)),
+                false => rows.fallback(async |id, _| Some(Row { id, version: 1 })),
+            };
+            let rows = rows.build().unwrap();
+            let parts = copies(&client, "part", &rows, false).build().unwrap();
+            let pages = copies(&client, "page", &parts, false).build().unwrap();
+            version(&rows, 1).await;
+            sleep(secs(2)).await;
+
+            origin.bump(1);
+            origin.set_behaviour(Behaviour::Fail);
+            assert_eq!((version(&pages, 1).await, version(&pages, 1).await), (1, 1));
+            sleep(millis(50)).await;
+            assert_eq!(pages.stats().loads, 1);
+            assert!(!is_stored(sim, "soak:part:1") && !is_stored(sim, "soak:page:1"));
+            origin.set_behaviour(Behaviour::Answer);
+            sleep(secs(1)).await;
+            assert_eq!(version(&pages, 1).await, 2);
+        });
+    }
+}
+
+#[test]
+fn a_row_whose_shard_is_away_comes_from_l1_and_its_page_is_not_shared() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..100));
+        let shard = |name: String| sim.shard_of(name).number();
+        let needed = [shard("soak:#record:{soak:page}".into()), shard("soak:#bus".into())];
+        let is_apart = |id: &u64| {
+            let own = shard(format!("soak:row:{id}"));
+            !needed.contains(&own) && own != shard(format!("soak:page:{id}"))
+        };
+        let id = (0..100).find(is_apart).unwrap();
+        let rows = rows(&client, "row", &origin).build().unwrap();
+        let pages = copies(&client, "page", &rows, false).build().unwrap();
+        version(&rows, id).await;
+        sleep(millis(50)).await;
+
+        sim.shard_of(format!("soak:row:{id}")).kill();
+        sleep(millis(50)).await;
+        assert_eq!((version(&pages, id).await, origin.loads()), (1, 1));
+        sleep(millis(50)).await;
+        assert!(!is_stored(sim, &format!("soak:page:{id}")));
+    });
+}
+
+#[test]
+fn many_pages_that_show_one_cold_row_load_it_once() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows([0]));
+        origin.set_latency(millis(100));
+        let rows = rows(&client, "row", &origin).build().unwrap();
+        let pages = client.keyspace::<u64, Row>("page").loader(move |_| {
+            let rows = rows.clone();
+            async move { Ok::<_, Error>(rows.get(&0).await?.as_deref().cloned()) }
+        });
+        let pages = pages.build().unwrap();
+        let read = async |id| {
+            sleep(millis(id)).await;
+            version(&pages, id).await
+        };
+        futures_util::future::join_all((0..200).map(read)).await;
+        assert_eq!(origin.loads(), 1);
+    });
+}
