@@ -64,6 +64,16 @@ groups:
           summary: "{{ $labels.seawall_namespace }}: an instance cannot reach {{ $labels.server_address }}:{{ $labels.server_port }}"
           runbook: docs/runbook.md#avalanche
 
+      - alert: SeawallRedisRefusesWrites
+        expr: >-
+          max by (seawall_namespace, server_address, server_port) (seawall_redis_reachable - seawall_redis_writable) == 1
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: {{ $labels.server_address }}:{{ $labels.server_port }} serves reads but takes no invalidation"
+          runbook: docs/runbook.md#old-values-are-served
+
       - alert: SeawallRedisCallsFailing
         expr: >-
           sum by (seawall_namespace, error_type) (rate(db_client_operation_duration_seconds_count{seawall_namespace!="", error_type!=""}[5m]))

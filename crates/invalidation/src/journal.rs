@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 use self::delayed::Delayed;
 use self::pending::{Mark, Pending};
+pub use self::recent::AT_RISK;
 use self::recent::Recent;
 use crate::{Change, Extent, Scope};
 

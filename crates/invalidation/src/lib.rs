@@ -14,6 +14,6 @@ pub use change::{Change, Clear, Extent, Scope};
 #[cfg(feature = "__simulation")]
 pub use id::seed_ids;
 pub use id::unique_id;
-pub use journal::{Checkpoint, Journal, Progress, Round, Selection};
+pub use journal::{AT_RISK, Checkpoint, Journal, Progress, Round, Selection};
 pub use notice::{Notice, Unreadable};
 pub use subscription::{Bus, BusError, Feed, Listener, listen};

@@ -40,11 +40,17 @@ impl Lease {
         Command::script(script, vec![self.name.clone()]).arg(self.token.to_be_bytes().to_vec())
     }
 
-    /// Stores a body that was loaded `age` ago and is of use for `keep` more. `primary` is the
-    /// entry's Redis key, also when the lease is on a copy.
-    pub fn store(&self, primary: &[u8], body: &Body, age: Duration, keep: Duration) -> LeaseUpdate {
+    /// Stores a body that was loaded `age` ago and is of use for `keep` more. `identity` is what
+    /// its checksum ties it to: the entry's Redis key, also when the lease is on a copy.
+    pub fn store(
+        &self,
+        identity: &[u8],
+        body: &Body,
+        age: Duration,
+        keep: Duration,
+    ) -> LeaseUpdate {
         let keep = if keep >= FOREVER { 0 } else { keep.as_millis().max(1) as u64 };
-        let store = self.update("store").command.arg(body.encode(primary));
+        let store = self.update("store").command.arg(body.encode(identity));
         // The time that the command takes to arrive must not make the entry younger.
         let sent_ms = self.granted.0 + self.granted.1.elapsed().as_millis() as u64 + 1;
         let command = store.int(age.as_millis() as u64).int(keep).int(sent_ms);

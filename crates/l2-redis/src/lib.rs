@@ -16,6 +16,7 @@ mod reply;
 mod scripts;
 mod tags;
 pub mod transport;
+mod watermarks;
 
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub use names::{KeyNames, escape, is_plain, slot_tag};
 pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
 pub use tags::{TagCheck, TagLog};
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
+pub use watermarks::{Advanced, WATERMARKS, Watermarks};
 
 /// One instance's view of a namespace in Redis.
 #[derive(Clone)]
@@ -39,6 +41,7 @@ struct Parts {
     tag_log: TagLog,
     filters: Filters,
     bus: RedisBus,
+    watermarks: Watermarks,
 }
 
 impl L2 {
@@ -73,6 +76,7 @@ impl L2 {
             tag_log: TagLog::new(redis.clone(), namespace),
             filters: Filters::new(redis.clone()),
             bus: RedisBus::new(redis.clone(), namespace, instance),
+            watermarks: Watermarks::new(redis.clone(), namespace, instance),
             redis,
         })))
     }
@@ -100,6 +104,11 @@ impl L2 {
     /// The channel for notices and heartbeats.
     pub fn bus(&self) -> &RedisBus {
         &self.0.bus
+    }
+
+    /// This instance's watermarks.
+    pub fn watermarks(&self) -> &Watermarks {
+        &self.0.watermarks
     }
 
     /// The connections underneath.

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
+use crate::Stamp;
 use crate::transport::slot_of;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b':').add(b'#').add(b'{').add(b'}');
@@ -75,6 +76,11 @@ impl KeyNames {
         [self.prefix.as_bytes(), key, format!("#{{{tag}}}").as_bytes()].concat().into()
     }
 
+    /// The Redis key of an entry's side entry, for one codec and schema version.
+    pub fn side_entry(entry: &[u8], stamp: Stamp) -> Bytes {
+        [entry, format!("#v{}.{}", stamp.codec, stamp.schema).as_bytes()].concat().into()
+    }
+
     /// The Redis key of the keyspace's record.
     pub fn record(&self) -> &Bytes {
         &self.record
@@ -99,6 +105,8 @@ mod tests {
         let names = KeyNames::new("shop", "user");
         assert_eq!(names.entry(b"42"), "shop:user:42");
         assert_eq!(names.copy(b"42", 7), "shop:user:42#{7}");
+        let stamp = Stamp { codec: 1, schema: 7, generation: 0 };
+        assert_eq!(KeyNames::side_entry(&names.entry(b"42"), stamp), "shop:user:42#v1.7");
         assert_eq!(names.record(), "shop:#record:{shop:user}");
         assert_eq!(names.bitmap(), "shop:#filter:{shop:user}");
         let escaped: String = escape("a:b {c}#%\n字-_/@".as_bytes()).collect();

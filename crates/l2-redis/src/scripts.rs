@@ -14,6 +14,7 @@ scripts! {
     SEIZE = "lease" "seize";
     SETTLE = "lease" "settle";
     ADVANCE = "advance";
+    WATERMARK = "watermark";
     ERASE = "erase";
     PUBLISH = "publish";
     RECORD = "record";

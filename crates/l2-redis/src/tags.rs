@@ -42,6 +42,11 @@ impl TagLog {
         Self { redis, key: Self::key_in(namespace), lag_ms: AtomicU64::new(0) }
     }
 
+    /// Its Redis key.
+    pub fn key(&self) -> &Bytes {
+        &self.key
+    }
+
     /// The Redis key of a namespace's log.
     pub fn key_in(namespace: &str) -> Bytes {
         format!("{namespace}:#tags").into()

@@ -206,6 +206,11 @@ impl Redis {
         replies.min().unwrap_or_else(Instant::now)
     }
 
+    /// The slots of the primary that owns this key.
+    pub fn slots_beside(&self, key: &[u8]) -> Slots {
+        self.router.owner(key).map(|node| node.slots()).unwrap_or_default()
+    }
+
     /// The slots of the primaries that have given no good reply since then.
     pub fn silent_since(&self, since: Instant) -> Slots {
         let silent = |node: &Arc<Node>| node.last_good_reply().is_none_or(|last| last < since);

@@ -69,6 +69,10 @@ impl Instance {
             own_env.runtime().keep_pulse().await;
         });
         if let Some(l2) = l2 {
+            env.spawn_until(
+                env.stop(),
+                write::keep_watermarks(Arc::downgrade(&writer), l2.clone()),
+            );
             let listener = Arc::clone(&subscription);
             env.spawn_until(
                 env.stop(),
@@ -105,6 +109,7 @@ impl Instance {
         self.writer.l2().into_iter().flat_map(|l2| l2.redis().health()).map(|node| NodeHealth {
             address: node.address,
             reachable: node.reachable,
+            writable: node.writable,
             round_trip: node.round_trip,
             problem: node.problem,
         })

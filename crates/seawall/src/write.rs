@@ -7,10 +7,12 @@ mod listener;
 mod record;
 mod registry;
 mod replay;
+mod watermarks;
 mod writer;
 
 pub(crate) use self::listener::Subscription;
 pub(crate) use self::record::{LocalKeyspace, RecordCache};
 pub(crate) use self::registry::Registry;
 pub(crate) use self::replay::{poll_records, replay, start_repeats};
+pub(crate) use self::watermarks::keep_watermarks;
 pub(crate) use self::writer::{DeleteMode, Writer};

@@ -43,6 +43,9 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
 
     hidden.rebuild_bloom(|| futures_util::stream::iter([Ok::<_, Infallible>(0)])).await?;
     full_server.command(["CONFIG", "SET", "maxmemory", "1"]).await;
+    let unreplicated = Server::start().await;
+    let _refused = connect("mail", unreplicated.url()).await?;
+    let _replica = unreplicated.refuse_writes_for_lack_of_replicas().await;
     link.cut();
     stranded.invalidate(&0).await?;
 

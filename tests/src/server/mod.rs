@@ -258,6 +258,18 @@ impl Server {
     }
 
     /// Whether `INFO replication` has this line. A server that does not answer has none.
+    /// Makes it ask for two replicas, and returns the only one that it has.
+    pub async fn refuse_writes_for_lack_of_replicas(&self) -> Self {
+        self.command(["CONFIG", "SET", "repl-diskless-sync-delay", "0"]).await;
+        let replica = Self::builder().config(format!("replicaof 127.0.0.1 {}", self.port()));
+        let replica = replica.start().await;
+        let is_online = async || self.info("slave0").await.is_some_and(|it| it.contains("online"));
+        crate::eventually("the replica is online", std::time::Duration::from_secs(20), is_online)
+            .await;
+        self.command(["CONFIG", "SET", "min-replicas-to-write", "2"]).await;
+        replica
+    }
+
     pub(crate) async fn replication_says(&self, line: &str) -> bool {
         let info = self.try_command(["INFO", "replication"]).await;
         info.is_ok_and(|info| info.text().lines().any(|candidate| candidate == line))

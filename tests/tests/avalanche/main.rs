@@ -7,6 +7,7 @@ mod bypass;
 mod clear;
 mod guard;
 mod journal;
+mod managed;
 mod redis_faults;
 mod replica_lag;
 mod stand_ins;

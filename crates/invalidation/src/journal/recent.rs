@@ -8,7 +8,7 @@ use super::names::Names;
 use crate::{Clear, Extent};
 
 /// How long before its last good reply a lost server's writes are suspect.
-pub(super) const AT_RISK: Duration = Duration::from_secs(30);
+pub const AT_RISK: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Recent {

@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use super::recent::AT_RISK;
 use super::*;
 
 /// How many of the tests' names the journal holds.

@@ -53,6 +53,7 @@ if swapped then
   redis.call('BITOP', 'OR', LIVE, NEXT, UPLOAD)
   redis.call('PEXPIRE', LIVE, ARGV[4])
   redis.call('HSET', record, 'filter_keys', ARGV[3] + added)
+  redis.call('HSET', record, 'filter_process', id .. ' ' .. (server('server', 'run_id') or ''))
   describe('filter', build, time)
 end
 redis.call('DEL', NEXT, UPLOAD)

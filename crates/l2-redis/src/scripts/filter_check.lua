@@ -5,7 +5,13 @@
 local filter, whole = open('filter', LIVE)
 if not filter then return { 1 } end
 if not whole then return { 2 } end
-if filter.server ~= server() then return { 3 } end
+-- The process that built it, if it has never been promoted, has lost nothing whatever its history.
+local function is_built_here()
+  local process, former = server('server', 'run_id'), server('replication', 'master_replid2')
+  return process and former and not former:find('[^0]')
+    and redis.call('HGET', record, 'filter_process') == filter.id .. ' ' .. process
+end
+if filter.server ~= server() and not is_built_here() then return { 3 } end
 local age = math.max(now() - filter.time, 0)
 if age > ARGV[1] + 0 then return { 4 } end
 

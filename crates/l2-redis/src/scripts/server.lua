@@ -1,6 +1,7 @@
 -- Names this server's history, or nil if INFO is not allowed. A restart or a promotion changes it.
-local function server()
-  local info = redis.pcall('INFO', 'replication')
-  return type(info) == 'string' and info:match('master_replid:(%x+)') or nil
+-- So does the first replica to attach, or a backup that acts as one.
+local function server(section, field)
+  local info = redis.pcall('INFO', section or 'replication')
+  return type(info) == 'string' and info:match((field or 'master_replid') .. ':(%x+)') or nil
 end
 

@@ -26,6 +26,8 @@ pub struct NodeHealth {
     pub address: String,
     /// Whether commands are being sent to it.
     pub reachable: bool,
+    /// Whether it takes deletes.
+    pub writable: bool,
     /// How long the last ping took, while it is reachable.
     pub round_trip: Option<Duration>,
     /// Why it is not reachable, or why it takes no writes although it is.
@@ -38,6 +40,7 @@ impl NodeHealth {
         Self {
             address: address.to_string(),
             reachable: false,
+            writable: false,
             round_trip: None,
             problem: Some(problem),
         }
@@ -202,8 +205,11 @@ impl Node {
         let problem = only_reads.then(|| {
             format!("{} answers reads but not writes, as during `CLIENT PAUSE WRITE`", self.name)
         });
-        let round_trip = Some(link.round_trip());
-        NodeHealth { address: self.name.clone(), reachable: true, round_trip, problem }
+        let refusal =
+            link.server().refusal().map(|why| format!("{} refuses writes: {why}", self.name));
+        let (problem, round_trip) = (problem.or(refusal), Some(link.round_trip()));
+        let writable = problem.is_none();
+        NodeHealth { address: self.name.clone(), reachable: true, writable, round_trip, problem }
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) async fn watch(link: &Link, context: &Context, address: &Address) -> 
         link.note_good_reply(sent);
         Ok(())
     };
-    let ping_writes = || server.read_clock(writes);
+    let ping_writes = || server.try_writing(writes);
     let writes_are_lost = || async {
         wait_until_writes_run(context, address).await;
         // A pause that has just ended is no fault of the connection's.

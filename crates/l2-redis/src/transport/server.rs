@@ -10,6 +10,10 @@ use super::lane::Lane;
 use super::node::Context;
 use super::{Address, ConnectError, Failure, Request, Value};
 
+/// Redis takes a script with this first line for a write, and refuses it whenever it would refuse a
+/// delete. It needs no key, so it can be sent to any node.
+const WRITE_PROBE: &str = "#!lua flags=allow-oom\nreturn 1";
+
 /// A server process and its line of writes.
 #[derive(Clone, PartialEq)]
 pub(super) struct History {
@@ -20,6 +24,8 @@ pub(super) struct History {
 pub(super) struct Server {
     /// `None` if the server refuses `INFO`.
     history: Mutex<Option<History>>,
+    /// Why it refuses writes, as of the last ping.
+    refusal: Mutex<Option<String>>,
     epoch: Instant,
     /// The server's clock at `epoch`, in microseconds.
     clock_offset: AtomicI64,
@@ -69,7 +75,8 @@ impl Server {
         let server_time = time.and_then(|time| unix_micros(&time)).map_err(failed)?;
         let round_trip = epoch.elapsed();
         let clock_offset = AtomicI64::new(server_time - round_trip.as_micros() as i64 / 2);
-        let server = Self { history: Mutex::new(history), epoch, clock_offset };
+        let server =
+            Self { history: Mutex::new(history), refusal: Mutex::default(), epoch, clock_offset };
         Ok((server, Lane::new(connection, round_trip)))
     }
 
@@ -85,6 +92,29 @@ impl Server {
         Ok(())
     }
 
+    /// Finds out whether the server takes writes, which an instance that only reads could not tell.
+    pub(super) async fn try_writing(&self, lane: &Lane) -> Result<(), Failure> {
+        let refusal = match lane.send(Request::new("EVAL", &[WRITE_PROBE, "0"])).await {
+            Err(failure) if matches!(failure.code(), Some("MISCONF" | "NOREPLICAS")) => {
+                Some(failure)
+            }
+            Ok(_) | Err(Failure::Server(_)) => None,
+            Err(failure) => return Err(failure),
+        };
+        let before =
+            std::mem::replace(&mut *self.refusal.lock(), refusal.as_ref().map(Failure::to_string));
+        match (before, refusal) {
+            (None, Some(why)) => tracing::warn!("Redis refuses writes, and old values stay: {why}"),
+            (Some(_), None) => tracing::info!("Redis takes writes again"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn refusal(&self) -> Option<String> {
+        self.refusal.lock().clone()
+    }
+
     /// Fails unless the server is a primary, and has been one since the last call.
     pub(super) async fn read_role(&self, lane: &Lane) -> Result<(), Failure> {
         let request = match *self.history.lock() {
@@ -93,16 +123,20 @@ impl Server {
         };
         let reply = if_allowed(lane.send(request)).await?;
         check_role(&reply)?;
-        if let Some(history) = &mut *self.history.lock()
-            && let Some(id) = info(&reply, "master_replid")
-            && id != history.replication_id
-        {
+        let (Some(known), Some(id)) = (self.history(), info(&reply, "master_replid")) else {
+            return Ok(());
+        };
+        if id != known.replication_id {
             // A primary takes a new id, and loses nothing, when its first replica attaches. Only
             // a promotion leaves a second id behind.
             if info(&reply, "master_replid2").is_some_and(|id| id.bytes().any(|b| b != b'0')) {
                 return Err(Failure::Lost("the server has been a replica meanwhile".into()));
             }
-            id.clone_into(&mut history.replication_id);
+            let server = lane.send(Request::new("INFO", &["server"])).await?;
+            if info(&server, "run_id") != Some(&known.run_id) {
+                return Err(Failure::Lost("a proxy has put another server in its place".into()));
+            }
+            *self.history.lock() = Some(History { replication_id: id.to_owned(), ..known });
         }
         Ok(())
     }

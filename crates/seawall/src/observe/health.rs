@@ -52,6 +52,8 @@ pub struct NodeHealth {
     pub address: String,
     /// Whether commands are being sent to it.
     pub reachable: bool,
+    /// Whether it takes invalidations. While it is reachable and does not, it serves old values.
+    pub writable: bool,
     /// How long its latest heartbeat took.
     pub round_trip: Option<Duration>,
     /// Why it is not reachable, or why it takes no writes although it is.

@@ -140,7 +140,7 @@ impl<K: Key, V: Value> Committer<K, V> {
         for (mut leader, new) in entries {
             if let L2State::Leased { key, lease, tag_mark } = leader.set_l2(L2State::LocalOnly) {
                 updates.push(self.update(&key, &lease.into_lease(), tag_mark, &new));
-                leased.push((leader, new));
+                leased.push((leader, new, key.side_until().is_none()));
             } else {
                 leader.fill_l1(new.for_l1());
                 leader.end(Outcome::Passed);
@@ -148,10 +148,11 @@ impl<K: Key, V: Value> Committer<K, V> {
         }
         let Some(l2) = self.shared.l2().filter(|_| !updates.is_empty()) else { return };
         let asked_at = self.context.env.now();
-        for ((mut leader, new), stood) in
+        for ((mut leader, new, is_primary), stood) in
             leased.into_iter().zip(l2.entries().update_leases(updates).await)
         {
-            if let Ok(true) = stood {
+            // A write does not revoke the lease of a side entry, so that one proves nothing.
+            if is_primary && matches!(stood, Ok(true)) {
                 leader.checked(asked_at, None);
             }
             match stood {
@@ -176,10 +177,10 @@ impl<K: Key, V: Value> Committer<K, V> {
             // An entry of no generation is a miss to everyone. It tells the instances that wait for
             // the lease that its next holder will not store anything either.
             Err(Uncacheable::Unreadable) => {
-                let (stamp, zero) = (Stamp { generation: 0, ..key.stamp }, Duration::ZERO);
+                let (stamp, zero) = (Stamp { generation: 0, ..key.stamp() }, Duration::ZERO);
                 let marker =
                     Body { stamp, life: zero, load_time: zero, tagged: None, payload: None };
-                return lease.store(&key.name, &marker, zero, MARKER_LIFE);
+                return lease.store(key.identity(), &marker, zero, MARKER_LIFE);
             }
             Err(_) => return lease.discard(),
         };
@@ -196,13 +197,14 @@ impl<K: Key, V: Value> Committer<K, V> {
         encoded.payload.iter().for_each(|payload| self.shared.note_size(payload.len()));
         let (life, now) = (new.entry.life, self.context.env.now());
         let body = Body {
-            stamp: key.stamp,
+            stamp: key.stamp(),
             life: life.fresh_until.since(life.loaded_at),
             load_time: encoded.load_time,
             tagged,
             payload: encoded.payload.clone(),
         };
         let keep = life.fresh_until.since(now).saturating_add(stale_window);
-        lease.store(&key.name, &body, now.since(life.loaded_at), keep)
+        let keep = key.side_until().map_or(keep, |until| keep.min(until.since(now)));
+        lease.store(key.identity(), &body, now.since(life.loaded_at), keep)
     }
 }

@@ -88,7 +88,9 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
             return round;
         }
         let wanted = |leader: &Leader<K, V>| match leader.l2() {
-            L2State::Located { key, seen } => Some((key.clone(), (key.name.clone(), seen.clone()))),
+            L2State::Located { key, seen } => {
+                Some((key.clone(), (key.name().clone(), seen.clone())))
+            }
             _ => None,
         };
         let (keys, wanted): (Vec<_>, Vec<_>) = asking.iter().filter_map(wanted).unzip();

@@ -1,32 +1,26 @@
 //! A keyspace's entries in Redis: finding them, and telling one that counts from one that does not.
 
 mod copies;
+mod entry_key;
 mod held_lease;
 mod tags;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use seawall_invalidation::{Checkpoint, Scope};
+use seawall_invalidation::Scope;
 use seawall_l1::{Entry, Tags};
 use seawall_l2_redis::transport::{EntrySizes, Fault, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark, Tagged};
 use seawall_policy::Moment;
+use tokio::time::Instant;
 
+pub(super) use self::entry_key::EntryKey;
 pub(super) use self::held_lease::HeldLease;
 use self::tags::TagChecker;
 use super::Context;
 use crate::write::{RecordCache, Writer};
 use crate::{Key, Value};
-
-/// A key's entry in Redis, and what it must match.
-#[derive(Clone)]
-pub(super) struct EntryKey {
-    pub(super) name: Bytes,
-    pub(super) stamp: Stamp,
-    /// Taken before the journal was asked about the key.
-    checkpoint: Checkpoint,
-}
 
 /// What Redis had for a key.
 pub(super) struct L2Read<V> {
@@ -35,6 +29,8 @@ pub(super) struct L2Read<V> {
     /// Another load holds the lease.
     pub(super) leased: bool,
     pub(super) fingerprint: Bytes,
+    /// The key holds a fresh entry of another version, so all this is about its side entry.
+    pub(super) side: Option<EntryKey>,
 }
 
 impl<V> L2Read<V> {
@@ -94,7 +90,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         let (codec, schema) = (settings.codec.id(), settings.schema_version);
         let key = |id: Option<&[u8]>| {
             let stamp = Stamp { codec, schema, generation: generation? };
-            Some(EntryKey { name: self.record.names().entry(id?), stamp, checkpoint })
+            Some(EntryKey::new(self.record.names().entry(id?), stamp, checkpoint))
         };
         ids.into_iter().map(key).collect()
     }
@@ -117,7 +113,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
     ) -> Vec<Option<L2Read<V>>> {
         let Some(l2) = self.l2().filter(|_| !keys.is_empty()) else { return Vec::new() };
         let asked_at = self.context.env.now();
-        let names = keys.iter().map(|key| key.name.clone()).collect();
+        let names = keys.iter().map(|key| key.name().clone()).collect();
         let raws = l2.entries().read_all(names, &self.options(deadline)).await;
         self.check(l2, keys.into_iter().zip(raws), asked_at, deadline).await
     }
@@ -146,7 +142,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
             let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name, options).await);
             self.check(l2, [(key, raw)], asked_at, options.deadline).await.pop().flatten()
         };
-        copies::read(&self.writer, &key.name, copy, options, read).await
+        copies::read(&self.writer, key.primary(), copy, options, read).await
     }
 
     /// Decodes what Redis returned, and checks its tags. `None` where Redis failed.
@@ -160,10 +156,10 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         let (mut keys, mut reads) = (Vec::new(), Vec::new());
         for (key, raw) in replies {
             keys.push(key);
-            reads.push(raw.ok().map(|raw| {
-                let (leased, fingerprint) = (raw.lease_left().is_some(), raw.fingerprint());
-                L2Read { found: self.decode(key, &raw, asked_at), leased, fingerprint }
-            }));
+            reads.push(raw.ok().map(|raw| self.open(key, &raw, asked_at)));
+        }
+        if reads.iter().flatten().any(|read| read.side.is_some()) {
+            Box::pin(self.read_side_entries(l2, &mut reads, deadline)).await;
         }
         if reads.iter().flatten().any(|read| !read.tags().is_empty()) {
             Box::pin(self.tag_checker.check(l2, &keys, &mut reads, deadline)).await;
@@ -178,31 +174,61 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
     /// and the journal would now block that key.
     fn may_have_lost_a_write(&self, key: &EntryKey, read: &L2Read<V>) -> bool {
         let (journal, names) = (self.writer.journal(), self.record.names());
-        journal.server_changed_since(key.checkpoint)
-            && (journal.has_written(&self.record.scope(), &names.key_of(&key.name))
+        journal.server_changed_since(key.checkpoint())
+            && (journal.has_written(&self.record.scope(), &names.key_of(key.primary()))
                 || read.tags().iter().any(|tag| journal.has_written(&Scope::Tags, tag)))
     }
 
-    fn decode(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> Option<(Entry<V>, Body)> {
+    async fn read_side_entries(
+        &self,
+        l2: &L2,
+        reads: &mut [Option<L2Read<V>>],
+        deadline: Option<Instant>,
+    ) {
+        let sides = reads.iter_mut().filter_map(|read| Some((read.as_mut()?.side.take()?, read)));
+        let (sides, asked_at) = (Vec::from_iter(sides), self.context.env.now());
+        let names = sides.iter().map(|(key, _)| key.name().clone()).collect();
+        let raws = l2.entries().read_all(names, &self.options(deadline)).await;
+        for ((key, read), raw) in sides.into_iter().zip(raws) {
+            *read = raw
+                .ok()
+                .map(|raw| L2Read { side: Some(key.clone()), ..self.open(&key, &raw, asked_at) });
+            if read.as_ref().is_some_and(|read| read.found.is_none()) {
+                self.context.counters.decode_failures.add();
+            }
+        }
+    }
+
+    fn open(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> L2Read<V> {
+        let (leased, fingerprint) = (raw.lease_left().is_some(), raw.fingerprint());
+        let mut read = L2Read { found: None, leased, fingerprint, side: None };
+        match raw.open(key.identity()) {
+            Content::Empty => {}
+            Content::Entry { body, .. } if body.stamp.generation != key.stamp().generation => {}
+            Content::Entry { body, age } if body.stamp == key.stamp() => {
+                read.found = self.decode(key, body, asked_at - age);
+            }
+            // It stood beside an entry that has been replaced since.
+            _ if key.side_until().is_some() => {}
+            Content::Entry { body, age } if age < body.life => {
+                read.side = Some(key.beside(&read.fingerprint, asked_at - age + body.life));
+            }
+            Content::Entry { .. } | Content::Unreadable => {
+                self.context.counters.decode_failures.add()
+            }
+        }
+        read
+    }
+
+    fn decode(&self, key: &EntryKey, body: Body, loaded_at: Moment) -> Option<(Entry<V>, Body)> {
         let Context { settings, functions, expiry, counters, .. } = &*self.context;
-        let decoded = match raw.open(&key.name) {
-            Content::Empty => return None,
-            Content::Entry { body, .. } if body.stamp.generation != key.stamp.generation => {
+        let value = match body.payload.as_ref().map(|payload| settings.codec.decode(payload)) {
+            Some(None) => {
+                counters.decode_failures.add();
                 return None;
             }
-            Content::Entry { body, age } if body.stamp == key.stamp => match &body.payload {
-                Some(payload) => {
-                    settings.codec.decode(payload).map(|value| (Some(Arc::new(value)), body, age))
-                }
-                None => Some((None, body, age)),
-            },
-            Content::Entry { .. } | Content::Unreadable => None,
+            value => value.flatten().map(Arc::new),
         };
-        let Some((value, body, age)) = decoded else {
-            counters.decode_failures.add();
-            return None;
-        };
-
         body.payload.iter().for_each(|payload| self.note_size(payload.len()));
 
         // An entry from before the keyspace had tags would outlive their invalidation.
@@ -212,8 +238,8 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
             return None;
         }
         let span = body.life.min(self.context.longest_life(value.is_none()));
-        let life = expiry.life(asked_at - age, span, body.load_time);
-        let bytes = size(&key.name, body.payload.as_deref());
+        let life = expiry.life(loaded_at, span, body.load_time);
+        let bytes = size(key.primary(), body.payload.as_deref());
         Some((Entry { value, life, tags: self.tags(tags), bytes }, body))
     }
 

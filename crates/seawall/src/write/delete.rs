@@ -34,18 +34,21 @@ pub(super) async fn delete(
     notice: &Bytes,
     mode: DeleteMode,
 ) -> Deleted {
-    let done = match (&change.scope, &change.extent) {
+    let log = l2.tag_log();
+    let (done, key) = match (&change.scope, &change.extent) {
         (Scope::Tags, Extent::Named(tags)) => {
-            l2.tag_log().invalidate(tags, registry.tags_to_keep()).await
+            (log.invalidate(tags, registry.tags_to_keep()).await, log.key().clone())
         }
-        (Scope::Tags, Extent::All(_)) => l2.tag_log().invalidate_all().await,
+        (Scope::Tags, Extent::All(_)) => (log.invalidate_all().await, log.key().clone()),
         (Scope::Keyspace(name), Extent::Named(keys)) => {
             return delete_keys(l2, &registry.record(name), keys, notice, mode).await;
         }
         (Scope::Keyspace(name), Extent::All(clear)) => {
-            registry.record(name).clear(l2, *clear).await
+            let record = registry.record(name);
+            (record.clear(l2, *clear).await, record.names().record().clone())
         }
     };
+    done.iter().for_each(|()| l2.watermarks().wrote(&key));
     Deleted { failed: (0..change.size()).filter(|_| done.is_err()).collect(), ..Deleted::default() }
 }
 
@@ -75,8 +78,10 @@ async fn delete_keys(
             deleted.notice = if published { NoticeState::Sent } else { NoticeState::Failed };
             vec![sent.map(drop)]
         }
-        _ => l2.entries().delete(primaries).await,
+        _ => l2.entries().delete(primaries.clone()).await,
     };
+    let confirmed = primaries.iter().zip(&results).filter(|(_, result)| result.is_ok());
+    confirmed.for_each(|(name, _)| l2.watermarks().wrote(name));
     deleted.failed.extend((0..keys.len()).filter(|place| results[*place].is_err()));
     if deleted.failed.len() == keys.len() && !l2.redis().is_cluster() {
         return deleted;

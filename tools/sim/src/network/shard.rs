@@ -68,6 +68,12 @@ impl Shard {
         self.world.set_process(old, Process::Running);
     }
 
+    /// Goes back to these keys with no other sign, as in a failover that a proxy hides.
+    pub fn roll_back(&self, keys: Snapshot) {
+        let primary = self.primary();
+        self.world.with_cluster(|cluster| cluster.server(primary).roll_back(keys));
+    }
+
     /// Deletes every key.
     pub fn flush(&self) {
         self.command("FLUSHALL", &[]);

@@ -133,6 +133,10 @@ impl Server {
         (self.replica, self.store) = (false, keys.0);
     }
 
+    pub(crate) fn roll_back(&mut self, keys: Snapshot) {
+        self.store = keys.0;
+    }
+
     pub(super) fn take_published(&mut self) -> Vec<(Bytes, Bytes)> {
         std::mem::take(&mut self.published)
     }

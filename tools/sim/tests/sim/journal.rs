@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use seawall::{Client, Delivery, Failure};
-use seawall_sim::{Simulation, Topology};
+use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::time::sleep;
 
@@ -212,4 +212,37 @@ fn an_entry_that_is_read_outlives_any_number_of_other_tags() {
         assert_eq!(rows.stats().tag_log_misses, 200);
         assert!(client.diagnose().keyspaces[0].has(Failure::Overflow));
     });
+}
+
+#[test]
+fn a_failover_that_a_proxy_hides_is_replayed_from_the_watermark_that_survives() {
+    // Whether the replica has an earlier watermark, and whether the writer gets to advance it.
+    for (earlier, advances) in [(true, true), (false, true), (true, false)] {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (link, origin) = (sim.link(), Origin::with_rows(QUIET));
+            let client = link.client().build().await.unwrap();
+            let (rows, server) = (rows(&client, "row", &origin).build().unwrap(), &sim.shards()[0]);
+            if earlier {
+                invalidate(&rows, QUIET).await;
+            }
+            sleep(secs(2)).await;
+            loads_in_reading(&rows, &origin, QUIET).await;
+            let replica = server.snapshot();
+            origin.bump(0);
+            assert_eq!(rows.invalidate(&0).await.unwrap(), Delivery::Confirmed);
+
+            if advances {
+                sleep(millis(200)).await;
+                server.roll_back(replica);
+            } else {
+                link.inject(LinkFault::BlackHole);
+                server.roll_back(replica);
+                sleep(secs(3)).await;
+                link.mend();
+            }
+            sleep(secs(2)).await;
+            assert_eq!(version(&rows, 0).await, 2, "{earlier}, {advances}");
+            assert_eq!(loads_in_reading(&rows, &origin, 1..QUIET.end).await, 0);
+        });
+    }
 }

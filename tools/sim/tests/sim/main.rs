@@ -9,4 +9,5 @@ mod hot_writes;
 mod journal;
 mod model;
 mod nesting;
+mod rollouts;
 mod service;

@@ -3,7 +3,7 @@
 use super::{ENDINGS, Label, PURPOSES, Text, keyspace_label, load_labels, server_labels};
 use crate::observe::counters::REFUSALS;
 use crate::observe::{ClientSnapshot, KeyspaceSnapshot};
-use crate::{BreakerState, Failure, FilterState, Health, Mode, Reads};
+use crate::{BreakerState, Failure, FilterState, Health, Mode, NodeHealth, Reads};
 
 /// A value, and the labels that it has besides the client's and the keyspace's.
 type Point = (u64, Vec<Label>);
@@ -110,7 +110,9 @@ metrics! {
     Counter "seawall.journal.overflows" "{clear}" "Clears in place of writes that did not fit"
         Client(|it| one(it.journal_overflows));
     Gauge "seawall.redis.reachable" "" "1 while commands are being sent to this Redis server"
-        Client(nodes);
+        Client(|it| nodes(it, |node| node.reachable));
+    Gauge "seawall.redis.writable" "" "1 while this Redis server takes invalidations"
+        Client(|it| nodes(it, |node| node.writable));
 }
 
 fn one(value: u64) -> Vec<Point> {
@@ -174,6 +176,6 @@ fn failures(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
     )
 }
 
-fn nodes(health: &Health) -> Vec<Point> {
-    health.nodes.iter().map(|node| (node.reachable.into(), server_labels(&node.address))).collect()
+fn nodes(health: &Health, is: fn(&NodeHealth) -> bool) -> Vec<Point> {
+    health.nodes.iter().map(|node| (is(node).into(), server_labels(&node.address))).collect()
 }

@@ -40,8 +40,10 @@ impl TagChecker {
         for (place, check) in places.into_iter().zip(checks) {
             match (check, &mut reads[place]) {
                 (Ok(TagCheck::Stands), _) => {}
-                (Ok(TagCheck::Ageing(mark)), Some(L2Read { found: Some((_, body)), .. })) => {
-                    ageing.push((keys[place].name.clone(), body.clone(), mark));
+                (Ok(TagCheck::Ageing(mark)), Some(read)) => {
+                    let is_primary = read.side.is_none() && keys[place].side_until().is_none();
+                    let body = read.found.as_ref().filter(|_| is_primary).map(|it| it.1.clone());
+                    ageing.extend(body.map(|body| (keys[place].name().clone(), body, mark)));
                 }
                 (Ok(TagCheck::Void), Some(read)) => read.found = None,
                 (Ok(TagCheck::FellOff), Some(read)) => {
