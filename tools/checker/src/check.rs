@@ -5,6 +5,7 @@
 //!
 //! The work for a read is a few binary searches, and a few more for each write that it is behind.
 
+mod reloads;
 mod rows;
 mod spans;
 mod staleness;
@@ -19,10 +20,12 @@ use self::rows::Rows;
 pub(crate) use self::staleness::Allowance;
 use self::timeline::Timeline;
 use crate::history::{Answer, History, Instance, Outcome, Read, Row, Write};
-use crate::plan::Plan;
+use crate::plan::{Key, Loads, Plan};
 use crate::time::{Span, Time};
 
 const REPLAY_BEGINS_WITHIN: Duration = Duration::from_secs(2);
+/// A read of a key that is written all the time may take four loads, and their round trips.
+const LOADS_FOR_A_HOT_KEY: u32 = 5;
 
 /// What the checker found in a history.
 #[derive(Default)]
@@ -47,6 +50,7 @@ pub struct Violation<'h> {
     pub(crate) rule: Rule,
     pub(crate) instance: Instance,
     pub(crate) at: Time,
+    pub(crate) key: Option<Key>,
     pub(crate) read: Option<&'h Read>,
     /// The write whose bound the read is past.
     pub(crate) write: Option<&'h Write>,
@@ -66,6 +70,9 @@ pub(crate) enum Rule {
     Error,
     NeverRecovered,
     NoSuchVersion,
+    Reloaded,
+    LateRead,
+    SlowHotKey,
 }
 
 /// Judges every call of a history.
@@ -74,6 +81,10 @@ pub fn check(history: &History) -> Findings<'_> {
     let mut findings = Findings { losses: timeline.losses(), ..Findings::default() };
     for read in &history.reads {
         findings.judge(read, &history.plan, &rows, &timeline);
+        findings.judge_duration(read, &history.plan, &timeline);
+    }
+    for (key, load) in reloads::unexplained(history, &timeline) {
+        findings.add(Rule::Reloaded, load.instance, load.span.start).key = Some(key);
     }
 
     let failed = history.writes.iter().filter(|write| matches!(write.outcome, Outcome::Failed(_)));
@@ -142,12 +153,32 @@ impl<'h> Findings<'h> {
         }
     }
 
+    fn judge_duration(&mut self, read: &'h Read, plan: &Plan, timeline: &Timeline<'h>) {
+        let (space, took) = (plan.of(read.key.0), read.span.length());
+        if took > space.max_wait + space.load_timeout + plan.command_timeout {
+            self.blame(Rule::LateRead, read, None);
+        } else if let (Some(hot), Loads::Steady(load)) = (&plan.hot_key, space.loads)
+            && hot.key == read.key
+            && (took > load * LOADS_FOR_A_HOT_KEY || matches!(read.answer, Answer::NoLoad))
+            && timeline.was_calm(read.span)
+        {
+            self.blame(Rule::SlowHotKey, read, None);
+        }
+    }
+
     fn blame(&mut self, rule: Rule, read: &'h Read, write: Option<&'h Write>) {
         let violation = self.add(rule, read.instance, read.span.start);
-        (violation.read, violation.write) = (Some(read), write);
+        (violation.key, violation.read, violation.write) = (Some(read.key), Some(read), write);
     }
 
     fn add(&mut self, rule: Rule, instance: Instance, at: Time) -> &mut Violation<'h> {
-        self.violations.push_mut(Violation { rule, instance, at, read: None, write: None })
+        self.violations.push_mut(Violation {
+            rule,
+            instance,
+            at,
+            key: None,
+            read: None,
+            write: None,
+        })
     }
 }

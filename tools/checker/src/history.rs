@@ -29,6 +29,7 @@ pub enum Event {
     Pulse(Pulse),
     Refusal(Refusal),
     Fault(Fault),
+    Bystander(Bystander),
 }
 
 /// The first line of a history.
@@ -56,6 +57,15 @@ pub enum Role {
     /// It has no keyspaces, and must learn of the filter, the hot copies and the lag from Redis.
     Writes,
     Reads,
+    /// It reads all of [`Plan::burst`] at once, and ends.
+    Bursts,
+}
+
+impl Role {
+    /// Whether it stays until the run ends.
+    pub fn is_resident(self) -> bool {
+        matches!(self, Self::ReadsAndWrites | Self::Writes)
+    }
 }
 
 /// A row's new version in the origin. Every row begins absent, as version 0.
@@ -144,7 +154,7 @@ pub enum Answer {
     Row(Row),
     Absent,
     NotCached,
-    /// The loader failed, or the origin guard refused it.
+    /// The loader failed, the origin guard refused it, or the time for waiting ran out.
     NoLoad,
     /// Any other error.
     Failed(String),
@@ -214,6 +224,16 @@ pub struct Fault {
     pub kind: FaultKind,
     pub span: Span,
     pub target: Target,
+    /// After a restart from disk or a failover the server has its keys of this time, if it is known.
+    pub snapshot: Option<Time>,
+}
+
+/// A key that nobody writes, and what it depends on.
+#[derive(Clone, Hash, Serialize, Deserialize)]
+pub struct Bystander {
+    pub key: Key,
+    /// The servers that can hold its entry, its keyspace's record or its tag, a bit for each.
+    pub servers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -259,6 +279,7 @@ pub struct History {
     pub pulses: Vec<Pulse>,
     pub refusals: Vec<Refusal>,
     pub faults: Vec<Fault>,
+    pub bystanders: Vec<Bystander>,
 }
 
 impl History {
@@ -275,6 +296,7 @@ impl History {
             pulses: Vec::new(),
             refusals: Vec::new(),
             faults: Vec::new(),
+            bystanders: Vec::new(),
         };
         for event in events {
             match event {
@@ -286,6 +308,7 @@ impl History {
                 Event::Pulse(pulse) => history.pulses.push(pulse),
                 Event::Refusal(refusal) => history.refusals.push(refusal),
                 Event::Fault(fault) => history.faults.push(fault),
+                Event::Bystander(bystander) => history.bystanders.push(bystander),
             }
         }
         history.commits.sort_by_key(|commit| (commit.at, commit.version));

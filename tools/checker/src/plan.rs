@@ -1,11 +1,15 @@
 //! The keyspaces and settings of a run, which the instances use and the checker holds them to.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 /// The namespace of every run.
 pub const NAMESPACE: &str = "soak";
+
+/// The tag of every bystander in a tagged keyspace. Nobody invalidates it.
+const BYSTANDERS_TAG: u64 = u64::MAX;
 
 /// All that a run's instances agree on.
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
@@ -18,6 +22,12 @@ pub struct Plan {
     pub spaces: Vec<SpacePlan>,
     /// How busy the instances are.
     pub pace: Pace,
+    /// A key that is written and read all the time.
+    pub hot_key: Option<HotKey>,
+    /// Writes to thousands of different keys.
+    pub flood: Option<Flood>,
+    /// The keyspace whose bystanders only a [burst](crate::history::Role::Bursts) reads.
+    pub burst: Option<Space>,
 }
 
 /// One keyspace. A field that has the name of a setting is that setting, and zero is off.
@@ -25,15 +35,22 @@ pub struct Plan {
 #[expect(missing_docs, reason = "docs/configuration.md describes the settings")]
 pub struct SpacePlan {
     pub name: String,
-    /// The keys are the numbers below this.
+    /// The keys that are read and written are the numbers below this.
     pub keys: u64,
+    /// So many further keys are only read. A keyspace that has any is never cleared.
+    pub bystanders: u64,
     /// The keys below this are pinned by every instance that reads.
     pub pins: u64,
     pub ttl: Duration,
     pub l1_ttl: Duration,
     pub max_concurrent_loads: usize,
+    pub max_wait: Duration,
+    pub load_timeout: Duration,
+    pub loads: Loads,
     pub batch_loader: bool,
     pub tags: bool,
+    /// Keyspaces with the same first tag share their tags.
+    pub first_tag: u64,
     pub bloom: bool,
     pub hot_copies: u8,
     pub stale_while_revalidate: Duration,
@@ -41,6 +58,42 @@ pub struct SpacePlan {
     pub soft_timeout: Option<Duration>,
     /// Its loader reads a replica that is up to this far behind.
     pub replica_lag: Duration,
+}
+
+/// How a keyspace's loader behaves while the origin is up.
+#[derive(Clone, Copy, Debug, Hash, Serialize, Deserialize)]
+pub enum Loads {
+    /// One load in thirty fails.
+    Erratic {
+        /// Four loads in five take less than this.
+        usual: Duration,
+        /// The fifth takes less than this.
+        longest: Duration,
+    },
+    /// Each takes this long, and succeeds.
+    Steady(Duration),
+}
+
+/// A key that every instance which reads and writes keeps reading and writing.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+pub struct HotKey {
+    /// Its keyspace has steady loads, and tags of its own.
+    pub key: Key,
+    /// The longest pause between two writes of one instance.
+    pub write_pause: Duration,
+    /// How far into the run it stays hot.
+    pub until: Duration,
+}
+
+/// Invalidations of keys that nobody reads, each key once, beside a keyspace's other traffic.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+pub struct Flood {
+    /// Where.
+    pub space: Space,
+    /// Of each instance that writes.
+    pub keys_a_second: u64,
+    /// The instance that only writes begins with one `invalidate_many` of so many keys.
+    pub first_batch: u64,
 }
 
 /// How busy the instances are.
@@ -52,6 +105,8 @@ pub struct Pace {
     pub pause: Duration,
     /// The same, for an instance that only writes.
     pub writer_pause: Duration,
+    /// After a read, a lane makes so many `get`s in its keyspace, or until one has had to wait.
+    pub further_gets: u32,
     /// One operation in so many is a write.
     pub write_one_in: u32,
     /// One read in so many is dropped after a few milliseconds. Zero is none.
@@ -110,11 +165,15 @@ impl Plan {
                 lanes: 6,
                 pause: Duration::from_millis(140),
                 writer_pause: Duration::from_millis(1200),
+                further_gets: 0,
                 write_one_in: 20,
                 cancel_one_in: 0,
                 batch: 8,
                 focus: Duration::from_millis(400),
             },
+            hot_key: None,
+            flood: None,
+            burst: None,
         }
     }
 
@@ -128,14 +187,28 @@ impl Plan {
         (0..self.spaces.len()).map(Space)
     }
 
-    /// Every key of a keyspace.
+    /// Every key of a keyspace that is read and written.
     pub fn keys(&self, space: Space) -> impl Iterator<Item = Key> + use<> {
         (0..self.of(space).keys).map(move |id| Key(space, id))
     }
 
+    /// The keys of a keyspace that exist from the start, and that nobody writes.
+    pub fn bystanders(&self, space: Space) -> impl Iterator<Item = Key> + use<> {
+        self.of(space).bystander_ids().map(move |id| Key(space, id))
+    }
+
+    /// Whether the key is one of those.
+    pub fn is_bystander(&self, key: Key) -> bool {
+        self.of(key.0).bystander_ids().contains(&key.1)
+    }
+
     /// The key's tag, if its keyspace has tags.
     pub fn tag(&self, key: Key) -> Option<u64> {
-        self.of(key.0).tags.then_some(key.1 % self.tags)
+        let space = self.of(key.0);
+        space.tags.then(|| match self.is_bystander(key) {
+            true => BYSTANDERS_TAG,
+            false => space.first_tag + key.1 % self.tags,
+        })
     }
 
     /// The key as people read it, such as `plain:7`.
@@ -150,13 +223,21 @@ impl SpacePlan {
         Self {
             name: name.to_owned(),
             keys: 8,
+            bystanders: 0,
             pins: 0,
             ttl: Duration::from_secs(10),
             l1_ttl: Duration::from_secs(5),
             // Low enough for the guard to be full now and then.
             max_concurrent_loads: 3,
+            max_wait: Duration::from_secs(5),
+            load_timeout: Duration::from_secs(5),
+            loads: Loads::Erratic {
+                usual: Duration::from_millis(40),
+                longest: Duration::from_millis(400),
+            },
             batch_loader: true,
             tags: false,
+            first_tag: 0,
             bloom: false,
             hot_copies: 0,
             stale_while_revalidate: Duration::ZERO,
@@ -164,6 +245,11 @@ impl SpacePlan {
             soft_timeout: None,
             replica_lag: Duration::ZERO,
         }
+    }
+
+    /// The numbers of its bystanders.
+    pub fn bystander_ids(&self) -> Range<u64> {
+        self.keys..self.keys + self.bystanders
     }
 
     /// How long past its `ttl` a value may be served.

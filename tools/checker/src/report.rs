@@ -24,8 +24,7 @@ impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut shown: BTreeMap<Rule, Vec<_>> = BTreeMap::new();
         for violation in &self.findings.violations {
-            let (keys, key) = (shown.entry(violation.rule).or_default(), violation.read);
-            let key = key.map(|read| read.key);
+            let (keys, key) = (shown.entry(violation.rule).or_default(), violation.key);
             if keys.len() < EXAMPLES && !keys.contains(&key) {
                 keys.push(key);
                 writeln!(f, "Violation: {}", rule_name(violation.rule))?;
@@ -101,6 +100,9 @@ fn rule_name(rule: Rule) -> &'static str {
         Rule::Error => "P3, a call failed, and not because of the origin",
         Rule::NeverRecovered => "P3, an instance did not recover after the faults",
         Rule::NoSuchVersion => "P4, the answer is no version of the key",
+        Rule::Reloaded => "P6, a key that nobody wrote was loaded again, and no fault explains it",
+        Rule::LateRead => "P7, a read outlasted `max_wait` and both timeouts",
+        Rule::SlowHotKey => "P7, a key under constant writes failed or took more than five loads",
     }
 }
 

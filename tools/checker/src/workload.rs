@@ -4,6 +4,7 @@
 
 mod context;
 mod keyspaces;
+mod lanes;
 mod operations;
 mod pulses;
 mod tap;
@@ -19,10 +20,11 @@ use tokio_util::sync::CancellationToken;
 
 use self::context::Context;
 pub use self::context::{Assignment, Environment};
+use self::lanes::Lanes;
 use self::operations::Operator;
 use self::pulses::{PULSE_EVERY, Pulses};
 pub use self::tap::Tap;
-use crate::history::{Event, Life, Role};
+use crate::history::{Event, Life};
 use crate::time::Time;
 
 const RECOVERY: Duration = Duration::from_secs(60);
@@ -49,12 +51,9 @@ pub async fn work(
     pulses.send();
     let (done, mut pulsing) = (CancellationToken::new(), JoinSet::new());
     pulsing.spawn(pulses.clone().keep_sending(done.clone()));
-    let lanes = (0..operator.lanes()).map(|lane| operator.clone().run(lane, stop.clone()));
-    for outcome in JoinSet::from_iter(lanes).join_all().await {
-        outcome?;
-    }
+    Lanes::new(context.clone(), operator.clone(), stop).run().await?;
 
-    if context.role() != Role::Reads {
+    if context.role().is_resident() {
         let recovered = timeout(RECOVERY, recover(&context, &operator, &pulses)).await;
         life.never_recovered = recovered.is_err();
         operator.read_everything().await;

@@ -64,6 +64,7 @@ fn run_many(arguments: &Arguments) -> Result<()> {
     let (mut operations, mut keys, mut faults) = (0, 0, 0);
     for seed in from..=from.saturating_add(most - 1) {
         let history = run(seed, false)?;
+        println!("seed {seed}: digest {}", digest(&history));
         operations += history.operations();
         keys += history.reads.len();
         faults += history.faults.len();
@@ -96,9 +97,7 @@ fn run(seed: u64, report: bool) -> Result<History> {
         let violations = findings.violations.len();
         if report || violations > 0 {
             print!("{}", Report { history: &history, findings: &findings });
-            let mut digest = Xxh3::new();
-            history.hash(&mut digest);
-            println!("  digest {:016x}", digest.finish());
+            println!("  digest {}", digest(&history));
         }
         ensure!(violations == 0, "the history breaks a promise in {violations} places");
         ensure!(!PANICKED.load(Relaxed), "a task panicked");
@@ -106,4 +105,10 @@ fn run(seed: u64, report: bool) -> Result<History> {
     };
     checked()
         .with_context(|| format!("seed {seed} failed; `cargo xtask sim --seed {seed}` repeats it"))
+}
+
+fn digest(history: &History) -> String {
+    let mut hasher = Xxh3::new();
+    history.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
 }

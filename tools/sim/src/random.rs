@@ -5,22 +5,20 @@ mod faults;
 mod fleet;
 mod plan;
 mod stage;
+mod workload;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
 use seawall_checker::history::{Event, Heading, History};
 use seawall_checker::schedule::Schedule;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use self::fleet::Fleet;
 use self::stage::Stage;
+use self::workload::{CALM, Workload};
 use crate::{Simulation, Topology};
-
-/// The simulated time in which faults begin. The instances then recover.
-const LENGTH: Duration = Duration::from_secs(30);
 
 /// Makes the run of this seed. It fails only if an instance cannot start, or panics.
 pub fn run(seed: u64) -> Result<History> {
@@ -35,13 +33,18 @@ pub fn topology(seed: u64) -> Topology {
 /// As [`run`], in a simulation that the caller can look into.
 pub async fn run_in(simulation: &Simulation, seed: u64) -> Result<History> {
     let mut rng = Rng::with_seed(seed).fork();
-    let plan = plan::draw(&mut rng);
-    let stage = Arc::new(Stage::new(simulation.clone()));
+    let workload = Workload::of(seed);
+    let plan = plan::draw(workload, &mut rng);
+    let stage = Arc::new(Stage::new(simulation.clone(), &plan)?);
     let fleet = Fleet::start(simulation.clone(), stage.clone(), plan.clone(), seed);
-    let schedule = Schedule::until(Instant::now() + LENGTH);
-    let faults = faults::inflict(simulation, &stage, &fleet, schedule, rng.fork());
-    let (faults, ()) =
-        futures_util::future::join(faults, fleet.pass_newcomers(schedule, rng)).await;
+    let schedule = Schedule::until(Instant::now() + workload.length());
+    let (newcomers, bursts) =
+        (fleet.pass_newcomers(schedule, rng.fork()), fleet.pass_bursts(schedule, rng.fork()));
+    let faults = async {
+        sleep(CALM).await;
+        faults::inflict(simulation, &stage, &fleet, workload, schedule, rng).await
+    };
+    let (faults, (), ()) = futures_util::future::join3(faults, newcomers, bursts).await;
     fleet.finish().await?;
 
     let title = match simulation.shards().len() {

@@ -51,7 +51,11 @@ impl<'h> Rows<'h> {
             match &write.call {
                 WriteCall::InvalidateTag(tag) => list(Subject::Tag(*tag)),
                 WriteCall::Clear(space) => list(Subject::Space(*space)),
-                call => call.named_keys().iter().for_each(|key| list(Subject::Key(*key))),
+                call => {
+                    // Nobody reads the keys of a flood.
+                    let is_read = |key: &&Key| key.1 < history.plan.of(key.0).keys;
+                    call.named_keys().iter().filter(is_read).for_each(|it| list(Subject::Key(*it)));
+                }
             }
         }
         let timeout = history.plan.command_timeout;

@@ -43,16 +43,20 @@ pub(super) fn allowance(
     if rows.set_behind(read).is_some_and(|set| write.span.start <= set.span.end) {
         return Ok(Allowance::RacedSet);
     }
-    let lag = plan.of(read.key.0).replica_lag;
+    let mut lag = plan.of(read.key.0).replica_lag;
     if lag.is_zero() {
         return after_write(read, write, plan, rows, timeline);
+    }
+    // A tag belongs to no keyspace, and is repeated once, after the longest lag of any.
+    if matches!(write.call, WriteCall::InvalidateTag(_)) {
+        lag = plan.spaces.iter().map(|space| space.replica_lag).fold(lag, Duration::max);
     }
 
     // A load from the replica can bring the old value back, so only the repeat binds. It goes
     // through the journal, like a queued write.
     let due = write.span.end + lag;
     let span = Span { start: due - Duration::ZERO, end: due + REPEAT_BEGINS_WITHIN };
-    if read.span.start > span.end {
+    if read.span.start > span.end && !timeline.may_not_know_the_lag(write) {
         let repeat = Write { span, outcome: Outcome::Queued, ..write.clone() };
         after_write(read, &repeat, plan, rows, timeline)?;
     }

@@ -1,5 +1,7 @@
 //! Each bound is tried from both sides.
 
+mod durations;
+mod reloads;
 mod story;
 
 use self::story::{
@@ -217,6 +219,21 @@ fn behind_a_replica_only_the_repeat_of_a_write_binds() {
     assert_eq!(story.read(WRITER, 2121), Err(Rule::OwnWrite));
     assert_eq!(story.read(READER, 2450), Ok(Some(ReplicaLag)));
     assert_eq!(story.read(READER, 2550), Err(Rule::AfterNotice));
+}
+
+#[test]
+fn a_writer_without_the_keyspace_repeats_only_once_it_can_have_learnt_the_lag() {
+    let read_after = |story: Story, time| {
+        let story = story.without_keyspaces(WRITER).commit(2, true, time - 1);
+        story
+            .write(WRITER, time..time + 1, Invalidate(Key(LAGGING, 0)), Confirmed)
+            .read(READER, time + 2000)
+    };
+    assert_eq!(read_after(Story::new(LAGGING), 5000), Ok(Some(ReplicaLag)));
+    assert_eq!(read_after(Story::new(LAGGING), 5001), Err(Rule::AfterNotice));
+    let flushed = Story::new(LAGGING).fault(FaultKind::Flush, Target::Server(0), 2000..2000);
+    assert_eq!(read_after(flushed.clone(), 7000), Ok(Some(ReplicaLag)));
+    assert_eq!(read_after(flushed, 7001), Err(Rule::AfterNotice));
 }
 
 #[test]

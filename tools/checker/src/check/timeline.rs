@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::spans::Spans;
 use crate::history::{
-    Fault, FaultKind, History, Instance, Life, Outcome, Pulse, Row, Target, Write,
+    Fault, FaultKind, History, Instance, Life, Outcome, Pulse, Role, Row, Target, Write,
 };
 use crate::time::{Span, Time};
 
@@ -16,6 +16,10 @@ use crate::time::{Span, Time};
 const AT_RISK: Duration = Duration::from_secs(30);
 /// It is read once a second, and the command may take as long again.
 const RECORD_READ_WITHIN: Duration = Duration::from_secs(2);
+/// After a fault is mended, a client is attached again within this, and the timeouts under way.
+const ATTACHED_WITHIN: Duration = Duration::from_secs(2);
+/// A reader declares its `replica_lag` within 2.5 s, and a writer's record is at most as old again.
+const LAG_KNOWN_WITHIN: Duration = Duration::from_secs(5);
 /// Pulses and heartbeats that take longer than this show a machine too busy to be timed.
 const SLUGGISH: Duration = Duration::from_millis(150);
 
@@ -156,12 +160,20 @@ impl<'h> Timeline<'h> {
         self.faults.overlapping(span).any(|(_, fault)| emptying.contains(&fault.kind))
     }
 
+    /// Whether the writer has no keyspace, and Redis may not have had the readers' `replica_lag`.
+    pub(super) fn may_not_know_the_lag(&self, write: &Write) -> bool {
+        let lately = Span { start: write.span.start - LAG_KNOWN_WITHIN, end: write.span.end };
+        self.lives.get(&write.instance).is_some_and(|life| life.role == Role::Writes)
+            && (lately.start == Time::START || self.was_emptied(lately))
+    }
+
     pub(super) fn refused_a_load(&self, instance: Instance, span: Span) -> bool {
         self.refusals.overlapping(span).any(|(_, refuser)| *refuser == instance)
     }
 
-    /// The moments at which an instance had had writes queued for `patience`, with no fault upon
-    /// it and with Redis answering it promptly all that time.
+    /// The moments at which an instance's queue of writes had not shrunk for `patience`, with no
+    /// fault upon it and with Redis answering it promptly all that time. It need not be empty, since
+    /// the repeats for `replica_lag` pass through it.
     pub(super) fn queues_left_standing(&self, patience: Duration) -> Vec<(Instance, Time)> {
         let mut late = Vec::new();
         for (instance, pulses) in &self.pulses {
@@ -169,7 +181,7 @@ impl<'h> Timeline<'h> {
             for (earlier, pulse) in pulses.iter().zip(&pulses[1..]) {
                 let step = Span { start: earlier.at, end: pulse.at };
                 let waiting = earlier.queued > 0
-                    && pulse.queued > 0
+                    && pulse.queued >= earlier.queued
                     && pulse.reaches_all
                     && step.length().max(pulse.round_trip) < SLUGGISH
                     && self.faults_of(*instance, step).next().is_none()
@@ -185,8 +197,22 @@ impl<'h> Timeline<'h> {
         late
     }
 
+    /// For how long a fault can be felt after it is mended.
+    pub(super) fn aftermath(&self) -> Duration {
+        ATTACHED_WITHIN + self.history.plan.command_timeout * 2
+    }
+
+    /// Whether no fault at all could be felt in the span.
+    pub(super) fn was_calm(&self, span: Span) -> bool {
+        !self.faults.any_overlaps(Span { start: span.start - self.aftermath(), end: span.end })
+    }
+
     /// The faults that can come between the instance and Redis.
-    fn faults_of(&self, instance: Instance, span: Span) -> impl Iterator<Item = &'h Fault> {
+    pub(super) fn faults_of(
+        &self,
+        instance: Instance,
+        span: Span,
+    ) -> impl Iterator<Item = &'h Fault> {
         let own = self.lives.get(&instance).map(|life| life.links);
         let faults = self.faults.overlapping(span).map(|(_, fault)| *fault);
         faults.filter(move |fault| match fault.target {

@@ -5,7 +5,7 @@ use std::ptr;
 use std::time::Duration;
 
 use super::{fault_name, read_name, write_name};
-use crate::check::Violation;
+use crate::check::{Rule, Violation};
 use crate::history::{Answer, History, Instance, Pulse, Read};
 use crate::plan::{Key, Plan};
 use crate::time::{Span, Time};
@@ -21,18 +21,21 @@ pub(super) fn list(
     history: &History,
     violation: &Violation<'_>,
 ) -> fmt::Result {
-    let Violation { instance, at, read, write, .. } = *violation;
+    let Violation { instance, at, key, read, write, .. } = *violation;
     let made = read.and_then(|read| match &read.answer {
         Answer::Row(row) => Some(row.made),
         _ => None,
     });
     let causes = made.into_iter().chain(write.map(|write| write.span.start));
-    let start = causes.min().unwrap_or(at - LEAD_UP * 6) - LEAD_UP;
+    let start = match violation.rule {
+        Rule::Reloaded => Time::START,
+        _ => causes.chain(read.map(|_| at)).min().unwrap_or(at - LEAD_UP * 6) - LEAD_UP,
+    };
     let window = Span { start, end: read.map_or(at, |read| read.span.end) };
 
     let mut lines = Lines { window, lines: Vec::new() };
-    if let Some(read) = read {
-        lines.add_operations(history, read.key, violation);
+    if let Some(key) = key {
+        lines.add_operations(history, key, violation);
     } else if let Some(write) = write {
         let text = format!("{}: {:?}", write_name(&write.call), write.outcome);
         lines.add(write.span, Some(write.instance), true, || text);
@@ -96,7 +99,7 @@ impl Lines {
         }
         for load in history.loads.iter().filter(|load| load.keys.contains(&key)) {
             let text = || if load.failed { "load: failed" } else { "load" }.to_owned();
-            self.add(load.span, Some(load.instance), false, text);
+            self.add(load.span, Some(load.instance), load.span.start == violation.at, text);
         }
         for read in history.reads.iter().filter(|read| read.key == key) {
             let marked = violation.read.is_some_and(|other| ptr::eq(other, read));

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::context::{Context, up_to};
 use crate::history::{Event, Load, Row};
-use crate::plan::{Key, Space};
+use crate::plan::{Key, Loads, Space};
 use crate::time::Time;
 
 pub(super) struct Keyspaces(Vec<Keyspace<u64, Row>>);
@@ -46,6 +46,8 @@ fn keyspace(
         .ttl(plan.ttl)
         .l1_ttl(plan.l1_ttl)
         .max_concurrent_loads(plan.max_concurrent_loads)
+        .max_wait(plan.max_wait)
+        .load_timeout(plan.load_timeout)
         .stale_while_revalidate(plan.stale_while_revalidate)
         .stale_if_error(plan.stale_if_error)
         .replica_lag(plan.replica_lag);
@@ -103,9 +105,15 @@ impl Loader {
         let mut call = Call { context, start: context.now(), keys, succeeded: None };
         let (lag, delay, fails) = {
             let rng = &mut *self.rng.lock();
-            let longest = Duration::from_millis(if rng.u8(..5) == 0 { 400 } else { 40 });
-            let lag = up_to(context.plan().of(space).replica_lag, rng);
-            (lag, up_to(longest, rng), rng.u8(..30) == 0)
+            let plan = context.plan().of(space);
+            let lag = up_to(plan.replica_lag, rng);
+            match plan.loads {
+                Loads::Steady(time) => (lag, time, false),
+                Loads::Erratic { usual, longest } => {
+                    let longest = if rng.u8(..5) == 0 { longest } else { usual };
+                    (lag, up_to(longest, rng), rng.u8(..30) == 0)
+                }
+            }
         };
         let rows = context.environment().select(&call.keys, lag);
         sleep(delay).await;

@@ -1,13 +1,12 @@
-//! The random reads and writes.
+//! Makes each kind of read and write, and records it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use seawall::{Client, Delivery, Error, ErrorKind, Health, Lookup};
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use seawall::{Client, Delivery, Error, ErrorKind, Health, Keyspace, Lookup};
+use tokio::time::sleep;
 
 use super::context::{Context, up_to};
 use super::keyspaces::Keyspaces;
@@ -33,16 +32,6 @@ impl Operator {
         Ok(Self { context, client, keyspaces })
     }
 
-    /// How many operations it has under way at most.
-    pub(super) fn lanes(&self) -> u64 {
-        let lanes = self.context.plan().pace.lanes;
-        match self.context.role() {
-            Role::ReadsAndWrites => lanes,
-            Role::Writes => 1,
-            Role::Reads => lanes.div_ceil(3),
-        }
-    }
-
     pub(super) fn health(&self) -> Health {
         self.client.health()
     }
@@ -51,90 +40,57 @@ impl Operator {
         self.keyspaces.as_ref().map_or(0, Keyspaces::refused_loads)
     }
 
-    pub(super) async fn run(self: Arc<Self>, lane: u64, stop: CancellationToken) -> Result<()> {
-        let (rng, role) = (&mut self.context.rng(lane + 1), self.context.role());
-        let pace = &self.context.plan().pace;
-        let longest_pause = if role == Role::Writes { pace.writer_pause } else { pace.pause };
-        while !stop.is_cancelled() {
-            let key = self.pick(rng);
-            match &self.keyspaces {
-                None => self.write_any(key, rng).await?,
-                Some(keyspaces) if role == Role::Reads || rng.u32(..pace.write_one_in) > 0 => {
-                    if pace.cancel_one_in > 0 && rng.u32(..pace.cancel_one_in) == 0 {
-                        let patience = up_to(Duration::from_millis(20), rng);
-                        let _ = timeout(patience, self.read_any(keyspaces, key, rng)).await;
-                    } else {
-                        self.read_any(keyspaces, key, rng).await;
-                    }
-                }
-                // The writer's bound is the tightest, so it reads at once, and again when loads
-                // that the write overtook have ended.
-                Some(keyspaces) => {
-                    self.write_any(key, rng).await?;
-                    if rng.bool() {
-                        self.read_any(keyspaces, key, rng).await;
-                    }
-                    sleep(up_to(pace.pause * 3, rng)).await;
-                    self.read_any(keyspaces, key, rng).await;
-                }
-            }
-            sleep(up_to(longest_pause, rng)).await;
-        }
-        Ok(())
-    }
-
     pub(super) async fn read_everything(&self) {
-        let Some(keyspaces) = &self.keyspaces else { return };
-        for space in self.context.plan().each_space() {
-            self.get_many(keyspaces, self.context.plan().keys(space).collect()).await;
-        }
-    }
-
-    fn pick(&self, rng: &mut Rng) -> Key {
         let plan = self.context.plan();
-        let any = |rng: &mut Rng| {
-            let space = Space(rng.usize(..plan.spaces.len()));
-            Key(space, rng.u64(..plan.of(space).keys))
-        };
-        if rng.u8(..3) > 0 {
-            return any(rng);
+        for space in
+            plan.each_space().filter(|it| self.keyspaces.is_some() && plan.of(*it).keys > 0)
+        {
+            self.get_many(plan.keys(space).collect()).await;
         }
-        let period = self.context.now().since(Time::START).div_duration_f64(plan.pace.focus);
-        any(&mut self.context.shared_rng(period as u64))
     }
 
-    /// The key and some more of its keyspace, at most `most` in all.
+    fn keyspace(&self, space: Space) -> &Keyspace<u64, Row> {
+        self.keyspaces.as_ref().expect("only an instance with keyspaces reads").of(space)
+    }
+
+    /// The key and some more of its keyspace and kind, at most `most` in all.
     fn with_others(&self, first: Key, most: u64, rng: &mut Rng) -> Vec<Key> {
-        let count = self.context.plan().of(first.0).keys;
+        let (plan, space) = (self.context.plan(), self.context.plan().of(first.0));
+        let ids = if plan.is_bystander(first) { space.bystander_ids() } else { 0..space.keys };
         let mut keys = vec![first];
-        keys.extend((0..rng.u64(1..most.max(2))).map(|_| Key(first.0, rng.u64(..count))));
+        keys.extend((0..rng.u64(1..most.max(2))).map(|_| Key(first.0, rng.u64(ids.clone()))));
         keys.sort_unstable();
         keys.dedup();
         rng.shuffle(&mut keys);
         keys
     }
 
-    async fn read_any(&self, keyspaces: &Keyspaces, key: Key, rng: &mut Rng) {
-        let (keyspace, start) = (keyspaces.of(key.0), self.context.now());
-        let (call, (answer, marks)) = match rng.u8(..10) {
-            0..4 => (ReadCall::Lookup, marked(keyspace.lookup(&key.1).await)),
-            4 => (ReadCall::Get, (answer(keyspace.get(&key.1).await), None)),
-            5..8 => {
-                let keys = self.with_others(key, self.context.plan().pace.batch, rng);
-                return self.get_many(keyspaces, keys).await;
-            }
-            _ => {
-                let peeked = keyspace.peek(&key.1).await.transpose();
-                (ReadCall::Peek, peeked.map_or((Answer::NotCached, None), marked))
+    pub(super) async fn read_any(&self, key: Key, rng: &mut Rng) {
+        match rng.u8(..10) {
+            0..4 => self.read(ReadCall::Lookup, key).await,
+            4 => self.read(ReadCall::Get, key).await,
+            5..8 => self.get_many(self.with_others(key, self.context.plan().pace.batch, rng)).await,
+            _ => self.read(ReadCall::Peek, key).await,
+        }
+    }
+
+    pub(super) async fn read(&self, call: ReadCall, key: Key) {
+        let (keyspace, start) = (self.keyspace(key.0), self.context.now());
+        let (answer, marks) = match call {
+            ReadCall::Lookup => marked(keyspace.lookup(&key.1).await),
+            ReadCall::Get => (answer(keyspace.get(&key.1).await), None),
+            ReadCall::GetMany => return self.get_many(vec![key]).await,
+            ReadCall::Peek => {
+                keyspace.peek(&key.1).await.transpose().map_or((Answer::NotCached, None), marked)
             }
         };
         let (instance, span) = (self.context.instance(), self.context.span_from(start));
         self.context.record(Event::Read(Read { instance, span, call, key, answer, marks }));
     }
 
-    async fn get_many(&self, keyspaces: &Keyspaces, keys: Vec<Key>) {
+    pub(super) async fn get_many(&self, keys: Vec<Key>) {
         let start = self.context.now();
-        let results = keyspaces.of(keys[0].0).get_many(keys.iter().map(|key| &key.1)).await;
+        let results = self.keyspace(keys[0].0).get_many(keys.iter().map(|key| &key.1)).await;
         let (instance, span) = (self.context.instance(), self.context.span_from(start));
         assert_eq!(results.len(), keys.len(), "`get_many` has one result for each key");
         for (key, result) in keys.into_iter().zip(results) {
@@ -144,15 +100,20 @@ impl Operator {
         }
     }
 
-    /// Commits, and then tells the cache. Only a write that names a row creates or deletes it.
-    async fn write_any(&self, key: Key, rng: &mut Rng) -> Result<()> {
+    pub(super) async fn write_any(&self, key: Key, rng: &mut Rng) -> Result<()> {
+        let plan = self.context.plan();
         let call = match rng.u8(..100) {
             0..20 if self.keyspaces.is_some() => WriteCall::Set(key),
             0..82 => WriteCall::Invalidate(key),
             82..92 => WriteCall::InvalidateMany(self.with_others(key, 3, rng)),
-            92..98 => WriteCall::InvalidateTag(key.1 % self.context.plan().tags),
-            _ => WriteCall::Clear(key.0),
+            98.. if plan.of(key.0).bystanders == 0 => WriteCall::Clear(key.0),
+            _ => WriteCall::InvalidateTag(plan.tag(key).unwrap_or(key.1 % plan.tags)),
         };
+        self.write(call, rng).await
+    }
+
+    /// Commits, and then tells the cache. Only a write that names a row creates or deletes it.
+    pub(super) async fn write(&self, call: WriteCall, rng: &mut Rng) -> Result<()> {
         let mut version = 0;
         for key in self.rows_behind(&call, rng) {
             let exists = match call {
@@ -167,7 +128,21 @@ impl Operator {
         if rng.u8(..8) == 0 {
             sleep(up_to(Duration::from_millis(100), rng)).await;
         }
+        self.tell_and_record(call, version).await;
+        Ok(())
+    }
 
+    /// Invalidates rows that have not changed.
+    pub(super) async fn invalidate(&self, keys: Vec<Key>) {
+        let call = match keys[..] {
+            [key] => WriteCall::Invalidate(key),
+            _ => WriteCall::InvalidateMany(keys),
+        };
+        self.tell_and_record(call, 0).await;
+    }
+
+    /// `version` is that of the row, for a `set`.
+    async fn tell_and_record(&self, call: WriteCall, version: u64) {
         let (context, start) = (&*self.context, self.context.now());
         let mut writing = Writing { context, start, call: &call, outcome: Outcome::Abandoned };
         writing.outcome = match self.tell(&call, version, start).await {
@@ -175,7 +150,6 @@ impl Operator {
             Ok(Delivery::Queued) => Outcome::Queued,
             Err(error) => Outcome::Failed(error.to_string()),
         };
-        Ok(())
     }
 
     /// The rows whose commit the call follows.
@@ -234,13 +208,12 @@ impl Drop for Writing<'_> {
 }
 
 fn answer(result: Result<Option<Arc<Row>>, Error>) -> Answer {
-    use ErrorKind::{BreakerOpen, LoadTimeout, Origin, Overloaded};
+    use ErrorKind::{BreakerOpen, Busy, LoadTimeout, Origin, Overloaded, QueueFull};
+    let no_load = [Origin, LoadTimeout, Overloaded, QueueFull, BreakerOpen, Busy];
     match result {
         Ok(Some(row)) => Answer::Row(*row),
         Ok(None) => Answer::Absent,
-        Err(error) if matches!(error.kind(), Origin | LoadTimeout | Overloaded | BreakerOpen) => {
-            Answer::NoLoad
-        }
+        Err(error) if no_load.contains(&error.kind()) => Answer::NoLoad,
         Err(error) => Answer::Failed(format!("{:?}: {error}", error.kind())),
     }
 }

@@ -16,11 +16,14 @@ use seawall_checker::time::{Span, Time};
 
 use super::fleet::Fleet;
 use super::stage::Stage;
+use super::workload::Workload;
 use crate::redis::Snapshot;
 use crate::{LinkFault, Simulation};
 
 const OF_A_SERVER: &[FaultKind] = &[Freeze, Kill, Flush, Eviction, RestartFromDisk];
 const OF_A_SHARD: &[FaultKind] = &[Freeze, Kill, Flush, Eviction, RestartFromDisk, Failover];
+/// These leave Redis its older keys, so that they explain no avalanche.
+const IN_A_SURGE: &[FaultKind] = &[Freeze, RestartFromDisk, Failover];
 const OF_A_LINK: &[FaultKind] = &[
     Cut,
     BlackHole,
@@ -37,15 +40,21 @@ pub(super) async fn inflict(
     simulation: &Simulation,
     stage: &Stage,
     fleet: &Fleet,
+    workload: Workload,
     schedule: Schedule,
     mut rng: Rng,
 ) -> Result<Vec<Fault>> {
     let saboteur = Saboteur { simulation, stage, fleet, schedule };
-    let kinds = if simulation.shards().len() == 1 { OF_A_SERVER } else { OF_A_SHARD };
+    let (kinds, pause) = match (workload, simulation.shards().len()) {
+        (Workload::Races, 1) => (OF_A_SERVER, 500..3000),
+        (Workload::Races, _) => (OF_A_SHARD, 500..3000),
+        (Workload::Surges { .. }, 1) => (&IN_A_SURGE[..2], 500..2000),
+        (Workload::Surges { .. }, _) => (IN_A_SURGE, 500..2000),
+    };
     let break_server = async |kind, rng: &mut Rng| Ok(vec![saboteur.break_server(kind, rng).await]);
     let break_link = async |kind, rng: &mut Rng| Ok(saboteur.break_link(kind, rng).await);
     let (servers, links, more) = try_join3(
-        schedule.deal(kinds, rng.fork(), 1000..7000, break_server),
+        schedule.deal(kinds, rng.fork(), pause, break_server),
         schedule.deal(OF_A_LINK, rng.fork(), 100..2000, break_link),
         schedule.deal(OF_A_LINK, rng.fork(), 100..4000, break_link),
     )
@@ -63,9 +72,9 @@ struct Saboteur<'a> {
 impl Saboteur<'_> {
     async fn break_server(&self, kind: FaultKind, rng: &mut Rng) -> Fault {
         let shard = rng.choice(self.simulation.shards()).expect("there is a shard");
-        let mut keys = Snapshot::default();
+        let (mut keys, mut snapshot) = (Snapshot::default(), None);
         if matches!(kind, RestartFromDisk | Failover) {
-            keys = shard.snapshot();
+            (keys, snapshot) = (shard.snapshot(), Some(self.simulation.now()));
             self.schedule.wait(rng, 0..3000).await;
         }
 
@@ -93,7 +102,7 @@ impl Saboteur<'_> {
             Flush => shard.flush(),
             _ => shard.keys().iter().filter(|_| rng.u8(..3) == 0).for_each(|key| shard.evict(key)),
         }
-        self.since(start, kind, target)
+        Fault { snapshot, ..self.since(start, kind, target) }
     }
 
     async fn break_link(&self, kind: FaultKind, rng: &mut Rng) -> Vec<Fault> {
@@ -146,6 +155,6 @@ impl Saboteur<'_> {
     }
 
     fn since(&self, start: Time, kind: FaultKind, target: Target) -> Fault {
-        Fault { kind, span: Span { start, end: self.simulation.now() }, target }
+        Fault { kind, span: Span { start, end: self.simulation.now() }, target, snapshot: None }
     }
 }

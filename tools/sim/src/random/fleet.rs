@@ -21,6 +21,8 @@ const RESIDENTS: [Role; 4] =
     [Role::Writes, Role::ReadsAndWrites, Role::ReadsAndWrites, Role::ReadsAndWrites];
 /// Enough for the messages of two clients to pass each other.
 const JITTER: Duration = Duration::from_millis(1);
+/// About what Redis sends for one entry.
+const REPLY_BYTES: f64 = 110.0;
 
 pub(super) struct Fleet {
     simulation: Simulation,
@@ -50,8 +52,23 @@ impl Fleet {
     /// Starts one short-lived reader after another.
     pub(super) async fn pass_newcomers(&self, schedule: Schedule, mut rng: Rng) {
         while !schedule.is_over() {
-            let _stop = self.add(Role::Reads).drop_guard();
+            let _stop = self.add(Role::Reads).1.drop_guard();
             schedule.wait(&mut rng, 1000..5000).await;
+        }
+    }
+
+    /// Starts one burst after another. The first finds its keys cold. The others have so narrow a
+    /// link that the last reply comes after two command timeouts, which is no fault of Redis.
+    pub(super) async fn pass_bursts(&self, schedule: Schedule, mut rng: Rng) {
+        let Some(space) = self.plan.burst else { return };
+        let bytes = self.plan.of(space).bystanders as f64 * REPLY_BYTES;
+        let narrow = (bytes / (self.plan.command_timeout * 2).as_secs_f64()) as u64;
+        let mut bandwidth = None;
+        while !schedule.is_over() {
+            let (link, stop) = self.add(Role::Bursts);
+            let _stop = stop.drop_guard();
+            bandwidth.replace(narrow).inspect(|it| link.set_bandwidth(*it));
+            schedule.wait(&mut rng, 3000..5000).await;
         }
     }
 
@@ -81,7 +98,7 @@ impl Fleet {
         stop.cancel();
         let role = *role;
         drop(members);
-        if role != Role::Reads {
+        if role.is_resident() {
             self.add(role);
         }
     }
@@ -99,8 +116,8 @@ impl Fleet {
         Ok(())
     }
 
-    /// Returns what stops the new instance.
-    fn add(&self, role: Role) -> CancellationToken {
+    /// Returns the new instance's link, and what stops it.
+    fn add(&self, role: Role) -> (Link, CancellationToken) {
         let mut members = self.members.lock();
         let (instance, plan) = (members.len() as Instance, self.plan.clone());
         let assignment = Assignment { plan, seed: self.seed, instance, role, links: instance };
@@ -110,10 +127,10 @@ impl Fleet {
             workload::work(assignment, self.stage.clone(), link.client(), link.tap(), stop.clone());
         members.push(Member {
             role,
-            link: Some(link),
+            link: Some(link.clone()),
             stop: stop.clone(),
             task: tokio::spawn(work),
         });
-        stop
+        (link, stop)
     }
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use seawall_checker::history::{Commit, Event};
-use seawall_checker::plan::Key;
+use seawall_checker::history::{Bystander, Commit, Event};
+use seawall_checker::plan::{Key, NAMESPACE, Plan};
 use seawall_checker::time::Time;
 use seawall_checker::workload::Environment;
+use seawall_l2_redis::KeyNames;
 
 use crate::Simulation;
 use crate::redis::server_of;
@@ -28,8 +29,20 @@ struct Origin {
 }
 
 impl Stage {
-    pub(super) fn new(simulation: Simulation) -> Self {
-        Self { simulation, origin: Mutex::default(), events: Mutex::default() }
+    /// The origin begins with the plan's bystanders.
+    pub(super) fn new(simulation: Simulation, plan: &Plan) -> io::Result<Self> {
+        let stage = Self { simulation, origin: Mutex::default(), events: Mutex::default() };
+        for key in plan.each_space().flat_map(|space| plan.bystanders(space)) {
+            stage.record(Event::Commit(stage.commit(key, Some(true))?));
+            let names = KeyNames::new(NAMESPACE, &plan.of(key.0).name);
+            let tag_log = plan.tag(key).map(|_| format!("{NAMESPACE}:#tags").into());
+            let needed = [names.entry(key.1.to_string().as_bytes()), names.record().clone()];
+            let shards = needed.into_iter().chain(tag_log).map(|it| stage.simulation.shard_of(it));
+            // Shard n has the servers 2n and 2n + 1.
+            let servers = shards.fold(0, |servers, shard| servers | 0b11 << (2 * shard.number()));
+            stage.record(Event::Bystander(Bystander { key, servers }));
+        }
+        Ok(stage)
     }
 
     /// Makes every load fail until `outage` is over. Commits go on.

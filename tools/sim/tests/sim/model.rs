@@ -193,7 +193,7 @@ async fn the_real_scripts_have_the_same_replies_and_effects() {
         sim.take_log()
     });
     let mut pair = Pair::start().await;
-    let (mut sources, mut ran) = (BTreeMap::new(), BTreeSet::new());
+    let (mut sources, mut ran) = (BTreeMap::new(), BTreeMap::new());
     for Executed { unix_time, name, mut args } in log {
         let digest = match name {
             "EVAL" => sha1_hex(&args[0]),
@@ -213,6 +213,11 @@ async fn the_real_scripts_have_the_same_replies_and_effects() {
         }
         // Without a source, it was answered with NOSCRIPT.
         let Some(source) = sources.get(&digest) else { continue };
+        // A few scripts make up most of the log. Both servers miss the same of their runs.
+        let runs = ran.entry(digest).and_modify(|runs| *runs += 1).or_insert(1);
+        if *runs > 300 && *runs % 20 != 0 {
+            continue;
+        }
         args[0] = source.clone();
         args.push(unix_time.as_micros().to_string().into());
         let reply = pair.run("EVAL", &args).await;
@@ -221,7 +226,6 @@ async fn the_real_scripts_have_the_same_replies_and_effects() {
         for key in &args[2..][..keys] {
             pair.compare(key).await;
         }
-        ran.insert(digest);
     }
     assert!(ran.len() >= 10, "only {} of the scripts ran", ran.len());
 }

@@ -43,7 +43,12 @@ pub(super) async fn inflict(
             each(&|link| link.set_latency(latency));
         }
     }
-    let fault = |kind, target, start| Fault { kind, span: stage.clock.span_from(start), target };
+    let fault = |kind, target, start| Fault {
+        kind,
+        span: stage.clock.span_from(start),
+        target,
+        snapshot: None,
+    };
     let mut faults = Vec::new();
     match kind {
         DroppedConnections => {}

@@ -72,7 +72,7 @@ pub(super) async fn inflict(
     let span = stage.clock.span_from(start);
     whole(stage, schedule).await?;
     let number = deployment.servers().iter().take_while(|server| *server != primary).count();
-    Ok(vec![Fault { kind, span, target: Target::Server(number) }])
+    Ok(vec![Fault { kind, span, target: Target::Server(number), snapshot: None }])
 }
 
 /// Says whether a replica was promoted. On a busy machine Redis may refuse, or give up.

@@ -8,7 +8,7 @@ use crate::history::{
     Answer, Commit, Event, Fault, FaultKind, Heading, History, Instance, Life, Load, Marks,
     Outcome, Pulse, Read, ReadCall, Refusal, Role, Row, Source, Target, Write, WriteCall,
 };
-use crate::plan::{Key, Plan, Space, SpacePlan};
+use crate::plan::{HotKey, Key, Loads, Plan, Space, SpacePlan};
 use crate::time::{Span, Time};
 
 pub(super) const PLAIN: Space = Space(0);
@@ -18,6 +18,8 @@ pub(super) const REVALIDATING: Space = Space(3);
 pub(super) const FORGIVING: Space = Space(4);
 /// With a `replica_lag` of 1 s.
 pub(super) const LAGGING: Space = Space(5);
+/// Its loads take 30 ms. Key 0 is the hot key, and key 8 a bystander.
+pub(super) const STEADY: Space = Space(6);
 
 pub(super) const WRITER: Instance = 1;
 pub(super) const READER: Instance = 2;
@@ -44,7 +46,10 @@ pub(super) struct Story {
 impl Story {
     /// Version 1 is committed at 100, and loaded by the reader at 900.
     pub(super) fn new(space: Space) -> Self {
-        let key = Key(space, 0);
+        Self::of(Key(space, 0))
+    }
+
+    pub(super) fn of(key: Key) -> Self {
         let answer = Answer::Row(Row { key, version: 1, maker: READER, made: at(900) });
         let story = Self { key, answer, marks: None, events: Vec::new() };
         story.instance(WRITER, 0).instance(READER, 0).commit(1, true, 100)
@@ -80,6 +85,17 @@ impl Story {
             span,
             never_recovered: false,
         }))
+    }
+
+    pub(super) fn without_keyspaces(mut self, instance: Instance) -> Self {
+        for event in &mut self.events {
+            if let Event::Life(life) = event
+                && life.instance == instance
+            {
+                life.role = Role::Writes;
+            }
+        }
+        self
     }
 
     /// Changes what an instance reports for a time.
@@ -145,7 +161,7 @@ impl Story {
     }
 
     pub(super) fn fault(self, kind: FaultKind, target: Target, during: Range<u64>) -> Self {
-        self.with(Event::Fault(Fault { kind, target, span: span(during) }))
+        self.with(Event::Fault(Fault { kind, target, span: span(during), snapshot: None }))
     }
 
     pub(super) fn answering(self, answer: Answer) -> Self {
@@ -164,12 +180,18 @@ impl Story {
     pub(super) fn history(&self) -> History {
         let (mut plan, replica_lag) = (Plan::standard(), Duration::from_secs(1));
         plan.spaces.push(SpacePlan { replica_lag, ..SpacePlan::named("lagging") });
+        let loads = Loads::Steady(Duration::from_millis(30));
+        let ttl = Duration::from_millis(END);
+        plan.spaces.push(SpacePlan { loads, ttl, bystanders: 1, ..SpacePlan::named("steady") });
+        plan.hot_key =
+            Some(HotKey { key: Key(STEADY, 0), write_pause: Duration::ZERO, until: ttl });
         History::new(Heading { title: String::new(), plan }, self.events.iter().cloned())
     }
 
     pub(super) fn with_read(&self, instance: Instance, during: Range<u64>) -> Self {
         let Self { key, answer, marks, .. } = self.clone();
-        let read = Read { instance, span: span(during), call: ReadCall::Get, key, answer, marks };
+        let call = if marks.is_some() { ReadCall::Lookup } else { ReadCall::Get };
+        let read = Read { instance, span: span(during), call, key, answer, marks };
         self.clone().with(Event::Read(read))
     }
 

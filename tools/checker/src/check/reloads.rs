@@ -1,0 +1,118 @@
+//! P6: a key that nobody writes is not loaded again, unless a fault explains it.
+//!
+//! Redis is *seen* to hold a key when a read is answered from it, or when the key is loaded while
+//! nothing is faulty. A later load is explained if Redis has lost keys since, or if the instance was
+//! cut off and had never got the key into its L1. Only the faults that the run inflicted count, and
+//! not an instance's own reports: a client that takes its own queue for an outage has no excuse.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::timeline::Timeline;
+use crate::history::FaultKind::{
+    Eviction, Failover, Flush, Kill, RestartFromDisk, SilentSubscription,
+};
+use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target};
+use crate::plan::Key;
+use crate::time::{Span, Time};
+
+/// A load is stored within this, while nothing is faulty.
+const STORED_WITHIN: Duration = Duration::from_secs(1);
+
+struct Bystander {
+    servers: u32,
+    /// Each time that Redis was seen to hold it, and who then had it in L1.
+    seen: Vec<(Span, Instance)>,
+}
+
+/// A fault that takes keys from a server.
+struct Loss<'h> {
+    fault: &'h Fault,
+    /// It can void what is stored in this time.
+    voids: Span,
+}
+
+pub(super) fn unexplained<'h>(
+    history: &'h History,
+    timeline: &Timeline<'h>,
+) -> Vec<(Key, &'h Load)> {
+    let bystanders = bystanders(history, timeline);
+    let losses = Vec::from_iter(history.faults.iter().filter_map(|it| loss(it, history, timeline)));
+    // A flight that found the key missing can time out before it loads.
+    let lead_up = history.plan.command_timeout * 2;
+    let is_explained = |key: &Bystander, load: &Load| {
+        let before = || key.seen.iter().filter(|(seen, _)| seen.end + lead_up < load.span.start);
+        let lost = |seen: Span| {
+            let mut past = losses.iter().filter(|loss| loss.fault.span.start < load.span.start);
+            past.any(|loss| is_on(loss.fault, key.servers) && loss.voids.overlaps(seen))
+        };
+        before().all(|(seen, _)| lost(*seen))
+            || before().all(|(_, instance)| *instance != load.instance)
+                && was_cut_off(load, key.servers, timeline)
+    };
+    let loads = history.loads.iter().flat_map(|load| load.keys.iter().map(move |key| (*key, load)));
+    loads
+        .filter(|(key, load)| bystanders.get(key).is_some_and(|it| !is_explained(it, load)))
+        .collect()
+}
+
+fn bystanders(history: &History, timeline: &Timeline<'_>) -> HashMap<Key, Bystander> {
+    let unseen = |servers| Bystander { servers, seen: Vec::new() };
+    let mut all =
+        HashMap::from_iter(history.bystanders.iter().map(|it| (it.key, unseen(it.servers))));
+    let mut see = |key, span, instance| {
+        if let Some(bystander) = all.get_mut(key) {
+            bystander.seen.push((span, instance));
+        }
+    };
+    // A `peek` fills no L1.
+    for read in history.reads.iter().filter(|read| read.call == ReadCall::Lookup) {
+        if read.marks.is_some_and(|marks| marks.source == Source::L2) {
+            see(&read.key, read.span, read.instance);
+        }
+    }
+    for load in history.loads.iter().filter(|load| !load.failed) {
+        let span = Span { start: load.span.start, end: load.span.end + STORED_WITHIN };
+        if timeline.was_calm(span) {
+            load.keys.iter().for_each(|key| see(key, span, load.instance));
+        }
+    }
+    all
+}
+
+fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Option<Loss<'h>> {
+    if !matches!(fault.kind, Kill | Flush | Eviction | RestartFromDisk | Failover) {
+        return None;
+    }
+    // If the keyspace's record is lost, instances that know the old generation and those that know
+    // the new one overwrite each other's entries, until each has had the time to read the record.
+    let has_read_the_record = |instance| {
+        let mut span = Span { start: fault.span.end, end: fault.span.end + timeline.aftermath() };
+        while let Some(next) = timeline.faults_of(instance, span).map(|it| it.span.end).max()
+            && next > span.start
+        {
+            span = Span { start: next, end: next + timeline.aftermath() };
+        }
+        span.end
+    };
+    let living = history.lives.iter().filter(|life| life.span.overlaps(fault.span));
+    let end = living.map(|life| has_read_the_record(life.instance)).max()?;
+    Some(Loss { fault, voids: Span { start: fault.snapshot.unwrap_or(Time::START), end } })
+}
+
+fn was_cut_off(load: &Load, servers: u32, timeline: &Timeline<'_>) -> bool {
+    let lately = Span { start: load.span.start - timeline.aftermath(), end: load.span.start };
+    let started = timeline.started(load.instance);
+    timeline.faults_of(load.instance, lately).any(|fault| match fault.target {
+        // A new client may have asked the faulty server for the way to the others.
+        Target::Server(_) => {
+            is_on(fault, servers) || (fault.span.start..=fault.span.end).contains(&started)
+        }
+        _ => fault.kind != SilentSubscription,
+    })
+}
+
+fn is_on(fault: &Fault, servers: u32) -> bool {
+    matches!(fault.target, Target::Server(number) if servers & 1 << number != 0)
+}
