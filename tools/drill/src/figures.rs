@@ -50,7 +50,7 @@ impl Figures {
 }
 
 /// By nearest rank.
-fn percentile(sorted: &[Duration], percent: usize) -> Duration {
+pub(crate) fn percentile(sorted: &[Duration], percent: usize) -> Duration {
     let rank = (sorted.len() * percent).div_ceil(100);
     sorted[..rank].last().copied().unwrap_or_default()
 }

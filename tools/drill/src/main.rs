@@ -10,6 +10,7 @@ mod instance;
 mod picture;
 mod plan;
 mod report;
+mod stress;
 mod trial;
 mod verdict;
 
@@ -18,25 +19,49 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Parser, ValueEnum};
 
 use crate::database::Database;
 use crate::plan::{READERS, Scenario};
+use crate::stress::{Case, Outcome};
 use crate::trial::Trial;
+
+const PAGE: &str = "docs/drill.md";
 
 /// Measures the load on a database while its cache is attacked or fails.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask drill --")]
 struct Options {
-    /// Run only these scenarios [default: all]
+    /// Run only these scenarios or stress cases [default: all scenarios]
     #[arg(long, value_name = "SCENARIO", value_delimiter = ',')]
-    only: Vec<Scenario>,
+    #[arg(value_parser = PossibleValuesParser::new(names::<Scenario>().chain(names::<Case>())))]
+    only: Vec<String>,
+    /// Run all stress cases in place of the scenarios
+    #[arg(long, conflicts_with_all = ["only", "picture"])]
+    stress: bool,
+    /// Also run each stress case at ten times its size
+    #[arg(long)]
+    tenfold: bool,
     /// Where to draw the picture
     #[arg(long, value_name = "PATH", default_value = "target/drill.svg")]
     picture: PathBuf,
-    /// Replace docs/drill.svg and the results in docs/drill.md
+    /// Replace the results in docs/drill.md, and docs/drill.svg unless it is with --stress
     #[arg(long, conflicts_with_all = ["only", "picture"])]
     write_docs: bool,
+}
+
+impl Options {
+    /// Those that `--only` names, or all.
+    fn chosen<T: ValueEnum>(&self, all: bool) -> Vec<T> {
+        let named = |name: PossibleValue| self.only.iter().any(|it| it == name.get_name());
+        let is_chosen = |it: &&T| all || it.to_possible_value().is_some_and(named);
+        T::value_variants().iter().filter(is_chosen).cloned().collect()
+    }
+}
+
+fn names<T: ValueEnum + 'static>() -> impl Iterator<Item = PossibleValue> {
+    T::value_variants().iter().filter_map(T::to_possible_value)
 }
 
 #[tokio::main]
@@ -50,10 +75,38 @@ async fn main() -> Result<()> {
 }
 
 async fn drill(options: Options) -> Result<()> {
+    let scenarios = options.chosen(options.only.is_empty() && !options.stress);
+    let cases = options.chosen(options.stress);
+    ensure!(
+        !options.tenfold || !cases.is_empty(),
+        "--tenfold needs --stress, or a stress case in --only"
+    );
+    let scenarios_hold = scenarios.is_empty() || run_scenarios(&scenarios, &options).await?;
+    let cases_hold = cases.is_empty() || run_cases(&cases, &options).await?;
+    ensure!(scenarios_hold && cases_hold, "a check failed");
+    Ok(())
+}
+
+/// Returns whether every check holds.
+async fn run_cases(cases: &[Case], options: &Options) -> Result<bool> {
+    let (began, mut outcomes) = (Instant::now(), Vec::new());
+    for case in cases {
+        outcomes.push(Outcome::of(*case, 1.0, options.tenfold).await?);
+    }
+    let results =
+        format!("{}\n\n{}", report::conditions(began.elapsed())?, stress::results(&outcomes));
+    print!("{results}");
+    if options.write_docs {
+        rewrite("Stress results", &results)?;
+    }
+    Ok(outcomes.iter().all(Outcome::holds))
+}
+
+/// Returns whether every check holds.
+async fn run_scenarios(scenarios: &[Scenario], options: &Options) -> Result<bool> {
     let began = Instant::now();
-    let plan: Vec<_> = (Scenario::value_variants().iter().copied())
-        .filter(|scenario| options.only.is_empty() || options.only.contains(scenario))
-        .flat_map(|scenario| scenario.defences().iter().map(move |&defence| (scenario, defence)))
+    let plan: Vec<_> = (scenarios.iter())
+        .flat_map(|&scenario| scenario.defences().iter().map(move |&defence| (scenario, defence)))
         .collect();
 
     let database = Database::create().await?;
@@ -68,18 +121,19 @@ async fn drill(options: Options) -> Result<()> {
     let results = report::results(&trials, &verdicts, began.elapsed())?;
     print!("{results}");
 
-    let mut picture = options.picture;
+    let mut picture = options.picture.clone();
     if options.write_docs {
-        let page = Path::new("docs/drill.md");
-        let text = fs::read_to_string(page).with_context(|| format!("cannot read {page:?}"))?;
-        let text = report::replace_results(&text, &results)?;
-        fs::write(page, text).with_context(|| format!("cannot write {page:?}"))?;
-        picture = page.with_extension("svg");
+        rewrite("Results", &results)?;
+        picture = Path::new(PAGE).with_extension("svg");
     }
     fs::write(&picture, picture::draw(&trials)?)
         .with_context(|| format!("cannot write {picture:?}"))?;
     eprintln!("The picture is {}.", picture.display());
+    Ok(verdicts.iter().all(|verdict| verdict.holds))
+}
 
-    ensure!(verdicts.iter().all(|verdict| verdict.holds), "a check failed");
-    Ok(())
+fn rewrite(section: &str, results: &str) -> Result<()> {
+    let page = fs::read_to_string(PAGE).with_context(|| format!("cannot read {PAGE}"))?;
+    let page = report::replace_section(&page, section, results)?;
+    fs::write(PAGE, page).with_context(|| format!("cannot write {PAGE}"))
 }

@@ -18,16 +18,13 @@ const HEADER: [&str; 10] = [
 ];
 /// The columns before this one hold words, and the rest numbers.
 const FIRST_NUMBER: usize = 2;
-const RESULTS_HEADING: &str = "\n## Results\n\n";
 
 pub(crate) fn results(trials: &[Trial], verdicts: &[Verdict], took: Duration) -> Result<String> {
     let mut text = format!(
-        "{} readers on {INSTANCES} instances; {} cores, {ARCH} {OS}; {}; {} s in all.\n\n{}\n",
+        "{} readers on {INSTANCES} instances; {}\n\n{}\n",
         grouped(READERS),
-        available_parallelism()?,
-        server_version()?,
-        took.as_secs(),
-        table(trials),
+        conditions(took)?,
+        table(HEADER, FIRST_NUMBER, trials.iter().map(row)),
     );
     for Verdict { holds, finding } in verdicts {
         text += &format!("- {}: {finding}.\n", if *holds { "Holds" } else { "FAILS" });
@@ -35,10 +32,19 @@ pub(crate) fn results(trials: &[Trial], verdicts: &[Verdict], took: Duration) ->
     Ok(text)
 }
 
-/// The manual's page, with `results` as its last section.
-pub(crate) fn replace_results(page: &str, results: &str) -> Result<String> {
-    let (before, _) = page.split_once(RESULTS_HEADING).context("the page has no `## Results`")?;
-    Ok(format!("{before}{RESULTS_HEADING}{results}"))
+/// The machine, the server and the time taken.
+pub(crate) fn conditions(took: Duration) -> Result<String> {
+    let (cores, server, seconds) = (available_parallelism()?, server_version()?, took.as_secs());
+    Ok(format!("{cores} cores, {ARCH} {OS}; {server}; {seconds} s in all."))
+}
+
+/// The manual's page, with `results` as the text of the section that has this title.
+pub(crate) fn replace_section(page: &str, title: &str, results: &str) -> Result<String> {
+    let heading = format!("\n## {title}\n\n");
+    let (before, rest) =
+        page.split_once(&heading).with_context(|| format!("the page has no `## {title}`"))?;
+    let after = rest.find("\n## ").map_or("", |next| &rest[next..]);
+    Ok(format!("{before}{heading}{results}{after}"))
 }
 
 /// `12,345`.
@@ -49,20 +55,25 @@ pub(crate) fn grouped(number: usize) -> String {
     }
 }
 
-fn table(trials: &[Trial]) -> String {
-    let mut rows = vec![HEADER.map(String::from)];
-    rows.extend(trials.iter().map(row));
-    let widths: [usize; HEADER.len()] =
+/// The columns from `first_number` on are aligned to the right.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    first_number: usize,
+    body: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut rows = vec![header.map(String::from)];
+    rows.extend(body);
+    let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let rule = |column: usize| match column {
-        0..FIRST_NUMBER => "-".repeat(widths[column]),
-        _ => format!("{:->1$}", ":", widths[column]),
+    let rule = |column: usize| match column < first_number {
+        true => "-".repeat(widths[column]),
+        false => format!("{:->1$}", ":", widths[column]),
     };
     rows.insert(1, std::array::from_fn(rule));
 
-    let cell = |(column, text): (usize, &String)| match column {
-        0..FIRST_NUMBER => format!("| {text:<0$} ", widths[column]),
-        _ => format!("| {text:>0$} ", widths[column]),
+    let cell = |(column, text): (usize, &String)| match column < first_number {
+        true => format!("| {text:<0$} ", widths[column]),
+        false => format!("| {text:>0$} ", widths[column]),
     };
     rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<String>() + "|\n").collect()
 }
@@ -106,9 +117,10 @@ mod tests {
 
     #[test]
     fn new_results_replace_only_the_old_ones() -> Result<()> {
-        let page = replace_results("# Drill\n\nText.\n\n## Results\n\nold\n", "new\n")?;
-        assert_eq!(page, "# Drill\n\nText.\n\n## Results\n\nnew\n");
-        assert!(replace_results("# Drill\n", "new\n").is_err());
+        let page = "# Drill\n\nText.\n\n## Results\n\nold\n\n## More\n\nlast\n";
+        assert_eq!(replace_section(page, "Results", "new\n")?, page.replace("old", "new"));
+        assert_eq!(replace_section(page, "More", "new\n")?, page.replace("last", "new"));
+        assert!(replace_section("# Drill\n", "Results", "new\n").is_err());
         Ok(())
     }
 }
