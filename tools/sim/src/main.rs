@@ -63,7 +63,8 @@ fn run_many(arguments: &Arguments) -> Result<()> {
     let (began, mut last) = (Instant::now(), from);
     let (mut operations, mut keys, mut faults) = (0, 0, 0);
     for seed in from..=from.saturating_add(most - 1) {
-        let history = run(seed, false)?;
+        let history = run(seed, false)
+            .inspect_err(|_| println!("Found after {:.1} s of processor time", processor_time()))?;
         println!("seed {seed}: digest {}", digest(&history));
         operations += history.operations();
         keys += history.reads.len();
@@ -74,9 +75,7 @@ fn run_many(arguments: &Arguments) -> Result<()> {
         }
     }
 
-    let busy = clock_gettime(ClockId::ProcessCPUTime);
-    let (busy, wall) =
-        (busy.tv_sec as f64 + busy.tv_nsec as f64 / 1e9, began.elapsed().as_secs_f64());
+    let (busy, wall) = (processor_time(), began.elapsed().as_secs_f64());
     println!("Seeds {from} to {last}: no violation");
     println!("  checked operations {operations:>12}  which read {keys} keys");
     println!("  faults             {faults:>12}");
@@ -105,6 +104,12 @@ fn run(seed: u64, report: bool) -> Result<History> {
     };
     checked()
         .with_context(|| format!("seed {seed} failed; `cargo xtask sim --seed {seed}` repeats it"))
+}
+
+/// In seconds, since the start.
+fn processor_time() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn digest(history: &History) -> String {

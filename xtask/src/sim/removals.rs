@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::run::{cargo, output, packages, run, workspace};
 
-const CAUGHT_WITHIN: Duration = Duration::from_secs(10);
+/// In seconds of processor time, so that a busy machine does not matter.
+const CAUGHT_WITHIN: f64 = 10.0;
 
 /// A mechanism, and the change of one file that takes it out.
 struct Removal {
@@ -84,18 +84,18 @@ pub(super) fn check() -> Result<()> {
         let simulator = build(&copy);
         fs::write(&file, source)?;
 
-        let began = Instant::now();
         let report = Command::new(simulator?).output().context("cannot run the simulator")?.stdout;
-        let (took, report) = (began.elapsed(), String::from_utf8_lossy(&report));
+        let report = String::from_utf8_lossy(&report);
         let after = |label| report.lines().find_map(|line| Some(line.split_once(label)?.1));
         let caught = after(", seed ").zip(after("Violation: "));
+        let took = after("Found after ").and_then(|rest| rest.split(' ').next()?.parse().ok());
+        let took: f64 = took.unwrap_or(f64::INFINITY);
         missed += usize::from(caught.is_none() || took > CAUGHT_WITHIN);
         let (seed, violation) = caught.unwrap_or(("", "None"));
-        table +=
-            &format!("| {} | {seed} | {:.1} | {violation} |\n", removal.name, took.as_secs_f64());
+        table += &format!("| {} | {seed} | {took:.1} | {violation} |\n", removal.name);
     }
     print!("{table}");
-    ensure!(missed == 0, "{missed} of the removals were not caught within {CAUGHT_WITHIN:?}");
+    ensure!(missed == 0, "{missed} of the removals were not caught within {CAUGHT_WITHIN} s");
     Ok(())
 }
 

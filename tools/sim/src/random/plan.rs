@@ -39,7 +39,7 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
         pause: ms(40),
         writer_pause: ms(one_of([200, 1000], rng)),
         write_one_in: one_of([10, 25, 60], rng),
-        further_gets: 24,
+        further_gets: 64,
         cancel_one_in: 20,
         batch: 4,
         focus: ms(one_of([100, 400], rng)),
