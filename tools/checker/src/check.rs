@@ -159,6 +159,7 @@ impl<'h> Findings<'h> {
             self.blame(Rule::LateRead, read, None);
         } else if let (Some(hot), Loads::Steady(load)) = (&plan.hot_key, space.loads)
             && hot.key == read.key
+            && read.span.end <= Time::START + hot.until
             && (took > load * LOADS_FOR_A_HOT_KEY || matches!(read.answer, Answer::NoLoad))
             && timeline.was_calm(read.span)
         {

@@ -56,7 +56,7 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
         add(&mut plan, SpacePlan { tags: !tags, replica_lag, ..lasting("flooded", 8, 8) });
 
     if let Workload::Surges { size } = workload {
-        plan.hot_key = Some(HotKey { key, write_pause: ms(100 / size), until: HOUR });
+        plan.hot_key = Some(HotKey { key, write_pause: ms(100 / size), until: workload.length() });
         plan.flood =
             Some(Flood { space: flooded, keys_a_second: 500 * size, first_batch: 4000 * size });
         plan.burst = Some(add(
