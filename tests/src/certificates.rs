@@ -19,10 +19,35 @@ pub struct Certificates {
 impl Certificates {
     /// Generates the keys and writes the files.
     pub fn generate() -> Self {
-        Self::write().expect("the certificates are written")
+        Self::for_names(&["localhost", "127.0.0.1", "::1"])
     }
 
-    fn write() -> anyhow::Result<Self> {
+    /// As [`generate`](Self::generate), for a server with these names and no others.
+    pub fn for_names(names: &[&str]) -> Self {
+        Self::write(names).expect("the certificates are written")
+    }
+
+    /// One certificate that is its own authority, the server's and the client's, as `openssl req
+    /// -x509` makes it. It expires when that year begins.
+    pub fn self_signed(names: &[&str], expires: i32) -> Self {
+        let certificates = Self::generate();
+        let write = || -> anyhow::Result<()> {
+            let (key, mut own) = (KeyPair::generate()?, CertificateParams::new(owned(names))?);
+            own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            own.not_after = rcgen::date_time_ymd(expires, 1, 1);
+            let pem = own.self_signed(&key)?.pem();
+            fs::write(certificates.ca(), &pem)?;
+            for name in ["server", "client"] {
+                fs::write(certificates.file(&format!("{name}.crt")), &pem)?;
+                fs::write(certificates.file(&format!("{name}.key")), key.serialize_pem())?;
+            }
+            Ok(())
+        };
+        write().expect("the certificate is written");
+        certificates
+    }
+
+    fn write(names: &[&str]) -> anyhow::Result<Self> {
         let directory = TempDir::with_prefix("seawall-tls-")?;
         let write = |name: &str, pem: String| fs::write(directory.path().join(name), pem);
 
@@ -36,8 +61,7 @@ impl Certificates {
 
         for name in ["server", "client"] {
             let key = KeyPair::generate()?;
-            let hosts = ["localhost", "127.0.0.1", "::1"].map(String::from);
-            let mut leaf = CertificateParams::new(hosts)?;
+            let mut leaf = CertificateParams::new(owned(names))?;
             leaf.distinguished_name.push(DnType::CommonName, name);
             write(&format!("{name}.crt"), leaf.signed_by(&key, &issuer)?.pem())?;
             write(&format!("{name}.key"), key.serialize_pem())?;
@@ -60,7 +84,16 @@ impl Certificates {
         self.file("client.key")
     }
 
+    /// The server's certificate and its private key.
+    pub fn server_files(&self) -> [PathBuf; 2] {
+        [self.file("server.crt"), self.file("server.key")]
+    }
+
     pub(crate) fn file(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(ToString::to_string).collect()
 }

@@ -7,7 +7,7 @@
 //! | have an address where nothing listens yet | [`ReservedAddress`] |
 //! | use TLS | [`Certificates`] |
 //! | run Sentinel or Cluster, fail over and reshard | [`Deployment`], [`on_every_topology!`] |
-//! | cut off, delay or silence one client, or hold one of its commands | [`Link`] |
+//! | cut off, delay or silence one client, or hold one of its commands | [`Link`], [`Proxied`] |
 //! | give a cache something to load, and hold or fail a load | [`Origin`] |
 //! | force an interleaving | [`Hold`] |
 //! | wait for a condition | [`eventually`] |
@@ -33,7 +33,7 @@ mod wait;
 pub use address::ReservedAddress;
 pub use admin::{Admin, Reply};
 pub use certificates::Certificates;
-pub use deployment::{Deployment, DeploymentBuilder, Migration, Topology, slot_of};
+pub use deployment::{Deployment, DeploymentBuilder, Migration, Proxied, Topology, slot_of};
 pub use hold::Hold;
 pub use link::{Link, Traffic};
 pub use origin::{Behaviour, Load, Origin, OriginError, Row};

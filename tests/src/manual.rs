@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     configuration: "docs/configuration.md",
+    credentials: "docs/credentials.md",
     guide: "docs/guide.md",
     breakdown: "docs/breakdown.md",
     batches: "docs/batches.md",

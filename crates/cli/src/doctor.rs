@@ -1,10 +1,12 @@
 //! `seawall doctor`: a deployment, checked against `docs/deployment.md`. It changes no key and no
 //! setting.
 
+mod kind;
 mod permissions;
 mod report;
 mod sample;
 mod settings;
+mod trials;
 
 use std::time::{Duration, Instant};
 
@@ -12,10 +14,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use clap::Args;
 use futures_util::future::join_all;
-use seawall_invalidation::{Bus, BusError};
-use seawall_l2_redis::L2;
 use seawall_l2_redis::transport::{Fault, NodeHealth, Redis, Value};
-use tokio::time::timeout;
 
 use self::report::{Finding, Report, Status, Verdict};
 use crate::target::Target;
@@ -37,33 +36,41 @@ pub(crate) struct Doctor {
 struct Primary<'a> {
     redis: &'a Redis,
     address: &'a str,
+    /// A key of the namespace that belongs to this server, and is never written.
+    key: String,
 }
 
 impl Doctor {
     pub(crate) async fn run(self) -> Result<Report> {
         let l2 = self.target.open().await?;
         let (redis, namespace) = (l2.redis(), self.target.namespace());
-        let nodes = redis.health();
-        let checks = nodes.iter().map(|node| check_node(redis, node, &namespace));
+        let (nodes, limit) = (redis.health(), self.target.timeout);
+        let checks = nodes.iter().map(|node| check_node(redis, node, &namespace, limit));
         let mut findings = join_all(checks).await.concat();
 
-        let primaries = nodes.iter().map(|node| Primary { redis, address: &node.address });
+        let primaries = nodes.iter().map(|node| Primary::new(redis, &node.address, &namespace));
         let [big_keys, absent] = sample::check(&l2, primaries, &namespace, self.sample).await;
-        let pub_sub = pub_sub(&l2, self.target.timeout).await;
-        for (check, verdict) in [("pub_sub", pub_sub), ("big_keys", big_keys), ("absent", absent)] {
+        for (check, verdict) in [("big_keys", big_keys), ("absent", absent)] {
             findings.push(Finding { check, node: None, verdict });
         }
         Ok(Report { findings })
     }
 }
 
-async fn check_node(redis: &Redis, node: &NodeHealth, namespace: &str) -> Vec<Finding> {
-    let primary = Primary { redis, address: &node.address };
+async fn check_node(
+    redis: &Redis,
+    node: &NodeHealth,
+    namespace: &str,
+    limit: Duration,
+) -> Vec<Finding> {
+    let primary = Primary::new(redis, &node.address, namespace);
     let mut verdicts = Vec::new();
-    if let Some(problem) = &node.problem {
+    if let (false, Some(problem)) = (node.reachable, &node.problem) {
         verdicts.push(("round_trip", Status::Fail.because(problem)));
     } else {
         verdicts.push(("round_trip", round_trip(&primary).await));
+        verdicts.push(("server", kind::check(&primary).await));
+        verdicts.extend(trials::check(&primary, namespace, limit).await);
         verdicts.extend(permissions::check(&primary, namespace).await);
         verdicts.extend(settings::check(&primary).await);
     }
@@ -89,27 +96,19 @@ async fn round_trip(primary: &Primary<'_>) -> Verdict {
     }
 }
 
-/// Sends a heartbeat as an instance does, on a channel that nobody else hears.
-async fn pub_sub(l2: &L2, limit: Duration) -> Verdict {
-    const MESSAGE: Bytes = Bytes::from_static(b"doctor");
-    let echo = async {
-        let mut feed = l2.bus().subscribe().await?;
-        l2.bus().beat(MESSAGE).await?;
-        while let Some(message) = feed.next().await {
-            if message == MESSAGE {
-                return Ok(());
-            }
-        }
-        Err(BusError::Outage("the subscription was closed".into()))
-    };
-    match timeout(limit, echo).await {
-        Ok(Ok(())) => Status::Ok.because("a message came back"),
-        Ok(Err(BusError::Outage(why) | BusError::Refused(why))) => Status::Fail.because(why),
-        Err(_) => Status::Fail.because("no message came back in time"),
+impl<'a> Primary<'a> {
+    fn new(redis: &'a Redis, address: &'a str, namespace: &str) -> Self {
+        // Enough tries to meet a node's only slot.
+        let mut keys = (0..1 << 18).map(|number| format!("{namespace}:#doctor:{number}"));
+        let key = keys.find(|key| redis.is_on(key.as_bytes(), address));
+        Self { redis, address, key: key.unwrap_or_else(|| format!("{namespace}:#doctor")) }
     }
-}
 
-impl Primary<'_> {
+    /// ElastiCache Serverless runs no script that has no key.
+    async fn eval(&self, script: &str, arguments: &[&str]) -> Result<Value, Fault> {
+        self.ask("EVAL", &[&[script, "1", &self.key], arguments].concat()).await
+    }
+
     async fn ask(&self, command: &'static str, arguments: &[&str]) -> Result<Value, Fault> {
         let arguments = arguments.iter().map(|word| Bytes::copy_from_slice(word.as_bytes()));
         Ok(self.redis.run_on(self.address, command, arguments.collect()).await?.value)

@@ -43,6 +43,9 @@ pub(crate) struct Target {
     /// That certificate's PEM private key
     #[arg(long, env = "SEAWALL_TLS_KEY_FILE", value_name = "FILE")]
     tls_key_file: Option<PathBuf>,
+    /// The name that the servers' certificates must have, in place of their addresses
+    #[arg(long, env = "SEAWALL_TLS_SERVER_NAME", value_name = "NAME")]
+    tls_server_name: Option<String>,
     /// The limit on connecting, and on each command
     #[arg(long, default_value = "5s", value_parser = timeout, value_name = "DURATION")]
     pub(crate) timeout: Duration,
@@ -74,9 +77,11 @@ impl Target {
             tls_ca_file: self.tls_ca_file.clone(),
             tls_cert_file: self.tls_cert_file.clone(),
             tls_key_file: self.tls_key_file.clone(),
+            tls_server_name: self.tls_server_name.clone(),
             connect_timeout: self.timeout,
             command_timeout: self.timeout,
             require_redis: true,
+            credentials: None,
             network: None,
         };
         let (namespace, instance) = (self.namespace(), fastrand::u64(1..));
@@ -96,6 +101,7 @@ impl Target {
         client = self.sentinel_password.iter().fold(client, ClientBuilder::sentinel_password);
         client = self.tls_ca_file.iter().fold(client, ClientBuilder::tls_ca_file);
         client = self.tls_cert_file.iter().fold(client, ClientBuilder::tls_cert_file);
+        client = self.tls_server_name.iter().fold(client, ClientBuilder::tls_server_name);
         self.tls_key_file.iter().fold(client, ClientBuilder::tls_key_file)
     }
 }

@@ -56,7 +56,7 @@ impl RedisBus {
         self.redis.reachable(self.channel.as_bytes())
     }
 
-    /// Runs a script that publishes, to find out whether this user may do both.
+    /// Runs a script that publishes, to find out whether this user may do both, and call `TIME`.
     pub(crate) async fn probe(&self) -> Result<(), Fault> {
         self.publish_at_home(&self.beats, Bytes::new(), Queue::Upkeep).await
     }
@@ -69,6 +69,8 @@ impl RedisBus {
     ) -> Result<(), Fault> {
         let home = vec![Bytes::from(self.channel.clone())];
         let publish = Command::script(&scripts::PUBLISH, home).arg(channel.to_owned()).arg(message);
+        // Every heartbeat checks TIME, so that `health` names it after a degraded start too.
+        let publish = if channel == self.beats { publish.arg("TIME") } else { publish };
         self.redis.run(publish.in_queue(queue)).await.map(drop)
     }
 }

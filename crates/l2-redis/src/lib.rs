@@ -54,6 +54,9 @@ impl L2 {
     ) -> Result<Self, ConnectError> {
         let l2 = Self::connect_unprobed(namespace, instance, settings, observer).await?;
         match l2.bus().probe().await {
+            Err(Fault::Refused(why)) if why.contains("TIME command") => {
+                Err(ConnectError::Refused(why.to_string()))
+            }
             Err(Fault::Refused(why)) => Err(ConnectError::Refused(format!(
                 "this Redis user must be allowed to run scripts, and to use the keys and the \
                  channels `{namespace}:*`: {why}"

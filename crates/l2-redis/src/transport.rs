@@ -12,6 +12,7 @@ mod dispatch;
 mod fault;
 mod lane;
 mod link;
+mod login;
 mod network;
 mod node;
 mod pings;
@@ -27,6 +28,7 @@ mod sockets;
 mod stopwatch;
 mod subscription;
 mod tls;
+mod tokens;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,11 +51,14 @@ pub use self::sizes::{EntrySizes, ReadOptions};
 pub use self::slots::Slots;
 pub use self::sockets::slot_of;
 pub use self::subscription::Subscription;
+pub use self::tokens::{Provided, Provider};
 
 use self::destination::{Destination, Topology};
 use self::node::{Context, Node};
 use self::routes::Router;
-use self::sockets::Sockets;
+use self::sockets::{Logins, Sockets};
+use self::tls::Tls;
+use self::tokens::Tokens;
 
 /// Hears what the transport learns. Its methods must not block.
 pub trait Observer: Send + Sync + 'static {
@@ -75,6 +80,7 @@ pub trait Observer: Send + Sync + 'static {
 #[derive(Clone)]
 pub struct Redis {
     router: Arc<Router>,
+    tokens: Option<Arc<Tokens>>,
     _close_on_drop: Arc<DropGuard>,
 }
 
@@ -86,15 +92,17 @@ impl Redis {
     ) -> Result<Redis, ConnectError> {
         let Destination { topology, seeds, tls, credentials, database } =
             Destination::new(&settings)?;
-        let tls = tls.then(|| tls::client_config(&settings)).transpose()?;
+        let tls = tls.then(|| Tls::new(&settings).map(Arc::new));
+        let tls = tls.transpose().map_err(ConnectError::Invalid)?;
         let ConnectSettings { connect_timeout, command_timeout, .. } = settings;
-        let network = |credentials| {
-            let sockets =
-                Sockets { credentials, tls: tls.clone(), connect_timeout, command_timeout };
+        let provider = settings.credentials.clone();
+        let tokens = provider.map(|provider| Arc::new(Tokens::new(provider, connect_timeout)));
+        let network = |logins| {
+            let sockets = Sockets::new(logins, tls.clone(), &settings);
             settings.network.clone().unwrap_or_else(|| Arc::new(sockets))
         };
         let context = Arc::new(Context {
-            network: network(credentials),
+            network: network(tokens.clone().map_or(Logins::Fixed(credentials), Logins::Provided)),
             command_timeout,
             database,
             cluster: topology == Topology::Cluster,
@@ -107,13 +115,17 @@ impl Redis {
         let redis = Redis {
             _close_on_drop: Arc::new(context.closed.clone().drop_guard()),
             router: Arc::new(Router::new(context, seeds)),
+            tokens: tokens.clone(),
         };
 
         let router = &redis.router;
+        if let Some(tokens) = tokens {
+            router.context.spawn(async move { match tokens.run().await {} });
+        }
         match topology {
             Topology::Single => router.move_to(&router.seeds[0]),
             Topology::Sentinel { service, credentials } => {
-                sentinel::start(router, service, network(credentials)).await;
+                sentinel::start(router, service, network(Logins::Fixed(credentials))).await;
             }
             Topology::Cluster => cluster::start(router).await,
         }
@@ -178,6 +190,11 @@ impl Redis {
         self.router.owner(key).is_some_and(|node| node.link().is_some())
     }
 
+    /// Whether the key belongs to the primary that [`health`](Self::health) lists at `address`.
+    pub fn is_on(&self, key: &[u8], address: &str) -> bool {
+        self.router.owner(key).is_some_and(|node| node.name == address)
+    }
+
     /// Whether the deployment is a Redis Cluster.
     pub fn is_cluster(&self) -> bool {
         self.router.context.cluster
@@ -195,7 +212,12 @@ impl Redis {
 
     /// The state of each primary, or of each address in the URL while no primary is known.
     pub fn health(&self) -> Vec<NodeHealth> {
-        self.router.health()
+        let mut nodes = self.router.health();
+        let login_problem = self.tokens.as_ref().and_then(|tokens| tokens.problem());
+        for node in nodes.iter_mut().filter(|node| node.problem.is_none()) {
+            node.problem.clone_from(&login_problem);
+        }
+        nodes
     }
 
     /// The earliest of the primaries' last good replies. A primary that has never answered counts

@@ -1,9 +1,11 @@
 mod builder;
+mod credentials;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use builder::ClientBuilder;
+pub use credentials::Credentials;
 use seawall_invalidation::{Change, Extent, Scope};
 
 use crate::instance::Instance;

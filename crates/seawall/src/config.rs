@@ -58,6 +58,7 @@ struct ClientSection {
     tls_ca_file: Option<PathBuf>,
     tls_cert_file: Option<PathBuf>,
     tls_key_file: Option<PathBuf>,
+    tls_server_name: Option<String>,
     connect_timeout: Option<Time>,
     command_timeout: Option<Time>,
     require_redis: Option<bool>,
@@ -94,6 +95,7 @@ impl Config {
             username as String, password as String, require_redis as bool,
             sentinel_username as String, sentinel_password as String,
             tls_ca_file as PathBuf, tls_cert_file as PathBuf, tls_key_file as PathBuf,
+            tls_server_name as String,
             connect_timeout as Duration, command_timeout as Duration
         }
         Sections::new(present(section.keyspaces), present(section.guards))

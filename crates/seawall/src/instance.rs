@@ -73,6 +73,9 @@ impl Instance {
                 env.stop(),
                 write::keep_watermarks(Arc::downgrade(&writer), l2.clone()),
             );
+            // Subscribing and the first heartbeat take up to ten round trips.
+            let round_trip = l2.redis().health().iter().filter_map(|node| node.round_trip).max();
+            let patience = patience + round_trip.unwrap_or_default() * 10;
             let listener = Arc::clone(&subscription);
             env.spawn_until(
                 env.stop(),

@@ -43,7 +43,7 @@ mod write;
 
 pub use answer::{Delivery, Lookup, Reload, Source};
 pub use background::{Warm, WarmProgress, WarmSummary};
-pub use client::{Client, ClientBuilder, Shutdown};
+pub use client::{Client, ClientBuilder, Credentials, Shutdown};
 pub use codec::{Codec, Value};
 pub use config::Config;
 #[cfg(feature = "test-util")]

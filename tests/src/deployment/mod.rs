@@ -3,6 +3,7 @@
 mod builder;
 mod cluster;
 mod every_topology;
+mod proxied;
 mod resharding;
 mod sentinel;
 mod servers;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub use self::builder::DeploymentBuilder;
 use self::cluster::Cluster;
+pub use self::proxied::Proxied;
 pub use self::resharding::Migration;
 use self::sentinel::Sentinels;
 use self::servers::{Servers, Settings};

@@ -73,6 +73,7 @@ struct State {
     traps: Vec<(Matcher, Trap)>,
     connections: Vec<Weak<Connection>>,
     traffic: Traffic,
+    replacements: Vec<(&'static str, &'static str)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +109,7 @@ impl Link {
             traps: Vec::new(),
             connections: Vec::new(),
             traffic: Traffic::default(),
+            replacements: Vec::new(),
         }));
         Self {
             url: server.url_with("", &address.address().to_string()),
@@ -178,6 +180,13 @@ impl Link {
         self.state.lock().bandwidth.iter().for_each(|it| it.set(bytes_per_second));
     }
 
+    /// From now on replaces a text, in requests and in replies, by another of the same length. That
+    /// makes the server a mock of one that lacks a command, or that reports something else.
+    pub fn replace(&self, text: &'static str, by: &'static str) {
+        assert_eq!(text.len(), by.len(), "a frame must keep its length");
+        self.state.lock().replacements.push((text, by));
+    }
+
     /// Sends new connections to another server, as a moved DNS name does. Open ones stay.
     pub fn redirect(&self, server: &Server) {
         self.state.lock().target = server.address();
@@ -231,6 +240,14 @@ impl Link {
 }
 
 impl State {
+    fn rewrite(&self, frame: &mut [u8]) {
+        for (text, by) in &self.replacements {
+            while let Some(at) = frame.windows(text.len()).position(|it| it == text.as_bytes()) {
+                frame[at..at + by.len()].copy_from_slice(by.as_bytes());
+            }
+        }
+    }
+
     fn spring_trap(&mut self, request: &[u8]) -> Option<Trap> {
         self.traps.retain(|(_, trap)| trap.gate.is_armed());
         let index = self.traps.iter_mut().position(|(matches, _)| matches(request))?;

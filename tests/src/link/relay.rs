@@ -98,9 +98,10 @@ impl Connection {
         }
     }
 
-    fn admit(&self, bytes: Vec<u8>) -> Option<Request> {
+    fn admit(&self, mut bytes: Vec<u8>) -> Option<Request> {
         self.subscribed.fetch_or(is_subscription(&bytes), SeqCst);
         let mut link = self.link.lock();
+        link.rewrite(&mut bytes);
         link.traffic.requests += 1;
         link.traffic.request_bytes += bytes.len();
         if self.loses_bytes(&link) {
@@ -123,7 +124,8 @@ impl Connection {
         bandwidth: &Bandwidth,
     ) {
         let returning = async {
-            while let Some(reply) = server.next().await {
+            while let Some(mut reply) = server.next().await {
+                self.link.lock().rewrite(&mut reply);
                 let trap = self.unanswered.lock().pop_front().flatten();
                 if let Some(trap) = trap.as_ref().filter(|trap| trap.stage == Stage::Reply) {
                     trap.gate.pass().await;

@@ -61,3 +61,40 @@ async fn a_password_refused_after_a_degraded_start_shows_in_health() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_refusal_points_at_what_pasting_did_to_the_password() {
+    let server = Server::builder().password("secret%41+").start().await;
+    let at = server.address();
+    let client = || patient(format!("redis://{at}"));
+    for (password, cause) in [
+        ("secret%41+\n", "the password ends with a line break"),
+        ("secret%41+\r\n", "line break"),
+        (" secret%41+", "space"),
+        ("secret%41+\u{a0}", "space"),
+        ("\u{feff}secret%41+", "byte order mark"),
+        ("\"secret%41+\"", "in quotes"),
+        ("${REDIS_PASSWORD}", "placeholder"),
+        ("secret%2541%2B", "only a URL decodes"),
+        ("", "an empty one"),
+    ] {
+        assert_refused(client().password(password), cause).await;
+    }
+    assert_refused(client().username("default\n").password("secret%41+"), "user name ends").await;
+    for url in [format!("redis://:secret%41+@{at}"), format!("redis://{at}?password=secret%2541+")]
+    {
+        assert_refused(patient(url), "from the URL").await;
+    }
+    for client in [client().password("secret%41+"), patient(format!("\"{}\"\n", server.url()))] {
+        client.require_redis(true).build().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_password_is_sent_as_it_was_given() {
+    let password = " \"p@ss/w#rd?\" \n";
+    let server = Server::builder().password(password).start().await;
+    for client in [patient(server.url()), patient(format!("redis://{}", server.address()))] {
+        client.password(password).require_redis(true).build().await.unwrap();
+    }
+}

@@ -2,9 +2,11 @@
 
 mod access;
 mod addresses;
+mod credentials;
 mod demotion;
 mod every_feature;
 mod instance;
+mod managed;
 mod partitions;
 mod resharding;
 mod sentinel;

@@ -30,6 +30,10 @@ async fn a_miss_shows_its_redis_calls_and_its_load_in_the_callers_trace() {
     assert!(!trace.spans.iter().any(|span| span.path.starts_with("hit/")));
     assert!(trace.at("redis").is_empty(), "background calls start no trace");
     assert!(trace.spans.iter().all(|span| span.level == Level::INFO));
+    for path in ["miss/seawall.read", "miss/seawall.read/seawall.load", "update/seawall.write"] {
+        assert!(trace.at(path)[0].fields.contains("keys=1 "), "{:?}", trace.at(path));
+    }
+    assert!(calls[0].fields.contains(&format!("server.port={} ", server.port())), "{calls:?}");
 }
 
 #[tokio::test]
@@ -49,6 +53,8 @@ async fn each_kind_of_wait_is_a_span_of_the_read_that_waits() {
             until_span("queues/seawall.read/seawall.guard_wait").await;
             until_span("polls/seawall.read/seawall.lease_wait/redis").await;
             assert!(!trace::so_far().at("joins/seawall.wait")[0].closed);
+            let polling = trace::so_far().at("polls/seawall.read/seawall.lease_wait")[0].clone();
+            assert_eq!(polling.fields, "keys=1 ");
             hold.release();
         };
         tokio::join!(

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::fmt::{Debug, Write};
 use std::sync::Once;
 
-use tracing::field::Field;
+use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -63,8 +63,17 @@ fn edit(change: impl FnOnce(&mut Trace) -> Option<()>) {
     TRACE.with_borrow_mut(|trace| trace.as_mut().and_then(change));
 }
 
-fn into(text: &mut String) -> impl FnMut(&Field, &dyn Debug) {
-    |field, value| write!(text, "{field}={value:?} ").unwrap()
+/// Keeps a number a number only if it is signed, as tracing-opentelemetry does.
+struct Fields<'a>(&'a mut String);
+
+impl Visit for Fields<'_> {
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        write!(self.0, "{field}={value:?} ").unwrap();
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.record_debug(field, &value.to_string());
+    }
 }
 
 struct Recording;
@@ -82,7 +91,7 @@ impl<S: Subscriber> Layer<S> for Recording {
         let current = context.current_span().id().cloned().filter(|_| span.is_contextual());
         let (name, level) = (span.metadata().name(), *span.metadata().level());
         let mut fields = String::new();
-        span.record(&mut into(&mut fields));
+        span.record(&mut Fields(&mut fields));
         edit(|trace| {
             let parent = span.parent().or(current.as_ref()).and_then(|id| trace.open(id));
             let path = parent.map_or(name.into(), |parent| format!("{}/{name}", parent.path));
@@ -93,7 +102,7 @@ impl<S: Subscriber> Layer<S> for Recording {
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
-        edit(|trace| trace.open(id).map(|span| values.record(&mut into(&mut span.fields))));
+        edit(|trace| trace.open(id).map(|span| values.record(&mut Fields(&mut span.fields))));
     }
 
     fn on_follows_from(&self, id: &Id, cause: &Id, _: Context<'_, S>) {
@@ -109,7 +118,7 @@ impl<S: Subscriber> Layer<S> for Recording {
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut text = String::new();
-        event.record(&mut into(&mut text));
+        event.record(&mut Fields(&mut text));
         edit(|trace| {
             trace.logs.push((*event.metadata().level(), text));
             None

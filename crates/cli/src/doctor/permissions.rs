@@ -22,15 +22,11 @@ enum Permission {
     NoSuchCommand,
 }
 
-pub(super) async fn check(primary: &Primary<'_>, namespace: &str) -> [(&'static str, Verdict); 3] {
-    let scripts = match primary.ask("EVAL", &["return 1", "0"]).await {
-        Ok(_) => Status::Ok.because("a script ran"),
-        Err(fault) => Status::Fail.because(fault),
-    };
+pub(super) async fn check(primary: &Primary<'_>, namespace: &str) -> [(&'static str, Verdict); 2] {
     let unknown = |fault| Status::Unknown.because(fault);
     let acl = acl(primary, namespace).await.unwrap_or_else(unknown);
     let flushall = flushes(primary).await.unwrap_or_else(unknown);
-    [("scripts", scripts), ("acl", acl), ("flushall", flushall)]
+    [("acl", acl), ("flushall", flushall)]
 }
 
 async fn acl(primary: &Primary<'_>, namespace: &str) -> Result<Verdict, Fault> {
@@ -109,12 +105,17 @@ async fn permissions(
     primary: &Primary<'_>,
     lines: &[impl AsRef<str>],
 ) -> Result<Vec<Permission>, Fault> {
-    let mut arguments = vec![include_str!("permissions.lua"), "0"];
-    arguments.extend(lines.iter().map(AsRef::as_ref));
+    let script = include_str!("permissions.lua");
+    let lines = Vec::from_iter(lines.iter().map(AsRef::as_ref));
+    let answers = match primary.eval(script, &lines).await {
+        // The key may be the very thing that this user lacks.
+        Err(Fault::Refused(_)) => primary.ask("EVAL", &[&[script, "0"], &lines[..]].concat()).await,
+        answers => answers,
+    };
     let permission = |answer: &Value| match answer {
         Value::Int(1) => Permission::Granted,
         Value::Int(0) => Permission::Denied,
         _ => Permission::NoSuchCommand,
     };
-    Ok(primary.ask("EVAL", &arguments).await?.items().iter().map(permission).collect())
+    Ok(answers?.items().iter().map(permission).collect())
 }

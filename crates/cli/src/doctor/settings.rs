@@ -19,6 +19,7 @@ pub(super) async fn check(primary: &Primary<'_>) -> Vec<(&'static str, Verdict)>
         "GET",
         "appendfsync",
         "save",
+        "maxmemory-policy",
         "min-replicas-to-write",
         "min-replicas-max-lag",
         "cluster-require-full-coverage",
@@ -38,13 +39,20 @@ pub(super) async fn check(primary: &Primary<'_>) -> Vec<(&'static str, Verdict)>
 
 impl Settings {
     fn eviction(&self) -> Outcome {
-        let policy: String = self.info("maxmemory_policy")?;
+        let policy = self.info("maxmemory_policy");
+        let policy: String = policy.or_else(|why| self.config("maxmemory-policy").or(Err(why)))?;
         let risk = match policy.as_str() {
             "noeviction" => "a full server stores nothing more",
             "allkeys-random" => "evicting a keyspace's record empties the keyspace",
-            "volatile-random" => "hot entries are evicted as readily as cold ones",
+            "allkeys-lrm" => {
+                "reads do not protect a keyspace's record, and evicting it empties the keyspace"
+            }
+            "volatile-random" | "volatile-lrm" => "hot entries are evicted as readily as cold ones",
             "volatile-ttl" => "leases are evicted first",
-            _ => return Ok(Status::Ok.because(policy)),
+            "allkeys-lru" | "allkeys-lfu" | "volatile-lru" | "volatile-lfu" => {
+                return Ok(Status::Ok.because(policy));
+            }
+            _ => "it is not known to keep a keyspace's record, whose loss empties the keyspace",
         };
         Ok(Status::Warn.because(format!("{policy}: {risk}; use allkeys-lru or allkeys-lfu")))
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use seawall::Source;
-use seawall_tests::{Deployment, Origin, Server, Topology, eventually, on_every_topology};
+use seawall_tests::{
+    Deployment, Link, Origin, Proxied, Server, Topology, eventually, on_every_topology,
+};
 use serde_json::Value;
 
 use crate::PATIENCE;
@@ -68,13 +70,15 @@ async fn every_primary_is_checked_and_what_is_forbidden_is_unknown(deployment: D
     report.has("absent", "warn", "30 of 41 entries");
     report.has("big_keys", "warn", "shop:row:big, with 1048576 bytes");
     report.has("flushall", "warn", "`default`");
-    let nodes = report.0.iter().filter(|it| it["check"] == "round_trip").count();
-    assert_eq!(nodes, deployment.primaries().await.len());
+    for check in ["round_trip", "scripts", "info", "deletes", "pub_sub"] {
+        let nodes = report.0.iter().filter(|it| it["check"] == check).count();
+        assert_eq!(nodes, deployment.primaries().await.len());
+    }
     assert_eq!(deployment.keys("*").await, keys);
 
     deployment.command_on_primaries(documented_acl()).await;
     let report = Report::of(&tool, &["--username", "seawall", "--password", "secret"]).await;
-    assert_eq!(report.checks("ok"), "acl pub_sub scripts");
+    assert_eq!(report.checks("ok"), "acl deletes info pub_sub scripts server");
     let coverage = if deployment.topology() == Topology::Cluster { " coverage" } else { "" };
     assert_eq!(report.checks("unknown"), format!("absent big_keys{coverage} flushall"));
 }
@@ -116,10 +120,12 @@ async fn the_recommended_settings_pass_and_each_departure_is_named() {
 
     for (change, check, status, detail) in [
         ("maxmemory-policy volatile-ttl", "eviction", "warn", "leases"),
+        ("maxmemory-policy allkeys-random", "eviction", "warn", "record"),
         ("appendfsync always", "persistence", "warn", "always"),
         ("appendonly no save 3600_1", "persistence", "warn", "snapshots only"),
         ("min-replicas-max-lag 60", "replication", "warn", "is 60"),
         ("min-replicas-to-write 2", "replication", "fail", "writes are refused"),
+        ("min-replicas-to-write 2", "deletes", "fail", "NOREPLICAS"),
         ("min-replicas-to-write 0", "replication", "warn", "without min-replicas-to-write"),
         ("maxmemory-policy noeviction maxmemory 1", "memory", "fail", "nothing is evicted"),
     ] {
@@ -161,4 +167,53 @@ async fn a_user_who_is_switched_off_cannot_flush() {
     server.command(["ACL", "SETUSER", "harness", "-flushall", "-flushdb"]).await;
     let tool = Tool(format!("redis://admin:secret@{}", server.address()));
     Report::of(&tool, &[]).await.has("flushall", "ok", "no user");
+}
+
+/// Redis refuses `SAVE` in a script, as a managed service does `INFO` or `TIME`.
+async fn what_one_node_lacks_is_found_on_that_node(deployment: Deployment) {
+    let last = deployment.primaries().await.len() - 1;
+    let Proxied { url, links } = Proxied::start(&deployment).await;
+    let (tool, link) = (Tool(url), &links[last]);
+    for (text, by, check, status, detail) in [
+        ("call('INFO'", "call('SAVE'", "info", "warn", "inside scripts: the Bloom filter cannot"),
+        ("INFO\r\n", "INFX\r\n", "info", "warn", "every reconnection costs a replay"),
+        ("call('TIME'", "call('SAVE'", "scripts", "fail", "needs TIME inside scripts"),
+        ("SUBSCRIBE\r\n", "SUBSCRIBX\r\n", "pub_sub", "fail", "SUBSCRIBE failed"),
+    ] {
+        link.replace(text, by);
+        let report = Report::of(&tool, &[]).await;
+        report.has(check, status, detail);
+        let found = report.0.iter().filter(|it| it["check"] == check && it["status"] != "ok");
+        assert_eq!(Vec::from_iter(found.map(|it| &it["node"])), [&link.address().to_string()]);
+    }
+}
+on_every_topology!(what_one_node_lacks_is_found_on_that_node);
+
+#[tokio::test]
+async fn servers_and_policies_that_put_the_promises_at_risk_are_named() {
+    let server = Server::builder().config("maxmemory-policy allkeys-lru").start().await;
+    for (text, by, check, detail) in [
+        ("allkeys-lru", "allkeys-lrm", "eviction", "record"),
+        ("allkeys-lru", "allkeys-new", "eviction", "not known"),
+        ("redis_git_sha1:", "garnet_version:", "server", "not atomic"),
+        ("used_memory_dataset:", "crdt_config_version:", "server", "active-active"),
+        ("master_replid:", "master_other1:", "info", "no master_replid"),
+    ] {
+        let link = Link::start(&server).await;
+        link.replace(text, by);
+        Report::of(&Tool(link.url()), &[]).await.has(check, "warn", detail);
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_save_fails() {
+    let server = Server::builder().config("save 3600 1").start().await;
+    let directory = server.command(["CONFIG", "GET", "dir"]).await.array()[1].text();
+    std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
+    server.command(["BGSAVE"]).await;
+    let failed = async || server.info("rdb_last_bgsave_status").await.unwrap() == "err";
+    eventually("saving fails", PATIENCE, failed).await;
+    let output = Tool(server.url()).run(&["doctor"]).await;
+    assert_eq!(output.status.code(), Some(1));
+    assert!(format!("{output:?}").contains("MISCONF"), "{output:?}");
 }

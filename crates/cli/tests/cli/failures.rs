@@ -101,7 +101,7 @@ async fn a_dead_shard_fails_what_needs_it() {
 
 #[tokio::test]
 async fn certificates_and_the_sentinels_password_reach_both_kinds_of_connection() {
-    let certificates = Certificates::generate();
+    let certificates = Certificates::for_names(&["cache.example"]);
     let deployment = Deployment::builder(Topology::Sentinel).tls(&certificates);
     let deployment = deployment.config("tls-auth-clients yes").sentinel_password("watch");
     let deployment = deployment.start().await;
@@ -109,7 +109,7 @@ async fn certificates_and_the_sentinels_password_reach_both_kinds_of_connection(
     let files = [certificates.ca(), certificates.client_certificate(), certificates.client_key()];
     let [ca, certificate, key] = files.each_ref().map(|file| file.to_str().unwrap());
     let login = ["--sentinel-username", "default", "--sentinel-password", "watch"];
-    let trust = ["--tls-ca-file", ca];
+    let trust = ["--tls-ca-file", ca, "--tls-server-name", "cache.example"];
     let identity = ["--tls-cert-file", certificate, "--tls-key-file", key];
     deployment.command_on_primaries(["ZADD", "shop:#tags", "0", "#lag"]).await;
     for command in [&["doctor"][..], &["invalidate", "tag", "sale"]] {

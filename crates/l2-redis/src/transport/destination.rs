@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url, form_urlencoded};
 
+use super::login::Login;
 use super::{ConnectError, ConnectSettings};
 
 /// Where one server listens.
@@ -50,16 +51,10 @@ impl fmt::Display for Address {
     }
 }
 
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Credentials {
-    pub(super) username: Option<String>,
-    pub(super) password: Option<String>,
-}
-
 #[derive(PartialEq)]
 pub(super) enum Topology {
     Single,
-    Sentinel { service: String, credentials: Credentials },
+    Sentinel { service: String, credentials: Login },
     Cluster,
 }
 
@@ -68,7 +63,7 @@ pub(super) struct Destination {
     /// At least one, and exactly one for a single server.
     pub(super) seeds: Vec<Address>,
     pub(super) tls: bool,
-    pub(super) credentials: Credentials,
+    pub(super) credentials: Login,
     pub(super) database: u32,
 }
 
@@ -84,8 +79,8 @@ enum Scheme {
 #[derive(Default)]
 struct Parts {
     seeds: Vec<Address>,
-    credentials: Credentials,
-    sentinel: Credentials,
+    credentials: Login,
+    sentinel: Login,
     service: Option<String>,
     database: Option<String>,
 }
@@ -97,7 +92,7 @@ impl Destination {
 
     fn parse(settings: &ConnectSettings) -> Result<Self, String> {
         // A list of hosts is not a URL, so the parts are cut here and decoded one by one.
-        let (scheme, tls, rest) = scheme(settings.url.trim())?;
+        let (scheme, tls, rest) = scheme(unwrapped(&settings.url))?;
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         if scheme != Scheme::Unix && tail.contains('@') {
             return Err("the URL has an `@` after its host: percent-encode `/`, `?`, `#` and `@` \
@@ -113,6 +108,14 @@ impl Destination {
         parts.read_query(scheme, query)?;
         parts.read_settings(settings)?;
         parts.read_userinfo(userinfo)?;
+        let logins = [
+            (&mut parts.credentials, &settings.password),
+            (&mut parts.sentinel, &settings.sentinel_password),
+        ];
+        for (login, setting) in logins {
+            let from_url = login.password.as_ref().filter(|_| login.password != *setting);
+            login.decoded = from_url.is_some_and(|password| !rest.contains(password));
+        }
         if scheme == Scheme::Sentinel {
             agree(&mut parts.service, "service names", &decode(fragment)?)?;
         } else if !fragment.is_empty() {
@@ -121,12 +124,19 @@ impl Destination {
                 .into());
         }
 
-        let tls_files = [
-            ("tls_ca_file", &settings.tls_ca_file),
-            ("tls_cert_file", &settings.tls_cert_file),
-            ("tls_key_file", &settings.tls_key_file),
+        if settings.credentials.is_some() && !parts.credentials.is_empty() {
+            return Err("`credentials` gives the user and the password, so neither the URL nor \
+                        `username` or `password` may"
+                .into());
+        }
+
+        let tls_settings = [
+            ("tls_ca_file", settings.tls_ca_file.is_some()),
+            ("tls_cert_file", settings.tls_cert_file.is_some()),
+            ("tls_key_file", settings.tls_key_file.is_some()),
+            ("tls_server_name", settings.tls_server_name.is_some()),
         ];
-        match tls_files.iter().find(|(_, file)| file.is_some()) {
+        match tls_settings.iter().find(|(_, is_set)| *is_set) {
             Some((name, _)) if !tls => {
                 Err(format!("{name} is set, but the URL is plain text: use a `rediss` scheme"))
             }
@@ -174,11 +184,9 @@ impl Parts {
                 "node" => self.seeds.push(address(scheme, &value)?),
                 "protocol" if matches!(&*value, "2" | "resp2") => {}
                 "protocol" => return Err("the URL parameter `protocol` can only be resp2".into()),
-                _ if value.is_empty()
-                    && (self.credentials.password.is_some()
-                        || self.sentinel.password.is_some()) =>
-                {
-                    return Err("the URL has a parameter without a value after a password: \
+                // The name may be the rest of the password.
+                _ if self.credentials.password.is_some() || self.sentinel.password.is_some() => {
+                    return Err("the URL has an unknown parameter after a password: \
                                 percent-encode `&` in passwords"
                         .into());
                 }
@@ -220,7 +228,7 @@ impl Parts {
                 )?,
                 credentials: self.sentinel,
             },
-            _ if self.service.is_some() || self.sentinel != Credentials::default() => {
+            _ if self.service.is_some() || !self.sentinel.is_empty() => {
                 return Err("a sentinel service name, sentinel_username or sentinel_password \
                             needs a redis-sentinel:// URL"
                     .into());
@@ -242,6 +250,15 @@ impl Parts {
             database,
         })
     }
+}
+
+/// A URL without the quotes, spaces and byte order mark that an env file or an editor left on it.
+fn unwrapped(url: &str) -> &str {
+    let url = url.trim_start_matches('\u{feff}').trim();
+    let quotes = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')];
+    let quoted =
+        quotes.iter().find_map(|&(open, close)| url.strip_prefix(open)?.strip_suffix(close));
+    quoted.map_or(url, str::trim)
 }
 
 /// Returns the scheme, whether it asks for TLS, and what follows it.

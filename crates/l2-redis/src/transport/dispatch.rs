@@ -180,7 +180,7 @@ pub(super) fn span(operation: &'static str, node: &Node) -> Span {
         return Span::none();
     }
     let (host, port) = match &node.address {
-        Address::Tcp { host, port } => (host, Some(*port)),
+        Address::Tcp { host, port } => (host, Some(i64::from(*port))),
         Address::Unix(_) => (&node.name, None),
     };
     tracing::info_span!(

@@ -62,7 +62,7 @@ pub enum Failure {
     Timeout,
     /// The connection could not be opened, or has ended, for this reason.
     Lost(String),
-    /// The TLS handshake was rejected, by either side.
+    /// The TLS handshake was rejected by either side, or only one side speaks TLS.
     Tls(String),
     /// An error reply, which begins with its code: `MOVED 7 host:6379`, `NOSCRIPT …`.
     Server(String),
@@ -80,6 +80,12 @@ impl Failure {
             Self::Server(reply) => reply.split(' ').next(),
             _ => None,
         }
+    }
+
+    /// Whether the server has turned the user or the password down.
+    pub(super) fn refuses_login(&self) -> bool {
+        matches!(self.code(), Some("WRONGPASS" | "NOAUTH"))
+            || matches!(self, Self::Server(reply) if reply.starts_with("ERR invalid password"))
     }
 
     pub(super) fn is_redirect(&self) -> bool {
@@ -115,7 +121,7 @@ impl fmt::Display for Failure {
         match self {
             Self::NotSent => f.write_str("not connected"),
             Self::Timeout => f.write_str("no answer in time"),
-            Self::Tls(why) => write!(f, "TLS handshake or certificate rejected: {why}"),
+            Self::Tls(why) => write!(f, "TLS: {why}"),
             Self::Lost(why) | Self::Server(why) => f.write_str(why),
         }
     }

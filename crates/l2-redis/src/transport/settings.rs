@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Network;
+use super::{Network, Provider};
 
 /// How to reach Redis. It holds passwords, so it is not `Debug`.
 #[derive(Clone)]
@@ -16,6 +16,8 @@ pub struct ConnectSettings {
     pub username: Option<String>,
     /// The password, if the URL holds none.
     pub password: Option<String>,
+    /// Gives the user and the password for each connection, in place of fixed ones.
+    pub credentials: Option<Provider>,
     /// The ACL user on the sentinels.
     pub sentinel_username: Option<String>,
     /// The password of the sentinels.
@@ -26,7 +28,9 @@ pub struct ConnectSettings {
     pub tls_cert_file: Option<PathBuf>,
     /// The client's PEM private key.
     pub tls_key_file: Option<PathBuf>,
-    /// The limit on opening a socket, TLS included.
+    /// The name that every server's certificate must have, in place of its address.
+    pub tls_server_name: Option<String>,
+    /// The limit on opening a socket, TLS included, and then again on logging in.
     pub connect_timeout: Duration,
     /// The limit on one command.
     pub command_timeout: Duration,
@@ -37,18 +41,20 @@ pub struct ConnectSettings {
 }
 
 impl ConnectSettings {
-    /// The defaults: 200 ms to connect, 500 ms for a command, and a degraded start.
+    /// The defaults: 1 s to connect, 500 ms for a command, and a degraded start.
     pub fn new(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
             username: None,
             password: None,
+            credentials: None,
             sentinel_username: None,
             sentinel_password: None,
             tls_ca_file: None,
             tls_cert_file: None,
             tls_key_file: None,
-            connect_timeout: Duration::from_millis(200),
+            tls_server_name: None,
+            connect_timeout: Duration::from_secs(1),
             command_timeout: Duration::from_millis(500),
             require_redis: false,
             network: None,

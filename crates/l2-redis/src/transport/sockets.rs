@@ -1,21 +1,29 @@
-//! The real network, through fred. Nothing else in seawall names a type of fred's.
+//! The real network, through fred. Nothing outside this module names a type of fred's.
 
-use std::sync::{Arc, OnceLock};
+mod mismatch;
+mod socket;
+
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use fred::clients::Client;
-use fred::error::{Error, ErrorKind};
-use fred::interfaces::{ClientLike, EventInterface, KeysInterface};
-use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig};
-use fred::types::{ClusterHash, CustomCommand, Value as FredValue};
-use futures_util::future::join;
+use fred::interfaces::EventInterface;
+use fred::types::RespVersion;
+use fred::types::config::{
+    Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig,
+};
 use futures_util::stream::unfold;
-use tokio::task::{AbortHandle, unconstrained};
-use tokio_util::sync::CancellationToken;
+use tokio::time::timeout;
 
-use super::destination::Credentials;
-use super::{Address, Connection, Failure, Messages, Network, Request, Value};
+use self::socket::Socket;
+use super::login::Login;
+use super::tls::Tls;
+use super::tokens::{Token, Tokens};
+use super::{Address, ConnectSettings, Connection, Failure, Messages, Network, Request};
 
 /// How many messages a subscriber may fall behind before it has a gap.
 const MESSAGE_BACKLOG: usize = 4096;
@@ -25,17 +33,35 @@ pub fn slot_of(key: &[u8]) -> u16 {
     fred::util::redis_keyslot(key)
 }
 
+/// Where connections get their user and password.
+pub(super) enum Logins {
+    Fixed(Login),
+    Provided(Arc<Tokens>),
+}
+
 pub(super) struct Sockets {
-    pub(super) credentials: Credentials,
-    pub(super) tls: Option<rustls::ClientConfig>,
-    pub(super) connect_timeout: Duration,
-    pub(super) command_timeout: Duration,
+    logins: Logins,
+    tls: Option<Arc<Tls>>,
+    connect_timeout: Duration,
+    command_timeout: Duration,
+    has_connected: AtomicBool,
+}
+
+/// One attempt to connect.
+#[derive(Clone, Copy)]
+struct Attempt<'a> {
+    address: &'a Address,
+    token: Option<&'a Arc<Token>>,
+    subscribes: bool,
+    resp3: bool,
 }
 
 #[async_trait]
 impl Network for Sockets {
     async fn open(&self, address: &Address) -> Result<Box<dyn Connection>, Failure> {
-        self.start(self.client(address, 1)).await
+        let token = self.token().await?;
+        let attempt = Attempt { address, token: token.as_ref(), subscribes: false, resp3: false };
+        Ok(self.connect(attempt).await?.0)
     }
 
     async fn subscribe(
@@ -43,58 +69,142 @@ impl Network for Sockets {
         address: &Address,
         channels: Vec<String>,
     ) -> Result<(Box<dyn Connection>, Messages), Failure> {
-        let client = self.client(address, MESSAGE_BACKLOG);
-        let messages = unfold(client.message_rx(), |mut messages| async {
-            Some((messages.recv().await.ok()?.value.into_bytes()?, messages))
-        });
-        let connection = self.start(client).await?;
+        let token = self.token().await?;
+        // Only RESP3 lets a subscriber send AUTH.
+        let resp3 = token.as_ref().is_some_and(|token| token.expires());
+        let attempt = Attempt { address, token: token.as_ref(), subscribes: true, resp3 };
+        let (connection, messages) = match self.connect(attempt).await {
+            // Without RESP3 the subscription lasts as long as the server honours its token.
+            Err(failure) if resp3 && matches!(failure.code(), Some("NOPROTO" | "ERR")) => {
+                let connected = self.connect(Attempt { resp3: false, ..attempt }).await?;
+                tracing::warn!("{address} refuses RESP3: the subscription cannot renew its token");
+                connected
+            }
+            connected => connected?,
+        };
         // fred discards the confirmations of a SUBSCRIBE. Sent as a custom command it takes the
         // next reply instead: its own refusal, or else the answer to the PING behind it.
         let channels: Vec<_> = channels.iter().map(String::as_str).collect();
-        tokio::select! {
-            biased;
-            reply = connection.ask("SUBSCRIBE", &channels, self.command_timeout) => reply?,
-            reply = async {
-                let _ = connection.send(Request::new("PING", &[])).await;
-                std::future::pending().await
-            } => reply,
-        };
-        Ok((connection, Box::pin(messages)))
+        let subscribe = connection.ask("SUBSCRIBE", &channels, self.command_timeout);
+        followed_by(subscribe, connection.send(Request::new("PING", &[]))).await?;
+        Ok((connection, messages))
     }
 }
 
 impl Sockets {
-    async fn start(&self, client: Client) -> Result<Box<dyn Connection>, Failure> {
-        let (task, end) = (client.connect(), Arc::<End>::default());
-        let connection: Box<dyn Connection> =
-            Box::new(Socket { client, task: task.abort_handle(), end: end.clone() });
-        tokio::spawn(async move {
-            end.record(match task.await {
-                Ok(Err(error)) => failure(&error),
-                _ => Failure::Lost("the connection was closed".into()),
-            });
-        });
-        // With credentials fred sends no PING, and only PING shows a server that is still loading.
-        connection.ask("PING", &[], self.connect_timeout + self.command_timeout).await?;
-        Ok(connection)
+    pub(super) fn new(logins: Logins, tls: Option<Arc<Tls>>, settings: &ConnectSettings) -> Self {
+        let ConnectSettings { connect_timeout, command_timeout, .. } = *settings;
+        Self { logins, tls, connect_timeout, command_timeout, has_connected: false.into() }
     }
 
-    fn client(&self, address: &Address, message_backlog: usize) -> Client {
-        let Credentials { username, password } = self.credentials.clone();
+    fn tokens(&self) -> Option<&Arc<Tokens>> {
+        match &self.logins {
+            Logins::Fixed(_) => None,
+            Logins::Provided(tokens) => Some(tokens),
+        }
+    }
+
+    async fn token(&self) -> Result<Option<Arc<Token>>, Failure> {
+        let Some(tokens) = self.tokens() else { return Ok(None) };
+        tokens.for_new_connection().await.map(Some)
+    }
+
+    /// fred logs in with three round trips under one timeout.
+    fn login_timeout(&self) -> Duration {
+        self.connect_timeout.max(self.command_timeout)
+    }
+
+    async fn connect(
+        &self,
+        attempt: Attempt<'_>,
+    ) -> Result<(Box<dyn Connection>, Messages), Failure> {
+        let login = match (&self.logins, attempt.token) {
+            (Logins::Fixed(login), _) => login,
+            (_, token) => token.ok_or(Failure::NotSent)?.login(),
+        };
+        let client = self.client(attempt, login).await?;
+        let messages = unfold(client.message_rx(), |mut messages| async {
+            Some((messages.recv().await.ok()?.value.into_bytes()?, messages))
+        });
+        let connection: Box<dyn Connection> = Box::new(self.start(client, attempt));
+        // With credentials fred sends no PING, and only PING shows a server that is still loading.
+        let limit = self.connect_timeout + self.login_timeout() + self.command_timeout;
+        let outcome = connection.ask("PING", &[], limit).await.map(drop);
+        if let Some((tokens, token)) = self.tokens().zip(attempt.token) {
+            match &outcome {
+                Ok(()) => tokens.note_accepted(token),
+                Err(failure) if failure.refuses_login() => tokens.note_refused(token),
+                Err(_) => {}
+            }
+        }
+        if let Err(failure) = outcome {
+            drop(connection);
+            return Err(self.explain(attempt.address, login.explain(failure)).await);
+        }
+        self.has_connected.store(true, Relaxed);
+        Ok((connection, Box::pin(messages)))
+    }
+
+    fn start(&self, client: Client, attempt: Attempt<'_>) -> Socket {
+        let Some((tokens, token)) = self.tokens().cloned().zip(attempt.token.cloned()) else {
+            return Socket::start(client, pending(), || {});
+        };
+        let (sender, on_loss) = (client.clone(), tokens.clone());
+        let Attempt { subscribes, resp3, .. } = attempt;
+        let renewal = async move {
+            let send = |request| socket::send(&sender, request);
+            // Since the SUBSCRIBE, each command has been given the reply to the next.
+            let send_shifted =
+                |request| followed_by(send(Request::new("PING", &[])), send(request));
+            match (subscribes, resp3) {
+                (false, _) => tokens.keep_logged_in(token, send).await,
+                (true, true) => tokens.keep_logged_in(token, send_shifted).await,
+                (true, false) => pending().await,
+            }
+        };
+        Socket::start(client, renewal, move || on_loss.note_lost_connection())
+    }
+
+    /// Names TLS as the cause of a failed handshake if the URL and the port disagree about it.
+    async fn explain(&self, address: &Address, failure: Failure) -> Failure {
+        let suspect = match &failure {
+            // A server that has answered before is far more likely to be frozen.
+            Failure::Timeout => !self.has_connected.load(Relaxed),
+            Failure::Lost(why) => !why.contains("refused"),
+            Failure::Tls(why) => why.contains("InvalidMessage"),
+            Failure::NotSent | Failure::Server(_) => false,
+        };
+        let (true, Address::Tcp { host, port }) = (suspect, address) else { return failure };
+        let probe = mismatch::find(host, *port, self.tls.is_some());
+        let found = timeout(self.connect_timeout.min(self.command_timeout), probe).await;
+        found.ok().flatten().unwrap_or(failure)
+    }
+
+    async fn client(&self, attempt: Attempt<'_>, login: &Login) -> Result<Client, Failure> {
+        let Login { username, password, .. } = login.clone();
+        let tls = match &self.tls {
+            Some(tls) => Some(tls.client_config().await?.into()),
+            None => None,
+        };
         let config = Config {
-            server: match address {
-                Address::Tcp { host, port } => ServerConfig::new_centralized(host.as_str(), *port),
+            server: match attempt.address {
+                Address::Tcp { host, port } => {
+                    let name = self.tls.as_ref().and_then(|tls| tls.server_name());
+                    let server = Server::new_with_tls(host.as_str(), *port, name);
+                    ServerConfig::Centralized { server }
+                }
                 Address::Unix(path) => ServerConfig::new_unix_socket(path),
             },
             // fred ignores a user that has no password.
             password: password.or_else(|| username.as_ref().map(|_| String::new())),
             username,
-            tls: self.tls.clone().map(Into::into),
+            tls,
+            version: if attempt.resp3 { RespVersion::RESP3 } else { RespVersion::RESP2 },
             ..Config::default()
         };
         let connection = ConnectionConfig {
             connection_timeout: self.connect_timeout,
-            internal_command_timeout: self.command_timeout,
+            internal_command_timeout: self.login_timeout(),
             max_command_attempts: 1,
             // No lingering: what a closed socket has not yet delivered must not arrive later.
             tcp: TcpConfig {
@@ -107,142 +217,22 @@ impl Sockets {
         // Every caller brings a deadline, so fred's command timeout would only be a second timer.
         let performance = PerformanceConfig {
             default_command_timeout: Duration::ZERO,
-            broadcast_channel_capacity: message_backlog,
+            broadcast_channel_capacity: if attempt.subscribes { MESSAGE_BACKLOG } else { 1 },
             ..PerformanceConfig::default()
         };
-        Client::new(config, Some(performance), Some(connection), None)
+        Ok(Client::new(config, Some(performance), Some(connection), None))
     }
 }
 
-struct Socket {
-    client: Client,
-    task: AbortHandle,
-    end: Arc<End>,
-}
-
-#[derive(Default)]
-struct End {
-    cause: OnceLock<Failure>,
-    reached: CancellationToken,
-}
-
-impl End {
-    fn record(&self, cause: Failure) {
-        self.cause.get_or_init(|| cause);
-        self.reached.cancel();
-    }
-}
-
-#[async_trait]
-impl Connection for Socket {
-    async fn send(&self, request: Request) -> Result<Value, Failure> {
-        outcome(submit(&self.client, request).await)
-    }
-
-    async fn send_all(
-        &self,
-        mut requests: Vec<Request>,
-    ) -> Result<Vec<Result<Value, Failure>>, Failure> {
-        // A pipeline's own commands do not count as queued behind each other (see `submit`).
-        // Sending the last one apart makes one write of them all.
-        let count = requests.len();
-        let Some(last) = requests.pop_if(|_| count > 2) else {
-            return self.pipeline(requests).await;
-        };
-        let (replies, last) = join(self.pipeline(requests), self.send(last)).await;
-        let mut replies = replies?;
-        replies.push(last);
-        Ok(replies)
-    }
-
-    fn is_open(&self) -> bool {
-        self.end.cause.get().is_none() && !self.task.is_finished()
-    }
-
-    async fn ended(&self) -> Failure {
-        self.end.reached.cancelled().await;
-        self.end.cause.get().cloned().unwrap_or(Failure::NotSent)
-    }
-
-    fn close(&self, cause: Failure) {
-        self.end.record(cause);
-        self.task.abort();
-    }
-}
-
-impl Socket {
-    async fn pipeline(
-        &self,
-        requests: Vec<Request>,
-    ) -> Result<Vec<Result<Value, Failure>>, Failure> {
-        let count = requests.len();
-        let pipeline = self.client.pipeline();
-        for request in requests {
-            // It is answered at once. Yielding here would let a later request overtake it.
-            outcome(unconstrained(submit(&pipeline, request)).await)?;
-        }
-        let replies: Vec<_> = pipeline.try_all().await.into_iter().map(outcome).collect();
-        if replies.len() == count {
-            return Ok(replies);
-        }
-        // fred reports the failure of a whole pipeline as a list of one error.
-        let cause = replies.into_iter().find_map(Result::err);
-        Err(cause.unwrap_or_else(|| Failure::Lost("replies are missing".into())))
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        // A dropped fred client keeps its task and socket.
-        self.task.abort();
-    }
-}
-
-/// fred writes each custom command to the socket by itself, and its own `GET` together with the
-/// commands that are queued behind it. A system call is most of what a hit costs.
-async fn submit(client: &impl KeysInterface, request: Request) -> Result<FredValue, Error> {
-    let Request { name, mut args } = request;
-    match args.pop_if(|_| name == "GET") {
-        Some(key) => client.get(key).await,
-        None => {
-            client.custom(CustomCommand::new_static(name, ClusterHash::FirstKey, false), args).await
-        }
-    }
-}
-
-fn outcome(reply: Result<FredValue, Error>) -> Result<Value, Failure> {
-    reply.map(value).map_err(|error| failure(&error))
-}
-
-fn value(reply: FredValue) -> Value {
-    match reply {
-        FredValue::Null => Value::Nil,
-        FredValue::Integer(number) => Value::Int(number),
-        FredValue::Array(items) => Value::Array(items.into_iter().map(value).collect()),
-        string => string.into_bytes().map_or(Value::Nil, Value::Bytes),
-    }
-}
-
-/// fred flattens error replies, I/O errors and TLS errors into text.
-fn failure(error: &Error) -> Failure {
-    let text = error.details();
-    let code = text.split(' ').next().unwrap_or_default();
-    let rejections = ["InvalidCertificate", "AlertReceived", "InvalidMessage", "PeerIncompatible"];
-    match error.kind() {
-        ErrorKind::Timeout => Failure::Timeout,
-        _ if code.len() > 2 && code.bytes().all(|b| b.is_ascii_uppercase()) => {
-            Failure::server(text)
-        }
-        ErrorKind::Tls => Failure::Tls(text.to_owned()),
-        ErrorKind::IO => match rejections.iter().find_map(|name| text.find(name)) {
-            Some(start) => Failure::Tls(text[start..].trim_end_matches([' ', '}']).to_owned()),
-            None => {
-                let message = text.split('"').nth(1).unwrap_or(text);
-                Failure::Lost(message.to_owned())
-            }
-        },
-        // The parser's text may quote what the server sent.
-        ErrorKind::Protocol => Failure::Lost("the reply is not in the Redis protocol".into()),
-        _ => Failure::Lost(text.to_owned()),
+/// Sends two commands in order, and waits for what the first is given.
+async fn followed_by<T>(first: impl Future<Output = T>, second: impl Future) -> T {
+    let second = async {
+        second.await;
+        pending().await
+    };
+    tokio::select! {
+        biased;
+        reply = first => reply,
+        reply = second => reply,
     }
 }

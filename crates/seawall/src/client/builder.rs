@@ -2,9 +2,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Client;
+use super::{Client, Credentials, credentials};
 use crate::env::Clock;
-use crate::error::require;
+use crate::error::{BoxError, require};
 use crate::instance::Instance;
 use crate::observe::Exporter;
 use crate::settings::ClientSettings;
@@ -54,6 +54,36 @@ impl ClientBuilder {
         self
     }
 
+    /// Gets the Redis user and password from a function, for tokens that lapse and passwords that
+    /// rotate. It excludes a fixed user or password, and does not apply to the sentinels.
+    ///
+    /// The function is called for new connections, once for all that open within a second, and when
+    /// half of [`expires_in`](Credentials::expires_in) has passed. It has 10 s, or `connect_timeout`
+    /// if that is longer. If it fails or panics it is called again every second; meanwhile the last
+    /// credentials stay in use, and [`Client::health`] shows its error, which should hold no secret.
+    /// At `build` its failure counts as an outage: see [`require_redis`](Self::require_redis).
+    ///
+    /// ```no_run
+    /// # async fn run() -> Result<(), seawall::Error> {
+    /// let client = seawall::Client::builder("shop")
+    ///     .redis("rediss://cache.internal:6379")
+    ///     .credentials(|| async {
+    ///         let password = tokio::fs::read_to_string("/run/secrets/redis").await?;
+    ///         std::io::Result::Ok(seawall::Credentials::new("shop", password.trim_end()))
+    ///     })
+    ///     .build()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn credentials<F, E>(mut self, function: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.settings.connection.credentials = Some(credentials::provider(function));
+        self
+    }
+
     /// The sentinels' own user, if it is not in the URL.
     pub fn sentinel_username(mut self, username: impl Into<String>) -> Self {
         self.settings.connection.sentinel_username = Some(username.into());
@@ -66,7 +96,8 @@ impl ClientBuilder {
         self
     }
 
-    /// A PEM file of the authorities to trust, in place of the system's.
+    /// A PEM file of the authorities to trust, in place of the system's, or of the server's own
+    /// self-signed certificate. This file and the next two are read again for each connection.
     pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.connection.tls_ca_file = Some(path.into());
         self
@@ -84,7 +115,15 @@ impl ClientBuilder {
         self
     }
 
-    /// How long a connection may take to open. 200 ms by default.
+    /// The name that every server's certificate must have, in place of the host that it is reached
+    /// at. It is for a cluster that announces addresses which its certificate does not cover.
+    pub fn tls_server_name(mut self, name: impl Into<String>) -> Self {
+        self.settings.connection.tls_server_name = Some(name.into());
+        self
+    }
+
+    /// How long a connection may take to open, TLS included. Logging in may then take as long again,
+    /// or one `command_timeout`. 1 s by default.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.settings.connection.connect_timeout = timeout;
         self

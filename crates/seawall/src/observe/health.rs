@@ -56,7 +56,7 @@ pub struct NodeHealth {
     pub writable: bool,
     /// How long its latest heartbeat took.
     pub round_trip: Option<Duration>,
-    /// Why it is not reachable, or why it takes no writes although it is.
+    /// Why it is not reachable, or else why it takes no writes or `credentials` cannot be renewed.
     pub problem: Option<String>,
 }
 

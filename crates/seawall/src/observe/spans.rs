@@ -16,6 +16,11 @@ impl Spans {
         Self { trace_keys }
     }
 
+    /// A count as a span's field. tracing-opentelemetry exports an unsigned number as text.
+    pub(crate) fn count(count: usize) -> i64 {
+        count.try_into().unwrap_or(i64::MAX)
+    }
+
     /// A caller's trace shows the work that it waits for, and only links to the work that it sets
     /// off.
     pub(crate) fn flight<'a>(
@@ -24,7 +29,7 @@ impl Spans {
         awaited: bool,
         ids: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> Span {
-        let keys = ids.len();
+        let keys = Self::count(ids.len());
         let span = if awaited {
             info_span!("seawall.read", keyspace, keys, key = Empty)
         } else {
@@ -49,7 +54,8 @@ impl Spans {
             Extent::Named(names) => &names[..],
             Extent::All(_) => &[],
         };
-        let span = info_span!("seawall.write", keyspace, keys = names.len(), key = Empty);
+        let span =
+            info_span!("seawall.write", keyspace, keys = Self::count(names.len()), key = Empty);
         self.with_keys(span, names.iter().map(|name| name.as_bytes()))
     }
 

@@ -19,6 +19,7 @@ use tracing::{Instrument, Span};
 use super::flight::Stage;
 use super::leader::{L2State, Leader};
 use super::{CacheLookup, Context, SharedLevel};
+use crate::observe::Spans;
 use crate::{AfterWait, Error, ErrorKind, Key, Value};
 
 pub(super) struct Leases<K, V: Value> {
@@ -66,7 +67,10 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
                 pause = !held.is_empty();
                 if pause && span.is_none() {
                     held.iter().for_each(|_| self.context.counters.lease_waits.add());
-                    span = Some(tracing::info_span!("seawall.lease_wait", keys = held.len()));
+                    span = Some(tracing::info_span!(
+                        "seawall.lease_wait",
+                        keys = Spans::count(held.len())
+                    ));
                 }
                 asking = held.into_iter().chain(changed).collect();
                 let late = asking.extract_if(.., |it| pause && it.deadline() <= Instant::now());

@@ -21,7 +21,7 @@ use super::flight::Stage;
 use super::functions::Loaded;
 use super::leader::{L2State, Leader};
 use super::{Context, Outcome, Request};
-use crate::observe::Ending;
+use crate::observe::{Ending, Spans};
 use crate::{Error, ErrorKind, Key, Value};
 
 const MAX_CALLERS: u64 = 100_000;
@@ -194,7 +194,8 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         let chain = LoadChain::new(parent, self.id, keys, permit.as_parent(), has_lease);
 
         // In its own task, a loader that panics or blocks its thread cannot stop the leases' extension.
-        let span = tracing::info_span!("seawall.load", keyspace = name, keys = group.len());
+        let span =
+            tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let deadline = deadline_after(settings.load_timeout);
         let mut task = env.spawn(Arc::clone(&chain).scope(loading).instrument(span));
         let error = match timeout_at(deadline, &mut task).await {

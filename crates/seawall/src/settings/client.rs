@@ -50,11 +50,13 @@ impl ClientSettings {
             ("require_redis", connection.require_redis),
             ("username", connection.username.is_some()),
             ("password", connection.password.is_some()),
+            ("credentials", connection.credentials.is_some()),
             ("sentinel_username", connection.sentinel_username.is_some()),
             ("sentinel_password", connection.sentinel_password.is_some()),
             ("tls_ca_file", connection.tls_ca_file.is_some()),
             ("tls_cert_file", connection.tls_cert_file.is_some()),
             ("tls_key_file", connection.tls_key_file.is_some()),
+            ("tls_server_name", connection.tls_server_name.is_some()),
         ]
         .into_iter()
         .try_for_each(|(setting, set)| require(!set, setting, "is set, but `redis` is not"))

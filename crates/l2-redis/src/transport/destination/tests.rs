@@ -5,7 +5,7 @@ fn describe(settings: &ConnectSettings) -> String {
         Ok(destination) => destination,
         Err(error) => return format!("{error:?}"),
     };
-    let login = |credentials: Credentials| {
+    let login = |credentials: Login| {
         let [username, password] = [credentials.username, credentials.password];
         format!("{}:{}", username.unwrap_or_default(), password.unwrap_or_default())
     };
@@ -28,6 +28,8 @@ fn describe(settings: &ConnectSettings) -> String {
 fn the_spellings_of_other_clients_are_understood() {
     for (url, expected) in [
         (" redis://a\n", "single a:6379 : 0"),
+        ("\u{feff}\"redis://:p@a\"\r\n", "single a:6379 :p 0"),
+        ("'redis://:\"p\"@a'", "single a:6379 :\"p\" 0"),
         ("REDIS://a:1/", "single a:1 : 0"),
         ("valkeys://u:p%40%2F@a:1/300", "single a:1 u:p@/ 300 tls"),
         ("redis://:p@q:r@[::1]:1?db=2&protocol=resp2", "single [::1]:1 :p@q:r 2"),
@@ -66,6 +68,8 @@ fn a_bad_url_is_refused_by_name_without_its_password() {
         ("redis://u:1?secret=x@a", "percent-encode"),
         ("redis://u:1#secret@a", "percent-encode"),
         ("redis://a?password=x&secret", "percent-encode"),
+        ("redis://a?password=x&secret=y", "percent-encode"),
+        ("redis-cli -u redis://:secret@a", "scheme"),
         ("redis://a?password=x#secret", "fragment"),
         ("redis://:secret%ff@a", "UTF-8"),
         ("redis://:secret@a?ssl=true", "`ssl`"),

@@ -1,0 +1,85 @@
+//! What seawall needs of a primary, tried on it with a key that nothing uses.
+
+use std::time::Duration;
+
+use seawall_l2_redis::transport::{Fault, Value};
+use tokio::time::timeout;
+
+use super::{Primary, Status, Verdict};
+
+const WITHOUT_INFO: &str = "the Bloom filter cannot tell a failover by itself";
+
+pub(super) async fn check(
+    primary: &Primary<'_>,
+    namespace: &str,
+    limit: Duration,
+) -> [(&'static str, Verdict); 4] {
+    [
+        ("scripts", scripts(primary).await),
+        ("info", info(primary).await),
+        ("deletes", deletes(primary).await),
+        ("pub_sub", pub_sub(primary, namespace, limit).await),
+    ]
+}
+
+async fn scripts(primary: &Primary<'_>) -> Verdict {
+    if let Err(fault) = primary.eval("return 1", &[]).await {
+        return Status::Fail.because(fault);
+    }
+    match primary.eval("return redis.call('TIME')", &[]).await {
+        Ok(_) => Status::Ok.because("a script ran, and read the time"),
+        Err(fault) => Status::Fail.because(format!("seawall needs TIME inside scripts: {fault}")),
+    }
+}
+
+async fn info(primary: &Primary<'_>) -> Verdict {
+    let in_script = primary.eval("return redis.call('INFO', 'replication')", &[]);
+    let (plain, in_script) = tokio::join!(primary.ask("INFO", &["replication"]), in_script);
+    let lack = |reply: Result<Value, Fault>| match reply {
+        Ok(info) if info.text().is_some_and(|text| text.contains("master_replid:")) => Ok(None),
+        Ok(_) => Ok(Some("has no master_replid")),
+        Err(Fault::Refused(_)) => Ok(Some("is refused")),
+        Err(fault) => Err(fault),
+    };
+    match (lack(plain), lack(in_script)) {
+        (Err(fault), _) | (_, Err(fault)) => Status::Unknown.because(fault),
+        (Ok(Some(lack)), _) => Status::Warn.because(format!(
+            "INFO {lack}: every reconnection costs a replay of recent writes, and {WITHOUT_INFO}"
+        )),
+        (_, Ok(Some(lack))) => {
+            Status::Warn.because(format!("INFO {lack} inside scripts: {WITHOUT_INFO}"))
+        }
+        _ => Status::Ok.because("INFO names the server's history, inside scripts too"),
+    }
+}
+
+/// A server that takes no writes refuses a delete whether or not the key exists.
+async fn deletes(primary: &Primary<'_>) -> Verdict {
+    match primary.ask("DEL", &[&primary.key]).await {
+        Ok(_) => Status::Ok.because("a delete was accepted"),
+        Err(fault) => Status::Fail.because(format!("nothing can be invalidated: {fault}")),
+    }
+}
+
+/// Sends a heartbeat as an instance does, on a channel that nobody else hears.
+async fn pub_sub(primary: &Primary<'_>, namespace: &str, limit: Duration) -> Verdict {
+    const MESSAGE: &str = "doctor";
+    let beats = format!("{namespace}:#beat:{:x}", fastrand::u64(1..));
+    let echo = async {
+        let channels = vec![format!("{namespace}:#bus"), beats.clone()];
+        let subscribed = primary.redis.subscribe(primary.key.as_bytes(), channels).await;
+        let mut subscription = subscribed.map_err(|fault| format!("SUBSCRIBE failed: {fault}"))?;
+        let publish = "return redis.call('PUBLISH', ARGV[1], ARGV[2])";
+        primary.eval(publish, &[&beats, MESSAGE]).await.map_err(|fault| fault.to_string())?;
+        while let Some(message) = subscription.next().await {
+            if message == MESSAGE {
+                return Ok(());
+            }
+        }
+        Err("the subscription was closed".to_owned())
+    };
+    match timeout(limit, echo).await.unwrap_or(Err("no message came back in time".into())) {
+        Ok(()) => Status::Ok.because("a message came back"),
+        Err(why) => Status::Fail.because(format!("instances cannot hear of invalidations: {why}")),
+    }
+}
