@@ -117,6 +117,54 @@ async fn keys_are_in_spans_when_asked_for() {
     }
 }
 
+fn warnings() -> Vec<String> {
+    let logs = trace::so_far().logs.into_iter();
+    logs.filter(|(level, _)| *level <= Level::WARN).map(|(_, text)| text).collect()
+}
+
+#[tokio::test]
+async fn a_healthy_client_logs_no_warning_from_its_start_to_its_end() {
+    let (server, origin) = (Server::start().await, Origin::with_rows(0..10));
+    trace::start();
+    for shuts_down in [true, false] {
+        let client = client().redis(server.url()).build().await.unwrap();
+        let users = rows(&client, "user", &origin).tags(|_, _| vec!["all".into()]).build().unwrap();
+        read_each(&users, 0..20).await;
+        users.invalidate(&1).await.unwrap();
+        users.set(&2, origin.bump(2)).await.unwrap();
+        client.invalidate_tag("all").await.unwrap();
+        users.clear().await.unwrap();
+        read_each(&users, 0..20).await;
+        if shuts_down {
+            assert_eq!(client.shutdown().await.unconfirmed_writes, 0);
+        }
+        drop((users, client));
+        // Past a heartbeat, so that every background task has had its turn.
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+    }
+    assert_eq!(warnings(), [""; 0]);
+}
+
+#[tokio::test]
+async fn values_that_do_not_read_back_are_logged_once_with_their_keyspace() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(tag = "kind")]
+    enum Peer {
+        Known { address: std::net::IpAddr },
+    }
+    let server = Server::start().await;
+    trace::start();
+    let client = client().redis(server.url()).build().await.unwrap();
+    let load = async |_| Ok::<_, std::io::Error>(Some(Peer::Known { address: [10; 4].into() }));
+    let peers = client.keyspace::<u64, Peer>("peer").loader(load).build().unwrap();
+    for id in 0..5 {
+        peers.get(&id).await.unwrap();
+    }
+    eventually("all are counted", PATIENCE, async || peers.stats().uncacheable_loads == 5).await;
+    let [warning] = &warnings()[..] else { panic!("{:?}", warnings()) };
+    assert!(warning.contains("peer") && warning.contains("cannot decode"), "{warning}");
+}
+
 #[tokio::test]
 async fn an_outage_and_an_open_breaker_are_each_logged_once() {
     trace::start();

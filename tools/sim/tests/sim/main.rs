@@ -3,6 +3,7 @@
 mod bursts;
 mod command;
 mod deadlines;
+mod diagnosis;
 mod faults;
 mod found;
 mod hot_writes;
