@@ -196,6 +196,7 @@ impl Journal {
             for (scope, ledger) in ledgers {
                 for extent in ledger.delayed.take_due(now) {
                     ledger.pending.note(&extent, self.mark(Progress::Unapplied), 0);
+                    ledger.pending.put_first(&extent);
                     ledger.recent.remove(&extent);
                     due.push(Change { scope: scope.clone(), extent });
                 }

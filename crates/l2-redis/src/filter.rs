@@ -83,7 +83,7 @@ impl Filters {
         // It names the same keys as an add, so that a migrating slot refuses both or neither.
         let check = |keys| {
             let command = Command::script(&scripts::FILTER_CHECK, names.filter_keys(2));
-            command.int(max_age.as_millis() as u64).names(keys).until(deadline)
+            command.int(max_age.as_millis() as u64).names(keys).until(deadline).in_short_parts(true)
         };
         let chunks = keys.chunks(KEYS_PER_CALL).chain(keys.is_empty().then_some(keys));
         let (mut live, mut present) = (None, Vec::with_capacity(keys.len()));

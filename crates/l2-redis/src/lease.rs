@@ -141,7 +141,7 @@ impl Entries {
         let ask = |(name, seen): (Bytes, Bytes)| {
             let lease = Lease::new(name);
             let claim = lease.command(&scripts::CLAIM).arg(seen).in_queue(Queue::Claims);
-            (claim.until(options.deadline).large_reply(large), lease)
+            (claim.until(options.deadline).in_short_parts(large), lease)
         };
         let (commands, leases): (Vec<_>, Vec<_>) = wanted.into_iter().map(ask).unzip();
         // One task starts all the batches of a `get_many`. Without this, the first one's leases

@@ -26,7 +26,7 @@ pub use filter::{Begun, Build, Filters, Flaw, LiveFilter};
 pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
 pub use names::{KeyNames, escape, is_plain, slot_tag};
 pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
-pub use tags::{TagCheck, TagLog};
+pub use tags::{TagCheck, TagLog, TagLogSize};
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
 pub use watermarks::{Advanced, WATERMARKS, Watermarks};
 

@@ -30,6 +30,15 @@ pub enum TagCheck {
     FellOff,
 }
 
+/// How large a writer wants the log to be.
+#[derive(Clone, Copy)]
+pub struct TagLogSize {
+    /// How many tags, within the log's own least and most.
+    pub keep: u64,
+    /// Whether a larger log is cut down to that, or only kept from growing.
+    pub may_shrink: bool,
+}
+
 /// The namespace's tag log.
 pub struct TagLog {
     redis: Redis,
@@ -95,9 +104,9 @@ impl TagLog {
     }
 
     /// Invalidates every entry, stored or being loaded, that has one of these escaped tags.
-    /// The log keeps `keep` tags, within its own least and most.
-    pub async fn invalidate(&self, tags: &[Arc<str>], keep: u64) -> Result<(), Fault> {
-        let reply = self.redis.run(self.command("invalidate").int(keep).names(tags)).await;
+    pub async fn invalidate(&self, tags: &[Arc<str>], size: TagLogSize) -> Result<(), Fault> {
+        let command = self.command("invalidate").int(size.keep).int(size.may_shrink.into());
+        let reply = self.redis.run(command.names(tags)).await;
         self.lag_ms.fetch_max(Items::of(reply)?.number()?, Relaxed);
         Ok(())
     }

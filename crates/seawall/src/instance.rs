@@ -1,5 +1,6 @@
 //! One running client: what its handles share, from its start to its shutdown.
 
+use std::future::pending;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_l2_redis::L2;
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_resilience::deadline_after;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use crate::config::Sections;
 use crate::env::{Clock, Env};
@@ -48,10 +49,11 @@ impl Instance {
         let registry = Arc::new(registry);
         let command_timeout = connection.command_timeout;
         let patience = connection.connect_timeout + command_timeout;
-        let mut l2 = None;
+        let (mut l2, noticed) = (None, write::NoticedChanges::default());
         if let Some(url) = redis {
             let (journal, registry) = (Arc::clone(&journal), Arc::clone(&registry));
-            let observer = Arc::new(RedisObserver { journal, registry, recorder });
+            let observer =
+                Arc::new(RedisObserver { journal, registry, noticed: noticed.clone(), recorder });
             let connected =
                 L2::connect(&namespace, id, ConnectSettings { url, ..connection }, observer);
             l2 = Some(connected.await.map_err(Error::connect)?);
@@ -71,7 +73,7 @@ impl Instance {
         if let Some(l2) = l2 {
             env.spawn_until(
                 env.stop(),
-                write::keep_watermarks(Arc::downgrade(&writer), l2.clone()),
+                write::keep_watermarks(Arc::downgrade(&writer), l2.clone(), noticed),
             );
             // Subscribing and the first heartbeat take up to ten round trips.
             let round_trip = l2.redis().health().iter().filter_map(|node| node.round_trip).max();
@@ -147,11 +149,12 @@ impl Instance {
         writer.registry().keyspaces().iter().for_each(|keyspace| keyspace.clear());
         let busy = || !env.pending_tasks().is_empty() || writer.unconfirmed() > 0;
         let drained = async {
-            while !env.stop().is_cancelled() && busy() {
-                sleep(Duration::from_millis(5)).await;
+            while !env.stop().is_cancelled() && busy() && env.runtime().check().is_ok() {
+                let pause = deadline_after(Duration::from_millis(5));
+                env.runtime().timeout_at(pause, pending::<()>()).await;
             }
         };
-        let _ = timeout_at(deadline_after(self.shutdown_timeout), drained).await;
+        env.runtime().timeout_at(deadline_after(self.shutdown_timeout), drained).await;
         let left = writer.unconfirmed() + writer.turned_away();
         writer.halt();
         left
@@ -176,12 +179,14 @@ impl Drop for RuntimeWatch {
 struct RedisObserver {
     journal: Arc<Journal>,
     registry: Arc<Registry>,
+    noticed: write::NoticedChanges,
     recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl Observer for RedisObserver {
     fn server_changed(&self, last_good_reply: Instant, slots: &Slots) {
         self.journal.server_changed(last_good_reply, |scope| self.registry.writes_in(slots, scope));
+        self.noticed.add(slots);
     }
 
     fn call_ended(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>) {

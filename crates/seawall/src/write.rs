@@ -14,5 +14,5 @@ pub(crate) use self::listener::Subscription;
 pub(crate) use self::record::{LocalKeyspace, RecordCache};
 pub(crate) use self::registry::Registry;
 pub(crate) use self::replay::{poll_records, replay, start_repeats};
-pub(crate) use self::watermarks::keep_watermarks;
+pub(crate) use self::watermarks::{NoticedChanges, keep_watermarks};
 pub(crate) use self::writer::{DeleteMode, Writer};

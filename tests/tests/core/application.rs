@@ -81,6 +81,25 @@ async fn an_excused_inner_error_keeps_its_type_and_spares_the_outer_breaker() {
     }
 }
 
+#[tokio::test]
+async fn of_two_inner_errors_with_one_text_the_one_that_was_passed_on_is_found() {
+    let client = alone().await;
+    let first = client.keyspace::<u64, u64>("a").loader(async |_| Err(OriginError));
+    let second = client.keyspace::<u64, u64>("b").loader(async |_| Err(std::fmt::Error));
+    let (first, second) = (first.build().unwrap(), second.build().unwrap());
+    let pages = client.keyspace::<u64, u64>("page").loader(move |id| {
+        let (first, second) = (first.clone(), second.clone());
+        async move {
+            let (first, _) = (first.get(&id).await, second.get(&id).await);
+            anyhow::Ok(first?.map(|_| id))
+        }
+    });
+
+    let error = pages.build().unwrap().get(&1).await.unwrap_err();
+
+    assert!(error.downcast_ref::<OriginError>().is_some());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_rejection_is_its_callers_own_and_a_failure_is_shared() {
     // Of 20 callers, the first few have a loader that fails.

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
 
 use seawall::{Client, ErrorKind, Keyspace};
-use seawall_tests::{Origin, Row, Server};
+use seawall_tests::{Origin, OriginError, Row, Server};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::instance::connect;
@@ -59,7 +59,7 @@ fn no_call_hangs_while_nothing_drives_its_runtime() {
 }
 
 #[test]
-fn a_thread_without_a_runtime_can_read_and_write() {
+fn a_thread_without_a_runtime_can_read_write_and_shut_down() {
     struct Unpark(Thread);
     impl Wake for Unpark {
         fn wake(self: Arc<Self>) {
@@ -68,11 +68,16 @@ fn a_thread_without_a_runtime_can_read_and_write() {
     }
     let (own, origin) = (Runtime::new().unwrap(), Origin::with_rows([1, 2]));
     let server = own.block_on(Server::start());
-    let (_client, rows) = start(&own, Some(&server.url()), &origin);
+    let (client, rows) = start(&own, Some(&server.url()), &origin);
+    let failing = client.keyspace::<u64, u64>("failing").loader(async |_| Err(OriginError));
+    let failing = failing.fallback(async |_, _| Some(7)).build().unwrap();
 
     let mut calls = pin!(async {
         rows.invalidate(&2).await.unwrap();
-        rows.get(&2).await.unwrap().unwrap().version
+        assert_eq!(failing.get(&1).await.unwrap().as_deref(), Some(&7));
+        let version = rows.get(&2).await.unwrap().unwrap().version;
+        assert_eq!(client.shutdown().await.unconfirmed_writes, 0);
+        version
     });
     let waker = Arc::new(Unpark(thread::current())).into();
     let version = loop {

@@ -151,6 +151,19 @@ async fn a_slow_function_is_called_once_for_all_connections(deployment: Deployme
 on_every_topology!(a_slow_function_is_called_once_for_all_connections);
 
 #[tokio::test]
+async fn attempts_on_a_dead_server_do_not_each_ask_for_a_token() {
+    let server = Server::start().await;
+    let issuer = Issuer::of(vec![server.clone()], Some(Duration::from_secs(3600)));
+    let link = Link::start(&server).await;
+    let reader = Instance::without_l1(issuer.client(link.url()), &Origin::with_rows([1])).await;
+    reader.becomes_healthy().await;
+    link.cut();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    // One at the start, and at most one for each of the three connections that were lost.
+    assert!(issuer.issued.load(SeqCst) <= 4, "{}", issuer.issued.load(SeqCst));
+}
+
+#[tokio::test]
 async fn a_renewal_that_fails_or_is_refused_shows_in_health_and_closes_nothing() {
     let server = Server::start().await;
     let issuer = Issuer::of(vec![server.clone()], Some(Duration::from_secs(1)));

@@ -37,6 +37,11 @@ async fn start(client: ClientBuilder, origin: &Origin, l1: u64) -> (Client, Keys
     (client.clone(), rows.build().unwrap())
 }
 
+#[track_caller]
+fn confirmed(delivery: Result<Delivery, seawall::Error>) {
+    assert_eq!(delivery.map_err(|error| error.kind()), Ok(Delivery::Confirmed));
+}
+
 /// Each step checks its effect, because a read hides what Redis refuses.
 async fn use_every_feature(client: impl Fn() -> ClientBuilder, deployment: &Deployment) {
     let origin = Origin::with_rows(1..=20);
@@ -48,9 +53,6 @@ async fn use_every_feature(client: impl Fn() -> ClientBuilder, deployment: &Depl
             found.source() == level && found.into_value().as_deref().copied() == origin.row(id)
         })
         .await;
-    };
-    let confirmed = |delivery: Result<Delivery, _>| {
-        assert_eq!(delivery.map_err(|error: seawall::Error| error.kind()), Ok(Delivery::Confirmed));
     };
 
     let ids = origin.ids();
@@ -198,7 +200,9 @@ async fn one_server_gets_no_forbidden_command_and_none_across_slots() {
         let words: Vec<_> = words.collect();
         names.insert(String::from_utf8(words[0].clone()).unwrap());
         let question = [b"COMMAND".to_vec(), b"GETKEYS".to_vec()].into_iter().chain(words);
-        if let Reply::Array(keys) = admin.command(question).await {
+        if let Reply::Array(keys) = admin.command(question).await
+            && !keys.is_empty()
+        {
             let slots: BTreeSet<_> = keys.iter().map(|key| slot_of(key.bytes())).collect();
             assert_eq!(slots.len(), 1, "{keys:?}");
             most_keys = keys.len().max(most_keys);

@@ -15,7 +15,9 @@ async fn rows_created_while_cut_off_are_found_after_the_replay_even_if_the_journ
     let (server, origin) = (Server::start().await, Origin::with_rows(0..20));
     let (url, link) = (server.url(), Link::start(&server).await);
     let reader = Instance::start(&url, &origin, filtered).await;
-    let writer = Instance::start(&link.url(), &origin, |rows| rows).await;
+    let writer = seawall::Client::builder("shop").redis(link.url()).journal_max_bytes(1 << 20);
+    let writer = writer.connect_timeout(PATIENCE).command_timeout(PATIENCE).build().await.unwrap();
+    let writer = Instance::on(writer, &origin, |rows| rows);
     reader.rebuild().await;
 
     for (ids, state) in [(100..150, FilterState::Ready), (1000..35_000, FilterState::NotBuilt)] {

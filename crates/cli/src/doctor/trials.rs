@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{Primary, Status, Verdict};
 
-const WITHOUT_INFO: &str = "the Bloom filter cannot tell a failover by itself";
+const WITHOUT_INFO: &str = "no Bloom filter can be built";
 
 pub(super) async fn check(
     primary: &Primary<'_>,

@@ -175,7 +175,13 @@ async fn what_one_node_lacks_is_found_on_that_node(deployment: Deployment) {
     let Proxied { url, links } = Proxied::start(&deployment).await;
     let (tool, link) = (Tool(url), &links[last]);
     for (text, by, check, status, detail) in [
-        ("call('INFO'", "call('SAVE'", "info", "warn", "inside scripts: the Bloom filter cannot"),
+        (
+            "call('INFO'",
+            "call('SAVE'",
+            "info",
+            "warn",
+            "inside scripts: no Bloom filter can be built",
+        ),
         ("INFO\r\n", "INFX\r\n", "info", "warn", "every reconnection costs a replay"),
         ("call('TIME'", "call('SAVE'", "scripts", "fail", "needs TIME inside scripts"),
         ("SUBSCRIBE\r\n", "SUBSCRIBX\r\n", "pub_sub", "fail", "SUBSCRIBE failed"),

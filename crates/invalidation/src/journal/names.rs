@@ -54,6 +54,10 @@ impl<T: Copy> Names<T> {
         }
     }
 
+    pub(super) fn move_to_front(&mut self, name: &str) {
+        self.line.to_front(name);
+    }
+
     pub(super) fn remove(&mut self, name: &str) {
         if self.line.remove(name).is_some() {
             self.bytes -= weight(name);

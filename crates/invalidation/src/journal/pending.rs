@@ -85,6 +85,13 @@ impl Pending {
         first.into_iter().map(|(name, _)| name).collect()
     }
 
+    /// Lets names pass the line, which may be a dead shard's long backlog.
+    pub(super) fn put_first(&mut self, extent: &Extent) {
+        if let Extent::Named(names) = extent {
+            names.iter().rev().for_each(|name| self.named.move_to_front(name));
+        }
+    }
+
     /// Puts a clear in place of names. Writes that lack only their notice go first, if that frees a
     /// fair share: they have left Redis right, so their clear blocks no read and spares the filter.
     pub(super) fn fold(&mut self, serial: u64) {

@@ -166,3 +166,12 @@ fn a_round_visits_each_pending_name_once() {
     write(&journal, &keys(0..25), Progress::Unapplied);
     assert_eq!(pending(&journal), [keys(0..10), keys(10..20), keys(20..25)]);
 }
+
+#[test]
+fn a_repeat_that_falls_due_passes_the_backlog() {
+    let (journal, now) = (journal(), Instant::now());
+    write(&journal, &keys(0..50), Progress::Unapplied);
+    journal.repeat_at(&keys(50..60), now);
+    journal.fall_due(now + Duration::from_secs(1));
+    assert_eq!(pending(&journal)[0], keys(50..60));
+}

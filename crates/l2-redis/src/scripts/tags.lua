@@ -45,7 +45,8 @@ if step == 'check' then
   return { number < latest and number < (score_at(-KEPT / 2) or 0) and 2 or 1, latest }
 end
 
--- ARGV: how many tags to keep if that is more than KEPT, then the tags to invalidate.
+-- ARGV: how many tags to keep if that is more than KEPT, 1 if a larger log may shrink to that, and
+-- then the tags to invalidate.
 -- Returns the longest replica lag. Without the log every mark is void already.
 if not (birth and latest) then
   redis.call('DEL', log)
@@ -66,11 +67,12 @@ end
 -- A script that has begun to write may go on when Redis is out of memory.
 redis.call('ZREM', log, '#latest')
 redis.call('ZADD', log, -latest, '#latest', -server_now, '#server')
-for i = 3, #ARGV do redis.call('ZADD', log, latest, ARGV[i]) end
+local added = 0
+for i = 4, #ARGV do added = added + redis.call('ZADD', log, latest, ARGV[i]) end
 
 -- Each call trims only a little more than it adds, so that none blocks the server for long.
 local keep = math.min(math.max(ARGV[2] + 0, KEPT), MOST)
-local surplus = math.min(redis.call('ZCARD', log) - FACTS - keep, #ARGV + 16)
+local surplus = math.min(redis.call('ZCARD', log) - FACTS - keep, added + 16 * ARGV[3])
 if surplus > 0 then
   local last = FACTS + surplus - 1
   redis.call('ZADD', log, -score_at(last), '#floor')

@@ -13,7 +13,7 @@ use super::{EntrySizes, Failure, ReadOptions};
 const NO_WRITES: &str = "#!lua flags=no-writes\n";
 
 /// fred writes each pipeline of scripts to the socket by itself, so they are not sent one by one.
-const SCRIPTS_WITH_LARGE_REPLIES: usize = 4;
+const SHORT_PART: usize = 4;
 
 /// A reply's content. Status strings are `Bytes`.
 #[derive(Clone, Debug, PartialEq)]
@@ -102,7 +102,7 @@ pub struct Command {
     deadline: Option<Instant>,
     /// For a `GET`, the sizes of entries like its own.
     sizes: Option<Arc<EntrySizes>>,
-    large_reply: bool,
+    in_short_parts: bool,
 }
 
 /// A command as it goes on the wire.
@@ -160,14 +160,15 @@ impl Command {
         Self { queue, ..self }
     }
 
-    /// Says whether the script may return a large entry.
-    pub(crate) fn large_reply(self, large_reply: bool) -> Self {
-        Self { large_reply, ..self }
+    /// Says whether the script may run long or return a large entry, so that a whole pipeline of
+    /// them would look like silence.
+    pub(crate) fn in_short_parts(self, in_short_parts: bool) -> Self {
+        Self { in_short_parts, ..self }
     }
 
     pub(super) fn keyless(name: &'static str, args: Vec<Bytes>) -> Self {
-        let (script, key_count, deadline, sizes, large_reply) = Default::default();
-        Self { name, script, key_count, args, queue: Queue::Bulk, deadline, sizes, large_reply }
+        let (script, key_count, deadline, sizes, in_short_parts) = Default::default();
+        Self { name, script, key_count, args, queue: Queue::Bulk, deadline, sizes, in_short_parts }
     }
 
     pub(super) fn route(&self) -> Route {
@@ -191,7 +192,7 @@ impl Command {
         match self.name {
             "GET" => 1,
             _ if self.queue == Queue::LargeCommits => 1,
-            _ if self.large_reply => SCRIPTS_WITH_LARGE_REPLIES,
+            _ if self.in_short_parts => SHORT_PART,
             _ => usize::MAX,
         }
     }

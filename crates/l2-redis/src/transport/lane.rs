@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
@@ -69,7 +70,7 @@ impl Lane {
                 biased;
                 place = room.take(units, &self.ping_due) => place,
                 () = fell_silent => None,
-                Some(()) = async { Some(sleep_until(deadline?).await) } => None,
+                Some(()) = OptionFuture::from(deadline.map(sleep_until)) => None,
             }
         })
         .await

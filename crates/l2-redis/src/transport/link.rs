@@ -140,13 +140,19 @@ impl Link {
     pub(super) async fn mget(
         &self,
         turn: Turn<'_>,
-        keys: Vec<Bytes>,
+        mut keys: Vec<Bytes>,
     ) -> Option<Vec<Result<Reply, Failure>>> {
         let count = keys.len();
+        // fred takes a reply of three or four items for pub/sub if the first is a word such as
+        // `message`, which another program could have left under an entry's name.
+        if let 3 | 4 = count {
+            keys.resize(5, keys[0].clone());
+        }
+        let asked = keys.len();
         match self.call(turn, Request { name: "MGET", args: keys }).await {
-            Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == count => {
-                Some(values.into_iter().map(|value| Ok(Reply { value, now_ms })).collect())
-            }
+            Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == asked => Some(
+                values.into_iter().take(count).map(|value| Ok(Reply { value, now_ms })).collect(),
+            ),
             Err(failure) if !failure.is_refusal() => Some(vec![Err(failure); count]),
             _ => {
                 self.takes_mget.store(false, Relaxed);

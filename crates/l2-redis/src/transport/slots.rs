@@ -26,7 +26,8 @@ impl Slots {
         slots.for_each(|slot| self.0[slot / 64] |= 1 << (slot % 64));
     }
 
-    pub(super) fn union(mut self, other: Self) -> Self {
+    /// The slots that are in either.
+    pub fn union(mut self, other: Self) -> Self {
         self.0.iter_mut().zip(*other.0).for_each(|(own, other)| *own |= other);
         self
     }

@@ -126,7 +126,9 @@ impl Sockets {
         let messages = unfold(client.message_rx(), |mut messages| async {
             Some((messages.recv().await.ok()?.value.into_bytes()?, messages))
         });
-        let connection: Box<dyn Connection> = Box::new(self.start(client, attempt));
+        let logged_in = Arc::<AtomicBool>::default();
+        let connection: Box<dyn Connection> =
+            Box::new(self.start(client, attempt, logged_in.clone()));
         // With credentials fred sends no PING, and only PING shows a server that is still loading.
         let limit = self.connect_timeout + self.login_timeout() + self.command_timeout;
         let outcome = connection.ask("PING", &[], limit).await.map(drop);
@@ -142,10 +144,11 @@ impl Sockets {
             return Err(self.explain(attempt.address, login.explain(failure)).await);
         }
         self.has_connected.store(true, Relaxed);
+        logged_in.store(true, Relaxed);
         Ok((connection, Box::pin(messages)))
     }
 
-    fn start(&self, client: Client, attempt: Attempt<'_>) -> Socket {
+    fn start(&self, client: Client, attempt: Attempt<'_>, logged_in: Arc<AtomicBool>) -> Socket {
         let Some((tokens, token)) = self.tokens().cloned().zip(attempt.token.cloned()) else {
             return Socket::start(client, pending(), || {});
         };
@@ -162,7 +165,12 @@ impl Sockets {
                 (true, false) => pending().await,
             }
         };
-        Socket::start(client, renewal, move || on_loss.note_lost_connection())
+        Socket::start(client, renewal, move || {
+            // A server that cannot be reached says nothing against the token.
+            if logged_in.load(Relaxed) {
+                on_loss.note_lost_connection();
+            }
+        })
     }
 
     /// Names TLS as the cause of a failed handshake if the URL and the port disagree about it.

@@ -153,8 +153,9 @@ fn read(setting: &str, file: &Path) -> Result<String, String> {
 
 fn bad_file(setting: &str, file: &Path, why: impl Display) -> String {
     let path = file.display().to_string();
-    // The key itself, given in place of its path, must not reach the error.
-    match path.contains("-----BEGIN") {
+    // The key itself, given in place of its path, must not reach the error. In base64, with or
+    // without its first line, it is one long word with no dot.
+    match path.contains("-----BEGIN") || path.len() > 150 && !path.contains('.') {
         true => format!("{setting} must be the path of a file, not its content"),
         false => format!("{setting} {path}: {why}"),
     }

@@ -127,6 +127,16 @@ impl<K, V: Value> Leader<K, V> {
         self.state().read(|it| it.old.as_ref().map(|(old, _)| old.entry.value.clone()))
     }
 
+    /// The value that a `reloader` may find unchanged. If the result is for Redis, that value must
+    /// be Redis's too: L1's may have been invalidated, or made from a fallback.
+    pub(super) fn value_to_reload(&self) -> Option<Arc<V>> {
+        let is_for_redis = matches!(self.l2, L2State::Leased { .. });
+        self.state().read(|progress| {
+            let (old, _) = progress.old.as_ref()?;
+            old.entry.value.clone().filter(|_| !is_for_redis || old.source == Source::L2)
+        })
+    }
+
     /// What L1 had, unless that has been invalidated since.
     pub(super) fn held(&self) -> Option<&Held<V>> {
         let stands = |held: &&Held<V>| self.local.l1().stands(&self.flight, &held.entry.tags);
@@ -182,6 +192,12 @@ impl<K, V: Value> Leader<K, V> {
     /// Returns the state before.
     pub(super) fn set_l2(&mut self, state: L2State) -> L2State {
         std::mem::replace(&mut self.l2, state)
+    }
+
+    /// Another schema version has the key, so the flight starts afresh on its own side entry.
+    pub(super) fn move_aside(&mut self, key: EntryKey) {
+        self.l2 = L2State::Located { key, seen: Bytes::new() };
+        self.lease_wait = LeaseWait::default();
     }
 
     /// Redis was asked about the key at `asked_at`, and had the body with this fingerprint.

@@ -125,7 +125,7 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
             leader.cut_off();
         }
         if let Some(key) = read.as_ref().and_then(|read| read.side.clone()) {
-            leader.set_l2(L2State::Located { key, seen: Bytes::new() });
+            leader.move_aside(key);
         }
         leader.checked(asked_at, read.as_ref().map(|read| read.fingerprint.clone()));
         let (answered, leased) = (read.is_some(), read.as_ref().is_some_and(|read| read.leased));

@@ -168,7 +168,10 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
             match acquired {
                 Ok(permit) => return Some(permit),
                 Err(refusal) => {
-                    group.drain(..).for_each(|it| self.refuse(it, Error::refused(refusal)))
+                    // A batch can hold reads of different ages, and the younger ones go on waiting.
+                    let for_all = matches!(refusal, Refusal::QueueFull | Refusal::BreakerOpen);
+                    let refused = group.extract_if(.., |it| for_all || it.deadline() <= deadline);
+                    refused.for_each(|it| self.refuse(it, Error::refused(refusal)));
                 }
             }
         }
@@ -179,7 +182,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         let Context { name, env, settings, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {
-                let (own, old) = (leader.take_loader(), leader.old_value().flatten());
+                let (own, old) = (leader.take_loader(), leader.value_to_reload());
                 functions.call_one(leader.key(), own, old, leader.is_awaited())
             }
             _ => None,

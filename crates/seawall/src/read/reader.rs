@@ -6,19 +6,22 @@
 //!
 //! What the flight does is in [`super::pipeline`].
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
 use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::flight::{Flight, FlightState, Found, Stage, Starter};
 use super::leader::Leader;
 use super::origin::{Basis, LoadChain};
-use super::waiter::{Waited, Waiter, too_late, wait_for_any};
+use super::waiter::{Waited, Waiter, follow, too_late, wait_for_any};
 use super::{CacheLookup, Context, LocalLevel, Origin, Pipeline, Refresher, Request};
 use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
 
@@ -67,6 +70,9 @@ enum Step<V> {
     Wait(Waiter<V>),
     /// The key has too many loads running, all of them from before a write.
     Queue(Vec<Arc<Flight<V>>>),
+    /// A loader's read has found a flight that is older than its fence. That flight's value will
+    /// be in Redis in a moment, and a flight of its own could only wait for the same lease.
+    Follow(Arc<Flight<V>>),
 }
 
 impl<K: Key + Clone, V: Value> Reader<K, V> {
@@ -92,7 +98,7 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         let (mut read, mut leaders) = (Read::new(key, request, self.start()), Vec::new());
         let step = self.begin(&mut read, miss, &mut leaders);
         self.pipeline.spawn(leaders);
-        self.finish(read, step).boxed()
+        self.finish(read, step, |leaders| self.pipeline.spawn(leaders)).boxed()
     }
 
     /// Reads many keys, whose flights go through the pipeline together.
@@ -103,6 +109,9 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
     ) -> Vec<Result<Option<Arc<V>>, Error>> {
         let (mut results, mut start) = (Vec::with_capacity(keys.len()), None);
         let mut keys = keys.into_iter().enumerate();
+        // Reads that go round again at the same moment form one batch again.
+        let again = Mutex::new(Vec::new());
+        let lead_again = |leaders: Vec<_>| again.lock().extend(leaders);
         while keys.len() > 0 {
             let (mut misses, mut leaders) = (Vec::new(), Vec::new());
             let expired = start.is_some_and(|it: Start| it.end <= Instant::now());
@@ -116,12 +125,20 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                         true => Step::Done(Err(too_late(Stage::Lookup))),
                         false => self.begin(&mut read, miss, &mut leaders),
                     };
-                    misses.push(self.finish(read, step).map(move |result| (place, result)));
+                    misses.push(
+                        self.finish(read, step, lead_again).map(move |result| (place, result)),
+                    );
                     None
                 })));
             }
             self.pipeline.spawn(leaders);
-            for (place, result) in join_all(misses).await {
+            let mut all = pin!(join_all(misses));
+            let all = poll_fn(|context| {
+                let poll = all.as_mut().poll(context);
+                self.pipeline.spawn(std::mem::take(&mut *again.lock()));
+                poll
+            });
+            for (place, result) in all.await {
                 results[place] = result.map(Lookup::into_value);
             }
         }
@@ -158,7 +175,11 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
         let chain = read.request.chain.clone();
         let fence = chain.as_ref().and_then(|chain| self.lookup.fence_for(chain, &read.id));
-        let starter = Starter { fence, has_own_loader: read.request.loader.is_some() };
+        // The flight of a read that has waited is new enough for all who waited with it.
+        let starter = Starter {
+            fence: fence.map(|it| if read.has_waited { Instant::now() } else { it }),
+            has_own_loader: read.request.loader.is_some(),
+        };
         let priority = self.origin.priority(chain.as_deref());
         // After two rejections by others' loaders it stops sharing, or many callers that are all
         // rejected would each wait for every one before it.
@@ -180,9 +201,23 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                 let message = "a loader asked for a key that it is loading itself";
                 return Step::Done(Err(Error::new(ErrorKind::Recursive, message)));
             }
-            let phase = |flight: &FlightState<V>| match shares && flight.starter().fence >= fence {
-                true => flight.phase(now, read.has_waited),
-                false => Phase::Spent,
+            let is_too_old = |flight: &FlightState<V>| flight.starter().fence < fence;
+            if fence.is_some()
+                && !read.has_waited
+                && let Some(ahead) = l1.verified_flight(&read.id, now)
+                && is_too_old(&ahead.payload)
+                && ahead.payload.phase(now, true) == Phase::Loading
+            {
+                ahead.payload.raise(&priority);
+                return Step::Follow(ahead);
+            }
+            let phase = |flight: &FlightState<V>| {
+                if shares && !is_too_old(flight) {
+                    return flight.phase(now, read.has_waited);
+                }
+                // It may hold the key's lease, and wait for the permit that this read's loader holds.
+                flight.raise(&priority);
+                Phase::Spent
             };
             let state = || FlightState::new(priority.clone(), Stage::Lookup, starter);
             let joiner = Joiner { began, may_queue };
@@ -219,7 +254,13 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         }
     }
 
-    async fn finish(&self, mut read: Read<K, V>, mut step: Step<V>) -> Result<Lookup<V>, Error> {
+    /// `lead` starts the flights that the read leads when it goes round again.
+    async fn finish(
+        &self,
+        mut read: Read<K, V>,
+        mut step: Step<V>,
+        lead: impl Fn(Vec<Leader<K, V>>),
+    ) -> Result<Lookup<V>, Error> {
         let Context { env, settings, functions, counters, .. } = &*self.context;
         let Start { wait_until, end, .. } = read.start;
         let mut result = loop {
@@ -233,6 +274,7 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
                     waited
                 }
                 Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
+                Step::Follow(ahead) => Box::pin(follow(env, ahead, wait_until)).await,
             };
             match (waited, env.runtime().check()) {
                 (Waited::Done(Ok(lookup)), _) => break Ok(lookup),
@@ -247,14 +289,14 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             read.has_waited = true;
             let (miss, mut leaders) = (self.local.l1().probe(&read.id, self.local.now()), vec![]);
             step = self.join_or_lead(&mut read, miss, &mut leaders);
-            self.pipeline.spawn(leaders);
+            lead(leaders);
         };
 
         if let (Err(error), Some(fallback)) = (&result, &functions.fallback)
             && error.allows_backup()
             && let fallback = fallback(read.key, error.clone())
-            && let Ok(Some(value)) =
-                timeout_at(deadline_after(settings.load_timeout), fallback).await
+            && let Some(Some(value)) =
+                env.runtime().timeout_at(deadline_after(settings.load_timeout), fallback).await
         {
             result =
                 Ok(Lookup { value: Some(Arc::new(value)), source: Source::Fallback, stale: false });

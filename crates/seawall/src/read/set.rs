@@ -55,11 +55,17 @@ impl<K: Key, V: Value> Setter<K, V> {
             Duration::ZERO,
             Basis::Checked,
         );
-        if new.suits_l1() && !self.local.is_bypassed() {
+        if new.suits_l1()
+            && !self.local.is_bypassed()
+            && let Ok(accepted) = self.writer.accept()
+        {
             let turn = self.writer.wait_for_turn(&change).await;
             let span = self.writer.env().spans().write(&change);
             let replace = Arc::clone(self).replace(change, key, id, new);
-            return self.writer.detach(span, async move { (replace.await, turn).0 }).await;
+            return self
+                .writer
+                .detach(accepted, span, async move { (replace.await, turn).0 })
+                .await;
         }
         let delivery = self.writer.write(change).await?;
         if new.uncacheable() == Some(Uncacheable::Unencodable) {

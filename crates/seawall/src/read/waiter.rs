@@ -164,6 +164,14 @@ pub(super) async fn wait_for_any<V>(
     Waited::Retry
 }
 
+/// Waits until the flight has ended, or has found an old value that may do, or until the deadline.
+pub(super) async fn follow<V>(env: &Env, flight: Arc<Flight<V>>, deadline: Instant) -> Waited<V> {
+    let is_over =
+        |progress: &Progress<V>| (progress.finished || progress.old.is_some()).then_some(());
+    env.runtime().timeout_at(deadline, flight.payload.wait_for(is_over)).await;
+    Waited::Retry
+}
+
 /// The error of a read that has used up its time while its flight was at this stage.
 pub(super) fn too_late(stage: Stage) -> Error {
     let (kind, cause) = match stage {

@@ -37,7 +37,7 @@ pub(super) async fn delete(
     let log = l2.tag_log();
     let (done, key) = match (&change.scope, &change.extent) {
         (Scope::Tags, Extent::Named(tags)) => {
-            (log.invalidate(tags, registry.tags_to_keep()).await, log.key().clone())
+            (log.invalidate(tags, registry.tag_log_size()).await, log.key().clone())
         }
         (Scope::Tags, Extent::All(_)) => (log.invalidate_all().await, log.key().clone()),
         (Scope::Keyspace(name), Extent::Named(keys)) => {

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::RwLock;
 use seawall_invalidation::{Change, Extent, Scope, Selection};
 use seawall_l1::{KeyHasher, Trust};
-use seawall_l2_redis::TagLog;
 use seawall_l2_redis::transport::Slots;
+use seawall_l2_redis::{TagLog, TagLogSize};
 use seawall_policy::Moment;
 
 use super::{LocalKeyspace, RecordCache};
@@ -21,6 +21,8 @@ pub(crate) struct Registry {
     trust: Arc<Trust>,
     /// About how many tags the fleet has invalidated in the last minute.
     recent_tags: AtomicU64,
+    /// How many seconds `recent_tags` has been counting.
+    ticks: AtomicU64,
 }
 
 impl Registry {
@@ -32,6 +34,7 @@ impl Registry {
             records: RwLock::default(),
             trust: Arc::new(trust),
             recent_tags: 0.into(),
+            ticks: 0.into(),
         }
     }
 
@@ -60,12 +63,15 @@ impl Registry {
     }
 
     /// Enough for the tag log to reach back two minutes, so that it outlasts the default `l1_ttl`.
-    pub(super) fn tags_to_keep(&self) -> u64 {
-        2 * self.recent_tags.load(Relaxed)
+    pub(super) fn tag_log_size(&self) -> TagLogSize {
+        let keep = 2 * self.recent_tags.load(Relaxed);
+        // A new process has not seen the fleet's rate for long enough.
+        TagLogSize { keep, may_shrink: self.ticks.load(Relaxed) >= 120 }
     }
 
     /// To be called once a second.
     pub(super) fn tick(&self) {
+        self.ticks.fetch_add(1, Relaxed);
         self.recent_tags.fetch_sub(self.recent_tags.load(Relaxed) / 60, Relaxed);
         self.records.write().retain(|_, record| Arc::strong_count(record) > 1);
     }

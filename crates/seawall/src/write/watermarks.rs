@@ -2,11 +2,12 @@
 //!
 //! Such a proxy keeps the sockets open and answers `INFO` as before, so the transport sees nothing.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use seawall_invalidation::{AT_RISK, Checkpoint};
-use seawall_l2_redis::transport::Fault;
+use parking_lot::Mutex;
+use seawall_invalidation::AT_RISK;
+use seawall_l2_redis::transport::{Fault, Slots};
 use seawall_l2_redis::{Advanced, L2, WATERMARKS};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -30,27 +31,39 @@ struct Known {
     uncovered_since: Option<Instant>,
     /// An advance behind such a write has failed.
     interrupted: bool,
-    checkpoint: Checkpoint,
+}
+
+/// The slots of the servers whose change the transport has reported since the keeper last looked.
+#[derive(Clone, Default)]
+pub(crate) struct NoticedChanges(Arc<Mutex<Slots>>);
+
+impl NoticedChanges {
+    pub(crate) fn add(&self, slots: &Slots) {
+        let mut noticed = self.0.lock();
+        *noticed = slots.clone().union(noticed.clone());
+    }
 }
 
 struct Keeper {
+    noticed: NoticedChanges,
     /// A watermark's value is the time of its advance, in microseconds from here.
     epoch: Instant,
     known: [Option<Known>; WATERMARKS],
     missing_counts_from: Instant,
 }
 
-pub(crate) async fn keep_watermarks(writer: Weak<Writer>, l2: L2) {
+pub(crate) async fn keep_watermarks(writer: Weak<Writer>, l2: L2, noticed: NoticedChanges) {
     let epoch = Instant::now();
-    let mut keeper = Keeper { epoch, known: [None; WATERMARKS], missing_counts_from: epoch };
+    let mut keeper =
+        Keeper { noticed, epoch, known: [None; WATERMARKS], missing_counts_from: epoch };
     let (mut last_round, mut next_check) = (epoch, epoch + CHECK_EVERY);
     loop {
         let _ = timeout_at(next_check, l2.watermarks().fell_behind()).await;
         let Some(writer) = writer.upgrade() else { return };
-        let (now, checkpoint) = (Instant::now(), writer.journal().checkpoint());
+        let now = Instant::now();
         for number in l2.watermarks().take_behind() {
             let (value, uncovered_since, interrupted) = Default::default();
-            let new = Known { last_write: now, value, uncovered_since, interrupted, checkpoint };
+            let new = Known { last_write: now, value, uncovered_since, interrupted };
             let known = keeper.known[number].get_or_insert(new);
             known.last_write = now;
             known.uncovered_since.get_or_insert(last_round);
@@ -72,40 +85,58 @@ impl Keeper {
         let due = Vec::from_iter(
             (0..WATERMARKS).filter(|it| self.known[*it].as_ref().is_some_and(is_due)),
         );
-        let (journal, now) = (writer.journal(), Instant::now());
+        let now = Instant::now();
         let results = l2.watermarks().advance(&due, (now - self.epoch).as_micros() as u64).await;
-        for (number, result) in due.into_iter().zip(results) {
-            let Some(known) = self.known[number] else { continue };
-            let advanced = match result {
-                Ok(advanced) => advanced,
-                Err(Fault::Refused(_)) => Advanced { before: known.value, after: known.value },
-                Err(_) => {
-                    let interrupted = known.uncovered_since.is_some();
-                    self.known[number] = Some(Known { interrupted, ..known });
-                    continue;
-                }
-            };
-            // A change of server that has been noticed is being replayed already.
-            if !journal.server_changed_since(known.checkpoint)
-                && let Some(since) = self.lost_since(known, advanced.before, now)
-            {
-                let slots = l2.redis().slots_beside(l2.watermarks().name(number));
-                journal
-                    .server_changed(since + AT_RISK, |it| writer.registry().writes_in(&slots, it));
+        // The writes of a server whose change the transport has noticed are being replayed already.
+        let noticed = std::mem::take(&mut *self.noticed.0.lock());
+        for (number, known) in self.known.iter_mut().enumerate() {
+            if noticed.has(l2.watermarks().name(number)) {
+                *known = known.map(|it| Known { value: None, interrupted: false, ..it });
             }
-            let (value, checkpoint) = (advanced.after, journal.checkpoint());
-            self.known[number] = Some(Known {
-                value,
-                uncovered_since: None,
-                interrupted: false,
-                checkpoint,
-                ..known
-            })
-            .filter(|known| now < known.last_write + AT_RISK);
+        }
+
+        let mut losses = Vec::<(Slots, Instant)>::new();
+        for (number, result) in due.into_iter().zip(results) {
+            let name = l2.watermarks().name(number);
+            let Some(since) = self.note(number, result, now) else { continue };
+            match losses.iter_mut().find(|(slots, _)| slots.has(name)) {
+                Some((_, earliest)) => *earliest = since.min(*earliest),
+                None => losses.push((l2.redis().slots_beside(name), since)),
+            }
+        }
+        for (slots, since) in losses {
+            tracing::warn!("Redis may have lost confirmed writes, which are replayed");
+            let went_there = |scope: &_| writer.registry().writes_in(&slots, scope);
+            writer.journal().server_changed(since + AT_RISK, went_there);
         }
     }
 
-    /// From when on confirmed writes may have been lost, if any may.
+    /// Notes how an advance ended. Returns from when on confirmed writes may have been lost.
+    fn note(
+        &mut self,
+        number: usize,
+        result: Result<Advanced, Fault>,
+        now: Instant,
+    ) -> Option<Instant> {
+        let known = self.known[number]?;
+        let advanced = match result {
+            Ok(advanced) => advanced,
+            // An ACL's refusal lasts. Any other may be a proxy's word for a server that has died.
+            Err(Fault::Refused(why)) if why.contains("NOPERM") => {
+                Advanced { before: known.value, after: known.value }
+            }
+            Err(_) => {
+                let interrupted = known.uncovered_since.is_some();
+                self.known[number] = Some(Known { interrupted, ..known });
+                return None;
+            }
+        };
+        let next =
+            Known { value: advanced.after, uncovered_since: None, interrupted: false, ..known };
+        self.known[number] = (now < known.last_write + AT_RISK).then_some(next);
+        self.lost_since(known, advanced.before, now)
+    }
+
     fn lost_since(&mut self, known: Known, found: Option<u64>, now: Instant) -> Option<Instant> {
         if found >= known.value {
             // The last deletes before a failover can be lost with no watermark behind them. What
@@ -118,7 +149,6 @@ impl Keeper {
             }
             self.missing_counts_from = now + MISSING_COUNTS_EVERY;
         }
-        tracing::warn!("Redis has lost confirmed writes, which are replayed");
         Some(self.epoch + Duration::from_micros(found.unwrap_or(0)))
     }
 }

@@ -22,6 +22,7 @@ use seawall_resilience::deadline_after;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, Span};
 
 use super::Registry;
@@ -78,14 +79,15 @@ impl Writer {
     }
 
     pub(crate) async fn write(self: &Arc<Self>, change: Change) -> Result<Delivery, Error> {
-        self.check_writable().inspect_err(|_| {
+        let accepted = self.accept().inspect_err(|_| {
             if !self.user_writes.is_empty() {
                 self.turned_away.fetch_add(change.size(), SeqCst);
             }
         })?;
         let turn = self.wait_for_turn(&change).await;
         let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
-        self.detach(span, async move { (writer.apply_in_parts(&change).await, turn).0 }).await
+        self.detach(accepted, span, async move { (writer.apply_in_parts(&change).await, turn).0 })
+            .await
     }
 
     /// Runs the user's write and then ours in one task. Ours follows even a panic, because the
@@ -95,22 +97,29 @@ impl Writer {
         change: Change,
         first: impl Future<Output = T> + Send + 'static,
     ) -> Result<(T, Delivery), Error> {
-        self.check_writable()?;
+        let accepted = self.accept()?;
         let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
         let first = self.user_writes.track_future(WRITING_FOR.scope(self.id, first));
         let both = async move {
             let output = AssertUnwindSafe(first).catch_unwind().await;
             (output, writer.apply_in_parts(&change).await)
         };
-        let (output, delivery) = self.detach(span, both).await?;
+        let (output, delivery) = self.detach(accepted, span, both).await?;
         Ok((output.unwrap_or_else(|panic| resume_unwind(panic)), delivery))
     }
 
+    /// Lets a write in, unless the client is closed. It is counted before that check, so a shutdown
+    /// on another thread either refuses it or waits for it.
+    ///
     /// A shutdown waits for the user's write inside `invalidate_after`, so it must also let that
     /// write invalidate what it changes.
-    fn check_writable(&self) -> Result<(), Error> {
+    pub(crate) fn accept(&self) -> Result<TaskTrackerToken, Error> {
+        let accepted = self.running.token();
         let is_awaited = WRITING_FOR.try_with(|id| *id == self.id).unwrap_or(false);
-        if is_awaited && !self.env.stop().is_cancelled() { Ok(()) } else { self.env.check_open() }
+        if !is_awaited || self.env.stop().is_cancelled() {
+            self.env.check_open()?;
+        }
+        Ok(accepted)
     }
 
     /// Waits until fewer than the most writes are running. If the caller is dropped meanwhile, its
@@ -119,7 +128,6 @@ impl Writer {
         if let Ok(turn) = Arc::clone(&self.turns).try_acquire_owned() {
             return Some(turn);
         }
-        let _unconfirmed = self.running.token();
         let mut waiting = Waiting(Some((self, change)));
         let turn = self.env.runtime().watch(Arc::clone(&self.turns).acquire_owned()).await;
         waiting.0 = None;
@@ -129,10 +137,11 @@ impl Writer {
     /// Runs a write in a task of its own, so that it finishes even if its caller is dropped.
     pub(crate) async fn detach<T: Send + 'static>(
         &self,
+        accepted: TaskTrackerToken,
         span: Span,
         write: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Error> {
-        let task = self.env.spawn(self.running.track_future(write.instrument(span)));
+        let task = self.env.spawn(async move { (write.instrument(span).await, accepted).0 });
         self.env
             .runtime()
             .watch(task)

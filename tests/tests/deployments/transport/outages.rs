@@ -12,6 +12,8 @@ async fn a_thaw_brings_no_flood_of_old_commands() {
     server.freeze();
     while redis.reachable(b"k") {
         join_all((0..5000).map(|_| redis.run(set("k")))).await;
+        // Commands that are turned away at once let no other task run, not even the pings.
+        tokio::task::yield_now().await;
     }
     server.thaw();
     served(&redis, "k").await;

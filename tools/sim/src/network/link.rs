@@ -111,7 +111,7 @@ impl Link {
         let server = server.ok_or_else(|| Failure::Lost("connection refused".to_owned()))?;
         let (tap, world) = (self.tap(), self.world.clone());
         let on_request = move |request: &Request| {
-            let message = request.args.last().filter(|word| word.starts_with(b"sw1 "));
+            let message = request.args.iter().rfind(|word| word.starts_with(b"sw1 "));
             message.inspect(|it| tap.sending(&String::from_utf8_lossy(it), || world.now()));
         };
         let connection =

@@ -55,3 +55,20 @@ fn a_second_turn_gets_no_new_max_wait() {
         assert!((2000..2020).contains(&began.elapsed().as_millis()), "{:?}", began.elapsed());
     });
 }
+
+#[test]
+fn a_batch_is_not_refused_for_the_oldest_read_in_it() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..3));
+        let rows = rows(&client, "row", &origin).max_concurrent_loads(1).max_wait(secs(1));
+        let rows = rows.batch_window(millis(500)).build().unwrap();
+        origin.set_latency(millis(1200));
+        let read = async |id, at| {
+            sleep(millis(at)).await;
+            rows.get(&id).await.map(drop).map_err(|error| error.kind())
+        };
+        // The first has the permit from 0.5 s to 1.7 s. The others form one batch.
+        let results = tokio::join!(biased; read(0, 0), read(1, 600), read(2, 1000));
+        assert_eq!(results, (Ok(()), Err(ErrorKind::Overloaded), Ok(())));
+    });
+}

@@ -70,7 +70,8 @@ impl Service {
     fn request(&mut self, id: u64) {
         self.served += 1;
         let (_, rows) = &self.instances[self.served % self.instances.len()];
-        let (rows, origin, writes) = (rows.clone(), self.origin.clone(), self.served % 100 == 0);
+        let (rows, origin, writes) =
+            (rows.clone(), self.origin.clone(), self.served.is_multiple_of(100));
         tokio::spawn(async move {
             if matches!(rows.get(&id).await, Ok(Some(_))) && writes {
                 origin.bump(id);

@@ -83,7 +83,8 @@ fn run(topology: Topology, how: Write, instances: usize, writes_a_second: u64) -
         let slowest = join_all(reads).await.into_iter().map(Result::unwrap).max().unwrap();
         // The connections' pings do not depend on the traffic.
         let counts = sim.take_counts();
-        let commands = counts.commands() - counts.of("TIME");
+        let pings = 2 * counts.of("TIME");
+        let commands = counts.commands() - pings;
 
         sleep(secs(1)).await;
         for (rows, _) in &fleet {
@@ -148,5 +149,22 @@ fn a_value_that_does_not_read_back_costs_the_fleet_the_time_of_two_loads() {
         join_all(fleet.iter().map(async |ratios| ratios.get(&0).await.unwrap())).await;
         assert!(began.elapsed() < 3 * LOAD, "{:?}", began.elapsed());
         assert!(fleet.iter().all(|ratios| ratios.stats().uncacheable_loads == 1));
+    });
+}
+
+#[test]
+fn a_batch_that_has_to_queue_stays_one_batch() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..100));
+        origin.set_latency(millis(100));
+        let (rows, mut reads) = (rows(&client, "row", &origin).build().unwrap(), Vec::new());
+        for _ in 0..3 {
+            rows.invalidate_many(&origin.ids()).await.unwrap();
+            let (rows, ids) = (rows.clone(), origin.ids());
+            reads.push(tokio::spawn(async move { rows.get_many(&ids).await }));
+            sleep(millis(20)).await;
+        }
+        assert!(join_all(reads).await.into_iter().flatten().flatten().all(|row| row.is_ok()));
+        assert_eq!(origin.batch_sizes(), [100; 3]);
     });
 }

@@ -246,3 +246,51 @@ fn a_failover_that_a_proxy_hides_is_replayed_from_the_watermark_that_survives() 
         });
     }
 }
+
+#[test]
+fn the_replay_for_one_watermark_does_not_hide_what_another_shows() {
+    // Whichever watermarks the two keys have, and so whichever is looked at first.
+    for later in 1..8 {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (link, origin) = (sim.link(), Origin::with_rows(QUIET));
+            let client = link.client().build().await.unwrap();
+            let (rows, server) = (rows(&client, "row", &origin).build().unwrap(), &sim.shards()[0]);
+            invalidate(&rows, 0..1).await;
+            sleep(secs(2)).await;
+            version(&rows, 0).await;
+            sleep(millis(50)).await;
+            let replica = server.snapshot();
+            origin.bump(0);
+            invalidate(&rows, 0..1).await;
+            sleep(secs(3)).await;
+
+            invalidate(&rows, later..later + 1).await;
+            link.inject(LinkFault::BlackHole);
+            server.roll_back(replica);
+            sleep(secs(3)).await;
+            link.mend();
+            sleep(secs(3)).await;
+            assert_eq!(version(&rows, 0).await, 2, "{later}");
+        });
+    }
+}
+
+#[test]
+fn a_writer_that_has_just_started_does_not_shrink_the_tag_log() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, server) = (sim.client().await, &sim.shards()[0]);
+        let size = || server.command("ZCARD", &["soak:#tags".into()]);
+        let rows = rows(&client, "row", &Origin::with_rows([1])).tags(|_, _| vec!["all".into()]);
+        version(&rows.build().unwrap(), 1).await;
+        client.invalidate_tag("first").await.unwrap();
+        let old_tags = (0..70_000).flat_map(|tag| ["0".into(), format!("old{tag}").into()]);
+        server.command("ZADD", &Vec::from_iter(["soak:#tags".into()].into_iter().chain(old_tags)));
+
+        let before = size();
+        client.invalidate_tag("second").await.unwrap();
+        assert_eq!(size(), before);
+        sleep(secs(125)).await;
+        client.invalidate_tag("third").await.unwrap();
+        assert_ne!(size(), before);
+    });
+}

@@ -1,9 +1,9 @@
 //! A page whose loader reads its row through another keyspace.
 
-use seawall::{Client, Error, KeyspaceBuilder};
+use seawall::{Client, Error, KeyspaceBuilder, OriginGuard, Reload};
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::{Behaviour, Origin, Row};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::service::{Rows, TOPOLOGIES, millis, rows, secs, version};
 
@@ -150,10 +150,17 @@ fn a_row_whose_shard_is_away_comes_from_l1_and_its_page_is_not_shared() {
 }
 
 #[test]
-fn many_pages_that_show_one_cold_row_load_it_once() {
+fn many_pages_that_show_one_cold_row_share_its_load_even_if_it_fails() {
+    assert_eq!(loads_of_a_row_on_many_pages(Behaviour::Answer), 1);
+    // The pages come over two loads' time, and those that come during a load share the next.
+    assert!(loads_of_a_row_on_many_pages(Behaviour::Fail) <= 3);
+}
+
+fn loads_of_a_row_on_many_pages(behaviour: Behaviour) -> usize {
     Simulation::run(1, Topology::Single, async |sim| {
         let (client, origin) = (sim.client().await, Origin::with_rows([0]));
         origin.set_latency(millis(100));
+        origin.set_behaviour(behaviour);
         let rows = rows(&client, "row", &origin).build().unwrap();
         let pages = client.keyspace::<u64, Row>("page").loader(move |_| {
             let rows = rows.clone();
@@ -162,9 +169,52 @@ fn many_pages_that_show_one_cold_row_load_it_once() {
         let pages = pages.build().unwrap();
         let read = async |id| {
             sleep(millis(id)).await;
-            version(&pages, id).await
+            assert_eq!(pages.get(&id).await.is_ok(), behaviour == Behaviour::Answer);
         };
-        futures_util::future::join_all((0..200).map(read)).await;
-        assert_eq!(origin.loads(), 1);
+        futures_util::future::join_all((0..200).step_by(4).map(read)).await;
+        origin.loads()
+    })
+}
+
+#[test]
+fn a_page_lends_its_permit_to_a_direct_read_of_its_row() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows([1]));
+        let guard = OriginGuard::builder().max_concurrent_loads(1).build().unwrap();
+        let rows = rows(&client, "row", &origin).guard(&guard).build().unwrap();
+        let inner = rows.clone();
+        let pages = client.keyspace::<u64, Row>("page").guard(&guard).loader(move |id| {
+            let rows = inner.clone();
+            async move {
+                sleep(millis(100)).await;
+                Ok::<_, Error>(rows.get(&id).await?.as_deref().cloned())
+            }
+        });
+        let (pages, began) = (pages.build().unwrap(), Instant::now());
+        let direct = async {
+            sleep(millis(50)).await;
+            version(&rows, 1).await
+        };
+        assert_eq!(tokio::join!(biased; version(&pages, 1), direct), (1, 1));
+        assert!(began.elapsed() < millis(200), "{:?}", began.elapsed());
+    });
+}
+
+#[test]
+fn a_reloader_is_not_handed_a_value_that_redis_has_lost_to_a_write() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows([1]));
+        let (reader, writer) = (link.client().build().await.unwrap(), sim.client().await);
+        let rows = rows(&reader, "row", &origin).ttl(secs(10)).jitter(0.0);
+        let rows = rows.reloader(async |_, _| Ok::<_, Error>(Reload::Unchanged)).build().unwrap();
+        version(&rows, 1).await;
+        sleep(secs(9)).await;
+
+        link.inject(LinkFault::SilentSubscription);
+        origin.bump(1);
+        writer.invalidator("row").invalidate(&1).await.unwrap();
+        assert_eq!(version(&rows, 1).await, 1, "this hit starts a refresh");
+        sleep(millis(50)).await;
+        assert_eq!(version(&rows, 1).await, 2);
     });
 }

@@ -81,3 +81,21 @@ fn a_side_entry_whose_load_a_write_overtook_is_never_read_and_none_outlasts_the_
         assert_eq!(Vec::from_iter(entries), ["soak:row:1"]);
     });
 }
+
+#[test]
+fn the_version_that_loses_a_cold_key_loads_it_once_for_all_its_instances() {
+    Simulation::run(1, TOPOLOGIES[0], async |sim| {
+        let (origin, mut fleet) = (Origin::with_rows([1]), Vec::new());
+        origin.set_latency(millis(100));
+        for schema in [0, 1, 1, 1, 1] {
+            let rows = rows(&sim.client().await, "row", &origin).schema_version(schema);
+            fleet.push(rows.build().unwrap());
+        }
+        let read = async |(place, rows)| {
+            sleep(millis(if place == 0 { 0 } else { 20 })).await;
+            version(rows, 1).await
+        };
+        futures_util::future::join_all(fleet.iter().enumerate().map(read)).await;
+        assert_eq!(origin.loads(), 2);
+    });
+}

@@ -106,12 +106,17 @@ impl LoadChain {
     }
 
     /// The error of one of its reads that the loader has passed on. Wrappers such as `anyhow` hide
-    /// the type of what they hold, and show only its text.
+    /// the type of what they hold, and show only its text and its source.
     pub(super) fn read_behind(&self, error: &(dyn StdError + 'static)) -> Option<Error> {
         let errors = self.errors.lock();
+        // Errors of no size share one address, so the source's text counts too.
+        let signs = |error: &dyn StdError| {
+            let source = error.source().map(|it| (std::ptr::from_ref(it).addr(), it.to_string()));
+            (error.to_string(), source)
+        };
         std::iter::successors(Some(error), |it| (*it).source()).find_map(|cause| {
-            let by_text = || errors.iter().find(|it| it.to_string() == cause.to_string());
-            cause.downcast_ref().or_else(by_text).cloned()
+            let by_signs = || errors.iter().find(|it| signs(it) == signs(cause));
+            cause.downcast_ref().or_else(by_signs).cloned()
         })
     }
 
