@@ -104,11 +104,12 @@ impl TagLog {
     }
 
     /// Invalidates every entry, stored or being loaded, that has one of these escaped tags.
-    pub async fn invalidate(&self, tags: &[Arc<str>], size: TagLogSize) -> Result<(), Fault> {
+    /// Returns false if there is no log, so that nothing had to be written.
+    pub async fn invalidate(&self, tags: &[Arc<str>], size: TagLogSize) -> Result<bool, Fault> {
         let command = self.command("invalidate").int(size.keep).int(size.may_shrink.into());
-        let reply = self.redis.run(command.names(tags)).await;
-        self.lag_ms.fetch_max(Items::of(reply)?.number()?, Relaxed);
-        Ok(())
+        let mut reply = Items::of(self.redis.run(command.names(tags)).await)?;
+        self.lag_ms.fetch_max(reply.number()?, Relaxed);
+        Ok(reply.number()? == 1)
     }
 
     /// The longest replica lag of any reader with tags, that this instance's invalidations have met.

@@ -15,7 +15,18 @@ use tokio::time::Instant;
 
 use crate::breaker::{Breaker, Pass, Verdict};
 use crate::slots::{CallId, Slot, Slots};
-use crate::{BreakerState, GuardSettings, GuardSnapshot, Throttle};
+use crate::{BreakerState, GuardSettings, Throttle};
+
+/// What a [`Guard`](crate::Guard) is doing at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GuardSnapshot {
+    /// Slots taken. A lender and its borrower take one.
+    pub running: usize,
+    /// Calls in the queue.
+    pub waiting: usize,
+    /// The state of the breaker.
+    pub breaker: BreakerState,
+}
 
 /// Why a guard turned a call away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,38 +6,13 @@
 //! from an earlier round is ignored.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use failsafe::{Instrument, StateMachine};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::deadline_after;
 use crate::failure_window::{FailedSubjects, FailureWindow};
-
-/// When a breaker opens, and for how long.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BreakerSettings {
-    /// A failure opens the breaker if at least this share of the window's calls failed. Default: 0.5.
-    pub threshold: f64,
-    /// The breaker stays closed while the window holds fewer calls than this. Default: 20.
-    pub min_calls: u32,
-    /// How far back calls count. Default: 10 s.
-    pub window: Duration,
-    /// How long an open breaker refuses before it lets one probe through. Default: 2 s.
-    pub open_for: Duration,
-}
-
-impl Default for BreakerSettings {
-    fn default() -> Self {
-        Self {
-            threshold: 0.5,
-            min_calls: 20,
-            window: Duration::from_secs(10),
-            open_for: Duration::from_secs(2),
-        }
-    }
-}
+use crate::{BreakerSettings, deadline_after};
 
 /// What a breaker does with calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! The guard and its permits. The decisions are in [`crate::admission`].
 
 use std::fmt;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,31 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::admission::{Admission, Class, Grant, Request, Ticket, Wait};
 use crate::breaker::Verdict;
-use crate::{BreakerSettings, BreakerState, Rate, Refusal};
-
-/// The limits of a [`Guard`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct GuardSettings {
-    /// How many calls may run at once.
-    pub max_concurrent: NonZeroUsize,
-    /// How many calls may wait. In a full queue a caller replaces the newest background call.
-    pub max_waiters: usize,
-    /// How often calls may start, with a burst of a tenth of a second's worth, and at least one.
-    pub rate: Option<Rate>,
-    /// When to stop calling a service that fails.
-    pub breaker: Option<BreakerSettings>,
-}
-
-/// What a [`Guard`] is doing at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GuardSnapshot {
-    /// Slots taken. A lender and its borrower take one.
-    pub running: usize,
-    /// Calls in the queue.
-    pub waiting: usize,
-    /// The state of the breaker.
-    pub breaker: BreakerState,
-}
+use crate::{GuardSettings, GuardSnapshot, Refusal};
 
 /// On whose behalf a call is made. Calls of one class are admitted in order of arrival.
 #[derive(Clone, Debug)]

@@ -11,11 +11,13 @@ mod failure_window;
 mod guard;
 mod keyed_throttle;
 mod rate;
+mod settings;
 mod slots;
 
-pub use admission::Refusal;
-pub use breaker::{BreakerSettings, BreakerState};
+pub use admission::{GuardSnapshot, Refusal};
+pub use breaker::BreakerState;
 pub use deadline::deadline_after;
-pub use guard::{Guard, GuardSettings, GuardSnapshot, ParentPermit, Permit, Priority};
+pub use guard::{Guard, ParentPermit, Permit, Priority};
 pub use keyed_throttle::KeyedThrottle;
 pub use rate::{Rate, Throttle};
+pub use settings::{BreakerSettings, GuardSettings};

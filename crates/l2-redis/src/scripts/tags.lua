@@ -47,11 +47,11 @@ end
 
 -- ARGV: how many tags to keep if that is more than KEPT, 1 if a larger log may shrink to that, and
 -- then the tags to invalidate.
--- Returns the longest replica lag. Without the log every mark is void already.
+-- Returns the longest replica lag, and 1 if there is a log. Without it every mark is void already.
 if not (birth and latest) then
   redis.call('DEL', log)
   if lag > 0 then redis.call('ZADD', log, -lag, '#lag') end
-  return { lag }
+  return { lag, 0 }
 end
 -- A failover can lose the latest numbers, while entries on other shards still carry them as marks.
 -- A number that was given out again would not void those entries. So a new server goes on from its
@@ -72,10 +72,11 @@ for i = 4, #ARGV do added = added + redis.call('ZADD', log, latest, ARGV[i]) end
 
 -- Each call trims only a little more than it adds, so that none blocks the server for long.
 local keep = math.min(math.max(ARGV[2] + 0, KEPT), MOST)
-local surplus = math.min(redis.call('ZCARD', log) - FACTS - keep, added + 16 * ARGV[3])
+local surplus = redis.call('ZCARD', log) - FACTS - keep
+if surplus > added + 16 then surplus = added + 16 * ARGV[3] end
 if surplus > 0 then
   local last = FACTS + surplus - 1
   redis.call('ZADD', log, -score_at(last), '#floor')
   redis.call('ZREMRANGEBYRANK', log, FACTS, last)
 end
-return { lag }
+return { lag, 1 }

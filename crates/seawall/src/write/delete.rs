@@ -35,21 +35,28 @@ pub(super) async fn delete(
     mode: DeleteMode,
 ) -> Deleted {
     let log = l2.tag_log();
-    let (done, key) = match (&change.scope, &change.extent) {
+    let (wrote, key) = match (&change.scope, &change.extent) {
         (Scope::Tags, Extent::Named(tags)) => {
             (log.invalidate(tags, registry.tag_log_size()).await, log.key().clone())
         }
-        (Scope::Tags, Extent::All(_)) => (log.invalidate_all().await, log.key().clone()),
+        (Scope::Tags, Extent::All(_)) => {
+            (log.invalidate_all().await.map(|()| true), log.key().clone())
+        }
         (Scope::Keyspace(name), Extent::Named(keys)) => {
             return delete_keys(l2, &registry.record(name), keys, notice, mode).await;
         }
         (Scope::Keyspace(name), Extent::All(clear)) => {
             let record = registry.record(name);
-            (record.clear(l2, *clear).await, record.names().record().clone())
+            (record.clear(l2, *clear).await.map(|()| true), record.names().record().clone())
         }
     };
-    done.iter().for_each(|()| l2.watermarks().wrote(&key));
-    Deleted { failed: (0..change.size()).filter(|_| done.is_err()).collect(), ..Deleted::default() }
+    if matches!(wrote, Ok(true)) {
+        l2.watermarks().wrote(&key);
+    }
+    Deleted {
+        failed: (0..change.size()).filter(|_| wrote.is_err()).collect(),
+        ..Deleted::default()
+    }
 }
 
 async fn delete_keys(
