@@ -106,6 +106,45 @@ groups:
           summary: "{{ $labels.seawall_namespace }}: Redis has not confirmed {{ $value }} writes"
           runbook: docs/runbook.md#old-values-are-served
 
+      - alert: SeawallFollowerLate
+        expr: >-
+          max by (seawall_namespace, seawall_slot) (seawall_follower_healthy) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: the follower of {{ $labels.seawall_slot }} is late, or cannot follow a table"
+          runbook: docs/runbook.md#the-follower-is-late
+
+      - alert: SeawallFollowerLagging
+        expr: >-
+          max by (seawall_namespace, seawall_slot) (seawall_follower_lag_milliseconds) > 1000
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: commits take {{ $value }} ms to be invalidated"
+          runbook: docs/runbook.md#the-follower-is-late
+
+      - alert: SeawallFollowerRetainsLog
+        expr: >-
+          max by (seawall_namespace, seawall_slot) (seawall_follower_retained_wal_bytes) > 5 * 2^30
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: the slot {{ $labels.seawall_slot }} keeps {{ $value | humanize1024 }}B of log"
+          runbook: docs/runbook.md#the-follower-is-late
+
+      - alert: SeawallFollowerCleared
+        expr: >-
+          max by (seawall_namespace, seawall_slot) (increase(seawall_follower_clears_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: the follower of {{ $labels.seawall_slot }} cleared a keyspace"
+          runbook: docs/runbook.md#the-follower-is-late
+
       - alert: SeawallJournalOverflowed
         expr: >-
           sum by (seawall_namespace) (increase(seawall_journal_overflows_total[15m])) > 0

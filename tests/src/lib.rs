@@ -5,6 +5,7 @@
 //! |---|---|
 //! | start, freeze, kill or restart one server, and run commands on it | [`Server`] |
 //! | have an address where nothing listens yet | [`ReservedAddress`] |
+//! | start, crash or restart a database, and run `psql` on it | [`Postgres`] |
 //! | use TLS | [`Certificates`] |
 //! | run Sentinel or Cluster, fail over and reshard | [`Deployment`], [`on_every_topology!`] |
 //! | cut off, delay or silence one client, or hold one of its commands | [`Link`], [`Proxied`] |
@@ -25,6 +26,7 @@ mod link;
 #[cfg(doctest)]
 mod manual;
 mod origin;
+mod postgres;
 #[cfg(test)]
 mod self_tests;
 mod server;
@@ -37,5 +39,6 @@ pub use deployment::{Deployment, DeploymentBuilder, Migration, Proxied, Topology
 pub use hold::Hold;
 pub use link::{Link, Traffic};
 pub use origin::{Behaviour, Load, Origin, OriginError, Row};
+pub use postgres::Postgres;
 pub use server::{Server, ServerBuilder, redis_cli, redis_server};
 pub use wait::eventually;

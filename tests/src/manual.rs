@@ -19,5 +19,6 @@ pages! {
     tags: "docs/tags.md",
     penetration: "docs/penetration.md",
     observability: "docs/observability.md",
+    postgres: "docs/postgres.md",
     other_writers: "docs/other-writers.md",
 }

@@ -5,6 +5,7 @@ mod ci;
 mod compat;
 mod dashboards;
 mod drill;
+mod follow;
 mod install;
 mod package;
 mod postgres;
@@ -40,6 +41,8 @@ enum Task {
     Soak(soak::Soak),
     /// Measure the load on a database while its cache is attacked or fails
     Drill(drill::Drill),
+    /// Soak or measure the PostgreSQL follower, in a release build
+    Follow(follow::Follow),
     /// Check the dashboard and the alert rules in ops/ against a real Prometheus
     Dashboards(dashboards::Dashboards),
     /// Measure seawall beside its peers, in a release build, and print the results as Markdown
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Task::Sim(sim) => sim.run(),
         Task::Soak(soak) => soak.run(),
         Task::Drill(drill) => drill.run(),
+        Task::Follow(follow) => follow.run(),
         Task::Dashboards(dashboards) => dashboards.run(),
         Task::Bench(bench) => bench.run(),
     };

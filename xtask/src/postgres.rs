@@ -1,4 +1,4 @@
-//! Finding the PostgreSQL that the example service's tests start, or getting one.
+//! Finding the PostgreSQL that the tests start, or getting one.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -19,7 +19,7 @@ const DEBIAN_VERSIONS: &str = "/usr/lib/postgresql";
 
 #[derive(Args)]
 pub(crate) struct PostgresChoice {
-    /// The directory of PostgreSQL's initdb and postgres [default: the one that is installed]
+    /// The directory of PostgreSQL's initdb, postgres and psql [default: the one that is installed]
     #[arg(long, env = "POSTGRES_BIN", value_name = "DIRECTORY")]
     postgres: Option<PathBuf>,
 }
@@ -70,7 +70,7 @@ fn install(source: Option<Source>) -> Result<Postgres> {
             Source::Homebrew => prefix = from_homebrew("postgresql@17")?,
             Source::Apt => {
                 let location = "usr/lib/postgresql/*/bin";
-                from_apt(&["postgresql"], location, &["initdb", "postgres"], &prefix)?;
+                from_apt(&["postgresql"], location, &["initdb", "postgres", "psql"], &prefix)?;
             }
         }
     }

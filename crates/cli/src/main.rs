@@ -1,6 +1,7 @@
 //! The `seawall` command, which `docs/cli.md` describes.
 
 mod doctor;
+mod follow;
 mod inspect;
 mod invalidate;
 mod key;
@@ -34,6 +35,8 @@ enum Command {
     /// Invalidate a key, a tag or a keyspace, in Redis and in every instance
     #[command(subcommand)]
     Invalidate(invalidate::Invalidate),
+    /// Invalidate what changes in a PostgreSQL database, until stopped
+    Follow(follow::Follow),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -52,6 +55,7 @@ async fn run(Arguments { json, command }: Arguments) -> Result<()> {
         }
         Command::Inspect(inspect) => print(&inspect.run().await?, json),
         Command::Invalidate(invalidate) => print(&invalidate.run().await?, json),
+        Command::Follow(follow) => follow.run().await,
     }
 }
 

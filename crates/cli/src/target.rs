@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use seawall::{Client, ClientBuilder};
@@ -55,6 +55,16 @@ impl Target {
     /// As it is written in Redis.
     pub(crate) fn namespace(&self) -> String {
         escaped(&self.namespace)
+    }
+
+    pub(crate) fn given_namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// For a command that needs no Redis in one of its modes.
+    pub(crate) fn require_url(&self) -> Result<&Self> {
+        ensure!(!self.redis.is_empty(), "give the Redis URL as `--redis` or in SEAWALL_REDIS");
+        Ok(self)
     }
 
     pub(crate) fn key_names(&self, keyspace: &str) -> KeyNames {

@@ -9,6 +9,7 @@
 mod bus;
 mod entry;
 mod filter;
+mod followers;
 mod lease;
 mod names;
 mod record;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 pub use bus::RedisBus;
 pub use entry::{Body, Content, LEASE, Raw, Stamp, TagMark, Tagged};
 pub use filter::{Begun, Build, Filters, Flaw, LiveFilter};
+pub use followers::{Followers, Report};
 pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
 pub use names::{KeyNames, escape, is_plain, slot_tag};
 pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
@@ -42,6 +44,7 @@ struct Parts {
     filters: Filters,
     bus: RedisBus,
     watermarks: Watermarks,
+    followers: Followers,
 }
 
 impl L2 {
@@ -80,6 +83,7 @@ impl L2 {
             filters: Filters::new(redis.clone()),
             bus: RedisBus::new(redis.clone(), namespace, instance),
             watermarks: Watermarks::new(redis.clone(), namespace, instance),
+            followers: Followers::new(redis.clone(), namespace),
             redis,
         })))
     }
@@ -112,6 +116,11 @@ impl L2 {
     /// This instance's watermarks.
     pub fn watermarks(&self) -> &Watermarks {
         &self.0.watermarks
+    }
+
+    /// The reports of those who follow a database's log.
+    pub fn followers(&self) -> &Followers {
+        &self.0.followers
     }
 
     /// The connections underneath.

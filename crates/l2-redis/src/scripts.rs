@@ -22,5 +22,6 @@ scripts! {
     FILTER_CHECK = "no_writes" "server" "filter" "filter_check";
     FILTER_BUILD = "server" "filter" "filter_build";
     TAGS = "server" "tags";
+    TAGS_CLEAR = "tags_clear";
     TAGS_CHECK = "no_writes" "server" "tags";
 }

@@ -14,7 +14,7 @@ use seawall_invalidation::unique_id;
 use tokio::time::Instant;
 
 use crate::entry::{Body, TagMark, Tagged};
-use crate::reply::Items;
+use crate::reply::{Items, hex};
 use crate::scripts;
 use crate::transport::{Command, Fault, Redis};
 
@@ -117,9 +117,14 @@ impl TagLog {
         Duration::from_millis(self.lag_ms.load(Relaxed))
     }
 
-    /// Invalidates every entry that has a tag.
-    pub async fn invalidate_all(&self) -> Result<(), Fault> {
-        self.redis.run(Command::new("DEL", self.key.clone())).await.map(drop)
+    /// Invalidates every entry that has a tag, unless the clear with this id was carried out before.
+    pub async fn invalidate_all(&self, id: u64) -> Result<(), Fault> {
+        // The braces put it in the log's slot, so a failover cannot lose a clear and keep its id.
+        let clears = [&self.key[..], b"-clears:{", &self.key, b"}"].concat().into();
+        let command = Command::script(&scripts::TAGS_CLEAR, vec![self.key.clone(), clears]);
+        let reply = self.redis.run(command.arg(hex(id))).await;
+        self.lag_ms.fetch_max(Items::of(reply)?.number()?, Relaxed);
+        Ok(())
     }
 
     /// Whether the log's node answers.

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 pub use builder::ClientBuilder;
 pub use credentials::Credentials;
-use seawall_invalidation::{Change, Extent, Scope};
 
 use crate::instance::Instance;
-use crate::key::{MAX_TAG_BYTES, name_of};
+use crate::key::name_of;
 use crate::{
-    Delivery, Diagnosis, Error, ErrorKind, Health, Invalidator, Key, KeyspaceBuilder,
+    Changes, Delivery, Diagnosis, Error, Health, Invalidator, Key, KeyspaceBuilder,
     OriginGuardBuilder, Value,
 };
 
@@ -67,13 +66,20 @@ impl Client {
     ///
     /// Once polled, it finishes even if the future is dropped.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<Delivery, Error> {
-        let tag = name_of(tag);
-        if tag.len() > MAX_TAG_BYTES {
-            let message =
-                format!("a tag may have {MAX_TAG_BYTES} bytes, and this has {}", tag.len());
-            return Err(Error::new(ErrorKind::InvalidKey, message));
-        }
-        self.0.writer().write(Change { scope: Scope::Tags, extent: Extent::Named(vec![tag]) }).await
+        let mut changes = self.changes();
+        changes.tag(tag);
+        changes.apply().await
+    }
+
+    /// Starts a list of keys and tags to invalidate together, after one commit.
+    pub fn changes(&self) -> Changes {
+        Changes::new(Arc::clone(&self.0))
+    }
+
+    #[cfg(feature = "__follower")]
+    #[doc(hidden)]
+    pub fn __follower_access(&self) -> crate::follower_access::Access {
+        crate::follower_access::Access::new(Arc::clone(&self.0))
     }
 
     /// The state of Redis, the subscription, the journal and each keyspace. It does no I/O.
@@ -90,7 +96,7 @@ impl Client {
     }
 
     /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every
-    /// connection. From its start, reads and writes fail with [`ErrorKind::Closed`], except for the
+    /// connection. From its start, reads and writes fail with [`Closed`](crate::ErrorKind::Closed), except for the
     /// invalidations that are made inside a running `invalidate_after`. It may be called again.
     pub async fn shutdown(&self) -> Shutdown {
         Shutdown { unconfirmed_writes: self.0.shutdown().await }

@@ -8,19 +8,22 @@ use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_l2_redis::L2;
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_resilience::deadline_after;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Sections;
 use crate::env::{Clock, Env};
 use crate::key::name_of;
-use crate::observe::{ClientSnapshot, Exporter, Recorder, Spans};
+use crate::observe::{ClientSnapshot, Exporter, KnownFollowers, Recorder, Spans};
 use crate::settings::ClientSettings;
 use crate::write::{self, Registry, Subscription, Writer};
 use crate::{Error, Health, NodeHealth};
 
+const POLL_FOLLOWERS_EVERY: Duration = Duration::from_secs(2);
+
 pub(crate) struct Instance {
     writer: Arc<Writer>,
     subscription: Arc<Subscription>,
+    followers: KnownFollowers,
     sections: Arc<Sections>,
     shutdown_timeout: Duration,
     command_timeout: Duration,
@@ -70,7 +73,9 @@ impl Instance {
             let _watch = watch;
             own_env.runtime().keep_pulse().await;
         });
+        let followers = KnownFollowers::default();
         if let Some(l2) = l2 {
+            env.spawn_until(env.stop(), poll_followers(Arc::downgrade(&writer), followers.clone()));
             env.spawn_until(
                 env.stop(),
                 write::keep_watermarks(Arc::downgrade(&writer), l2.clone(), noticed),
@@ -88,8 +93,14 @@ impl Instance {
         }
 
         let sections = Arc::new(sections);
-        let instance =
-            Arc::new(Self { writer, subscription, sections, shutdown_timeout, command_timeout });
+        let instance = Arc::new(Self {
+            writer,
+            subscription,
+            followers,
+            sections,
+            shutdown_timeout,
+            command_timeout,
+        });
         if let Some(recorder) = env.recorder() {
             let (weak, stop) = (Arc::downgrade(&instance), env.stop().clone());
             let running = move || weak.upgrade().filter(|_| !stop.is_cancelled());
@@ -134,6 +145,7 @@ impl Instance {
             unreadable_notices,
             gaps,
             keyspaces: self.writer.registry().keyspaces().iter().map(|it| it.health()).collect(),
+            followers: self.followers.health(),
         }
     }
 
@@ -158,6 +170,20 @@ impl Instance {
         let left = writer.unconfirmed() + writer.turned_away();
         writer.halt();
         left
+    }
+}
+
+async fn poll_followers(writer: Weak<Writer>, followers: KnownFollowers) {
+    loop {
+        sleep(POLL_FOLLOWERS_EVERY).await;
+        let Some(writer) = writer.upgrade() else { return };
+        let l2 = writer.l2().filter(|_| !writer.registry().keyspaces().is_empty()).cloned();
+        drop(writer);
+        if let Some(l2) = l2
+            && let Ok(reports) = l2.followers().read().await
+        {
+            followers.update(reports);
+        }
     }
 }
 

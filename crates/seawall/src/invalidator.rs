@@ -1,8 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use seawall_invalidation::{Clear, Extent};
+use seawall_invalidation::{Clear, Extent, Scope};
 
+use self::sealed::Sealed;
 use crate::instance::Instance;
 use crate::key::name_of;
 use crate::write::RecordCache;
@@ -24,9 +25,14 @@ impl Invalidator {
         Self { instance, record }
     }
 
+    /// Its keyspace, if that is one of this client's.
+    pub(crate) fn scope_in(&self, instance: &Arc<Instance>) -> Option<Scope> {
+        Arc::ptr_eq(&self.instance, instance).then(|| self.record.scope())
+    }
+
     /// See [`Keyspace::invalidate`](crate::Keyspace::invalidate).
     pub async fn invalidate<Q: Key + ?Sized>(&self, key: &Q) -> Result<Delivery, Error> {
-        self.instance.writer().write(self.record.change(Extent::Named(vec![name_of(key)]))).await
+        self.instance.writer().write([self.record.change(Extent::Named(vec![name_of(key)]))]).await
     }
 
     /// See [`Keyspace::invalidate_many`](crate::Keyspace::invalidate_many).
@@ -36,7 +42,7 @@ impl Invalidator {
     ) -> impl Future<Output = Result<Delivery, Error>> + Send {
         self.instance
             .writer()
-            .write(self.record.change(Extent::Named(keys.into_iter().map(name_of).collect())))
+            .write([self.record.change(Extent::Named(keys.into_iter().map(name_of).collect()))])
     }
 
     /// See [`Keyspace::invalidate_after`](crate::Keyspace::invalidate_after).
@@ -47,13 +53,48 @@ impl Invalidator {
     ) -> Result<(T, Delivery), Error> {
         self.instance
             .writer()
-            .write_after(self.record.change(Extent::Named(vec![name_of(key)])), write)
+            .write_after([self.record.change(Extent::Named(vec![name_of(key)]))], write)
             .await
     }
 
     /// See [`Keyspace::clear`](crate::Keyspace::clear).
     pub async fn clear(&self) -> Result<Delivery, Error> {
-        self.instance.writer().write(self.record.change(Extent::All(Clear::new(false)))).await
+        self.instance.writer().write([self.record.change(Extent::All(Clear::new(false)))]).await
+    }
+}
+
+impl<Q: Key + ?Sized> KeyTarget<Q> for Invalidator {}
+
+impl Sealed for Invalidator {
+    fn as_invalidator(&self) -> &Invalidator {
+        self
+    }
+}
+
+/// Where [`Changes::key`](crate::Changes::key) can invalidate a key of the type `Q`: a
+/// [`Keyspace`](crate::Keyspace) with such keys, or any [`Invalidator`].
+pub trait KeyTarget<Q: ?Sized>: Sealed {}
+
+pub(crate) mod sealed {
+    /// No other crate can name it, so none can implement [`KeyTarget`](super::KeyTarget).
+    pub trait Sealed {
+        fn as_invalidator(&self) -> &super::Invalidator;
+    }
+}
+
+impl<Q: ?Sized, T: KeyTarget<Q>> KeyTarget<Q> for Arc<T> {}
+
+impl<T: Sealed> Sealed for Arc<T> {
+    fn as_invalidator(&self) -> &Invalidator {
+        T::as_invalidator(self)
+    }
+}
+
+impl<Q: ?Sized, T: KeyTarget<Q>> KeyTarget<Q> for &T {}
+
+impl<T: Sealed> Sealed for &T {
+    fn as_invalidator(&self) -> &Invalidator {
+        T::as_invalidator(self)
     }
 }
 

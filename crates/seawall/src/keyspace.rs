@@ -12,8 +12,11 @@ use seawall_l1::Miss;
 pub use self::builder::KeyspaceBuilder;
 use self::inner::KeyspaceInner;
 use crate::error::BoxError;
+use crate::invalidator::sealed::Sealed;
 use crate::read::{LocalLevel, OwnLoader, Request};
-use crate::{Delivery, Error, Key, Lookup, Mode, Source, Stats, Value, Warm};
+use crate::{
+    Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Source, Stats, Value, Warm,
+};
 
 static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
@@ -252,5 +255,13 @@ impl<K: Key, V: Value> Clone for Keyspace<K, V> {
 impl<K: Key, V: Value> fmt::Debug for Keyspace<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Keyspace").field("name", &self.inner.context().name).finish_non_exhaustive()
+    }
+}
+
+impl<K: Key + Clone, V: Value, Q: ToOwned<Owned = K> + ?Sized> KeyTarget<Q> for Keyspace<K, V> {}
+
+impl<K: Key + Clone, V: Value> Sealed for Keyspace<K, V> {
+    fn as_invalidator(&self) -> &Invalidator {
+        self.inner.invalidator()
     }
 }

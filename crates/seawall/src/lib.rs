@@ -26,11 +26,15 @@
 
 mod answer;
 mod background;
+mod changes;
 mod client;
 mod codec;
 mod config;
 mod env;
 mod error;
+#[cfg(feature = "__follower")]
+#[doc(hidden)]
+pub mod follower_access;
 mod guard;
 mod instance;
 mod invalidator;
@@ -43,6 +47,7 @@ mod write;
 
 pub use answer::{Delivery, Lookup, Reload, Source};
 pub use background::{Warm, WarmProgress, WarmSummary};
+pub use changes::Changes;
 pub use client::{Client, ClientBuilder, Credentials, Shutdown};
 pub use codec::{Codec, Value};
 pub use config::Config;
@@ -53,10 +58,12 @@ pub use env::TestClock;
 pub use env::seed_thread;
 pub use error::{Error, ErrorKind};
 pub use guard::{OriginGuard, OriginGuardBuilder};
-pub use invalidator::Invalidator;
+pub use invalidator::{Invalidator, KeyTarget};
 pub use key::{Key, KeyWriter};
 pub use keyspace::{Keyspace, KeyspaceBuilder};
 pub use observe::diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
-pub use observe::health::{BreakerState, FilterState, Health, KeyspaceHealth, NodeHealth};
+pub use observe::health::{
+    BreakerState, FilterState, FollowerHealth, Health, KeyspaceHealth, NodeHealth,
+};
 pub use observe::stats::{HotKey, Reads, Stats};
 pub use settings::{AfterWait, Breaker, Mode, Rate};

@@ -5,6 +5,7 @@
 
 mod counters;
 pub(crate) mod diagnosis;
+mod followers;
 pub(crate) mod health;
 #[cfg(feature = "opentelemetry-0-33")]
 mod metrics;
@@ -18,6 +19,7 @@ use seawall_l2_redis::transport::Fault;
 use seawall_policy::Purpose;
 
 pub(crate) use self::counters::{Count, Counters, Ending};
+pub(crate) use self::followers::KnownFollowers;
 #[cfg(feature = "opentelemetry-0-33")]
 pub(crate) use self::metrics::exporter_0_33;
 pub(crate) use self::spans::Spans;

@@ -7,7 +7,7 @@ use anyhow::Context;
 use futures_util::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use sqlx::any::{AnyPoolOptions, install_default_drivers};
-use sqlx::{AnyPool, Executor, Result, Row, query, query_as, query_scalar};
+use sqlx::{Any, AnyPool, Executor, Result, Row, query, query_as, query_scalar};
 
 /// Below the cache's `load_timeout`, so that a load fails with the database's own error.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -81,16 +81,8 @@ impl Database {
         Ok(Some(Vec::from_iter(products)).filter(|products| !products.is_empty()))
     }
 
-    pub(crate) async fn put_product(self, tenant: Tenant, product: Product) -> Result<()> {
-        let sql = "INSERT INTO products VALUES ($1, $2, $3, $4) \
-                   ON CONFLICT (tenant, id) DO UPDATE SET name = $3, cents = $4";
-        let put = query(sql).bind(tenant.0).bind(product.id).bind(product.name).bind(product.cents);
-        put.execute(&self.0).await.map(drop)
-    }
-
-    pub(crate) async fn discount(self, tenant: Tenant, percent: u8) -> Result<()> {
-        let sql = "UPDATE products SET cents = cents - cents * $2 / 100 WHERE tenant = $1";
-        query(sql).bind(tenant.0).bind(i64::from(percent)).execute(&self.0).await.map(drop)
+    pub(crate) async fn begin(&self) -> Result<Transaction> {
+        self.0.begin().await.map(Transaction)
     }
 
     pub(crate) async fn banner(self, page: String) -> Result<Option<String>> {
@@ -101,5 +93,26 @@ impl Database {
     pub(crate) async fn set_banner(self, page: &str, message: String) -> Result<()> {
         let sql = "UPDATE banners SET message = $2 WHERE page = $1";
         query(sql).bind(page).bind(message).execute(&self.0).await.map(drop)
+    }
+}
+
+/// Writes that take effect together. Dropping it rolls them back.
+pub(crate) struct Transaction(sqlx::Transaction<'static, Any>);
+
+impl Transaction {
+    pub(crate) async fn put_product(&mut self, tenant: Tenant, product: Product) -> Result<()> {
+        let sql = "INSERT INTO products VALUES ($1, $2, $3, $4) \
+                   ON CONFLICT (tenant, id) DO UPDATE SET name = $3, cents = $4";
+        let put = query(sql).bind(tenant.0).bind(product.id).bind(product.name).bind(product.cents);
+        put.execute(&mut *self.0).await.map(drop)
+    }
+
+    pub(crate) async fn discount(&mut self, tenant: Tenant, percent: u8) -> Result<()> {
+        let sql = "UPDATE products SET cents = cents - cents * $2 / 100 WHERE tenant = $1";
+        query(sql).bind(tenant.0).bind(i64::from(percent)).execute(&mut *self.0).await.map(drop)
+    }
+
+    pub(crate) async fn commit(self) -> Result<()> {
+        self.0.commit().await
     }
 }

@@ -28,12 +28,6 @@ impl From<sqlx::Error> for Failure {
     }
 }
 
-impl From<tokio::task::JoinError> for Failure {
-    fn from(error: tokio::task::JoinError) -> Self {
-        Self::Unavailable(error.into())
-    }
-}
-
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let answer = match self {

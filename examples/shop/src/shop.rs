@@ -1,10 +1,6 @@
 //! The shop's keyspaces, and the writes that invalidate them. Their numbers are in `shop.toml`.
 
-use std::sync::Arc;
-
 use seawall::{Client, Error, Key, KeyWriter, Keyspace};
-use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 use crate::database::{Database, Product, Tenant, User};
 use crate::failure::Failure;
@@ -25,7 +21,6 @@ pub(crate) struct Shop {
     pub(crate) product_lists: Keyspace<Tenant, Vec<Product>>,
     pub(crate) banners: Keyspace<String, String>,
     writer: Database,
-    writes: TaskTracker,
 }
 
 impl Shop {
@@ -68,8 +63,7 @@ impl Shop {
         banners.pin(HOME)?;
 
         client.check_config()?;
-        let writes = TaskTracker::new();
-        Ok(Self { client, users, products, product_lists, banners, writer, writes })
+        Ok(Self { client, users, products, product_lists, banners, writer })
     }
 
     /// A new row needs an invalidation too. That adds it to the filter and ends a cached absence.
@@ -86,49 +80,32 @@ impl Shop {
         Ok(updated?)
     }
 
+    /// Once the commit has begun, a caller who hangs up cannot part it from its invalidations. One
+    /// who hangs up before drops the transaction, which rolls it back.
     pub(crate) async fn put_product(
-        self: &Arc<Self>,
+        &self,
         tenant: Tenant,
         product: Product,
     ) -> Result<(), Failure> {
-        let (shop, key) = (Arc::clone(self), (tenant, product.id));
-        self.write(async move {
-            let written = shop.writer.clone().put_product(tenant, product).await;
-            shop.products.invalidate(&key).await?;
-            shop.product_lists.invalidate(&tenant).await?;
-            Ok(written?)
-        })
-        .await
+        let mut changes = self.client.changes();
+        changes.key(&self.products, &(tenant, product.id)).key(&self.product_lists, &tenant);
+        let mut transaction = self.writer.begin().await?;
+        transaction.put_product(tenant, product).await?;
+        let (committed, _delivery) = changes.after(transaction.commit()).await?;
+        Ok(committed?)
     }
 
     /// One tag reaches the tenant's list and all its products, however many there are.
-    pub(crate) async fn discount(
-        self: &Arc<Self>,
-        tenant: Tenant,
-        percent: u8,
-    ) -> Result<(), Failure> {
-        let shop = Arc::clone(self);
-        self.write(async move {
-            let written = shop.writer.clone().discount(tenant, percent).await;
-            shop.client.invalidate_tag(&tag_of(tenant)).await?;
-            Ok(written?)
-        })
-        .await
-    }
-
-    /// What `invalidate_after` is for one key: a task of its own, so that a caller who hangs up
-    /// cannot part a commit from its invalidations. Those follow a failed write too, which may
-    /// have committed.
-    async fn write(
-        &self,
-        write: impl Future<Output = Result<(), Failure>> + Send + 'static,
-    ) -> Result<(), Failure> {
-        self.writes.spawn(write.in_current_span()).await?
+    pub(crate) async fn discount(&self, tenant: Tenant, percent: u8) -> Result<(), Failure> {
+        let mut changes = self.client.changes();
+        changes.tag(&tag_of(tenant));
+        let mut transaction = self.writer.begin().await?;
+        transaction.discount(tenant, percent).await?;
+        let (committed, _delivery) = changes.after(transaction.commit()).await?;
+        Ok(committed?)
     }
 
     pub(crate) async fn shutdown(&self) {
-        self.writes.close();
-        self.writes.wait().await;
         match self.client.shutdown().await.unconfirmed_writes {
             0 => tracing::info!("stopped with every invalidation confirmed"),
             lost => tracing::warn!(lost, "stopped with invalidations that Redis did not confirm"),

@@ -55,6 +55,9 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
         server.command(["SET", "shop:review:0", "not an entry"]).await;
         // A floor above every mark is what a log that has moved on looks like.
         server.command(["ZADD", "shop:#tags", "XX", "-1", "#floor"]).await;
+        // The report of a follower whose last heartbeat is from 1970, and that keeps clearing.
+        let report = format!("1 0 10000 5000 {} {round} ", 6u64 << 30);
+        server.command(["HSET", "shop:#followers", "seawall_shop", &report]).await;
         outrun.get_many(&Vec::from_iter(0..10)).await;
         stranded.invalidate_many(&Vec::from_iter(0..100)).await?;
         let unknown = Vec::from_iter((0..20).map(|id| ROWS + round * 20 + id));

@@ -4,6 +4,7 @@
 mod alone;
 mod application;
 mod cancellation;
+mod changes;
 mod child;
 mod entries;
 mod fast_path;

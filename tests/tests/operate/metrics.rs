@@ -107,6 +107,29 @@ async fn trouble_in_redis_shows_by_its_kind() {
 }
 
 #[tokio::test]
+async fn a_server_that_refuses_writes_and_a_late_follower_show() {
+    let (server, collector, origin) = (Server::start().await, Collector::new(), Origin::new());
+    let client = client().redis(server.url()).meter_0_33(&collector.meter()).build().await.unwrap();
+    let _users = rows(&client, "user", &origin).build().unwrap();
+    assert_eq!(collector.collect().sum("seawall.redis.writable", &[]), 1);
+
+    let report = "1 0 10000 7 4096 2 ";
+    server.command(["HSET", "shop:#followers", "seawall_shop", report]).await;
+    let _replica = server.refuse_writes_for_lack_of_replicas().await;
+
+    eventually("it is heard of", PATIENCE, async || !client.health().followers.is_empty()).await;
+    eventually("both show", PATIENCE, async || {
+        let metrics = collector.collect();
+        let follower = |name| metrics.sum(&format!("seawall.follower.{name}"), &["seawall_shop"]);
+        ["healthy", "lag", "retained_wal", "clears"].map(follower) == [0, 7, 4096, 2]
+            && follower("heartbeat_age") > 10_000
+            && ["seawall.redis.reachable", "seawall.redis.writable"].map(|it| metrics.sum(it, &[]))
+                == [1, 0]
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_hundred_thousand_keys_add_no_series() {
     let (collector, origin) = (Collector::new(), Origin::with_rows(0..=100_000));
     let client = client().meter_0_33(&collector.meter()).build().await.unwrap();
@@ -156,6 +179,8 @@ async fn the_manual_lists_exactly_the_metrics_that_are_reported() {
     let client = client().redis(server.url()).meter_0_33(&collector.meter()).build().await.unwrap();
     let users = rows(&client, "user", &origin).bloom(100, 0.01).build().unwrap();
     users.get(&1).await.unwrap();
+    server.command(["HSET", "shop:#followers", "seawall_shop", "1 0 10000 0 0 0 "]).await;
+    eventually("it is heard of", PATIENCE, async || !client.health().followers.is_empty()).await;
 
     let rows = include_str!("../../../docs/observability.md").lines();
     let first_cells = rows.filter_map(|row| row.strip_prefix("| `")?.split('|').next());

@@ -174,7 +174,7 @@ impl Command {
     pub(super) fn route(&self) -> Route {
         let read_only = match self.script {
             Some(script) => script.source.starts_with(NO_WRITES),
-            None => matches!(self.name, "GET" | "GETRANGE"),
+            None => matches!(self.name, "GET" | "GETRANGE" | "HGETALL"),
         };
         Route { read_only, queue: self.queue, deadline: self.deadline }
     }

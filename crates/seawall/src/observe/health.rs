@@ -30,18 +30,41 @@ pub struct Health {
     pub gaps: u64,
     /// The keyspaces, by name.
     pub keyspaces: Vec<KeyspaceHealth>,
+    /// Those who follow a database's log for this namespace, by slot. Only a client that has built
+    /// a keyspace asks for them.
+    pub followers: Vec<FollowerHealth>,
 }
 
 impl Health {
     /// Whether the client is open, every node answers and takes writes, the subscription is live, no
-    /// write is queued and no breaker is open.
+    /// write is queued, no breaker is open and no follower has a problem.
     pub fn is_healthy(&self) -> bool {
         !self.closed
             && self.nodes.iter().all(|node| node.reachable && node.problem.is_none())
             && self.subscription_problem.is_none()
             && self.queued_writes == 0
             && self.keyspaces.iter().all(|keyspace| keyspace.breaker == BreakerState::Closed)
+            && self.followers.iter().all(|follower| follower.problem.is_none())
     }
+}
+
+/// A process that turns a database's log into invalidations, as it last reported to Redis.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FollowerHealth {
+    /// Its replication slot.
+    pub slot: String,
+    /// Every commit that is older than this has been invalidated. It is up to about 3 s while all
+    /// is well, and keeps growing when the follower is stuck, dead or cannot be heard from.
+    pub heartbeat_age: Duration,
+    /// How long its latest commit took to be invalidated.
+    pub lag: Duration,
+    /// How much of its log the database keeps for the slot.
+    pub retained_wal_bytes: u64,
+    /// How often it has cleared a keyspace or the tags, so far.
+    pub clears: u64,
+    /// That it is late, or why it cannot follow one of its tables.
+    pub problem: Option<String>,
 }
 
 /// One Redis server, as its latest round trips show it.

@@ -45,18 +45,19 @@ impl Spans {
         self.with_keys(info_span!("seawall.wait", keyspace, key = Empty), [id].into_iter())
     }
 
-    pub(crate) fn write(&self, change: &Change) -> Span {
-        let keyspace = match &change.scope {
-            Scope::Keyspace(name) => Some(&**name),
-            Scope::Tags => None,
+    /// The span names a keyspace only if the write has no other.
+    pub(crate) fn write(&self, changes: &[Change]) -> Span {
+        let keyspace = match changes {
+            [Change { scope: Scope::Keyspace(name), .. }] => Some(&**name),
+            _ => None,
         };
-        let names = match &change.extent {
+        let names = changes.iter().flat_map(|change| match &change.extent {
             Extent::Named(names) => &names[..],
             Extent::All(_) => &[],
-        };
-        let span =
-            info_span!("seawall.write", keyspace, keys = Self::count(names.len()), key = Empty);
-        self.with_keys(span, names.iter().map(|name| name.as_bytes()))
+        });
+        let keys = Self::count(names.clone().count());
+        let span = info_span!("seawall.write", keyspace, keys, key = Empty);
+        self.with_keys(span, names.map(|name| name.as_bytes()))
     }
 
     fn with_keys<'a>(&self, span: Span, ids: impl Iterator<Item = &'a [u8]>) -> Span {

@@ -3,6 +3,7 @@
 //! The value is never written without a token. A `set` that timed out and runs late can therefore
 //! not outlive a later invalidation, which has revoked the token.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,15 +60,15 @@ impl<K: Key, V: Value> Setter<K, V> {
             && !self.local.is_bypassed()
             && let Ok(accepted) = self.writer.accept()
         {
-            let turn = self.writer.wait_for_turn(&change).await;
-            let span = self.writer.env().spans().write(&change);
+            let turn = self.writer.wait_for_turn(slice::from_ref(&change)).await;
+            let span = self.writer.env().spans().write(slice::from_ref(&change));
             let replace = Arc::clone(self).replace(change, key, id, new);
             return self
                 .writer
                 .detach(accepted, span, async move { (replace.await, turn).0 })
                 .await;
         }
-        let delivery = self.writer.write(change).await?;
+        let delivery = self.writer.write([change]).await?;
         if new.uncacheable() == Some(Uncacheable::Unencodable) {
             return Err(Error::new(
                 ErrorKind::Encode,

@@ -39,8 +39,8 @@ pub(super) async fn delete(
         (Scope::Tags, Extent::Named(tags)) => {
             (log.invalidate(tags, registry.tag_log_size()).await, log.key().clone())
         }
-        (Scope::Tags, Extent::All(_)) => {
-            (log.invalidate_all().await.map(|()| true), log.key().clone())
+        (Scope::Tags, Extent::All(clear)) => {
+            (log.invalidate_all(clear.id).await.map(|()| true), log.key().clone())
         }
         (Scope::Keyspace(name), Extent::Named(keys)) => {
             return delete_keys(l2, &registry.record(name), keys, notice, mode).await;

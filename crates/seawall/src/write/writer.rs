@@ -78,31 +78,35 @@ impl Writer {
         Self { env, id, l2, journal, registry, running, turns, user_writes, turned_away }
     }
 
-    pub(crate) async fn write(self: &Arc<Self>, change: Change) -> Result<Delivery, Error> {
+    /// Carries out the changes one after the other.
+    pub(crate) async fn write(
+        self: &Arc<Self>,
+        changes: impl AsRef<[Change]> + Send + Sync + 'static,
+    ) -> Result<Delivery, Error> {
         let accepted = self.accept().inspect_err(|_| {
             if !self.user_writes.is_empty() {
-                self.turned_away.fetch_add(change.size(), SeqCst);
+                self.turned_away.fetch_add(changes.as_ref().iter().map(Change::size).sum(), SeqCst);
             }
         })?;
-        let turn = self.wait_for_turn(&change).await;
-        let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
-        self.detach(accepted, span, async move { (writer.apply_in_parts(&change).await, turn).0 })
-            .await
+        let turn = self.wait_for_turn(changes.as_ref()).await;
+        let (writer, span) = (Arc::clone(self), self.env.spans().write(changes.as_ref()));
+        let write = async move { (writer.apply_in_parts(changes.as_ref()).await, turn).0 };
+        self.detach(accepted, span, write).await
     }
 
     /// Runs the user's write and then ours in one task. Ours follows even a panic, because the
     /// database may have committed by then.
     pub(crate) async fn write_after<T: Send + 'static>(
         self: &Arc<Self>,
-        change: Change,
+        changes: impl AsRef<[Change]> + Send + Sync + 'static,
         first: impl Future<Output = T> + Send + 'static,
     ) -> Result<(T, Delivery), Error> {
         let accepted = self.accept()?;
-        let (writer, span) = (Arc::clone(self), self.env.spans().write(&change));
+        let (writer, span) = (Arc::clone(self), self.env.spans().write(changes.as_ref()));
         let first = self.user_writes.track_future(WRITING_FOR.scope(self.id, first));
         let both = async move {
             let output = AssertUnwindSafe(first).catch_unwind().await;
-            (output, writer.apply_in_parts(&change).await)
+            (output, writer.apply_in_parts(changes.as_ref()).await)
         };
         let (output, delivery) = self.detach(accepted, span, both).await?;
         Ok((output.unwrap_or_else(|panic| resume_unwind(panic)), delivery))
@@ -124,11 +128,11 @@ impl Writer {
 
     /// Waits until fewer than the most writes are running. If the caller is dropped meanwhile, its
     /// write goes to the journal.
-    pub(crate) async fn wait_for_turn(&self, change: &Change) -> Option<OwnedSemaphorePermit> {
+    pub(crate) async fn wait_for_turn(&self, changes: &[Change]) -> Option<OwnedSemaphorePermit> {
         if let Ok(turn) = Arc::clone(&self.turns).try_acquire_owned() {
             return Some(turn);
         }
-        let mut waiting = Waiting(Some((self, change)));
+        let mut waiting = Waiting(Some((self, changes)));
         let turn = self.env.runtime().watch(Arc::clone(&self.turns).acquire_owned()).await;
         waiting.0 = None;
         turn.ok()?.ok()
@@ -156,9 +160,14 @@ impl Writer {
         self.lag_of(change).inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
     }
 
-    async fn apply_in_parts(&self, change: &Change) -> Delivery {
+    async fn apply_in_parts(&self, changes: &[Change]) -> Delivery {
         let mut delivery = Delivery::Confirmed;
-        for part in change.split(NAMES_PER_NOTICE) {
+        for part in changes.iter().flat_map(|change| change.split(NAMES_PER_NOTICE)) {
+            // The registry forgets a record that nobody holds, and the repeat needs its lag.
+            let _record = match &part.scope {
+                Scope::Keyspace(name) => Some(self.registry.record(name)),
+                Scope::Tags => None,
+            };
             if self.apply(&part, DeleteMode::Plain).await.0 == Delivery::Queued {
                 delivery = Delivery::Queued;
             }
@@ -267,11 +276,11 @@ impl Writer {
 }
 
 /// A write that has yet to get its turn.
-struct Waiting<'a>(Option<(&'a Writer, &'a Change)>);
+struct Waiting<'a>(Option<(&'a Writer, &'a [Change])>);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|(writer, change)| writer.queue(change));
+        self.0.inspect(|(writer, changes)| changes.iter().for_each(|it| writer.queue(it)));
     }
 }
 

@@ -1,10 +1,9 @@
 //! Two copies of the shop on one PostgreSQL and one Redis.
 
-use seawall_tests::{Server, eventually};
+use seawall_tests::{Postgres, Server, eventually};
 use serde_json::{Value, json};
 
 use crate::PATIENCE;
-use crate::postgres::Postgres;
 use crate::service::Service;
 
 const KETTLE: &str = "/tenants/1/products/1";

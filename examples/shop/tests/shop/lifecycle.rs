@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use seawall_tests::{Server, eventually};
+use seawall_tests::{Postgres, Server, eventually};
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
@@ -11,7 +11,6 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::PATIENCE;
-use crate::postgres::Postgres;
 use crate::service::{Service, command};
 
 #[tokio::test]

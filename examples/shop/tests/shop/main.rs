@@ -2,7 +2,6 @@
 
 mod fleet;
 mod lifecycle;
-mod postgres;
 mod requests;
 mod service;
 mod telemetry;

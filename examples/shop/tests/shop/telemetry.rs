@@ -61,6 +61,8 @@ async fn a_collector_has_the_metrics_and_spans_when_the_shop_has_stopped() {
     let (metrics, traces) = (text_at("/v1/metrics"), text_at("/v1/traces"));
     assert!(metrics.contains("seawall.reads"), "{metrics:?}");
     assert!(traces.contains("/users/{login}") && traces.contains("seawall.load"), "{traces:?}");
+    // The attribute `keys`, whose value is field 3 of an `AnyValue`: the integer 1.
+    assert!(traces.contains("\x04keys\x12\x02\x18\x01"), "{traces:?}");
     for text in [metrics, traces] {
         assert!(!text.contains("hidden") && !text.contains("Private"), "{text:?}");
     }

@@ -65,6 +65,14 @@ impl Operator {
         keys
     }
 
+    /// The key and one of another keyspace, as a transaction over two tables has.
+    fn with_another_space(&self, first: Key, rng: &mut Rng) -> Vec<Key> {
+        let plan = self.context.plan();
+        let others = plan.each_space().filter(|it| *it != first.0 && plan.of(*it).keys > 0);
+        let other = rng.choice(Vec::from_iter(others));
+        [first].into_iter().chain(other.map(|it| Key(it, rng.u64(..plan.of(it).keys)))).collect()
+    }
+
     pub(super) async fn read_any(&self, key: Key, rng: &mut Rng) {
         match rng.u8(..10) {
             0..4 => self.read(ReadCall::Lookup, key).await,
@@ -105,7 +113,8 @@ impl Operator {
         let call = match rng.u8(..100) {
             0..20 if self.keyspaces.is_some() => WriteCall::Set(key),
             0..82 => WriteCall::Invalidate(key),
-            82..92 => WriteCall::InvalidateMany(self.with_others(key, 3, rng)),
+            82..88 => WriteCall::InvalidateMany(self.with_others(key, 3, rng)),
+            88..92 => WriteCall::InvalidateMany(self.with_another_space(key, rng)),
             98.. if plan.of(key.0).bystanders == 0 => WriteCall::Clear(key.0),
             _ => WriteCall::InvalidateTag(plan.tag(key).unwrap_or(key.1 % plan.tags)),
         };
@@ -176,6 +185,11 @@ impl Operator {
             }
             (WriteCall::Invalidate(key) | WriteCall::Set(key), None) => {
                 invalidator(key.0).invalidate(&key.1).await
+            }
+            (WriteCall::InvalidateMany(keys), _) if keys.iter().any(|key| key.0 != keys[0].0) => {
+                let mut changes = self.client.changes();
+                keys.iter().for_each(|key| _ = changes.key(&invalidator(key.0), &key.1));
+                changes.apply().await
             }
             (WriteCall::InvalidateMany(keys), _) => {
                 invalidator(keys[0].0).invalidate_many(keys.iter().map(|key| &key.1)).await

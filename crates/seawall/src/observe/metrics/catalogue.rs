@@ -3,7 +3,7 @@
 use super::{ENDINGS, Label, PURPOSES, Text, keyspace_label, load_labels, server_labels};
 use crate::observe::counters::REFUSALS;
 use crate::observe::{ClientSnapshot, KeyspaceSnapshot};
-use crate::{BreakerState, Failure, FilterState, Health, Mode, NodeHealth, Reads};
+use crate::{BreakerState, Failure, FilterState, FollowerHealth, Health, Mode, NodeHealth, Reads};
 
 /// A value, and the labels that it has besides the client's and the keyspace's.
 type Point = (u64, Vec<Label>);
@@ -113,6 +113,16 @@ metrics! {
         Client(|it| nodes(it, |node| node.reachable));
     Gauge "seawall.redis.writable" "" "1 while this Redis server takes invalidations"
         Client(|it| nodes(it, |node| node.writable));
+    Gauge "seawall.follower.healthy" "" "1 while this follower is in time and follows every table"
+        Client(|it| followers(it, |follower| follower.problem.is_none().into()));
+    Gauge "seawall.follower.heartbeat_age" "ms" "Every commit older than this has been invalidated"
+        Client(|it| followers(it, |follower| follower.heartbeat_age.as_millis() as u64));
+    Gauge "seawall.follower.lag" "ms" "From the latest commit to its invalidation"
+        Client(|it| followers(it, |follower| follower.lag.as_millis() as u64));
+    Gauge "seawall.follower.retained_wal" "By" "The log that the database keeps for this follower"
+        Client(|it| followers(it, |follower| follower.retained_wal_bytes));
+    Counter "seawall.follower.clears" "{clear}" "Keyspaces that this follower had to clear"
+        Client(|it| followers(it, |follower| follower.clears));
 }
 
 fn one(value: u64) -> Vec<Point> {
@@ -178,4 +188,9 @@ fn failures(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
 
 fn nodes(health: &Health, is: fn(&NodeHealth) -> bool) -> Vec<Point> {
     health.nodes.iter().map(|node| (is(node).into(), server_labels(&node.address))).collect()
+}
+
+fn followers(health: &Health, read: fn(&FollowerHealth) -> u64) -> Vec<Point> {
+    let slot = |it: &FollowerHealth| ("seawall.slot", Text::Name(it.slot.clone()));
+    health.followers.iter().map(|follower| (read(follower), vec![slot(follower)])).collect()
 }

@@ -1,0 +1,84 @@
+//! `seawall follow`: the follower of `seawall-postgres` as a process of its own.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use seawall_postgres::{Follower, Rules};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::target::Target;
+
+#[derive(Args)]
+#[command(mut_arg("redis", |arg| arg.required(false).default_value("").hide_default_value(true)))]
+pub(crate) struct Follow {
+    /// The primary's URL, for a role with REPLICATION. Other users of the machine can read an
+    /// argument, so prefer the variable
+    #[arg(long, env = "SEAWALL_DATABASE", hide_env_values = true, value_name = "URL")]
+    #[arg(required_unless_present = "print_sql")]
+    database: Option<String>,
+    /// The TOML file that says which keys and tags each table's rows stand behind
+    #[arg(long, env = "SEAWALL_RULES", value_name = "FILE")]
+    rules: PathBuf,
+    /// Print the SQL that prepares the database, for psql. It connects to nothing
+    #[arg(long)]
+    print_sql: bool,
+    /// Drop the replication slot, and tell readers that there is no follower any more
+    #[arg(long, conflicts_with = "print_sql")]
+    remove: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Follow {
+    pub(crate) async fn run(self) -> Result<()> {
+        let rules = Rules::read(&self.rules)?;
+        let Some(database) = self.database.filter(|_| !self.print_sql) else {
+            let sql = rules.setup_sql(self.target.given_namespace());
+            return io::stdout().write_all(sql.as_bytes()).context("cannot write the SQL");
+        };
+        log_to_stderr();
+        let client = self.target.require_url()?.client().build().await?;
+        if self.remove {
+            Follower::remove(&client, &database, rules).await?;
+            tracing::info!("removed the slot. The publication is still there, and costs nothing");
+            return Ok(());
+        }
+        let follow = async {
+            Follower::connect(&client, &database, rules).await?.run().await;
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            biased;
+            stopped = stop_signal() => stopped.context("cannot listen for signals")?,
+            ended = follow => ended?,
+        }
+        // What this leaves unconfirmed is still in the slot, for the next follower.
+        client.shutdown().await;
+        Ok(())
+    }
+}
+
+/// The driver logs each error that it returns, and the follower logs those once.
+fn log_to_stderr() {
+    let levels = Targets::new().with_target("seawall", LevelFilter::INFO);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(levels).init();
+}
+
+#[cfg(unix)]
+async fn stop_signal() -> io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        interrupted = tokio::signal::ctrl_c() => interrupted,
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+#[cfg(not(unix))]
+async fn stop_signal() -> io::Result<()> {
+    tokio::signal::ctrl_c().await
+}

@@ -1,0 +1,122 @@
+//! Where the followers of a database's log tell readers how far they have got: one hash for the
+//! namespace, with a report for each replication slot.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::transport::{Command, Fault, Queue, Redis, Value};
+
+const FORMAT: &str = "1";
+/// Stands in place of a report, so that readers can tell a removal from the loss of the hash.
+const REMOVED: &str = "1 removed";
+
+/// What a follower says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Every commit that is older than this has been invalidated.
+    pub heartbeat_age: Duration,
+    /// The follower is late once `heartbeat_age` is above this.
+    pub late_after: Duration,
+    /// From the latest commit to its invalidation.
+    pub lag: Duration,
+    /// The log that the database keeps for the slot.
+    pub retained_bytes: u64,
+    /// How often it has cleared a keyspace or the tags.
+    pub clears: u64,
+    /// What keeps it from following a table.
+    pub problem: Option<String>,
+}
+
+impl Report {
+    /// The heartbeat is stored as a time on Redis's clock, so that it ages without its writer.
+    fn encode(&self, now_ms: u64) -> String {
+        let heartbeat = u128::from(now_ms).saturating_sub(self.heartbeat_age.as_millis());
+        let (late_after, lag) = (self.late_after.as_millis(), self.lag.as_millis());
+        let Self { retained_bytes, clears, .. } = self;
+        let problem = self.problem.as_deref().unwrap_or_default();
+        format!("{FORMAT} {heartbeat} {late_after} {lag} {retained_bytes} {clears} {problem}")
+    }
+
+    fn decode(text: &str, now_ms: u64) -> Option<Self> {
+        let mut words = text.splitn(7, ' ');
+        words.next().filter(|format| *format == FORMAT)?;
+        let mut number = || words.next()?.parse::<u64>().ok();
+        Some(Self {
+            heartbeat_age: Duration::from_millis(now_ms.saturating_sub(number()?)),
+            late_after: Duration::from_millis(number()?),
+            lag: Duration::from_millis(number()?),
+            retained_bytes: number()?,
+            clears: number()?,
+            problem: words.next().filter(|text| !text.is_empty()).map(str::to_owned),
+        })
+    }
+}
+
+/// The reports of a namespace's followers.
+pub struct Followers {
+    redis: Redis,
+    key: Bytes,
+}
+
+impl Followers {
+    pub(crate) fn new(redis: Redis, namespace: &str) -> Self {
+        Self { redis, key: format!("{namespace}:#followers").into() }
+    }
+
+    /// The report of each slot, or `None` for one that was removed. Unknown formats are left out.
+    pub async fn read(&self) -> Result<Vec<(String, Option<Report>)>, Fault> {
+        let reply = self.redis.run(self.command("HGETALL")).await?;
+        let field = |[slot, text]: &[Value; 2]| {
+            let report = match text.text()? {
+                REMOVED => None,
+                text => Some(Report::decode(text, reply.now_ms)?),
+            };
+            Some((slot.text()?.to_owned(), report))
+        };
+        Ok(reply.value.items().as_chunks().0.iter().filter_map(field).collect())
+    }
+
+    /// Replaces the report of a slot.
+    pub async fn write(&self, slot: &str, report: &Report) -> Result<(), Fault> {
+        // Only a reply tells the clock of the hash's server.
+        let now_ms = self.redis.run(self.command("HGETALL")).await?.now_ms;
+        self.set(slot, report.encode(now_ms)).await
+    }
+
+    /// Tells readers to expect no more of a slot.
+    pub async fn remove(&self, slot: &str) -> Result<(), Fault> {
+        self.set(slot, REMOVED.to_owned()).await
+    }
+
+    async fn set(&self, slot: &str, text: String) -> Result<(), Fault> {
+        self.redis.run(self.command("HSET").arg(slot.to_owned()).arg(text)).await.map(drop)
+    }
+
+    fn command(&self, name: &'static str) -> Command {
+        Command::new(name, self.key.clone()).in_queue(Queue::Upkeep)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_format_is_pinned_and_a_heartbeat_ages_in_redis() {
+        let report = Report {
+            heartbeat_age: Duration::from_millis(400),
+            late_after: Duration::from_secs(10),
+            lag: Duration::from_millis(3),
+            retained_bytes: 4096,
+            clears: 2,
+            problem: Some("no table `users`".into()),
+        };
+        let text = report.encode(50_000);
+        assert_eq!(text, "1 49600 10000 3 4096 2 no table `users`");
+        let later = Report { heartbeat_age: Duration::from_millis(1400), ..report };
+        assert_eq!(Report::decode(&text, 51_000), Some(later));
+        assert_eq!(Report::decode(&Report::default().encode(9), 9), Some(Report::default()));
+        assert_eq!(Report::decode("2 49600 10000 3 4096 2 ", 0), None);
+    }
+}

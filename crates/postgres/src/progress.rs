@@ -1,0 +1,100 @@
+//! How far a session has got, which its tasks note and its report tells the readers.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pgwire_replication::Lsn;
+use seawall::follower_access::Report;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+/// A stuck follower still reports, because the log that it retains keeps growing.
+const REPORT_AT_LEAST_EVERY: Duration = Duration::from_millis(1500);
+
+pub(crate) struct Progress {
+    state: Mutex<State>,
+    heartbeat_confirmed: Notify,
+}
+
+struct State {
+    /// The database's clock, and when it was read.
+    clock: (i64, Instant),
+    /// When `report.heartbeat_age` was true. `None` while no heartbeat is known to have got through.
+    aged_at: Option<Instant>,
+    report: Report,
+    safe_position: Lsn,
+}
+
+impl State {
+    /// Both times are the database's, so no two machines' clocks are compared.
+    fn age_of(&self, time: i64) -> Duration {
+        let (then, read_at) = self.clock;
+        let now = then.saturating_add(read_at.elapsed().as_micros() as i64);
+        Duration::from_micros(now.saturating_sub(time).try_into().unwrap_or(0))
+    }
+}
+
+impl Progress {
+    /// Goes on from the report of the follower before.
+    pub(crate) fn new(previous: Option<Report>, late_after: Duration, database_time: i64) -> Self {
+        let state = State {
+            clock: (database_time, Instant::now()),
+            aged_at: previous.is_some().then(Instant::now),
+            report: Report { late_after, ..previous.unwrap_or_default() },
+            safe_position: Lsn::ZERO,
+        };
+        Self { state: Mutex::new(state), heartbeat_confirmed: Notify::new() }
+    }
+
+    pub(crate) fn set_clock(&self, database_time: i64) {
+        self.state.lock().clock = (database_time, Instant::now());
+    }
+
+    /// Returns whether the problem is another one than before.
+    pub(crate) fn probed(&self, retained_bytes: u64, problem: Option<String>) -> bool {
+        let mut state = self.state.lock();
+        state.report.retained_bytes = retained_bytes;
+        std::mem::replace(&mut state.report.problem, problem) != state.report.problem
+    }
+
+    pub(crate) fn invalidated(&self, commit_time: i64) {
+        let mut state = self.state.lock();
+        state.report.lag = state.age_of(commit_time);
+    }
+
+    pub(crate) fn count_clear(&self) {
+        self.state.lock().report.clears += 1;
+    }
+
+    /// Everything up to the heartbeat of this time is invalidated. One that is streamed a second
+    /// time does not set the report back.
+    pub(crate) fn confirm_heartbeat(&self, time: i64) {
+        let mut state = self.state.lock();
+        let known = state.aged_at.map(|at| state.report.heartbeat_age + at.elapsed());
+        state.report.heartbeat_age = state.age_of(time).min(known.unwrap_or(Duration::MAX));
+        state.aged_at = Some(Instant::now());
+        drop(state);
+        self.heartbeat_confirmed.notify_one();
+    }
+
+    /// No follower will need the commits before this position.
+    pub(crate) fn safe_position(&self) -> Lsn {
+        self.state.lock().safe_position
+    }
+
+    pub(crate) fn set_safe_position(&self, position: Lsn) {
+        self.state.lock().safe_position = position;
+    }
+
+    /// Waits until a report is due.
+    pub(crate) async fn next_report(&self) -> Report {
+        loop {
+            let _ = timeout(REPORT_AT_LEAST_EVERY, self.heartbeat_confirmed.notified()).await;
+            let state = self.state.lock();
+            if let Some(aged_at) = state.aged_at {
+                let heartbeat_age = state.report.heartbeat_age + aged_at.elapsed();
+                return Report { heartbeat_age, ..state.report.clone() };
+            }
+        }
+    }
+}

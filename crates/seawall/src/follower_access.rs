@@ -1,0 +1,78 @@
+//! What `seawall-postgres` needs of a client beyond the public interface. None of it is stable.
+
+use std::sync::Arc;
+
+pub use seawall_invalidation::{Change, Clear, Extent, Scope};
+pub use seawall_l2_redis::Report;
+use seawall_l2_redis::{KeyNames, L2};
+
+use crate::instance::Instance;
+use crate::{Delivery, Error, Key};
+
+/// The written form of a key, a tag or a keyspace's name.
+pub fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
+    crate::key::name_of(key)
+}
+
+/// A follower's handle on a client.
+pub struct Access(Arc<Instance>);
+
+impl Access {
+    pub(crate) fn new(instance: Arc<Instance>) -> Self {
+        Self(instance)
+    }
+
+    /// The namespace, in its written form.
+    pub fn namespace(&self) -> &str {
+        self.0.writer().registry().namespace()
+    }
+
+    /// Fails once the client is shut down.
+    pub fn check_open(&self) -> Result<(), Error> {
+        self.0.writer().env().check_open()
+    }
+
+    /// Whether every node answers and takes writes.
+    pub fn is_writable(&self) -> bool {
+        self.0.nodes().all(|node| node.reachable && node.writable)
+    }
+
+    /// Carries out the changes in order.
+    pub async fn write(&self, changes: Vec<Change>) -> Result<Delivery, Error> {
+        self.0.writer().write(changes).await
+    }
+
+    /// Whether Redis has a record of the keyspace, as it has of any that is in use.
+    pub async fn knows(&self, keyspace: &str) -> Result<bool, Error> {
+        let names = KeyNames::new(self.namespace(), keyspace);
+        Ok(self.l2()?.records().peek(&names).await.map_err(Error::redis)?.is_some())
+    }
+
+    /// The report that Redis has for a slot.
+    pub async fn report(&self, slot: &str) -> Result<Option<Report>, Error> {
+        let reports = self.l2()?.followers().read().await.map_err(Error::redis)?;
+        Ok(reports.into_iter().find(|(name, _)| name == slot).and_then(|(_, report)| report))
+    }
+
+    /// Replaces the report of a slot.
+    pub async fn publish(&self, slot: &str, report: &Report) -> Result<(), Error> {
+        self.l2()?.followers().write(slot, report).await.map_err(Error::redis)
+    }
+
+    /// Tells readers to expect no more of a slot.
+    pub async fn withdraw(&self, slot: &str) -> Result<(), Error> {
+        self.l2()?.followers().remove(slot).await.map_err(Error::redis)
+    }
+
+    /// Fails for a client without Redis, whose invalidations would reach no other instance.
+    pub fn check_redis(&self) -> Result<(), Error> {
+        self.l2().map(drop)
+    }
+
+    fn l2(&self) -> Result<&L2, Error> {
+        self.0
+            .writer()
+            .l2()
+            .ok_or_else(|| Error::setting("redis", "is needed to follow a database"))
+    }
+}

@@ -1,0 +1,105 @@
+//! How soon a commit reaches another instance's L1, and what the follower costs.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use seawall::{Keyspace, Source};
+use sqlx::{PgPool, query, query_scalar};
+use tokio::time::{interval, sleep};
+
+use crate::fleet::Servers;
+
+const RUN: Duration = Duration::from_secs(20);
+const WRITERS: u32 = 8;
+/// The counters below this are the probes' own.
+const PROBES: i64 = 4;
+const COUNTERS: i64 = 100_000;
+const BUMP: &str = "UPDATE counters SET version = version + 1 WHERE id = $1 RETURNING version";
+
+pub(crate) async fn run() -> Result<()> {
+    let servers = Servers::start().await?;
+    servers
+        .postgres
+        .sql(&format!("INSERT INTO counters SELECT generate_series(0, {COUNTERS})"))
+        .await;
+    let (pool, instance) =
+        (servers.pool(WRITERS + PROBES as u32)?, servers.start_instance().await?);
+    let counters =
+        instance.keyspace("counter", "SELECT version FROM counters WHERE id = $1", |it| it)?;
+    println!("| Case | Commits a second | From commit to another L1: median | p99 | Longest |");
+    println!("|---|---|---|---|---|");
+    println!("| As fast as it goes, with no follower | {:.0} | | | |", write(&pool, None).await?);
+
+    let follower = servers.start_follower()?;
+    instance.caught_up().await;
+    for (case, rate) in [("A steady rate", Some(1000)), ("As fast as it goes", None)] {
+        let probes = try_join_all((0..PROBES).map(|id| probe(&pool, &counters, id)));
+        let (commits, lags) = tokio::try_join!(write(&pool, rate), probes)?;
+        let mut lags = lags.concat();
+        lags.sort_unstable();
+        let [median, p99, longest] = [50, 99, 100].map(|it| lags[(lags.len() - 1) * it / 100]);
+        println!("| {case} | {commits:.0} | {median:.1?} | {p99:.1?} | {longest:.1?} |");
+    }
+    println!("\nThe follower's peak memory until here: {}", follower.peak_memory()?);
+
+    let standby = servers.start_follower()?;
+    sleep(Duration::from_secs(1)).await;
+    drop(follower);
+    println!(
+        "From a kill to the next follower's first new commit: {:.1?}",
+        lag(&pool, &counters, 0).await?
+    );
+
+    let million = format!(
+        "INSERT INTO counters SELECT generate_series({COUNTERS} + 1, {COUNTERS} + 1000000)"
+    );
+    servers.postgres.sql(&million).await;
+    let committed = Instant::now();
+    lag(&pool, &counters, 0).await?;
+    println!("A transaction of a million rows holds up the next for {:.1?}", committed.elapsed());
+    println!("That follower's peak memory: {}", standby.peak_memory()?);
+    Ok(())
+}
+
+/// Updates one random row with each commit, and returns the commits a second.
+async fn write(pool: &PgPool, rate: Option<u32>) -> Result<f64> {
+    let began = Instant::now();
+    let writer = |pool: PgPool| async move {
+        let mut pace = rate.map(|rate| interval(Duration::from_secs(WRITERS.into()) / rate));
+        let (mut connection, mut commits) = (pool.acquire().await?, 0);
+        while began.elapsed() < RUN {
+            if let Some(pace) = &mut pace {
+                pace.tick().await;
+            }
+            query(BUMP).bind(fastrand::i64(PROBES..COUNTERS)).execute(&mut *connection).await?;
+            commits += 1;
+        }
+        anyhow::Ok(commits)
+    };
+    let writers = try_join_all((0..WRITERS).map(|_| tokio::spawn(writer(pool.clone())))).await?;
+    Ok(f64::from(writers.into_iter().sum::<Result<u32>>()?) / began.elapsed().as_secs_f64())
+}
+
+async fn probe(pool: &PgPool, counters: &Keyspace<i64, i64>, id: i64) -> Result<Vec<Duration>> {
+    let (began, mut lags) = (Instant::now(), Vec::new());
+    while began.elapsed() < RUN {
+        lags.push(lag(pool, counters, id).await?);
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(lags)
+}
+
+/// From before an update is sent until a read of its key, which was in L1, has the new value.
+async fn lag(pool: &PgPool, counters: &Keyspace<i64, i64>, id: i64) -> Result<Duration> {
+    while counters.lookup(&id).await?.source() != Source::L1 {
+        sleep(Duration::from_millis(1)).await;
+    }
+    let mut connection = pool.acquire().await?;
+    let sent = Instant::now();
+    let version: i64 = query_scalar(BUMP).bind(id).fetch_one(&mut *connection).await?;
+    while counters.get(&id).await?.as_deref() != Some(&version) {
+        sleep(Duration::from_micros(500)).await;
+    }
+    Ok(sent.elapsed())
+}

@@ -1,0 +1,31 @@
+//! `cargo xtask follow`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::postgres::PostgresChoice;
+use crate::run::{cargo, run};
+use crate::server::ServerChoice;
+
+#[derive(Args)]
+pub(crate) struct Follow {
+    #[command(flatten)]
+    server: ServerChoice,
+    #[command(flatten)]
+    postgres: PostgresChoice,
+    /// `bench`, or `soak` with its `--duration` and `--seed`
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Follow {
+    pub(crate) fn run(self) -> Result<()> {
+        let mut follow = cargo();
+        follow.args(["run", "--release", "--package", "seawall-follow", "--"]).args(self.arguments);
+        follow.env("REDIS_SERVER", self.server.find_or_install()?);
+        let postgres = self.postgres.find_or_install(self.server.source())?;
+        run(follow.env("POSTGRES_BIN", &postgres.bin))
+    }
+}
