@@ -10,7 +10,8 @@ use tokio::time::{interval, sleep};
 
 use crate::fleet::Servers;
 
-const RUN: Duration = Duration::from_secs(20);
+/// Longer than what a follower repeats when it takes over.
+const RUN: Duration = Duration::from_secs(35);
 const WRITERS: u32 = 8;
 /// The counters below this are the probes' own.
 const PROBES: i64 = 4;
@@ -21,44 +22,47 @@ pub(crate) async fn run() -> Result<()> {
     let servers = Servers::start().await?;
     servers
         .postgres
-        .sql(&format!("INSERT INTO counters SELECT generate_series(0, {COUNTERS})"))
+        .sql(&format!("INSERT INTO counters SELECT generate_series(-3, {COUNTERS})"))
         .await;
     let (pool, instance) =
         (servers.pool(WRITERS + PROBES as u32)?, servers.start_instance().await?);
     let counters =
         instance.keyspace("counter", "SELECT version FROM counters WHERE id = $1", |it| it)?;
-    println!("| Case | Commits a second | From commit to another L1: median | p99 | Longest |");
-    println!("|---|---|---|---|---|");
-    println!("| As fast as it goes, with no follower | {:.0} | | | |", write(&pool, None).await?);
+    println!(
+        "| Case | Commits a second | From commit to another L1: median | p99 | Longest | Takeover after a kill | Peak memory |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    println!(
+        "| As fast as it goes, with no follower | {:.0} | | | | | |",
+        write(&pool, None).await?
+    );
 
-    let follower = servers.start_follower()?;
-    instance.caught_up().await;
-    for (case, rate) in [("A steady rate", Some(1000)), ("As fast as it goes", None)] {
+    let mut follower = servers.start_follower()?;
+    // Each takeover is timed on a row of its own, which no repeated invalidation names.
+    for (case, rate, unwritten) in
+        [("A steady rate", Some(1000), -1), ("As fast as it goes", None, -2)]
+    {
+        instance.caught_up().await;
+        let standby = servers.start_follower()?;
         let probes = try_join_all((0..PROBES).map(|id| probe(&pool, &counters, id)));
         let (commits, lags) = tokio::try_join!(write(&pool, rate), probes)?;
         let mut lags = lags.concat();
         lags.sort_unstable();
         let [median, p99, longest] = [50, 99, 100].map(|it| lags[(lags.len() - 1) * it / 100]);
-        println!("| {case} | {commits:.0} | {median:.1?} | {p99:.1?} | {longest:.1?} |");
+        let memory = follower.peak_memory()?;
+        follower = standby;
+        let takeover = lag(&pool, &counters, unwritten).await?;
+        println!(
+            "| {case} | {commits:.0} | {median:.1?} | {p99:.1?} | {longest:.1?} | {takeover:.1?} | {memory} |"
+        );
     }
-    println!("\nThe follower's peak memory until here: {}", follower.peak_memory()?);
 
-    let standby = servers.start_follower()?;
-    sleep(Duration::from_secs(1)).await;
-    drop(follower);
-    println!(
-        "From a kill to the next follower's first new commit: {:.1?}",
-        lag(&pool, &counters, 0).await?
-    );
-
-    let million = format!(
-        "INSERT INTO counters SELECT generate_series({COUNTERS} + 1, {COUNTERS} + 1000000)"
-    );
+    let million = format!("INSERT INTO counters SELECT {COUNTERS} + generate_series(1, 1000000)");
     servers.postgres.sql(&million).await;
-    let committed = Instant::now();
-    lag(&pool, &counters, 0).await?;
-    println!("A transaction of a million rows holds up the next for {:.1?}", committed.elapsed());
-    println!("That follower's peak memory: {}", standby.peak_memory()?);
+    let (held, memory) = (lag(&pool, &counters, -3).await?, follower.peak_memory()?);
+    println!(
+        "\nA transaction of a million rows holds up the next for {held:.1?}. Peak memory: {memory}."
+    );
     Ok(())
 }
 
