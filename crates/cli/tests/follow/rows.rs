@@ -190,7 +190,7 @@ async fn a_key_and_a_clear_of_the_tags_are_repeated_after_the_readers_replica_la
         Stage::followed(&format!("{USERS} CREATE TABLE teams (id int)"), &rules).await;
     let replica = Origin::with_rows([1]);
     let lagging = |name| {
-        stage.clients[0].keyspace(name).replica_lag(Duration::from_secs(4)).loader(replica.loader())
+        stage.clients[0].keyspace(name).replica_lag(Duration::from_secs(8)).loader(replica.loader())
     };
     let pages = lagging("page").tags(|_, _| vec!["teams".into()]);
     let keyspaces = [lagging("user").build().unwrap(), pages.build().unwrap()];
