@@ -55,15 +55,20 @@ impl<'a> Applier<'a> {
     pub(crate) async fn apply(&mut self, commits: Vec<Commit>) -> Result<(), Error> {
         let oldest = commits.first().map(|commit| commit.stamp.time);
         let (mut stale, mut latest_heartbeat) = (Stale::default(), None);
-        for commit in commits {
-            stale.extend(commit.stale);
+        for mut commit in commits {
             self.unreadable.extend(commit.unreadable);
             if let Some(heartbeat) = commit.heartbeat {
-                self.add_clears(&mut stale, heartbeat, commit.stamp);
+                self.add_clears(&mut commit.stale, heartbeat, commit.stamp);
                 latest_heartbeat = Some(commit.stamp);
             }
+            // A clear that is streamed again is sent again, and Redis ignores it unless it lost it.
+            if commit.stale.clears().next().is_some()
+                && !self.progress.was_invalidated(commit.stamp.time)
+            {
+                self.announce_clears(&commit.stale);
+            }
+            stale.extend(commit.stale);
         }
-        self.announce_clears(&stale);
 
         // While one shard is down, the keys of the others are still invalidated.
         self.deliver(stale).await?;

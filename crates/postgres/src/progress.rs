@@ -11,6 +11,9 @@ use tokio::time::{Instant, timeout};
 /// A stuck follower still reports, because the log that it retains keeps growing.
 const REPORT_AT_LEAST_EVERY: Duration = Duration::from_millis(1500);
 
+/// How far off a time can be that has gone from the database's clock through Redis's.
+const CLOCK_ERROR: Duration = Duration::from_millis(20);
+
 pub(crate) struct Progress {
     state: Mutex<State>,
     heartbeat_confirmed: Notify,
@@ -60,6 +63,13 @@ impl Progress {
     pub(crate) fn invalidated(&self, commit_time: i64) {
         let mut state = self.state.lock();
         state.report.lag = state.age_of(commit_time);
+    }
+
+    /// Whether a commit of this time is older than a heartbeat that is known to have got through.
+    pub(crate) fn was_invalidated(&self, commit_time: i64) -> bool {
+        let state = self.state.lock();
+        let known = state.aged_at.map(|at| state.report.heartbeat_age + at.elapsed());
+        known.is_some_and(|known| state.age_of(commit_time) + CLOCK_ERROR >= known)
     }
 
     pub(crate) fn count_clear(&self) {

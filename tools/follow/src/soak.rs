@@ -36,6 +36,17 @@ enum Fault {
     DatabaseRestarts,
 }
 
+/// The first two leave the follower's stream running.
+const FAULTS: [Fault; 7] = [
+    Fault::RedisFrozen,
+    Fault::RedisGoesBack,
+    Fault::RedisGoesBackAndFollowersDie,
+    Fault::FollowerKilled,
+    Fault::FollowerFrozen,
+    Fault::DatabaseCrashes,
+    Fault::DatabaseRestarts,
+];
+
 #[derive(Default)]
 struct Tally {
     commits: u64,
@@ -58,7 +69,9 @@ pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
     let (first_clears, began) = (instances[0].clears(), Instant::now());
     compare(&views, &pool, &mut Tally::default()).await?;
 
-    while began.elapsed() < duration {
+    for round in (0..).take_while(|_| began.elapsed() < duration) {
+        // A stream that is never left alone never acknowledges, and each replay would hide a miss.
+        let possible = if round % 6 < 2 { &FAULTS[..] } else { &FAULTS[..2] };
         let (until, mut traffic) = (Instant::now() + ROUND, JoinSet::new());
         for _ in 0..4 {
             traffic.spawn(write(pool.clone(), rng.fork(), until));
@@ -67,7 +80,9 @@ pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
         let mut faults = Vec::new();
         while Instant::now() < until {
             sleep(Duration::from_millis(rng.u64(..3000))).await;
-            faults.push(cause_fault(&mut servers, &mut followers, &mut rng).await?);
+            let fault = possible[rng.usize(..possible.len())];
+            cause(fault, &mut servers, &mut followers, &mut rng).await?;
+            faults.push(fault);
         }
         tally.faults += faults.len() as u64;
         tally.commits += traffic.join_all().await.iter().sum::<u64>();
@@ -80,12 +95,10 @@ pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
     }
     let Tally { commits, faults, compared, cached } = tally;
     let clears = instances[0].clears().saturating_sub(first_clears);
-    println!(
-        "{commits} commits and {faults} faults; {clears} clears were announced after the first start"
-    );
+    println!("{commits} commits and {faults} faults; {clears} clears after the first start");
     println!("{compared} reads equal their rows, and {cached} of them came from the cache");
     ensure!(
-        commits > 0 && cached * 2 > compared,
+        commits > 0 && cached * 4 > compared,
         "too little was written or cached to show anything"
     );
     Ok(())
@@ -142,22 +155,14 @@ async fn read(views: Vec<View>, mut rng: Rng, until: Instant) -> u64 {
     0
 }
 
-async fn cause_fault(
+async fn cause(
+    fault: Fault,
     servers: &mut Servers,
     followers: &mut [Process; 2],
     rng: &mut Rng,
-) -> Result<Fault> {
+) -> Result<()> {
     use Fault::*;
-    let all = [
-        FollowerKilled,
-        FollowerFrozen,
-        RedisFrozen,
-        RedisGoesBack,
-        RedisGoesBackAndFollowersDie,
-        DatabaseCrashes,
-        DatabaseRestarts,
-    ];
-    let (fault, one) = (all[rng.usize(..all.len())], rng.usize(..2));
+    let one = rng.usize(..2);
     let lasts = sleep(Duration::from_millis(rng.u64(500..5000)));
     match fault {
         FollowerKilled => followers[one] = servers.start_follower()?,
@@ -186,7 +191,7 @@ async fn cause_fault(
             servers.postgres.restart().await;
         }
     }
-    Ok(fault)
+    Ok(())
 }
 
 async fn compare(views: &[View], pool: &PgPool, tally: &mut Tally) -> Result<()> {

@@ -13,15 +13,17 @@ async fn a_killed_follower_catches_up_and_leaves_untouched_keys_alone() {
     let (stage, follower) =
         Stage::followed(USERS, &format!("{USER_RULE}tags = ['team-{{team}}']")).await;
     let (users, teams) = (stage.users().await, stage.teams().await);
+    stage.next_heartbeat().await;
 
     follower.end(Signal::KILL).await;
     stage
         .postgres
         .sql("UPDATE users SET name = 'new' WHERE id = 1; DELETE FROM users WHERE id = 3")
         .await;
-    let _follower = stage.start_follower();
+    let follower = stage.start_follower();
     stage.next_heartbeat().await;
 
+    assert!(!follower.log().contains("clearing"));
     assert_eq!(users.gone(1..=9).await, [1, 3]);
     assert_eq!(teams.gone([1, 2]).await, [1]);
 }

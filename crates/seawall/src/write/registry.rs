@@ -73,7 +73,10 @@ impl Registry {
     pub(super) fn tick(&self) {
         self.ticks.fetch_add(1, Relaxed);
         self.recent_tags.fetch_sub(self.recent_tags.load(Relaxed) / 60, Relaxed);
-        self.records.write().retain(|_, record| Arc::strong_count(record) > 1);
+        // A replica lag must be known to a later write even if Redis is away by then.
+        let has_lag =
+            |record: &RecordCache| record.last_known().is_some_and(|it| !it.lag.is_zero());
+        self.records.write().retain(|_, record| Arc::strong_count(record) > 1 || has_lag(record));
     }
 
     /// The keyspaces that this client has built, by name.

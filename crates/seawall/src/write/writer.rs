@@ -163,11 +163,6 @@ impl Writer {
     async fn apply_in_parts(&self, changes: &[Change]) -> Delivery {
         let mut delivery = Delivery::Confirmed;
         for part in changes.iter().flat_map(|change| change.split(NAMES_PER_NOTICE)) {
-            // The registry forgets a record that nobody holds, and the repeat needs its lag.
-            let _record = match &part.scope {
-                Scope::Keyspace(name) => Some(self.registry.record(name)),
-                Scope::Tags => None,
-            };
             if self.apply(&part, DeleteMode::Plain).await.0 == Delivery::Queued {
                 delivery = Delivery::Queued;
             }

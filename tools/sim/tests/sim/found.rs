@@ -32,3 +32,27 @@ fn a_repeat_for_replica_lag_reaches_l1_while_the_replay_waits_for_redis() {
         assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
     });
 }
+
+#[test]
+fn a_writer_that_keeps_no_handle_remembers_the_replica_lag_through_an_outage() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows([1]));
+        let (reader, writer) = (sim.client().await, link.client().build().await.unwrap());
+        let users = reader.keyspace("user").replica_lag(ms(5000)).loader(origin.loader());
+        let users = users.build().unwrap();
+        sleep(ms(100)).await;
+        writer.invalidator("user").invalidate(&2).await.unwrap();
+        sleep(ms(8000)).await;
+
+        link.inject(LinkFault::Cut);
+        writer.invalidator("user").invalidate(&1).await.unwrap();
+        link.mend();
+        sleep(ms(3000)).await;
+        // The write has been replayed, and the replica still does not have it.
+        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
+        origin.bump(1);
+
+        sleep(ms(2500)).await;
+        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
+    });
+}
