@@ -24,6 +24,8 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
     let keys = one_of([4, 8, 16], rng);
     let loads = Loads::Erratic { usual: ms(30), longest: ms(300) };
     plan.spaces.iter_mut().for_each(|space| (space.keys, space.loads) = (keys, loads));
+    // With few keys, a filter would often be built while every row exists.
+    plan.spaces.iter_mut().filter(|space| space.bloom).for_each(|space| space.keys = 32);
     // Two turns of waiting and loading outlast the bound of a read.
     plan.spaces.push(SpacePlan {
         keys: 3,
