@@ -11,6 +11,7 @@ pages! {
     readme: "README.md",
     configuration: "docs/configuration.md",
     credentials: "docs/credentials.md",
+    fleets: "docs/fleets.md",
     guide: "docs/guide.md",
     breakdown: "docs/breakdown.md",
     batches: "docs/batches.md",

@@ -14,6 +14,7 @@ mod lease;
 mod names;
 mod record;
 mod reply;
+mod rolls;
 mod scripts;
 mod tags;
 pub mod transport;
@@ -28,6 +29,7 @@ pub use followers::{Followers, Report};
 pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
 pub use names::{KeyNames, escape, is_plain, slot_tag};
 pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
+pub use rolls::{Roll, Rolls};
 pub use tags::{TagCheck, TagLog, TagLogSize};
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
 pub use watermarks::{Advanced, WATERMARKS, Watermarks};
@@ -45,6 +47,7 @@ struct Parts {
     bus: RedisBus,
     watermarks: Watermarks,
     followers: Followers,
+    rolls: Rolls,
 }
 
 impl L2 {
@@ -83,6 +86,7 @@ impl L2 {
             filters: Filters::new(redis.clone()),
             bus: RedisBus::new(redis.clone(), namespace, instance),
             watermarks: Watermarks::new(redis.clone(), namespace, instance),
+            rolls: Rolls::new(redis.clone(), namespace, instance),
             followers: Followers::new(redis.clone(), namespace),
             redis,
         })))
@@ -121,6 +125,11 @@ impl L2 {
     /// The reports of those who follow a database's log.
     pub fn followers(&self) -> &Followers {
         &self.0.followers
+    }
+
+    /// The rolls of the guards that have a budget for the fleet.
+    pub fn rolls(&self) -> &Rolls {
+        &self.0.rolls
     }
 
     /// The connections underneath.

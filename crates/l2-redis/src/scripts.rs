@@ -17,6 +17,7 @@ scripts! {
     WATERMARK = "watermark";
     ERASE = "erase";
     PUBLISH = "publish";
+    ROLL = "roll";
     RECORD = "record";
     FILTER_ADD = "filter" "filter_add";
     FILTER_CHECK = "no_writes" "server" "filter" "filter_check";

@@ -14,14 +14,19 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::breaker::{Breaker, Pass, Verdict};
+use crate::limit::{Call, Limit};
 use crate::slots::{CallId, Slot, Slots};
-use crate::{BreakerState, GuardSettings, Throttle};
+use crate::{BreakerState, GuardSettings, Share, Throttle};
 
 /// What a [`Guard`](crate::Guard) is doing at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GuardSnapshot {
     /// Slots taken. A lender and its borrower take one.
     pub running: usize,
+    /// How many slots there are just now.
+    pub limit: usize,
+    /// Its part of a fleet's budget, if it has one.
+    pub share: Option<Share>,
     /// Calls in the queue.
     pub waiting: usize,
     /// The state of the breaker.
@@ -59,6 +64,15 @@ pub(crate) struct Ticket {
 pub(crate) struct Grant {
     ticket: Ticket,
     pass: Pass,
+    at: Instant,
+    /// Its partition, or else the call's own number.
+    source: u64,
+}
+
+impl Grant {
+    pub(crate) fn for_partition(self, partition: u64) -> Self {
+        Self { source: partition, ..self }
+    }
 }
 
 /// A call that asks to be admitted.
@@ -98,6 +112,7 @@ struct Waiter {
 #[derive(Debug)]
 pub(crate) struct Admission {
     slots: Slots,
+    limit: Limit,
     rate: Option<Throttle>,
     breaker: Option<Breaker>,
     max_waiters: usize,
@@ -115,6 +130,7 @@ impl Admission {
     pub(crate) fn new(settings: GuardSettings) -> Self {
         Self {
             slots: Slots::new(settings.max_concurrent),
+            limit: Limit::new(&settings),
             rate: settings.rate.map(Throttle::smooth),
             breaker: settings.breaker.map(Breaker::new),
             max_waiters: settings.max_waiters,
@@ -192,7 +208,18 @@ impl Admission {
         if let Some(breaker) = &mut self.breaker {
             breaker.finish(grant.pass, verdict);
         }
+        if let Some(verdict) = verdict {
+            let succeeded = matches!(verdict, Verdict::Succeeded);
+            self.limit.note(Call { began: grant.at, succeeded, source: grant.source });
+            self.slots.set_limit(self.limit.get());
+        }
         self.slots.vacate(grant.ticket.call);
+        self.dispatch();
+    }
+
+    pub(crate) fn set_share(&mut self, share: Share) {
+        self.limit.set_share(share);
+        self.slots.set_limit(self.limit.get());
         self.dispatch();
     }
 
@@ -204,6 +231,8 @@ impl Admission {
     pub(crate) fn snapshot(&self) -> GuardSnapshot {
         GuardSnapshot {
             running: self.slots.taken(),
+            limit: self.limit.get().get(),
+            share: self.limit.share(),
             waiting: self.queue.len(),
             breaker: self.breaker.as_ref().map_or(BreakerState::Closed, Breaker::state),
         }
@@ -253,7 +282,8 @@ impl Admission {
 
     fn grant(&mut self, ticket: Ticket, slot: Slot) -> Grant {
         self.slots.occupy(ticket.call, slot);
-        Grant { ticket, pass: self.breaker.as_mut().map(Breaker::admit).unwrap_or_default() }
+        let pass = self.breaker.as_mut().map(Breaker::admit).unwrap_or_default();
+        Grant { ticket, pass, at: Instant::now(), source: ticket.call }
     }
 
     fn decide(&mut self, ticket: Ticket, answer: Result<Grant, Refusal>) {

@@ -60,7 +60,16 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub(crate) fn new(settings: BreakerSettings) -> Self {
-        let transitions = Transitions(Arc::new(Mutex::new(BreakerState::Closed)));
+        Self::build(settings, true)
+    }
+
+    /// For one of very many, whose changes would flood the log.
+    pub(crate) fn unlogged(settings: BreakerSettings) -> Self {
+        Self::build(settings, false)
+    }
+
+    fn build(settings: BreakerSettings, logs: bool) -> Self {
+        let transitions = Transitions { state: Arc::new(Mutex::new(BreakerState::Closed)), logs };
         Self {
             machine: StateMachine::new(FailureWindow::new(settings), transitions.clone()),
             transitions,
@@ -147,17 +156,20 @@ impl Breaker {
 
 /// Follows and logs the state of failsafe's machine, which has no getter.
 #[derive(Clone, Debug)]
-struct Transitions(Arc<Mutex<BreakerState>>);
+struct Transitions {
+    state: Arc<Mutex<BreakerState>>,
+    logs: bool,
+}
 
 impl Transitions {
     fn latest(&self) -> BreakerState {
-        *self.0.lock()
+        *self.state.lock()
     }
 
     fn enter(&self, state: BreakerState) {
-        let before = std::mem::replace(&mut *self.0.lock(), state);
+        let before = std::mem::replace(&mut *self.state.lock(), state);
         match state {
-            _ if state == before => {}
+            _ if state == before || !self.logs => {}
             BreakerState::Open if before == BreakerState::HalfOpen => {
                 tracing::debug!("circuit breaker open again: the probe failed");
             }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use crate::admission::{Admission, Class, Grant, Request, Ticket, Wait};
 use crate::breaker::Verdict;
-use crate::{GuardSettings, GuardSnapshot, Refusal};
+use crate::{GuardSettings, GuardSnapshot, Refusal, Share};
 
 /// On whose behalf a call is made. Calls of one class are admitted in order of arrival.
 #[derive(Clone, Debug)]
@@ -35,6 +35,11 @@ impl Priority {
             Self::Nested(_) => 2,
         }
     }
+
+    /// What lets one of a lender's calls at a time past a full partition.
+    pub(crate) fn spare_place(&self) -> Option<Arc<Semaphore>> {
+        if let Self::Nested(parent) = self { Some(Arc::clone(&parent.spare_place)) } else { None }
+    }
 }
 
 /// A concurrency limit with a bounded queue, a rate limit and a circuit breaker. Clones share them.
@@ -58,6 +63,11 @@ impl Guard {
     /// The settings that it was made with.
     pub fn settings(&self) -> GuardSettings {
         self.shared.settings
+    }
+
+    /// Holds it to its part of a fleet's budget. Calls that are running finish.
+    pub fn set_share(&self, share: Share) {
+        self.shared.admission.lock().set_share(share);
     }
 
     /// Whether both are clones of one guard.
@@ -156,7 +166,13 @@ pub struct Permit {
 impl Permit {
     /// Offers this permit's slot to calls that its holder is blocked on: see [`Priority::Nested`].
     pub fn as_parent(&self) -> ParentPermit {
-        ParentPermit { guard: self.guard.clone(), lender: self.grant }
+        let spare_place = Arc::new(Semaphore::new(1));
+        ParentPermit { guard: self.guard.clone(), lender: self.grant, spare_place }
+    }
+
+    pub(crate) fn for_partition(mut self, partition: u64) -> Self {
+        self.grant = self.grant.for_partition(partition);
+        self
     }
 
     /// Ends a call that the service answered.
@@ -184,6 +200,7 @@ impl Drop for Permit {
 pub struct ParentPermit {
     guard: Guard,
     lender: Grant,
+    spare_place: Arc<Semaphore>,
 }
 
 impl ParentPermit {

@@ -1,6 +1,7 @@
 //! Concurrency limits, rate limits and circuit breakers for seawall.
 //!
-//! A [`Guard`] stands before a service and decides which calls reach it. [`Throttle`] and
+//! A [`Guard`] stands before a service and decides which calls reach it, and [`Partitions`]
+//! keep its tenants apart. [`Throttle`] and
 //! [`KeyedThrottle`] are rate limits that never wait. Nothing here knows about caches or spawns a
 //! task, and all time is tokio's, so tests can pause it.
 
@@ -10,6 +11,8 @@ mod deadline;
 mod failure_window;
 mod guard;
 mod keyed_throttle;
+mod limit;
+mod partitions;
 mod rate;
 mod settings;
 mod slots;
@@ -19,5 +22,7 @@ pub use breaker::BreakerState;
 pub use deadline::deadline_after;
 pub use guard::{Guard, ParentPermit, Permit, Priority};
 pub use keyed_throttle::KeyedThrottle;
+pub use limit::Share;
+pub use partitions::{PartitionPermit, Partitions};
 pub use rate::{Rate, Throttle};
 pub use settings::{BreakerSettings, GuardSettings};

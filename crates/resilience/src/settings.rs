@@ -16,6 +16,8 @@ pub struct GuardSettings {
     pub rate: Option<Rate>,
     /// When to stop calling a service that fails.
     pub breaker: Option<BreakerSettings>,
+    /// Fewer calls run at once while they take longer than this.
+    pub target_latency: Option<Duration>,
 }
 
 /// When a breaker opens, and for how long.

@@ -36,6 +36,11 @@ impl Slots {
         Self { limit, taken: 0, links: HashMap::new() }
     }
 
+    /// Calls that run beyond a lower limit finish first.
+    pub(crate) fn set_limit(&mut self, limit: NonZeroUsize) {
+        self.limit = limit;
+    }
+
     pub(crate) fn taken(&self) -> usize {
         self.taken
     }

@@ -98,6 +98,6 @@ impl Config {
             tls_server_name as String,
             connect_timeout as Duration, command_timeout as Duration
         }
-        Sections::new(present(section.keyspaces), present(section.guards))
+        Sections::new(present(section.keyspaces), present(section.guards), client.redis.is_some())
     }
 }

@@ -1,6 +1,7 @@
 //! An origin guard that keyspaces share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use seawall_resilience::Guard;
 
@@ -61,10 +62,32 @@ impl OriginGuardBuilder {
         self
     }
 
+    /// Lowers the limit on loads at once while they take longer than this, and raises it again when
+    /// they do not. Set it well above the time of a load on an idle origin. Off by default.
+    pub fn target_latency(mut self, latency: Duration) -> Self {
+        self.limits.target_latency = Some(latency);
+        self
+    }
+
+    /// How many loaders may run at once on all instances together, for a guard from
+    /// [`Client::guard`](crate::Client::guard). Those with the same namespace and guard's name divide
+    /// it evenly, and each has at least 1 and at most `max_concurrent_loads`.
+    ///
+    /// A new instance has one permit for its first seconds. No load asks Redis for a permit, and the
+    /// budget holds while Redis is away.
+    pub fn fleet_concurrent_loads(mut self, loads: usize) -> Self {
+        self.limits.fleet_concurrent_loads = Some(loads);
+        self
+    }
+
     /// Builds the guard, or names the setting that is wrong.
     pub fn build(self) -> Result<OriginGuard, Error> {
         let guard = match self.named {
             Some((name, sections)) => sections.guard(&name, self.limits),
+            None if self.limits.fleet_concurrent_loads.is_some() => Err(Error::setting(
+                "fleet_concurrent_loads",
+                "needs a name that the instances share: get the guard from `client.guard(name)`",
+            )),
             None => self.limits.build(),
         };
         guard.map(OriginGuard)

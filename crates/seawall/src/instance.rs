@@ -4,6 +4,7 @@ use std::future::pending;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::join;
 use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_l2_redis::L2;
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
@@ -75,6 +76,9 @@ impl Instance {
         });
         let followers = KnownFollowers::default();
         if let Some(l2) = l2 {
+            if let Some(fleet) = sections.fleet() {
+                env.spawn_until(env.stop(), Arc::clone(fleet).keep_signing(l2.clone()));
+            }
             env.spawn_until(env.stop(), poll_followers(Arc::downgrade(&writer), followers.clone()));
             env.spawn_until(
                 env.stop(),
@@ -166,7 +170,13 @@ impl Instance {
                 env.runtime().timeout_at(pause, pending::<()>()).await;
             }
         };
-        env.runtime().timeout_at(deadline_after(self.shutdown_timeout), drained).await;
+        let signed_off = async {
+            if let Some((fleet, l2)) = self.sections.fleet().zip(writer.l2()) {
+                fleet.sign_off(l2).await;
+            }
+        };
+        let both = join(drained, signed_off);
+        env.runtime().timeout_at(deadline_after(self.shutdown_timeout), both).await;
         let left = writer.unconfirmed() + writer.turned_away();
         writer.halt();
         left

@@ -32,6 +32,7 @@ mod codec;
 mod config;
 mod env;
 mod error;
+mod fleet;
 #[cfg(feature = "__follower")]
 #[doc(hidden)]
 pub mod follower_access;
@@ -63,7 +64,7 @@ pub use key::{Key, KeyWriter};
 pub use keyspace::{Keyspace, KeyspaceBuilder};
 pub use observe::diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
 pub use observe::health::{
-    BreakerState, FilterState, FollowerHealth, Health, KeyspaceHealth, NodeHealth,
+    BreakerState, FilterState, FleetShare, FollowerHealth, Health, KeyspaceHealth, NodeHealth,
 };
 pub use observe::stats::{HotKey, Reads, Stats};
 pub use settings::{AfterWait, Breaker, Mode, Rate};

@@ -28,7 +28,7 @@ pub(crate) use self::functions::{Functions, OwnLoader, erase};
 pub(crate) use self::leader::Request;
 pub(crate) use self::local::LocalLevel;
 pub(crate) use self::lookup::CacheLookup;
-pub(crate) use self::origin::Origin;
+pub(crate) use self::origin::{Gate, Origin};
 pub(crate) use self::pins::Pins;
 pub(crate) use self::pipeline::Pipeline;
 pub(crate) use self::reader::Reader;

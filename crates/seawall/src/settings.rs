@@ -51,7 +51,7 @@ macro_rules! fields {
         #[derive(Clone, Debug)]
         pub(crate) struct Settings {
             $(pub(crate) $name: $stored,)*
-            /// `max_concurrent_loads`, `load_rate` and `breaker`.
+            /// `max_concurrent_loads`, `load_rate`, `breaker` and `target_latency`.
             pub(crate) own_guard: GuardLimits,
             /// The capacity and the error rate.
             pub(crate) bloom: Option<(u64, f64)>,
@@ -88,6 +88,8 @@ impl Settings {
         let usable = (Duration::from_secs(1)..FOREVER).contains(&self.bloom_max_age);
         require(usable, "bloom_max_age", "must be between a second and a hundred years")?;
         require(self.hot_copies <= MAX_HOT_COPIES, "hot_copies", "must be at most 64")?;
+        let usable = self.max_loads_per_partition != Some(0);
+        require(usable, "max_loads_per_partition", "must be at least 1")?;
         require(self.max_batch_size > 0, "max_batch_size", "must be at least 1")?;
         let sooner = self.batch_window.is_zero() || self.batch_window < self.max_wait;
         require(sooner, "batch_window", "must be shorter than `max_wait`")?;

@@ -31,7 +31,9 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
         client.keyspace::<u64, Row>(name).loader(origin.loader())
     };
     let crawled = keyspace(&shop, "product", &origin).bloom(ROWS, 0.01).build()?;
-    let hot = keyspace(&shop, "banner", &slow).ttl(Duration::from_millis(100)).build()?;
+    let guard = shop.guard("database").fleet_concurrent_loads(64).build()?;
+    let hot =
+        keyspace(&shop, "banner", &slow).guard(&guard).ttl(Duration::from_millis(100)).build()?;
     let broken = keyspace(&shop, "price", &failing).build()?;
     let hidden = keyspace(&shop, "user", &origin).bloom(ROWS, 0.01).build()?;
     let damaged = keyspace(&shop, "review", &origin).l1_capacity(0).build()?;

@@ -5,6 +5,7 @@ mod breaker;
 mod bursts;
 mod bypass;
 mod clear;
+mod fleet;
 mod guard;
 mod journal;
 mod managed;

@@ -177,7 +177,8 @@ async fn the_manual_lists_exactly_the_metrics_that_are_reported() {
     let (server, collector, origin) =
         (Server::start().await, Collector::new(), Origin::with_rows([1]));
     let client = client().redis(server.url()).meter_0_33(&collector.meter()).build().await.unwrap();
-    let users = rows(&client, "user", &origin).bloom(100, 0.01).build().unwrap();
+    let guard = client.guard("database").fleet_concurrent_loads(8).build().unwrap();
+    let users = rows(&client, "user", &origin).guard(&guard).bloom(100, 0.01).build().unwrap();
     users.get(&1).await.unwrap();
     server.command(["HSET", "shop:#followers", "seawall_shop", "1 0 10000 0 0 0 "]).await;
     eventually("it is heard of", PATIENCE, async || !client.health().followers.is_empty()).await;

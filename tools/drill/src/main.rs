@@ -6,6 +6,7 @@ mod aside;
 mod crowd;
 mod database;
 mod figures;
+mod fleet;
 mod instance;
 mod picture;
 mod plan;
@@ -40,13 +41,16 @@ struct Options {
     /// Run all stress cases in place of the scenarios
     #[arg(long, conflicts_with_all = ["only", "picture"])]
     stress: bool,
+    /// Run the fleet's drill in place of the scenarios. It needs PostgreSQL
+    #[arg(long, conflicts_with_all = ["only", "stress", "tenfold"])]
+    fleet: bool,
     /// Also run each stress case at ten times its size
     #[arg(long)]
     tenfold: bool,
     /// Where to draw the picture
     #[arg(long, value_name = "PATH", default_value = "target/drill.svg")]
     picture: PathBuf,
-    /// Replace the results in docs/drill.md, and docs/drill.svg unless it is with --stress
+    /// Replace the results in docs/drill.md, and their picture
     #[arg(long, conflicts_with_all = ["only", "picture"])]
     write_docs: bool,
 }
@@ -75,6 +79,9 @@ async fn main() -> Result<()> {
 }
 
 async fn drill(options: Options) -> Result<()> {
+    if options.fleet {
+        return run_fleet(&options).await;
+    }
     let scenarios = options.chosen(options.only.is_empty() && !options.stress);
     let cases = options.chosen(options.stress);
     ensure!(
@@ -84,6 +91,21 @@ async fn drill(options: Options) -> Result<()> {
     let scenarios_hold = scenarios.is_empty() || run_scenarios(&scenarios, &options).await?;
     let cases_hold = cases.is_empty() || run_cases(&cases, &options).await?;
     ensure!(scenarios_hold && cases_hold, "a check failed");
+    Ok(())
+}
+
+async fn run_fleet(options: &Options) -> Result<()> {
+    let (began, outcome) = (Instant::now(), fleet::run().await?);
+    let results = format!("{}\n\n{}", report::conditions(began.elapsed())?, outcome.results);
+    print!("{results}");
+    let mut picture = options.picture.clone();
+    if options.write_docs {
+        rewrite("Fleet results", &results)?;
+        picture = Path::new(PAGE).with_file_name("fleet.svg");
+    }
+    fs::write(&picture, outcome.picture).with_context(|| format!("cannot write {picture:?}"))?;
+    eprintln!("The picture is {}.", picture.display());
+    ensure!(outcome.holds, "a check failed");
     Ok(())
 }
 

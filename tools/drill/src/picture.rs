@@ -22,10 +22,10 @@ const BIN: Duration = Duration::from_millis(250);
 
 /// From Okabe and Ito's palette, which colour-blind readers can tell apart. The weakest defence is
 /// always the first, and the strongest the last.
-const COLOURS: [RGBColor; 4] =
+pub(crate) const COLOURS: [RGBColor; 4] =
     [RGBColor(213, 94, 0), RGBColor(230, 159, 0), RGBColor(204, 121, 167), RGBColor(0, 114, 178)];
 const INK: RGBColor = RGBColor(36, 41, 47);
-const GRID: RGBColor = RGBColor(228, 231, 235);
+pub(crate) const GRID: RGBColor = RGBColor(228, 231, 235);
 const SHADE: RGBColor = RGBColor(243, 244, 246);
 
 const ROWS: [&[Scenario]; 3] = [
@@ -134,10 +134,10 @@ fn colour(trial: &Trial) -> RGBColor {
     COLOURS[place * (COLOURS.len() - 1) / (defences.len() - 1)]
 }
 
-fn plain(size: u32) -> TextStyle<'static> {
+pub(crate) fn plain(size: u32) -> TextStyle<'static> {
     ("sans-serif", size).into_font().color(&INK)
 }
 
-fn bold(size: u32) -> TextStyle<'static> {
+pub(crate) fn bold(size: u32) -> TextStyle<'static> {
     ("sans-serif", size, FontStyle::Bold).into_font().color(&INK)
 }

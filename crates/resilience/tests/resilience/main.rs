@@ -17,7 +17,13 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 fn limit(max_concurrent: usize) -> GuardSettings {
     let max_concurrent = max_concurrent.try_into().unwrap();
-    GuardSettings { max_concurrent, max_waiters: 1_000, rate: None, breaker: None }
+    GuardSettings {
+        max_concurrent,
+        max_waiters: 1_000,
+        rate: None,
+        breaker: None,
+        target_latency: None,
+    }
 }
 
 fn rate(calls: u32, per: Duration) -> Rate {

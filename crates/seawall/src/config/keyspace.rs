@@ -19,6 +19,7 @@ macro_rules! section {
             max_concurrent_loads: Option<usize>,
             load_rate: Option<RateSection>,
             breaker: Option<BreakerSection>,
+            target_latency: Option<Time>,
             bloom: Option<BloomSection>,
         }
 
@@ -39,8 +40,16 @@ impl KeyspaceSection {
         if self.guard.is_some() {
             settings.own_guard = GuardLimits::default();
         }
-        let Self { max_concurrent_loads, load_rate, breaker, .. } = *self;
-        GuardSection { max_concurrent_loads, load_rate, breaker }.apply(&mut settings.own_guard);
+        let Self { max_concurrent_loads, load_rate, breaker, target_latency, .. } = *self;
+        let fleet_concurrent_loads = None;
+        GuardSection {
+            max_concurrent_loads,
+            load_rate,
+            breaker,
+            target_latency,
+            fleet_concurrent_loads,
+        }
+        .apply(&mut settings.own_guard);
         Ok(())
     }
 }
@@ -51,12 +60,17 @@ pub(super) struct GuardSection {
     max_concurrent_loads: Option<usize>,
     load_rate: Option<RateSection>,
     breaker: Option<BreakerSection>,
+    target_latency: Option<Time>,
+    fleet_concurrent_loads: Option<usize>,
 }
 
 impl GuardSection {
     pub(super) fn apply(&self, limits: &mut GuardLimits) {
         limits.max_concurrent_loads = self.max_concurrent_loads.or(limits.max_concurrent_loads);
         limits.load_rate = self.load_rate.map(Into::into).or(limits.load_rate);
+        limits.target_latency = self.target_latency.map(Into::into).or(limits.target_latency);
+        limits.fleet_concurrent_loads =
+            self.fleet_concurrent_loads.or(limits.fleet_concurrent_loads);
         if let Some(breaker) = self.breaker {
             limits.breaker = Some(breaker.over(limits.breaker.unwrap_or_default()));
         }

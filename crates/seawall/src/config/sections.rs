@@ -1,11 +1,15 @@
 //! What a client keeps of its configuration, for the keyspaces and guards that are built later.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seawall_resilience::Guard;
+use seawall_resilience::{Guard, Share};
 
 use super::keyspace::{GuardSection, KeyspaceSection};
+use crate::fleet::Fleet;
+use crate::key::name_of;
 use crate::settings::{GuardLimits, Settings};
 use crate::{Error, ErrorKind};
 
@@ -16,15 +20,23 @@ pub(crate) struct Sections {
     /// The keyspaces that have a section, and that nobody has built yet.
     unbuilt: Mutex<BTreeSet<String>>,
     built_guards: Mutex<BTreeMap<String, (GuardLimits, Guard)>>,
+    /// `None` for a client without Redis, which is a fleet of one.
+    fleet: Option<Arc<Fleet>>,
 }
 
 impl Sections {
     pub(super) fn new(
         keyspaces: BTreeMap<String, KeyspaceSection>,
         guards: BTreeMap<String, GuardSection>,
+        has_redis: bool,
     ) -> Self {
         let unbuilt = Mutex::new(keyspaces.keys().cloned().collect());
-        Self { keyspaces, guards, unbuilt, built_guards: Mutex::default() }
+        let fleet = has_redis.then(|| Arc::new(Fleet::new()));
+        Self { keyspaces, guards, unbuilt, built_guards: Mutex::default(), fleet }
+    }
+
+    pub(crate) fn fleet(&self) -> Option<&Arc<Fleet>> {
+        self.fleet.as_ref()
     }
 
     /// Overrides a keyspace's settings. Returns the shared guard that its section names, if any.
@@ -51,6 +63,11 @@ impl Sections {
             Some(_) => Err(named("it was built already, with other settings".into())),
             None => {
                 let guard = limits.build().map_err(|error| named(error.to_string()))?;
+                match (limits.fleet_concurrent_loads.and_then(NonZeroUsize::new), &self.fleet) {
+                    (Some(budget), Some(fleet)) => fleet.join(name_of(name), guard.clone(), budget),
+                    (Some(calls), None) => guard.set_share(Share { calls, members: 1 }),
+                    (None, _) => {}
+                }
                 built.insert(name.into(), (limits, guard.clone()));
                 Ok(guard)
             }

@@ -1,5 +1,6 @@
 use std::error::Error as StdError;
 use std::fmt;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -160,7 +161,7 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     }
 
     /// Shares an origin guard with other keyspaces, in place of `max_concurrent_loads`,
-    /// `load_rate` and `breaker`.
+    /// `load_rate`, `breaker` and `target_latency`.
     pub fn guard(mut self, guard: &OriginGuard) -> Self {
         self.shared_guard = Some(guard.0.clone());
         self
@@ -181,6 +182,25 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     /// When this instance stops calling an origin that keeps failing.
     pub fn breaker(mut self, breaker: Breaker) -> Self {
         self.settings.own_guard.breaker = Some(breaker);
+        self
+    }
+
+    /// Lowers the limit on loads at once while they take longer than this, and raises it again when
+    /// they do not. Set it well above the time of a load on an idle origin. Off by default.
+    pub fn target_latency(mut self, latency: Duration) -> Self {
+        self.settings.own_guard.target_latency = Some(latency);
+        self
+    }
+
+    /// Keeps tenants apart: keys for which this gives equal values are one *partition*, with a breaker
+    /// of its own and at most [`max_loads_per_partition`](Self::max_loads_per_partition) loads. A call
+    /// of the batch loader never mixes partitions. A hit does not call it.
+    pub fn partition_by<P: Hash>(
+        mut self,
+        partition: impl Fn(&K) -> P + Send + Sync + 'static,
+    ) -> Self {
+        let hasher = RandomState::new();
+        self.functions.partition_of = Some(Box::new(move |key| hasher.hash_one(partition(key))));
         self
     }
 
@@ -209,12 +229,13 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
         require(batches, "batch_window", "needs a `batch_loader`")?;
         let reloads = functions.reloader.is_none() || functions.can_load();
         require(reloads, "reloader", "needs a `loader` or a `batch_loader` for the first load")?;
+        let capped = settings.max_loads_per_partition.is_none() || functions.partition_of.is_some();
+        require(capped, "max_loads_per_partition", "needs `partition_by`")?;
         let guard = match shared_guard {
             None => settings.own_guard.build()?,
             Some(guard) if settings.own_guard == GuardLimits::default() => guard,
             Some(_) => {
-                let problem =
-                    "is shared: set `max_concurrent_loads`, `load_rate` and `breaker` on it";
+                let problem = "is shared: set `max_concurrent_loads`, `load_rate`, `breaker` and `target_latency` on it";
                 return Err(Error::setting("guard", problem));
             }
         };

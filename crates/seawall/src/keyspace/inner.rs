@@ -17,11 +17,13 @@ use crate::key::{id_of, name_of};
 use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
-    CacheLookup, Committer, Context, Filter, FilterBuilder, LocalFilter, LocalLevel, Origin, Pins,
-    Pipeline, Reader, Refresher, Setter, SharedLevel,
+    CacheLookup, Committer, Context, Filter, FilterBuilder, Gate, LocalFilter, LocalLevel, Origin,
+    Pins, Pipeline, Reader, Refresher, Setter, SharedLevel,
 };
 use crate::write::{LocalKeyspace, RecordCache, Writer};
-use crate::{BreakerState, Delivery, Error, Invalidator, Key, KeyspaceHealth, Mode, Value};
+use crate::{
+    BreakerState, Delivery, Error, FleetShare, Invalidator, Key, KeyspaceHealth, Mode, Value,
+};
 
 /// Expired entries are freed on every tenth second.
 const TICKS_PER_SWEEP: u64 = 10;
@@ -36,7 +38,7 @@ pub(super) struct KeyspaceInner<K: Key, V: Value> {
     invalidator: Invalidator,
     pins: Arc<Pins<K>>,
     filter: Option<Arc<FilterBuilder<K, V>>>,
-    guard: Guard,
+    gate: Gate,
     requirements: Vec<Requirement>,
     diagnoser: Diagnoser,
     _stop_tasks: DropGuard,
@@ -67,7 +69,8 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         let (local, pins) = (Arc::new(LocalLevel::new(&context, &writer)), Arc::new(Pins::new()));
         let shared =
             Arc::new(SharedLevel::new(context.clone(), writer.clone(), record.clone(), copies));
-        let origin = Arc::new(Origin::new(context.clone(), guard.clone())?);
+        let gate = Gate::new(guard.clone(), settings.max_loads_per_partition);
+        let origin = Arc::new(Origin::new(context.clone(), gate.clone())?);
         let committer = Arc::new(Committer::new(context.clone(), shared.clone())?);
         let lookup = CacheLookup::new(
             context.clone(),
@@ -134,7 +137,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
             instance,
             local,
             pins,
-            guard,
+            gate,
         });
 
         let weak = Arc::downgrade(&inner);
@@ -264,7 +267,7 @@ impl<K: Key + Clone, V: Value> LocalKeyspace for KeyspaceInner<K, V> {
     }
 
     fn health(&self) -> KeyspaceHealth {
-        let guard = self.guard.snapshot();
+        let guard = self.gate.guard().snapshot();
         KeyspaceHealth {
             name: self.context.name.clone(),
             mode: self.mode(),
@@ -275,6 +278,9 @@ impl<K: Key + Clone, V: Value> LocalKeyspace for KeyspaceInner<K, V> {
             },
             running_loads: guard.running,
             waiting_loads: guard.waiting,
+            load_limit: guard.limit,
+            fleet: guard.share.map(|it| FleetShare { share: it.calls.get(), members: it.members }),
+            open_partitions: self.gate.open_partitions(),
             filter: self.filter.as_ref().map(|filter| filter.local().state()),
         }
     }

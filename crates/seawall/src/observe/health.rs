@@ -97,8 +97,24 @@ pub struct KeyspaceHealth {
     pub running_loads: usize,
     /// Loads waiting for that guard.
     pub waiting_loads: usize,
+    /// How many loaders that guard lets run just now, after the fleet's budget and `target_latency`.
+    pub load_limit: usize,
+    /// That guard's part of `fleet_concurrent_loads`, if it has that setting.
+    pub fleet: Option<FleetShare>,
+    /// The partitions whose own breaker is not closed. They do not make the client unhealthy.
+    pub open_partitions: usize,
     /// Its Bloom filter, if it has the `bloom` setting.
     pub filter: Option<FilterState>,
+}
+
+/// One instance's part of a budget of loads for the whole fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FleetShare {
+    /// How many loaders it may run at once.
+    pub share: usize,
+    /// How many instances it last counted, itself included. Zero until it has reached Redis.
+    pub members: usize,
 }
 
 /// The state of an origin's circuit breaker.

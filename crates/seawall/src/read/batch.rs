@@ -1,5 +1,6 @@
 //! Stage 4: forming the batches that go to the loader.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -40,7 +41,12 @@ impl<K, V: Value> Batcher<K, V> {
     }
 
     /// The batches that this task is to load. Another task may take some of the flights.
-    pub(super) async fn form(&self, mut leaders: Vec<Leader<K, V>>) -> Vec<Vec<Leader<K, V>>> {
+    /// No batch mixes partitions.
+    pub(super) async fn form(
+        &self,
+        mut leaders: Vec<Leader<K, V>>,
+        partition_of: impl Fn(&Leader<K, V>) -> Option<u64>,
+    ) -> Vec<Vec<Leader<K, V>>> {
         let alone =
             |it: &mut Leader<K, V>| it.request().loader.is_some() || it.purpose() == Purpose::Audit;
         let mut batches: Vec<_> = leaders.extract_if(.., alone).map(|it| vec![it]).collect();
@@ -50,9 +56,17 @@ impl<K, V: Value> Batcher<K, V> {
         if !self.window.is_zero() && !leaders.is_empty() && leaders.iter().all(waits) {
             leaders = self.wait_for_more(leaders).await;
         }
-        let mut leaders = leaders.into_iter();
-        while leaders.len() > 0 {
-            batches.push(leaders.by_ref().take(self.size).collect());
+        // Where each partition's batch with room is.
+        let mut filling = BTreeMap::new();
+        for leader in leaders {
+            let place = filling.entry(partition_of(&leader)).or_insert(usize::MAX);
+            match batches.get_mut(*place).filter(|batch| batch.len() < self.size) {
+                Some(batch) => batch.push(leader),
+                None => {
+                    *place = batches.len();
+                    batches.push(vec![leader]);
+                }
+            }
         }
         batches
     }

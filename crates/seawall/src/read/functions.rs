@@ -24,6 +24,7 @@ type Reloader<K, V> = Arc<dyn Fn(K, Arc<V>) -> Loading<Reload<V>> + Send + Sync>
 type Fallback<K, V> = Box<dyn Fn(K, Error) -> BoxFuture<'static, Option<V>> + Send + Sync>;
 type TtlFor<K, V> = Box<dyn Fn(&K, &V) -> Duration + Send + Sync>;
 type TagsOf<K, V> = Box<dyn Fn(&K, Option<&V>) -> Vec<String> + Send + Sync>;
+type PartitionOf<K> = Box<dyn Fn(&K) -> u64 + Send + Sync>;
 type Test<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
 pub(super) type AllKeys<K> = Box<dyn Fn() -> BoxStream<'static, Result<K, BoxError>> + Send + Sync>;
 type Once<V> = Box<dyn FnOnce() -> Loading<Option<V>> + Send>;
@@ -35,6 +36,8 @@ pub(crate) struct Functions<K, V> {
     pub(crate) fallback: Option<Fallback<K, V>>,
     pub(crate) ttl_for: Option<TtlFor<K, V>>,
     pub(crate) tags: Option<TagsOf<K, V>>,
+    /// The hash of a key's partition.
+    pub(crate) partition_of: Option<PartitionOf<K>>,
     pub(crate) validate: Option<Test<K>>,
     pub(crate) is_origin_failure: Option<Test<dyn StdError + Send + Sync>>,
     pub(crate) all_keys: Option<AllKeys<K>>,
@@ -49,6 +52,7 @@ impl<K, V> Default for Functions<K, V> {
             fallback: None,
             ttl_for: None,
             tags: None,
+            partition_of: None,
             validate: None,
             is_origin_failure: None,
             all_keys: None,

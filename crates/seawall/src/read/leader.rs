@@ -1,11 +1,13 @@
 //! The leader's side of one key's flight, which the stages of the pipeline hand on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_l1::{Entry, Held, Tags};
 use seawall_l2_redis::TagMark;
 use seawall_policy::{LeaseWait, Life, Moment, Purpose, ServeLimits};
+use seawall_resilience::deadline_after;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
@@ -170,6 +172,13 @@ impl<K, V: Value> Leader<K, V> {
 
     pub(super) fn deadline(&self) -> Instant {
         self.deadline
+    }
+
+    /// Background work has all of `max_wait` for the guard, however long it waited for its turn.
+    pub(super) fn restart_background_wait(&mut self, max_wait: Duration) {
+        if !self.is_awaited() {
+            self.deadline = deadline_after(max_wait);
+        }
     }
 
     pub(super) fn state(&self) -> &FlightState<V> {

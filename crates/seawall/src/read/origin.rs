@@ -2,6 +2,7 @@
 
 mod backoff;
 mod chain;
+mod gate;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +11,15 @@ use futures_util::future::select_all;
 use seawall_invalidation::unique_id;
 use seawall_l1::KeyId;
 use seawall_policy::Purpose;
-use seawall_resilience::{Guard, KeyedThrottle, Permit, Priority, Refusal, deadline_after};
+use seawall_resilience::{KeyedThrottle, Priority, Refusal, deadline_after};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use self::backoff::Backoff;
 pub(super) use self::chain::{Basis, LoadChain};
+pub(crate) use self::gate::Gate;
+use self::gate::{LoadPermit, Partition, Turns};
 use super::flight::Stage;
 use super::functions::Loaded;
 use super::leader::{L2State, Leader};
@@ -35,37 +38,28 @@ pub(crate) struct Origin<K, V> {
     context: Arc<Context<K, V>>,
     /// Tells this keyspace's loads from the others in a [`LoadChain`].
     id: u64,
-    guard: Guard,
+    gate: Gate,
     callers: Option<KeyedThrottle>,
     refreshes: Arc<Semaphore>,
     backoff: Backoff,
 }
 
 impl<K: Key + Clone, V: Value> Origin<K, V> {
-    pub(crate) fn new(context: Arc<Context<K, V>>, guard: Guard) -> Result<Self, Error> {
+    pub(crate) fn new(context: Arc<Context<K, V>>, gate: Gate) -> Result<Self, Error> {
         let rate = context.settings.caller_rate.map(|it| it.checked("caller_rate")).transpose()?;
         let callers = rate.map(|rate| KeyedThrottle::new(rate, MAX_CALLERS));
         let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
-        Ok(Self {
-            context,
-            id: unique_id(),
-            guard,
-            callers,
-            refreshes,
-            backoff: Backoff::default(),
-        })
+        Ok(Self { context, id: unique_id(), gate, callers, refreshes, backoff: Backoff::default() })
     }
 
     /// Ends a flight that is not going to be allowed its load.
     pub(super) fn admit(&self, leader: Leader<K, V>) -> Option<Leader<K, V>> {
-        // A nested load may be the breaker's probe itself, which the guard lets through.
-        let nested = || matches!(leader.state().priority(), Priority::Nested(_));
         if !self.can_load(leader.request()) {
             leader.fail(Error::setting(
                 "loader",
                 "is not set: give the keyspace one, or use `get_with`",
             ));
-        } else if self.guard.is_refusing() && !nested() {
+        } else if self.gate.is_refusing(self.partition_of(&leader), || leader.state().priority()) {
             self.refuse(leader, Error::refused(Refusal::BreakerOpen));
         } else if leader.has_backup()
             && let Some(error) = self.backoff.recent_failure(leader.hash(), self.context.env.now())
@@ -83,10 +77,12 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         None
     }
 
-    /// How many of one task's batches go on at once. More would only fill the guard's queue, with
-    /// their leases held.
-    pub(super) fn turns(&self) -> Semaphore {
-        Semaphore::new(self.guard.settings().max_concurrent.get().min(Semaphore::MAX_PERMITS))
+    pub(super) fn partition_of(&self, leader: &Leader<K, V>) -> Partition {
+        self.context.functions.partition_of.as_ref().map(|partition_of| partition_of(leader.key()))
+    }
+
+    pub(super) fn turns(&self, batches: &[Vec<Leader<K, V>>]) -> Turns {
+        self.gate.turns(batches.iter().filter_map(|batch| self.partition_of(batch.first()?)))
     }
 
     /// A batch goes on without a turn if a read of it has a backup or has waited for `max_wait`, or
@@ -94,9 +90,10 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
     /// the two would wait for each other.
     pub(super) async fn wait_for_turn<'a>(
         &self,
-        turns: &'a Semaphore,
+        turns: &'a Turns,
         batch: &[Leader<K, V>],
-    ) -> Option<SemaphorePermit<'a>> {
+    ) -> Option<[Option<SemaphorePermit<'a>>; 2]> {
+        let partition = self.partition_of(batch.first()?);
         let impatience = async {
             match batch.iter().filter(|it| it.is_awaited()).min_by_key(|it| it.deadline()) {
                 None => outranked(batch, &Priority::Background).await,
@@ -109,7 +106,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         };
         tokio::select! {
             biased;
-            turn = turns.acquire() => turn.ok(),
+            turn = turns.take(partition) => Some(turn),
             () = impatience => None,
         }
     }
@@ -147,8 +144,9 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
     }
 
     /// Gets one permit for the group. Flights that are refused are ended and taken out of it.
-    async fn permit(&self, group: &mut Vec<Leader<K, V>>) -> Option<Permit> {
-        let refusal = match self.guard.try_acquire(&highest_priority(group)?) {
+    async fn permit(&self, group: &mut Vec<Leader<K, V>>) -> Option<LoadPermit> {
+        let partition = self.partition_of(group.first()?);
+        let refusal = match self.gate.try_acquire(partition, &highest_priority(group)?) {
             Ok(permit) => return Some(permit),
             Err(refusal) => refusal,
         };
@@ -160,9 +158,13 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         loop {
             let (priority, deadline) =
                 (highest_priority(group)?, group.iter().map(Leader::deadline).min()?);
+            // A slow partition's refreshes would otherwise come to hold every place for a refresh.
+            let queues = !matches!(priority, Priority::Background)
+                || group.iter().any(|it| it.purpose() != Purpose::Refresh);
+            let acquire = self.gate.acquire(partition, priority.clone(), deadline, queues);
             let acquired = tokio::select! {
                 biased;
-                acquired = self.guard.acquire(priority.clone(), deadline).instrument(span.clone()) => acquired,
+                acquired = acquire.instrument(span.clone()) => acquired,
                 () = outranked(group, &priority) => continue,
             };
             match acquired {
@@ -178,7 +180,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
     }
 
     /// Returns a result for each flight.
-    async fn call(&self, group: &mut [Leader<K, V>], permit: Permit) -> Vec<Loaded<V>> {
+    async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Vec<Loaded<V>> {
         let Context { name, env, settings, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {
@@ -201,6 +203,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let deadline = deadline_after(settings.load_timeout);
         let mut task = env.spawn(Arc::clone(&chain).scope(loading).instrument(span));
+        let mut is_a_tenants = false;
         let error = match timeout_at(deadline, &mut task).await {
             Ok(Ok(Ok(results))) => {
                 permit.succeeded();
@@ -210,6 +213,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
             Ok(Ok(Err(error))) => {
                 let is_failure = functions.is_origin_failure.as_ref().is_none_or(|it| it(&*error));
                 let nested = chain.read_behind(&*error);
+                is_a_tenants = nested.is_some() && chain.has_failed_partition();
                 Error::of_loader(is_failure, error, nested)
             }
             Ok(Err(cause)) if cause.is_cancelled() => Error::closed(),
@@ -226,6 +230,8 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
             (ErrorKind::Rejected, _) => permit.succeeded(),
             // Neither says anything about the origin.
             (_, ErrorKind::CallerLimited | ErrorKind::Closed) => drop(permit),
+            // The partition of the read that failed has had the verdict, and it is no other's.
+            _ if is_a_tenants => drop(permit),
             _ => permit.failed(group.iter().fold(0, |subject, leader| subject ^ leader.hash())),
         }
         vec![Err(error); group.len()]
@@ -264,7 +270,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
     /// The priority of a read that is made inside these loads.
     pub(super) fn priority(&self, chain: Option<&LoadChain>) -> Priority {
         chain
-            .and_then(|chain| chain.permit_of(&self.guard))
+            .and_then(|chain| chain.permit_of(self.gate.guard()))
             .map_or(Priority::Caller, Priority::Nested)
     }
 

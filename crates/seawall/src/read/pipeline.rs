@@ -69,30 +69,34 @@ impl<K: Key + Clone, V: Value> Pipeline<K, V> {
             // 3. Refuse what the breaker or a caller's rate does not allow, before it takes a lease.
             let admitted = missing.into_iter().filter_map(|leader| this.origin.admit(leader));
             // 4. Form the batches for the loader. Only as many go on at once as could be loading.
-            let batches = this.batcher.form(admitted.collect()).await;
-            let turns = &this.origin.turns();
-            let each_batch = stream::iter(batches).for_each_concurrent(None, |batch| async move {
-                let _turn = this.origin.wait_for_turn(turns, &batch).await;
-                // 5. Take the leases. Keys that another instance is loading wait for its value, and
-                //    come out in a later group only if that does not arrive.
-                let groups = this.leases.acquire(batch);
-                let each_group = groups.for_each_concurrent(None, |group| async move {
-                    // 6. Get a permit from the origin guard, and call the loader.
-                    let extensions = this.leases.keep_extending(&group);
-                    let (loaded, took) = tokio::select! {
-                        biased;
-                        loaded = this.origin.load(group) => loaded,
-                        never = extensions => match never {},
-                    };
-                    let mut entries = this.committer.prepare(loaded, took);
-                    if let Some(filter) = &this.filter {
-                        entries = filter.finish_audits(entries).await;
-                    }
-                    // 7. Answer the waiters, store each value if its lease still stands, fill L1.
-                    this.committer.answer_and_commit(entries).await;
+            let batches =
+                this.batcher.form(admitted.collect(), |it| this.origin.partition_of(it)).await;
+            let turns = &this.origin.turns(&batches);
+            let each_batch =
+                stream::iter(batches).for_each_concurrent(None, |mut batch| async move {
+                    let _turn = this.origin.wait_for_turn(turns, &batch).await;
+                    let max_wait = this.context.settings.max_wait;
+                    batch.iter_mut().for_each(|leader| leader.restart_background_wait(max_wait));
+                    // 5. Take the leases. Keys that another instance is loading wait for its value, and
+                    //    come out in a later group only if that does not arrive.
+                    let groups = this.leases.acquire(batch);
+                    let each_group = groups.for_each_concurrent(None, |group| async move {
+                        // 6. Get a permit from the origin guard, and call the loader.
+                        let extensions = this.leases.keep_extending(&group);
+                        let (loaded, took) = tokio::select! {
+                            biased;
+                            loaded = this.origin.load(group) => loaded,
+                            never = extensions => match never {},
+                        };
+                        let mut entries = this.committer.prepare(loaded, took);
+                        if let Some(filter) = &this.filter {
+                            entries = filter.finish_audits(entries).await;
+                        }
+                        // 7. Answer the waiters, store each value if its lease still stands, fill L1.
+                        this.committer.answer_and_commit(entries).await;
+                    });
+                    each_group.await;
                 });
-                each_group.await;
-            });
             each_batch.await;
         };
         // Boxed, so that a hit in Redis does not pay for the state of a load.

@@ -301,7 +301,12 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             result =
                 Ok(Lookup { value: Some(Arc::new(value)), source: Source::Fallback, stale: false });
         }
-        read.request.chain.inspect(|chain| chain.note(&result));
+        if let Some(chain) = read.request.chain {
+            chain.note(&result);
+            if result.is_err() && functions.partition_of.is_some() {
+                chain.note_failed_partition();
+            }
+        }
         counters.count_read(&result);
         result
     }

@@ -98,12 +98,25 @@ pub(crate) struct GuardLimits {
     pub(crate) max_concurrent_loads: Option<usize>,
     pub(crate) load_rate: Option<Rate>,
     pub(crate) breaker: Option<Breaker>,
+    pub(crate) target_latency: Option<Duration>,
+    pub(crate) fleet_concurrent_loads: Option<usize>,
 }
 
 impl GuardLimits {
     pub(crate) fn build(self) -> Result<Guard, Error> {
         let loads = NonZeroUsize::new(self.max_concurrent_loads.unwrap_or(MAX_CONCURRENT_LOADS));
+        require(
+            self.target_latency != Some(Duration::ZERO),
+            "target_latency",
+            "must be above zero",
+        )?;
+        require(
+            self.fleet_concurrent_loads != Some(0),
+            "fleet_concurrent_loads",
+            "must be at least 1",
+        )?;
         Ok(Guard::new(GuardSettings {
+            target_latency: self.target_latency,
             max_concurrent: loads
                 .ok_or_else(|| Error::setting("max_concurrent_loads", "must be at least 1"))?,
             max_waiters: MAX_WAITERS,

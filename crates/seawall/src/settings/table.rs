@@ -58,6 +58,9 @@ macro_rules! with_settings {
             /// How many loads one [caller](Keyspace::for_caller) may cause on this instance. Hits
             /// are free. No limit by default.
             caller_rate(rate: Rate) from RateSection => Option<Rate> = None;
+            /// How many loaders may run at once for one [partition](Self::partition_by), on this
+            /// instance. Up to 1,000 more wait their turn, for `max_wait`. No limit by default.
+            max_loads_per_partition(loads: usize) from usize => Option<usize> = None;
             /// Spreads the Redis reads of a hot or pinned key over this many copies, in different
             /// cluster slots. Every write then deletes as many keys more. 0 by default, and at most
             /// 64.

@@ -77,6 +77,14 @@ metrics! {
         Keyspace(|it| one(it.health.running_loads as u64));
     Gauge "seawall.guard.waiting" "{call}" "Loads in the origin guard's queue"
         Keyspace(|it| one(it.health.waiting_loads as u64));
+    Gauge "seawall.guard.limit" "{call}" "Loaders that the origin guard lets run just now"
+        Keyspace(|it| one(it.health.load_limit as u64));
+    Gauge "seawall.fleet.share" "{call}" "This instance's part of the fleet's budget of loads"
+        Keyspace(|it| it.health.fleet.map(|fleet| one(fleet.share as u64)).unwrap_or_default());
+    Gauge "seawall.fleet.members" "{instance}" "Instances that divide the fleet's budget of loads"
+        Keyspace(|it| it.health.fleet.map(|fleet| one(fleet.members as u64)).unwrap_or_default());
+    Gauge "seawall.partitions.open" "{partition}" "Partitions whose own breaker is not closed"
+        Keyspace(|it| one(it.health.open_partitions as u64));
     Gauge "seawall.breaker.state" "" "1 for the state that the origin's breaker is in"
         Keyspace(breaker);
     Gauge "seawall.filter.state" "" "1 for the state that the Bloom filter is in"

@@ -13,6 +13,8 @@
 use std::collections::HashSet;
 use std::error::Error as StdError;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 use seawall_l1::KeyId;
@@ -49,6 +51,7 @@ pub(in crate::read) struct LoadChain {
     basis: Mutex<Basis>,
     /// The latest errors that its reads have returned.
     errors: Mutex<Vec<Error>>,
+    has_failed_partition: AtomicBool,
 }
 
 impl LoadChain {
@@ -60,8 +63,17 @@ impl LoadChain {
         has_lease: bool,
     ) -> Arc<Self> {
         let fence = has_lease.then(Instant::now).or_else(|| parent.as_ref()?.fence);
-        let (basis, errors) = Default::default();
-        Arc::new(Self { parent, keyspace, keys, permit, fence, basis, errors })
+        let (basis, errors, has_failed_partition) = Default::default();
+        Arc::new(Self {
+            parent,
+            keyspace,
+            keys,
+            permit,
+            fence,
+            basis,
+            errors,
+            has_failed_partition,
+        })
     }
 
     /// The loader call that this task is running, if any.
@@ -103,6 +115,15 @@ impl LoadChain {
                 errors.insert(0, error.clone());
             }
         }
+    }
+
+    /// One of its reads, of a keyspace with partitions, has failed.
+    pub(in crate::read) fn note_failed_partition(&self) {
+        self.calls().for_each(|call| call.has_failed_partition.store(true, SeqCst));
+    }
+
+    pub(super) fn has_failed_partition(&self) -> bool {
+        self.has_failed_partition.load(SeqCst)
     }
 
     /// The error of one of its reads that the loader has passed on. Wrappers such as `anyhow` hide

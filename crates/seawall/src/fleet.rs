@@ -1,0 +1,101 @@
+//! One budget of loads for all instances.
+//!
+//! Each instance signs a roll in Redis once a second, and limits its guard to the budget divided by
+//! the members. No load waits for Redis, and while Redis is away the last share stands.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use seawall_l2_redis::{L2, Roll};
+use seawall_resilience::{Guard, Share};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+const SIGN_EVERY: Duration = Duration::from_secs(1);
+/// After a flush or an outage the fleet looks small until everyone has reconnected and signed.
+const ROLL_IS_NEW_FOR: Duration = Duration::from_secs(5);
+/// A share rises only to what this many signings in a row have allowed. By the last of them, the
+/// others have seen this instance and made room.
+const SIGNINGS_TO_RISE: usize = 3;
+
+/// A client's guards that have a budget for the fleet.
+pub(crate) struct Fleet {
+    /// Those that `keep_signing` has yet to take up.
+    joining: Mutex<Vec<Membership>>,
+    joined: Notify,
+    /// Held while signing, so that no signature follows the signing off. `None` from then on.
+    members: tokio::sync::Mutex<Option<Vec<Membership>>>,
+}
+
+struct Membership {
+    name: Arc<str>,
+    guard: Guard,
+    budget: NonZeroUsize,
+    share: NonZeroUsize,
+    /// The budget divided by the members, at the latest signings without a failure between them.
+    fair_shares: VecDeque<NonZeroUsize>,
+}
+
+impl Fleet {
+    pub(crate) fn new() -> Self {
+        Self { joining: Mutex::default(), joined: Notify::new(), members: Some(Vec::new()).into() }
+    }
+
+    /// The guard has one permit until the others have made room. The name is escaped.
+    pub(crate) fn join(&self, name: Arc<str>, guard: Guard, budget: NonZeroUsize) {
+        let (share, fair_shares) = (NonZeroUsize::MIN, VecDeque::new());
+        guard.set_share(Share { calls: share, members: 0 });
+        self.joining.lock().push(Membership { name, guard, budget, share, fair_shares });
+        self.joined.notify_one();
+    }
+
+    pub(crate) async fn keep_signing(self: Arc<Self>, l2: L2) {
+        self.joined.notified().await;
+        loop {
+            let (next, mut members) = (Instant::now() + SIGN_EVERY, self.members.lock().await);
+            let Some(all) = &mut *members else { return };
+            all.append(&mut self.joining.lock());
+            let sign = async |member: &mut Membership| {
+                let roll = l2.rolls().sign(&member.name).await;
+                member.note(roll.ok());
+            };
+            join_all(all.iter_mut().map(sign)).await;
+            drop(members);
+            sleep_until(next).await;
+        }
+    }
+
+    /// If it fails, the others get this instance's share when the roll drops it.
+    pub(crate) async fn sign_off(&self, l2: &L2) {
+        let members = self.members.lock().await.take().unwrap_or_default();
+        join_all(members.iter().map(|member| l2.rolls().sign_off(&member.name))).await;
+    }
+}
+
+impl Membership {
+    /// A share falls at once, and at most doubles with each signing.
+    fn note(&mut self, roll: Option<Roll>) {
+        let Some(Roll { members, age }) = roll else { return self.fair_shares.clear() };
+        let members = members.max(1) as usize;
+        let fair = NonZeroUsize::new(self.budget.get() / members).unwrap_or(NonZeroUsize::MIN);
+        self.fair_shares.truncate(SIGNINGS_TO_RISE - 1);
+        self.fair_shares.push_front(fair);
+        if age >= ROLL_IS_NEW_FOR && self.fair_shares.len() == SIGNINGS_TO_RISE {
+            let doubled = self.share.saturating_add(self.share.get());
+            self.share = self.fair_shares.iter().fold(doubled, |least, fair| least.min(*fair));
+        }
+        self.share = self.share.min(fair).min(self.guard.settings().max_concurrent);
+        self.guard.set_share(Share { calls: self.share, members });
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet").finish_non_exhaustive()
+    }
+}

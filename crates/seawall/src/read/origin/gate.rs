@@ -1,0 +1,143 @@
+//! What a load must pass: its partition, if the keyspace has them, and the origin guard.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+
+use seawall_resilience::{
+    Guard, ParentPermit, PartitionPermit, Partitions, Permit, Priority, Refusal,
+};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+const FEWEST_TURNS: usize = 8;
+
+/// The hash of a partition's name, or `None` in a keyspace without partitions.
+pub(in crate::read) type Partition = Option<u64>;
+
+#[derive(Clone)]
+pub(crate) struct Gate {
+    guard: Guard,
+    partitions: Partitions,
+}
+
+/// The right to call a loader once. Dropping it gives the breakers no verdict.
+pub(super) struct LoadPermit {
+    guard: Permit,
+    partition: Option<PartitionPermit>,
+}
+
+/// How many of one task's batches go on at once. More would only fill the queues, with their leases
+/// held. A slow partition's batches wait for their own turns, and leave the rest to the others.
+pub(in crate::read) struct Turns {
+    all: Semaphore,
+    by_partition: HashMap<u64, Semaphore>,
+}
+
+impl Gate {
+    pub(crate) fn new(guard: Guard, max_loads_per_partition: Option<usize>) -> Self {
+        let most = max_loads_per_partition.and_then(NonZeroUsize::new).unwrap_or(NonZeroUsize::MAX);
+        Self { partitions: Partitions::new(guard.clone(), most), guard }
+    }
+
+    pub(crate) fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    pub(crate) fn open_partitions(&self) -> usize {
+        self.partitions.open()
+    }
+
+    /// Whether a breaker would refuse the load.
+    pub(super) fn is_refusing(
+        &self,
+        partition: Partition,
+        priority: impl Fn() -> Priority,
+    ) -> bool {
+        // A nested load may be the breaker's probe itself, which the guard lets through.
+        self.guard.is_refusing() && !matches!(priority(), Priority::Nested(_))
+            || partition.is_some_and(|id| self.partitions.is_refusing(id, &priority()))
+    }
+
+    pub(super) fn try_acquire(
+        &self,
+        partition: Partition,
+        priority: &Priority,
+    ) -> Result<LoadPermit, Refusal> {
+        match partition {
+            Some(id) => self.partitions.try_acquire(id, priority).map(LoadPermit::of_partition),
+            None => self.guard.try_acquire(priority).map(LoadPermit::of_guard),
+        }
+    }
+
+    pub(super) async fn acquire(
+        &self,
+        partition: Partition,
+        priority: Priority,
+        deadline: Instant,
+        queues_in_partition: bool,
+    ) -> Result<LoadPermit, Refusal> {
+        match partition {
+            // Boxed, so that a keyspace without partitions does not pay for its state.
+            Some(id) => {
+                Box::pin(self.partitions.acquire(id, priority, deadline, queues_in_partition))
+                    .await
+                    .map(LoadPermit::of_partition)
+            }
+            None => self.guard.acquire(priority, deadline).await.map(LoadPermit::of_guard),
+        }
+    }
+
+    /// For batches of these partitions.
+    pub(super) fn turns(&self, partitions: impl Iterator<Item = u64>) -> Turns {
+        let turns = |most: NonZeroUsize| Semaphore::new(most.get().min(Semaphore::MAX_PERMITS));
+        // Twice the limit, which may be rising, so that the guard never waits for the next batch.
+        let wanted = self.guard.snapshot().limit.saturating_mul(2).max(FEWEST_TURNS);
+        let most = self
+            .guard
+            .settings()
+            .max_concurrent
+            .min(wanted.try_into().unwrap_or(NonZeroUsize::MIN));
+        let by_partition = partitions.map(|id| (id, turns(self.partitions.max_concurrent())));
+        Turns { all: turns(most), by_partition: by_partition.collect() }
+    }
+}
+
+impl LoadPermit {
+    fn of_guard(guard: Permit) -> Self {
+        Self { guard, partition: None }
+    }
+
+    fn of_partition((guard, partition): (Permit, PartitionPermit)) -> Self {
+        Self { guard, partition: Some(partition) }
+    }
+
+    pub(super) fn as_parent(&self) -> ParentPermit {
+        self.guard.as_parent()
+    }
+
+    pub(super) fn succeeded(self) {
+        self.guard.succeeded();
+        self.partition.into_iter().for_each(PartitionPermit::succeeded);
+    }
+
+    /// The guard hears only of a partition's first failure. So it takes many partitions to open its
+    /// breaker, and one that stays dead cannot keep it open by failing its probes.
+    pub(super) fn failed(self, keys: u64) {
+        let Some(partition) = self.partition else { return self.guard.failed(keys) };
+        let first_failure = (!partition.is_failing()).then(|| partition.partition());
+        partition.failed(keys);
+        if let Some(subject) = first_failure {
+            self.guard.failed(subject);
+        }
+    }
+}
+
+impl Turns {
+    pub(super) async fn take(&self, partition: Partition) -> [Option<SemaphorePermit<'_>>; 2] {
+        let own = match partition.and_then(|id| self.by_partition.get(&id)) {
+            Some(turns) => turns.acquire().await.ok(),
+            None => None,
+        };
+        [own, self.all.acquire().await.ok()]
+    }
+}
