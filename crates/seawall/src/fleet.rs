@@ -73,6 +73,9 @@ impl Fleet {
     /// If it fails, the others get this instance's share when the roll drops it.
     pub(crate) async fn sign_off(&self, l2: &L2) {
         let members = self.members.lock().await.take().unwrap_or_default();
+        // Reads that are queued in the guard still get their loads.
+        let last = Share { calls: NonZeroUsize::MIN, members: 0 };
+        members.iter().for_each(|member| member.guard.set_share(last));
         join_all(members.iter().map(|member| l2.rolls().sign_off(&member.name))).await;
     }
 }

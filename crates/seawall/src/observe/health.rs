@@ -113,7 +113,7 @@ pub struct KeyspaceHealth {
 pub struct FleetShare {
     /// How many loaders it may run at once.
     pub share: usize,
-    /// How many instances it last counted, itself included. Zero until it has reached Redis.
+    /// How many instances it last counted, itself included. Zero while it is not on the roll.
     pub members: usize,
 }
 

@@ -146,7 +146,7 @@ fn an_instance_that_starts_during_an_outage_has_one_permit() {
 }
 
 /// The bound is the budget, and one load for each instance that the others may not have seen: one
-/// that started in the last 3 s, or in or just after an outage.
+/// that started in the last 3 s or just before an outage, or that is finishing after its shutdown.
 #[test]
 fn no_mix_of_starts_stops_and_faults_passes_the_bound() {
     for seed in 1..=6 {
@@ -164,7 +164,10 @@ fn no_mix_of_starts_stops_and_faults_passes_the_bound() {
                         unseen.extend([Instant::now(); 2]);
                     }
                     2 if fleet.instances.len() > 1 => fleet.crash(),
-                    3 if fleet.instances.len() > 1 => fleet.shut_down().await,
+                    3 if fleet.instances.len() > 1 => {
+                        fleet.shut_down().await;
+                        unseen.push(Instant::now() + secs(3));
+                    }
                     4 => shard.flush(),
                     fault @ (5 | 6) => {
                         let saved = shard.snapshot();
