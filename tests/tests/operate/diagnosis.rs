@@ -77,6 +77,23 @@ async fn a_crowd_on_a_hot_key_that_expired_is_breakdown() {
 }
 
 #[tokio::test]
+async fn a_few_small_crowds_and_a_burst_of_new_keys_in_busy_traffic_are_no_finding() {
+    let (client, origin) = (client().build().await.unwrap(), Origin::with_rows(0..1000));
+    let products = rows(&client, "product", &origin).build().unwrap();
+    warm_up(&client, &products, 200).await;
+
+    for id in 0..6 {
+        products.invalidate(&id).await.unwrap();
+        crowd(&products, &origin, id, 25).await;
+    }
+    // One read in seven is of a new key.
+    read_each(&products, (0..5600).map(|n| if n % 7 == 0 { 200 + n / 7 } else { n % 200 })).await;
+    read_each(&products, (0..200).cycle().take(4000)).await;
+
+    assert_eq!(failures(&client), [], "{}", report(&client));
+}
+
+#[tokio::test]
 async fn a_crowd_behind_another_instances_lease_is_breakdown() {
     let (server, origin) = (Server::start().await, Origin::with_rows([1]));
     let start = async || {

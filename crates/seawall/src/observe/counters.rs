@@ -18,6 +18,7 @@ pub(super) const REFUSALS: [(ErrorKind, &str); 5] = [
 ];
 /// This many reads waiting for one load are a crowd.
 const CROWD: u64 = 20;
+const LARGE_CROWD: u64 = 100;
 
 /// How a load ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,7 @@ pub(crate) struct Counters {
     /// Loads that a crowd waited for, and the reads in those crowds.
     pub(super) crowds: Count,
     pub(super) crowded_reads: Count,
+    pub(super) large_crowds: Count,
     pub(crate) shared_reads: Count,
     pub(crate) uncacheable_loads: Count,
     pub(crate) lease_waits: Count,
@@ -82,6 +84,9 @@ impl Counters {
         if reads >= CROWD {
             self.crowds.add();
             self.crowded_reads.0.fetch_add(reads, Relaxed);
+        }
+        if reads >= LARGE_CROWD {
+            self.large_crowds.add();
         }
     }
 

@@ -49,6 +49,8 @@ counts! {
     crowds,
     /// The reads in those crowds.
     crowded_reads,
+    /// The crowds of a hundred or more.
+    large_crowds,
     journal_overflows,
     tag_log_misses,
 }
@@ -88,6 +90,7 @@ impl Sample {
             lease_waits: counters.lease_waits.get(),
             crowds: counters.crowds.get(),
             crowded_reads: counters.crowded_reads.get(),
+            large_crowds: counters.large_crowds.get(),
             journal_overflows,
             tag_log_misses: counters.tag_log_misses.get(),
         };

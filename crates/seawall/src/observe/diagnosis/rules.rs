@@ -63,8 +63,10 @@ fn breakdown(
     // Crowds form on the hottest keys of every cold start. They count if there is little else.
     let all = minute.counts();
     let few_keys = all.crowded_reads >= 10 * (all.loads() + all.lease_waits);
-    let Counts { crowds, crowded_reads, .. } = if few_keys { all } else { minute.warm_counts() };
-    if crowded_reads < MANY {
+    let Counts { crowds, crowded_reads, large_crowds, .. } =
+        if few_keys { all } else { minute.warm_counts() };
+    // A busy service always has a few small crowds, after writes to its popular keys.
+    if crowded_reads < MANY || large_crowds == 0 && crowded_reads * 50 < all.reads {
         return None;
     }
     let advice = if health.mode == Mode::Bypass {
@@ -158,13 +160,14 @@ fn overflow(minute: &Minute, _: &Settings, _: &KeyspaceHealth) -> Option<(String
 }
 
 /// Misses are compared by their odds, so that more traffic of the same kind is no burst, and a
-/// keyspace that always misses often can still have one.
+/// keyspace that always misses often can still have one. Real traffic has bursts of new keys, which
+/// on a shop's trace reach 18% of a second's reads and five times the usual odds.
 fn is_burst(Stretch { counts, before, filled, .. }: &Stretch) -> bool {
     let (now, usual) = (share(counts), share(before));
     missing(counts).min(*filled).min(before.reads) >= MANY
-        && now >= 0.1
+        && now >= 0.2
         && now > usual
-        && now * (1.0 - usual) >= 5.0 * usual * (1.0 - now)
+        && now * (1.0 - usual) >= 7.0 * usual * (1.0 - now)
 }
 
 /// Keys that exist, and that no cache had.
