@@ -1,11 +1,12 @@
 //! A real PostgreSQL server on a loopback port of its own.
 
-use std::env;
 use std::fs::{self, OpenOptions, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
@@ -115,10 +116,11 @@ impl Postgres {
 
     /// Ends it as a crash would. Unlike SIGKILL, SIGQUIT also ends the server's own children.
     pub fn kill(&mut self) {
-        if self.is_running() {
+        // Until it has set up its handlers, a server that was started in the background ignores it.
+        while self.is_running() {
             kill_process(Pid::from_child(&self.process), Signal::QUIT)
                 .expect("it takes the signal");
-            self.process.wait().expect("the server ends");
+            thread::sleep(Duration::from_millis(10));
         }
     }
 
@@ -161,8 +163,12 @@ fn give_to_server(path: &Path) {
     }
 }
 
+/// A directory such as `/usr/local/bin` may link to the server and lack `psql`, so this looks where
+/// the server really is.
 fn program(name: &str) -> PathBuf {
-    PathBuf::from(env::var_os("POSTGRES_BIN").unwrap_or_default()).join(name)
+    let Some(bin) = env::var_os("POSTGRES_BIN") else { return name.into() };
+    let server = fs::canonicalize(Path::new(&bin).join("postgres"));
+    server.expect("POSTGRES_BIN has the program `postgres`").with_file_name(name)
 }
 
 /// A program that works on the data under `directory`.
