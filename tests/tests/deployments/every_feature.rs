@@ -209,6 +209,6 @@ async fn one_server_gets_no_forbidden_command_and_none_across_slots() {
         }
     }
     assert_eq!(most_keys, 4, "the build of a filter names the most keys");
-    let sent = "CLIENT DEL EVAL EVALSHA GET GETRANGE HELLO INFO PING SUBSCRIBE TIME";
+    let sent = "CLIENT DEL EVAL EVALSHA GET GETRANGE HELLO HGETALL INFO PING SUBSCRIBE TIME";
     assert_eq!(Vec::from_iter(names).join(" "), sent);
 }
