@@ -118,12 +118,12 @@ groups:
 
       - alert: SeawallFollowerLagging
         expr: >-
-          max by (seawall_namespace, seawall_slot) (seawall_follower_lag_milliseconds) > 1000
+          max by (seawall_namespace, seawall_slot) (seawall_follower_lag_seconds) > 1
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.seawall_namespace }}: commits take {{ $value }} ms to be invalidated"
+          summary: "{{ $labels.seawall_namespace }}: commits take {{ $value }} s to be invalidated"
           runbook: docs/runbook.md#the-follower-is-late
 
       - alert: SeawallFollowerRetainsLog

@@ -85,6 +85,12 @@ impl PushMetricExporter for Latest {
                 AggregatedMetrics::F64(MetricData::Histogram(times)) => {
                     times.data_points().for_each(|it| add(it.attributes().collect(), it.count()));
                 }
+                // Seconds, kept as milliseconds.
+                AggregatedMetrics::F64(MetricData::Gauge(gauge)) => {
+                    for point in gauge.data_points() {
+                        add(point.attributes().collect(), (point.value() * 1e3).round() as u64);
+                    }
+                }
                 other => panic!("an unexpected kind of metric: {other:?}"),
             }
         }

@@ -20,6 +20,8 @@ pub(super) struct Metric {
 pub(super) enum Kind {
     Counter,
     Gauge,
+    /// A gauge that is read in milliseconds, and reported in seconds.
+    Time,
 }
 
 enum Subject {
@@ -123,9 +125,9 @@ metrics! {
         Client(|it| nodes(it, |node| node.writable));
     Gauge "seawall.follower.healthy" "" "1 while this follower is in time and follows every table"
         Client(|it| followers(it, |follower| follower.problem.is_none().into()));
-    Gauge "seawall.follower.heartbeat_age" "ms" "Every commit older than this has been invalidated"
+    Time "seawall.follower.heartbeat_age" "s" "Every commit older than this has been invalidated"
         Client(|it| followers(it, |follower| follower.heartbeat_age.as_millis() as u64));
-    Gauge "seawall.follower.lag" "ms" "From the latest commit to its invalidation"
+    Time "seawall.follower.lag" "s" "From the latest commit to its invalidation"
         Client(|it| followers(it, |follower| follower.lag.as_millis() as u64));
     Gauge "seawall.follower.retained_wal" "By" "The log that the database keeps for this follower"
         Client(|it| followers(it, |follower| follower.retained_wal_bytes));

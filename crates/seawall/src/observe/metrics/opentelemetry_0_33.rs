@@ -52,20 +52,23 @@ impl Recorder for Instruments {
     fn observe(&self, snapshot: TakeSnapshot) {
         for metric in METRICS {
             let (snapshot, identity) = (Arc::clone(&snapshot), self.identity.labels());
-            let callback = move |instrument: &dyn AsyncInstrument<u64>| {
-                for (value, labels) in snapshot().iter().flat_map(|client| metric.read(client)) {
-                    instrument.observe(value, &attributes(identity.clone(), labels));
-                }
-            };
             macro_rules! register {
-                ($instrument:ident) => {{
+                ($instrument:ident, $number:ty, $convert:expr) => {{
+                    let callback = move |instrument: &dyn AsyncInstrument<$number>| {
+                        for (value, labels) in snapshot().iter().flat_map(|it| metric.read(it)) {
+                            let attributes = attributes(identity.clone(), labels);
+                            instrument.observe($convert(value), &attributes);
+                        }
+                    };
                     let instrument = self.meter.$instrument(metric.name).with_unit(metric.unit);
                     instrument.with_description(metric.description).with_callback(callback).build();
                 }};
             }
+            let seconds = |millis| Duration::from_millis(millis).as_secs_f64();
             match metric.kind {
-                Kind::Counter => register!(u64_observable_counter),
-                Kind::Gauge => register!(u64_observable_gauge),
+                Kind::Counter => register!(u64_observable_counter, u64, u64::from),
+                Kind::Gauge => register!(u64_observable_gauge, u64, u64::from),
+                Kind::Time => register!(f64_observable_gauge, f64, seconds),
             }
         }
     }
