@@ -183,6 +183,15 @@ groups:
           summary: "{{ $labels.seawall_namespace }}/{{ $labels.seawall_keyspace }}: the Bloom filter rejects rows that exist"
           runbook: docs/runbook.md#existing-rows-are-reported-absent
 
+      - alert: SeawallEntriesStale
+        expr: >-
+          sum by (seawall_namespace, seawall_keyspace) (increase(seawall_verified_total{seawall_verdict="stale"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}/{{ $labels.seawall_keyspace }}: entries differ from the database, so an invalidation is missing"
+          runbook: docs/runbook.md#old-values-are-served
+
       - alert: SeawallEntriesUnreadable
         expr: >-
           sum by (seawall_namespace, seawall_keyspace) (rate(seawall_decode_failures_total[5m])) > 1

@@ -5,6 +5,8 @@ mod follow;
 mod inspect;
 mod invalidate;
 mod key;
+mod overrides;
+mod status;
 mod target;
 
 use std::fmt::Display;
@@ -15,7 +17,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 
-/// Checks a seawall deployment, and inspects and invalidates its entries
+/// Checks and steers a seawall deployment, and inspects and invalidates its entries
 #[derive(Parser)]
 #[command(name = "seawall", version)]
 struct Arguments {
@@ -35,6 +37,10 @@ enum Command {
     /// Invalidate a key, a tag or a keyspace, in Redis and in every instance
     #[command(subcommand)]
     Invalidate(invalidate::Invalidate),
+    /// Change a keyspace's settings on every instance, for a time
+    Override(overrides::Override),
+    /// List the instances, the overrides and the followers
+    Status(status::Status),
     /// Invalidate what changes in a PostgreSQL database, until stopped
     Follow(follow::Follow),
 }
@@ -55,6 +61,8 @@ async fn run(Arguments { json, command }: Arguments) -> Result<()> {
         }
         Command::Inspect(inspect) => print(&inspect.run().await?, json),
         Command::Invalidate(invalidate) => print(&invalidate.run().await?, json),
+        Command::Override(overrides) => print(&overrides.run().await?, json),
+        Command::Status(status) => print(&status.run().await?, json),
         Command::Follow(follow) => follow.run().await,
     }
 }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use seawall_policy::{Life, Moment};
 use smallvec::SmallVec;
@@ -24,6 +25,14 @@ impl<V> Clone for Entry<V> {
     fn clone(&self) -> Self {
         Self { value: self.value.clone(), tags: self.tags.clone(), ..*self }
     }
+}
+
+/// What answered a read that had nothing more to do.
+pub struct Hit<V> {
+    /// `None` if the origin has no such row.
+    pub value: Option<Arc<V>>,
+    /// The time since its load.
+    pub age: Duration,
 }
 
 /// An entry that is not known to be invalid, and how far it can be trusted.
@@ -61,7 +70,8 @@ pub(crate) struct Snapshot {
 pub(crate) struct Stored<V> {
     pub(crate) entry: Entry<V>,
     pub(crate) snapshot: Snapshot,
-    pub(crate) trusted_until: Moment,
+    /// When the entry was last known to be true.
+    pub(crate) checked_at: Moment,
 }
 
 impl<V> Clone for Stored<V> {

@@ -30,6 +30,17 @@ pub struct Flight<P> {
 }
 
 impl<P> Flight<P> {
+    pub(crate) fn new(
+        key: &[u8],
+        hash: u64,
+        snapshot: Snapshot,
+        number: u64,
+        payload: P,
+    ) -> Arc<Self> {
+        let (key, invalidated) = (KeyId::from_slice(key), AtomicBool::new(false));
+        Arc::new(Self { payload, key, hash, snapshot, number, invalidated })
+    }
+
     /// The key that it is for.
     pub fn key(&self) -> &[u8] {
         &self.key
@@ -78,8 +89,7 @@ impl<P> Shard<P> {
         if self.flights >= FLIGHTS_PER_SHARD {
             return None;
         }
-        let (key, invalidated) = (KeyId::from_slice(key), AtomicBool::new(false));
-        let flight = Arc::new(Flight { payload, key, hash, snapshot, number, invalidated });
+        let flight = Flight::new(key, hash, snapshot, number, payload);
         let none = || Running { flights: SmallVec::new(), last_is_current: false };
         let running = self.keys.entry(flight.key.clone()).or_insert_with(none);
         running.flights.push(Arc::clone(&flight));

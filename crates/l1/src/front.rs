@@ -29,17 +29,34 @@ const SAMPLES_THAT_COUNT: u32 = 15;
 /// A value that was a hit, and the terms on which it still is.
 pub(crate) struct Shortcut<V> {
     pub(crate) value: Option<Arc<V>>,
+    pub(crate) loaded_at: Moment,
     pub(crate) until: Moment,
-    pub(crate) version: u64,
-    /// The latest tag invalidation when it was read, or [`UNTAGGED`].
-    pub(crate) latest_tag: u64,
+    pub(crate) version: Version,
 }
 
-/// In place of an `Option`, which would not fit a slot in a cache line.
-pub(crate) const UNTAGGED: u64 = u64::MAX;
-
 impl<V> Shortcut<V> {
-    const VOID: Self = Self { value: None, until: Moment::PAST, version: 0, latest_tag: UNTAGGED };
+    const VOID: Self =
+        Self { value: None, loaded_at: Moment::PAST, until: Moment::PAST, version: Version(0) };
+}
+
+/// The version of the level for one key. It is one number, so that a slot fits in a cache line.
+#[derive(Clone, Copy)]
+pub(crate) struct Version(u64);
+
+impl Version {
+    /// Marks the version of a tagged entry, to which the latest tag invalidation is added. Both
+    /// numbers only grow, so the sum is unchanged only if each is.
+    const TAGGED: u64 = 1 << 63;
+
+    #[inline]
+    pub(crate) fn new(of_key: u64, latest_tag: Option<u64>) -> Self {
+        Self(latest_tag.map_or(of_key, |latest_tag| (of_key + latest_tag) | Self::TAGGED))
+    }
+
+    #[inline]
+    pub(crate) fn is_current(self, of_key: u64, latest_tag: impl FnOnce() -> u64) -> bool {
+        self.0 == of_key || self.0 == Self::new(of_key, Some(latest_tag())).0
+    }
 }
 
 #[repr(align(64))]
@@ -77,16 +94,20 @@ pub struct Hits {
 }
 
 impl<V> Table<V> {
-    /// Counts a read, and says whether it is a sample. The gaps are random so that no pattern of
-    /// reads can fall between them.
+    /// Counts a read, and says whether it is a sample. The caller must then [take](Self::sample) it.
     #[inline]
-    pub(crate) fn sample(&mut self) -> bool {
+    pub(crate) fn is_sample_due(&mut self) -> bool {
         self.until_sample -= 1;
-        let due = self.until_sample == 0;
-        if due {
-            self.until_sample = sample_gap();
-        }
-        due
+        self.until_sample == 0
+    }
+
+    /// Plans the next sample, so that one read in `reads_per_sample` is one, and returns how many
+    /// reads of its key this one stands for. A key that has a slot is counted exactly, which tells
+    /// hot keys apart far sooner than their samples would.
+    pub(crate) fn sample(&mut self, hash: u64, key: &[u8], reads_per_sample: u32) -> u32 {
+        self.until_sample = sample_gap(reads_per_sample);
+        let slot = self.slot_of(hash, key);
+        slot.map_or(reads_per_sample, |slot| std::mem::take(&mut slot.unreported).into())
     }
 
     #[inline]
@@ -95,13 +116,6 @@ impl<V> Table<V> {
             Some(_) => self.hits.values += 1,
             None => self.hits.absences += 1,
         }
-    }
-
-    /// How many reads a sample of this key stands for. A key that has a slot is counted exactly,
-    /// which tells hot keys apart far sooner than their samples would.
-    pub(crate) fn report(&mut self, hash: u64, key: &[u8]) -> u32 {
-        let slot = self.slot_of(hash, key);
-        slot.map_or(READS_PER_SAMPLE, |slot| std::mem::take(&mut slot.unreported).into())
     }
 
     /// The key's shortcut, unless moka should see this read.
@@ -168,8 +182,9 @@ impl<V> Table<V> {
     }
 }
 
-fn sample_gap() -> u32 {
-    fastrand::u32(1..2 * READS_PER_SAMPLE)
+/// The gaps are random so that no pattern of reads can fall between them.
+fn sample_gap(mean: u32) -> u32 {
+    fastrand::u32(1..2 * mean)
 }
 
 pub(crate) struct Front<V: Send + Sync>(ThreadLocal<Mutex<Table<V>>>);
@@ -180,21 +195,25 @@ impl<V: Send + Sync> Front<V> {
     }
 
     #[inline]
-    pub(crate) fn own(&self) -> MutexGuard<'_, Table<V>> {
-        self.0.get().unwrap_or_else(|| self.first_own()).lock()
+    pub(crate) fn own(&self, reads_per_sample: impl FnOnce() -> u32) -> MutexGuard<'_, Table<V>> {
+        self.0.get().unwrap_or_else(|| self.first_own(reads_per_sample())).lock()
     }
 
     #[cold]
-    fn first_own(&self) -> &Mutex<Table<V>> {
+    fn first_own(&self, reads_per_sample: u32) -> &Mutex<Table<V>> {
         let hits = Hits::default();
         let new = || Table {
             slots: vec![],
             conflicts: 0,
-            until_sample: sample_gap(),
+            until_sample: sample_gap(reads_per_sample),
             hits,
             hits_at_sweep: hits,
         };
         self.0.get_or(|| Mutex::new(new()))
+    }
+
+    pub(crate) fn restart_sampling(&self, reads_per_sample: u32) {
+        self.0.iter().for_each(|table| table.lock().until_sample = sample_gap(reads_per_sample));
     }
 
     pub(crate) fn hits(&self) -> Hits {
@@ -226,7 +245,7 @@ mod tests {
     #[test]
     fn a_table_grows_only_while_keys_compete_and_up_to_its_bound() {
         let front = Front::<u32>::new();
-        let mut table = front.own();
+        let mut table = front.own(|| READS_PER_SAMPLE);
         for (keys, slots) in [(FEWEST_SLOTS, FEWEST_SLOTS), (10 * MOST_SLOTS, MOST_SLOTS)] {
             for key in 0..keys as u64 {
                 table.offer(key, &key.to_be_bytes(), || Shortcut::VOID);
@@ -239,7 +258,7 @@ mod tests {
     fn a_hot_keys_samples_reach_moka_ever_more_rarely_until_the_next_sweep() {
         let front = Front::<u32>::new();
         for _ in 0..2 {
-            let mut table = front.own();
+            let mut table = front.own(|| READS_PER_SAMPLE);
             table.offer(7, b"k", || Shortcut::VOID);
             table.count(&None);
             assert!(table.find(7, b"k", false).is_some());

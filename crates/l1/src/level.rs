@@ -1,17 +1,17 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
-use crate::entry::{Entry, Held, Snapshot, Stored};
+use crate::entry::{Entry, Held, Hit, Snapshot, Stored};
 use crate::flights::{Flight, Flights, Shard};
-use crate::front::{Front, Hits, Shortcut, Table, UNTAGGED};
+use crate::front::{Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Version};
 use crate::joining::{Joiner, Joining, Phase};
 use crate::store::{Store, Usage};
 use crate::sync::{AtomicU32, AtomicU64};
+use crate::terms::{CurrentTerms, Terms};
 use crate::trust::{Tags, Trust};
 
 const STRIPES: usize = 1024;
@@ -25,10 +25,8 @@ pub struct L1Settings {
     pub entries: u64,
     /// The most bytes, as encoded. Zero stores nothing.
     pub bytes: u64,
-    /// How long after its last check an entry is trusted.
-    pub trust_for: Duration,
-    /// How long past its life a value is still of use.
-    pub stale_window: Duration,
+    /// The terms to begin with.
+    pub terms: Terms,
 }
 
 /// A read that found no fresh, trusted entry.
@@ -37,6 +35,9 @@ pub struct Miss<V> {
     pub held: Option<Held<V>>,
     /// The key's hash.
     pub hash: u64,
+    /// It is among the [share](Terms::picked_share) of reads that are misses whatever the level
+    /// has, so that its caller can do more with it than with a hit.
+    pub picked: bool,
     version: u64,
     latest_tag: u64,
 }
@@ -54,12 +55,14 @@ pub struct L1<V: Send + Sync, P> {
     gaps: AtomicU32,
     trust: Arc<Trust>,
     hasher: KeyHasher,
-    settings: L1Settings,
+    terms: CurrentTerms,
 }
 
 impl<V: Send + Sync + 'static, P> L1<V, P> {
     /// An empty level.
     pub fn new(settings: L1Settings, trust: Arc<Trust>, hasher: KeyHasher) -> Self {
+        let terms = CurrentTerms::default();
+        terms.set(settings.terms);
         Self {
             front: Front::new(),
             store: Store::new(settings.entries, settings.bytes, hasher.clone()),
@@ -70,8 +73,15 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             gaps: AtomicU32::new(0),
             trust,
             hasher,
-            settings,
+            terms,
         }
+    }
+
+    /// Changes the terms, also for the entries that it has.
+    pub fn set_terms(&self, terms: Terms) {
+        self.terms.set(terms);
+        self.changes.fetch_add(1, SeqCst);
+        self.front.restart_sampling(self.reads_per_sample());
     }
 
     /// Returns and counts the key's value if it is verified, trusted and not yet due for a refresh.
@@ -83,23 +93,46 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         key: &[u8],
         now: Moment,
         sampled: impl FnOnce(u64, u32),
-    ) -> Result<Option<Arc<V>>, Miss<V>> {
+    ) -> Result<Hit<V>, Miss<V>> {
         let hash = self.hash(key);
-        let mut table = self.front.own();
-        let is_sample = table.sample();
-        if is_sample {
-            sampled(hash, table.report(hash, key));
+        let mut table = self.front.own(|| self.reads_per_sample());
+        let is_sample = table.is_sample_due();
+        if is_sample && self.sample(&mut table, hash, key, sampled) {
+            return Err(self.picked(hash, key, now));
         }
         if let Some(shortcut) = table.find(hash, key, is_sample)
             && now < shortcut.until
-            && shortcut.version == self.version(hash)
-            && (shortcut.latest_tag == UNTAGGED || shortcut.latest_tag == self.trust.latest_tag())
+            && shortcut.version.is_current(self.version(hash), || self.trust.latest_tag())
         {
-            let value = shortcut.value.clone();
-            table.count(&value);
-            return Ok(value);
+            let hit = Hit { value: shortcut.value.clone(), age: now.since(shortcut.loaded_at) };
+            table.count(&hit.value);
+            return Ok(hit);
         }
         self.hit_in_store(&mut table, hash, key, now)
+    }
+
+    /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
+    #[cold]
+    fn sample(
+        &self,
+        table: &mut Table<V>,
+        hash: u64,
+        key: &[u8],
+        sampled: impl FnOnce(u64, u32),
+    ) -> bool {
+        let reads_per_sample = self.reads_per_sample();
+        sampled(hash, table.sample(hash, key, reads_per_sample));
+        let chance = self.terms.picked_share() * f64::from(reads_per_sample);
+        chance > 0.0 && fastrand::f64() < chance
+    }
+
+    #[cold]
+    fn picked(&self, hash: u64, key: &[u8], now: Moment) -> Miss<V> {
+        Miss { picked: true, ..self.look(hash, key, now) }
+    }
+
+    fn reads_per_sample(&self) -> u32 {
+        (self.terms.picked_share().recip() as u32).clamp(1, READS_PER_SAMPLE)
     }
 
     /// Out of line, so that the rest of a hit is small enough to be inlined in its caller.
@@ -110,20 +143,20 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         hash: u64,
         key: &[u8],
         now: Moment,
-    ) -> Result<Option<Arc<V>>, Miss<V>> {
+    ) -> Result<Hit<V>, Miss<V>> {
         let live_until = self.trust.live_until();
         let mut miss = self.look(hash, key, now);
-        let Some(held) = miss.held.take_if(|held| now < held.hit_until()) else {
-            return Err(miss);
-        };
+        let is_hit = |held: &mut Held<V>| now < held.hit_until() && self.terms.serves_hits();
+        let Some(held) = miss.held.take_if(is_hit) else { return Err(miss) };
+        let (loaded_at, is_tagged) = (held.entry.life.loaded_at, !held.entry.tags.is_empty());
         table.count(&held.entry.value);
         table.offer(hash, key, || Shortcut {
             value: held.entry.value.clone(),
+            loaded_at,
             until: held.hit_until().min(live_until),
-            version: miss.version,
-            latest_tag: if held.entry.tags.is_empty() { UNTAGGED } else { miss.latest_tag },
+            version: Version::new(miss.version, is_tagged.then_some(miss.latest_tag)),
         });
-        Ok(held.entry.value)
+        Ok(Hit { value: held.entry.value, age: now.since(loaded_at) })
     }
 
     /// What the level has for the key, whatever its state. Nothing is counted.
@@ -190,17 +223,41 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         shard.open(key, hash, self.snapshot(), self.trust.next_flight(), payload)
     }
 
+    /// A flight that is not in the table: no read finds it, and it fills nothing.
+    pub fn unlisted_flight(&self, key: &[u8], payload: P) -> Arc<Flight<P>> {
+        Flight::new(key, self.hash(key), self.snapshot(), self.trust.next_flight(), payload)
+    }
+
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
-    /// invalidated. `checked_at` is when the finding was last known to be true.
+    /// invalidated or another has begun since. `checked_at` is when the finding was last known to be
+    /// true.
     pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry<V>>, checked_at: Moment) {
+        self.fill_if(flight, entry, checked_at, |shard| shard.is_current(flight));
+    }
+
+    /// As [`fill`](Self::fill), for one of several flights that overlap all the time.
+    pub fn fill_unless_invalidated(
+        &self,
+        flight: &Flight<P>,
+        entry: Option<Entry<V>>,
+        checked_at: Moment,
+    ) {
+        self.fill_if(flight, entry, checked_at, |_| self.stands(flight, &Tags::default()));
+    }
+
+    fn fill_if(
+        &self,
+        flight: &Flight<P>,
+        entry: Option<Entry<V>>,
+        checked_at: Moment,
+        may_fill: impl FnOnce(&Shard<P>) -> bool,
+    ) {
         if self.store.is_none() {
             return;
         }
         let shard = self.flights.lock(flight.hash);
-        if shard.is_current(flight) {
-            let trusted_until = checked_at + self.settings.trust_for;
-            let stored =
-                entry.map(|entry| Stored { entry, snapshot: flight.snapshot, trusted_until });
+        if may_fill(&shard) {
+            let stored = entry.map(|entry| Stored { entry, snapshot: flight.snapshot, checked_at });
             self.replace(flight.hash, &flight.key, stored);
         }
     }
@@ -241,6 +298,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         self.changes.fetch_add(1, SeqCst);
     }
 
+    /// How often the level has been [unverified](Self::unverify).
+    pub fn gaps(&self) -> u32 {
+        self.gaps.load(SeqCst)
+    }
+
     /// Lets go of evicted and invalidated values. Meant to run about once a second.
     pub fn tidy(&self) {
         self.front.sweep();
@@ -274,16 +336,16 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let stored = self.store.as_ref().and_then(|store| store.get(key));
         let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
             verified: live && stored.snapshot.gaps == self.gaps.load(SeqCst),
-            trusted_until: stored.trusted_until,
-            entry: stored.entry,
+            trusted_until: self.terms.trusted_until(stored.checked_at),
+            entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry },
         });
-        Miss { held, hash, version, latest_tag }
+        Miss { held, hash, picked: false, version, latest_tag }
     }
 
     #[inline]
     fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored<V>, now: Moment) -> bool {
-        let fresh_until = entry.life.fresh_until;
-        let stale = || entry.value.is_some() && now < fresh_until + self.settings.stale_window;
+        let fresh_until = self.terms.life_of(entry).fresh_until;
+        let stale = || entry.value.is_some() && now < self.terms.stale_until(fresh_until);
         (now < fresh_until || stale())
             && snapshot.clears == self.clears.load(SeqCst)
             && self.trust.entry_tags_stand(&entry.tags, snapshot.tags)

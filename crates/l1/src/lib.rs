@@ -21,13 +21,15 @@ mod joining;
 mod level;
 mod store;
 mod sync;
+mod terms;
 mod trust;
 
-pub use entry::{Entry, Held, KeyId};
+pub use entry::{Entry, Held, Hit, KeyId};
 pub use flights::Flight;
 pub use foldhash::quality::SeedableRandomState as KeyHasher;
 pub use front::{Hits, READS_PER_SAMPLE};
 pub use joining::{Joiner, Joining, Phase};
 pub use level::{L1, L1Settings, Miss};
 pub use store::Usage;
+pub use terms::Terms;
 pub use trust::{Tags, Trust};

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_l1::{Entry, Flight, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, Tags, Trust};
+use seawall_l1::{
+    Entry, Flight, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, Tags, Terms, Trust,
+};
 use seawall_policy::{Joined, Life, Moment};
 
 const NOW: Moment = Moment::START;
@@ -15,7 +17,8 @@ type Level = L1<u32, ()>;
 
 fn level(entries: u64, bytes: u64) -> (Level, Arc<Trust>) {
     let trust = Arc::new(Trust::new(Moment::NEVER, KeyHasher::random()));
-    let limits = L1Settings { entries, bytes, trust_for: MINUTE, stale_window: Duration::ZERO };
+    let limits =
+        L1Settings { entries, bytes, terms: Terms { trust_for: MINUTE, ..Terms::UNLIMITED } };
     (L1::new(limits, Arc::clone(&trust), KeyHasher::random()), trust)
 }
 
@@ -39,7 +42,7 @@ fn put(level: &Level, key: &[u8], entry: Entry<u32>) {
 
 /// Reads often enough to be served by the front table too.
 fn hit(level: &Level, key: &[u8], now: Moment) -> Option<u32> {
-    let read = || level.hit(key, now, |_, _| ()).ok().flatten().map(|value| *value);
+    let read = || level.hit(key, now, |_, _| ()).ok()?.value.map(|value| *value);
     let first = read();
     assert!((0..8).all(|_| read() == first));
     first

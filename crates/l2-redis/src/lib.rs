@@ -12,10 +12,12 @@ mod filter;
 mod followers;
 mod lease;
 mod names;
+mod overrides;
 mod record;
 mod reply;
 mod rolls;
 mod scripts;
+mod statuses;
 mod tags;
 pub mod transport;
 mod watermarks;
@@ -28,8 +30,10 @@ pub use filter::{Begun, Build, Filters, Flaw, LiveFilter};
 pub use followers::{Followers, Report};
 pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
 pub use names::{KeyNames, escape, is_plain, slot_tag};
+pub use overrides::{Override, Overrides, StoredOverrides};
 pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
 pub use rolls::{Roll, Rolls};
+pub use statuses::{Status, Statuses};
 pub use tags::{TagCheck, TagLog, TagLogSize};
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
 pub use watermarks::{Advanced, WATERMARKS, Watermarks};
@@ -48,6 +52,8 @@ struct Parts {
     watermarks: Watermarks,
     followers: Followers,
     rolls: Rolls,
+    overrides: Overrides,
+    statuses: Statuses,
 }
 
 impl L2 {
@@ -87,6 +93,8 @@ impl L2 {
             bus: RedisBus::new(redis.clone(), namespace, instance),
             watermarks: Watermarks::new(redis.clone(), namespace, instance),
             rolls: Rolls::new(redis.clone(), namespace, instance),
+            overrides: Overrides::new(redis.clone(), namespace),
+            statuses: Statuses::new(redis.clone(), namespace, instance),
             followers: Followers::new(redis.clone(), namespace),
             redis,
         })))
@@ -130,6 +138,16 @@ impl L2 {
     /// The rolls of the guards that have a budget for the fleet.
     pub fn rolls(&self) -> &Rolls {
         &self.0.rolls
+    }
+
+    /// The settings that an operator has imposed.
+    pub fn overrides(&self) -> &Overrides {
+        &self.0.overrides
+    }
+
+    /// What the instances say of themselves.
+    pub fn statuses(&self) -> &Statuses {
+        &self.0.statuses
     }
 
     /// The connections underneath.

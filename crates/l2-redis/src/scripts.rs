@@ -18,6 +18,8 @@ scripts! {
     ERASE = "erase";
     PUBLISH = "publish";
     ROLL = "roll";
+    OVERRIDES = "overrides";
+    STATUS = "status";
     RECORD = "record";
     FILTER_ADD = "filter" "filter_add";
     FILTER_CHECK = "no_writes" "server" "filter" "filter_check";

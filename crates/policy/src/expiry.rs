@@ -39,6 +39,18 @@ pub struct Life {
 }
 
 impl Life {
+    /// The same life, shortened if it would last beyond `end`. Its refresh keeps its share.
+    #[inline]
+    pub fn ending_by(self, end: Moment) -> Self {
+        if self.fresh_until <= end {
+            return self;
+        }
+        let since_load = |moment: Moment| moment.since(self.loaded_at);
+        let share = since_load(self.refresh_at).div_duration_f64(since_load(self.fresh_until));
+        let refresh_at = self.loaded_at + since_load(end).mul_f64(share.min(1.0));
+        Self { refresh_at: refresh_at.min(end), fresh_until: end, ..self }
+    }
+
     /// When the value is refreshed if its key is pinned.
     pub fn pinned_refresh_at(&self) -> Moment {
         let lead = self.fresh_until.since(self.loaded_at).mul_f64(PINNED_LEAD);
@@ -176,6 +188,13 @@ mod tests {
         assert_eq!(refresh_at(0.25, 20), at(60));
         assert_eq!(refresh_at(0.25, 500), at(50));
         assert_eq!(refresh_at(0.0, 20), at(100));
+    }
+
+    #[test]
+    fn a_shortened_life_keeps_the_share_of_its_refresh() {
+        let life = |span| expiry(0.25, 0, 0).life(at(0), secs(span), secs(0));
+        assert_eq!(life(100).ending_by(at(20)), life(20));
+        assert_eq!(life(100).ending_by(at(200)), life(100));
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub enum Purpose {
     Warm,
     /// The Bloom filter rejected the key, and this load tests whether it was right.
     Audit,
+    /// The cached entry is compared with a new load, which is not stored.
+    Verify,
     /// A `set` brings the value, so nothing is looked up or loaded.
     Set,
 }

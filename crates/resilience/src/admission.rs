@@ -223,6 +223,21 @@ impl Admission {
         self.dispatch();
     }
 
+    pub(crate) fn reconfigure(&mut self, old: &GuardSettings, new: &GuardSettings) {
+        if (new.max_concurrent, new.target_latency) != (old.max_concurrent, old.target_latency) {
+            self.limit.reconfigure(new);
+            self.slots.set_limit(self.limit.get());
+        }
+        if new.rate != old.rate {
+            self.rate = new.rate.map(Throttle::smooth);
+        }
+        if new.breaker != old.breaker {
+            self.breaker = new.breaker.map(|it| Breaker::new(it).after_calls(self.last_call));
+        }
+        self.max_waiters = new.max_waiters;
+        self.dispatch();
+    }
+
     pub(crate) fn breaker_refuses(&self, request: Request) -> bool {
         let outer = request.lender.map(|lender| lender.pass);
         self.breaker.as_ref().is_some_and(|breaker| breaker.refuses(outer))

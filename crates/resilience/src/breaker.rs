@@ -81,6 +81,12 @@ impl Breaker {
         }
     }
 
+    /// Makes it ignore the verdicts of so many calls, which other breakers have admitted. A call
+    /// ends at most two rounds, so its first round is later than any of theirs.
+    pub(crate) fn after_calls(self, calls: u64) -> Self {
+        Self { round: 2 * calls + 1, ..self }
+    }
+
     pub(crate) fn state(&self) -> BreakerState {
         match self.transitions.latest() {
             BreakerState::Open if Instant::now() >= self.open_until => BreakerState::HalfOpen,

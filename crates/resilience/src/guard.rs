@@ -49,7 +49,8 @@ pub struct Guard {
 }
 
 struct Shared {
-    settings: GuardSettings,
+    /// Locked before `admission`.
+    settings: Mutex<GuardSettings>,
     admission: Mutex<Admission>,
 }
 
@@ -57,12 +58,20 @@ impl Guard {
     /// A guard with every slot free and its breaker closed.
     pub fn new(settings: GuardSettings) -> Self {
         let admission = Mutex::new(Admission::new(settings));
-        Self { shared: Arc::new(Shared { settings, admission }) }
+        Self { shared: Arc::new(Shared { settings: Mutex::new(settings), admission }) }
     }
 
-    /// The settings that it was made with.
+    /// Its settings just now.
     pub fn settings(&self) -> GuardSettings {
-        self.shared.settings
+        *self.shared.settings.lock()
+    }
+
+    /// Changes its settings. Running calls finish, and waiting ones keep their places. A breaker
+    /// whose own settings change starts afresh, closed.
+    pub fn reconfigure(&self, settings: GuardSettings) {
+        let mut current = self.shared.settings.lock();
+        self.shared.admission.lock().reconfigure(&current, &settings);
+        *current = settings;
     }
 
     /// Holds it to its part of a fleet's budget. Calls that are running finish.
@@ -135,7 +144,7 @@ impl Guard {
 
 impl fmt::Debug for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard").field("settings", &self.shared.settings).finish_non_exhaustive()
+        f.debug_struct("Guard").field("settings", &self.settings()).finish_non_exhaustive()
     }
 }
 

@@ -79,6 +79,15 @@ impl Limit {
         Self { max, share: None, adaptive: settings.target_latency.map(adaptive) }
     }
 
+    /// An origin that was slow is no quicker for it, so a lowered limit rises only by its rounds.
+    pub(crate) fn reconfigure(&mut self, settings: &GuardSettings) {
+        let lowered = self.adaptive.as_ref().map(|it| it.limit).filter(|limit| *limit < self.max);
+        *self = Self { share: self.share, ..Self::new(settings) };
+        if let Some((adaptive, lowered)) = self.adaptive.as_mut().zip(lowered) {
+            adaptive.limit = adaptive.limit.min(lowered);
+        }
+    }
+
     pub(crate) fn get(&self) -> NonZeroUsize {
         self.adaptive.as_ref().map_or(self.ceiling(), |it| it.limit.min(self.ceiling()))
     }

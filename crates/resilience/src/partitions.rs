@@ -70,6 +70,11 @@ impl Partitions {
         Self(Arc::new(Table { guard, max_concurrent, waiters, in_use, failing }))
     }
 
+    /// For when the guard's breaker has new settings, which a partition takes up once it is idle.
+    pub fn forget_failures(&self) {
+        self.0.failing.lock().clear();
+    }
+
     /// How many calls one partition may run at once.
     pub fn max_concurrent(&self) -> NonZeroUsize {
         self.0.max_concurrent
@@ -162,6 +167,9 @@ impl Table {
     }
 
     fn note_failure(&self, state: &Arc<State>) {
+        if self.breaker().is_none() {
+            return;
+        }
         let (now, mut failing) = (Instant::now(), self.failing.lock());
         failing
             .insert(state.id, Failing { state: Arc::clone(state), failed_at: now, asked_at: now });

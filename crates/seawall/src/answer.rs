@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A read's answer, and where it came from.
 pub struct Lookup<V> {
     pub(crate) value: Option<Arc<V>>,
     pub(crate) source: Source,
     pub(crate) stale: bool,
+    pub(crate) age: Duration,
 }
 
 impl<V> Lookup<V> {
@@ -30,6 +32,12 @@ impl<V> Lookup<V> {
     pub fn is_stale(&self) -> bool {
         self.stale
     }
+
+    /// The time since the value's loader returned, on whichever instance, as for an `Age` header.
+    /// It is zero for the read that waited for the load, a fallback and the filter's answer.
+    pub fn age(&self) -> Duration {
+        self.age
+    }
 }
 
 impl<V> Clone for Lookup<V> {
@@ -44,6 +52,7 @@ impl<V> fmt::Debug for Lookup<V> {
             .field("found", &self.value.is_some())
             .field("source", &self.source)
             .field("stale", &self.stale)
+            .field("age", &self.age)
             .finish()
     }
 }

@@ -10,7 +10,7 @@ pub use credentials::Credentials;
 use crate::instance::Instance;
 use crate::key::name_of;
 use crate::{
-    Changes, Delivery, Diagnosis, Error, Health, Invalidator, Key, KeyspaceBuilder,
+    Changes, Config, Delivery, Diagnosis, Error, Health, Invalidator, Key, KeyspaceBuilder,
     OriginGuardBuilder, Value,
 };
 
@@ -43,16 +43,35 @@ impl Client {
     }
 
     /// Starts a guard for keyspaces to [share](KeyspaceBuilder::guard), which the section
-    /// `guards.NAME` of the [`Config`](crate::Config) overrides. Building the same name again, with
+    /// `guards.NAME` of the [`Config`] overrides. Building the same name again, with
     /// the same settings, gives the same guard.
     pub fn guard(&self, name: impl Into<String>) -> OriginGuardBuilder {
-        OriginGuardBuilder::named(name.into(), Arc::clone(self.0.sections()))
+        OriginGuardBuilder::named(name.into(), Arc::clone(self.0.config()))
     }
 
-    /// Fails, naming them, if the [`Config`](crate::Config) has sections for keyspaces or guards
+    /// Fails, naming them, if the [`Config`] has sections for keyspaces or guards
     /// that have not been built. Call it when start-up is over, to catch a misspelt name.
     pub fn check_config(&self) -> Result<(), Error> {
-        self.0.sections().check()
+        self.0.config().check_used()
+    }
+
+    /// Puts this configuration in the place of the one that the client has, all or nothing. What it
+    /// leaves out goes back to the code's value, except that the connection's settings may be left out.
+    ///
+    /// Lifetimes, stale windows, the timeouts of loads, guard limits and modes can change. A shorter
+    /// lifetime applies to the entries that are cached already, and a guard's limit to new loads.
+    /// The error names a value that is wrong, or a setting that cannot change in a running client.
+    /// A section that nothing was built from is kept for later, and logged.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let client = seawall::Client::builder("shop").build().await?;
+    /// let prices = client.keyspace::<u64, u32>("price").build()?;
+    /// client.reconfigure(serde_json::from_str(r#"{"keyspaces": {"price": {"ttl": "10s"}}}"#)?)?;
+    /// # Ok(()) }
+    /// ```
+    pub fn reconfigure(&self, config: Config) -> Result<(), Error> {
+        self.0.reconfigure(config)
     }
 
     /// A handle that invalidates a keyspace, for a service that does not read it.
@@ -96,8 +115,9 @@ impl Client {
     }
 
     /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every
-    /// connection. From its start, reads and writes fail with [`Closed`](crate::ErrorKind::Closed), except for the
-    /// invalidations that are made inside a running `invalidate_after`. It may be called again.
+    /// connection. From its start, reads and writes fail with [`Closed`](crate::ErrorKind::Closed),
+    /// except for the invalidations that are made inside a running `invalidate_after`. It may be
+    /// called again.
     pub async fn shutdown(&self) -> Shutdown {
         Shutdown { unconfirmed_writes: self.0.shutdown().await }
     }

@@ -1,7 +1,10 @@
-//! Settings that come from a file or the environment.
+//! Settings that come from outside the code: from a file, the environment or an operator.
 
+mod guards;
 mod keyspace;
-mod sections;
+mod live;
+mod overrides;
+mod plan;
 mod values;
 
 use std::collections::BTreeMap;
@@ -10,8 +13,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
+pub(crate) use self::guards::SharedGuard;
 use self::keyspace::{GuardSection, KeyspaceSection};
-pub(crate) use self::sections::Sections;
+pub(crate) use self::live::{Adjustable, Blueprint, LiveConfig};
+#[cfg(feature = "__command")]
+pub(crate) use self::overrides::OverrideGroup;
 use self::values::{Secret, Size, Time};
 use crate::settings::ClientSettings;
 
@@ -19,7 +25,8 @@ use crate::settings::ClientSettings;
 ///
 /// Each has the name of its builder method. Give it to
 /// [`ClientBuilder::config`](crate::ClientBuilder::config), and what it sets overrides
-/// the code's values. Its `Debug` output has no password or URL.
+/// the code's values. [`Client::reconfigure`](crate::Client::reconfigure) replaces it in a running
+/// client. Its `Debug` output has no password or URL.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -76,6 +83,13 @@ fn present<S>(sections: Named<S>) -> BTreeMap<String, S> {
     sections.into_iter().flatten().filter_map(|(name, section)| Some((name, section?))).collect()
 }
 
+/// The sections for keyspaces and guards, by their names.
+#[derive(Default)]
+pub(crate) struct Sections {
+    keyspaces: BTreeMap<String, KeyspaceSection>,
+    guards: BTreeMap<String, GuardSection>,
+}
+
 impl Config {
     /// Overrides the client's settings, and returns what its keyspaces and guards will need.
     pub(crate) fn apply(self, client: &mut ClientSettings) -> Sections {
@@ -98,6 +112,6 @@ impl Config {
             tls_server_name as String,
             connect_timeout as Duration, command_timeout as Duration
         }
-        Sections::new(present(section.keyspaces), present(section.guards), client.redis.is_some())
+        Sections { keyspaces: present(section.keyspaces), guards: present(section.guards) }
     }
 }

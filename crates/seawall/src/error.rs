@@ -108,6 +108,15 @@ impl Error {
         Self::new(ErrorKind::Config, format!("`{name}` {problem}"))
     }
 
+    pub(crate) fn fixed_setting(name: &str) -> Self {
+        Self::setting(name, "cannot change while the client runs")
+    }
+
+    /// Says which keyspace or guard it is about.
+    pub(crate) fn within(self, kind: &str, name: &str) -> Self {
+        Self::new(self.kind(), format!("{kind} `{name}`: {self}"))
+    }
+
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "the client was shut down")
     }

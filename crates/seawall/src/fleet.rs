@@ -3,8 +3,7 @@
 //! Each instance signs a roll in Redis once a second, and limits its guard to the budget divided by
 //! the members. No load waits for Redis, and while Redis is away the last share stands.
 
-use std::collections::VecDeque;
-use std::fmt;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +27,8 @@ pub(crate) struct Fleet {
     /// Those that `keep_signing` has yet to take up.
     joining: Mutex<Vec<Membership>>,
     joined: Notify,
+    /// By the guards' names.
+    budgets: Mutex<BTreeMap<Arc<str>, NonZeroUsize>>,
     /// Held while signing, so that no signature follows the signing off. `None` from then on.
     members: tokio::sync::Mutex<Option<Vec<Membership>>>,
 }
@@ -35,7 +36,6 @@ pub(crate) struct Fleet {
 struct Membership {
     name: Arc<str>,
     guard: Guard,
-    budget: NonZeroUsize,
     share: NonZeroUsize,
     /// The budget divided by the members, at the latest signings without a failure between them.
     fair_shares: VecDeque<NonZeroUsize>,
@@ -43,14 +43,18 @@ struct Membership {
 
 impl Fleet {
     pub(crate) fn new() -> Self {
-        Self { joining: Mutex::default(), joined: Notify::new(), members: Some(Vec::new()).into() }
+        let (joining, joined, budgets) = Default::default();
+        Self { joining, joined, budgets, members: Some(Vec::new()).into() }
     }
 
-    /// The guard has one permit until the others have made room. The name is escaped.
-    pub(crate) fn join(&self, name: Arc<str>, guard: Guard, budget: NonZeroUsize) {
+    /// A guard that is new has one permit until the others have made room. The name is escaped.
+    pub(crate) fn set_budget(&self, name: Arc<str>, guard: &Guard, budget: NonZeroUsize) {
+        if self.budgets.lock().insert(Arc::clone(&name), budget).is_some() {
+            return;
+        }
         let (share, fair_shares) = (NonZeroUsize::MIN, VecDeque::new());
         guard.set_share(Share { calls: share, members: 0 });
-        self.joining.lock().push(Membership { name, guard, budget, share, fair_shares });
+        self.joining.lock().push(Membership { name, guard: guard.clone(), share, fair_shares });
         self.joined.notify_one();
     }
 
@@ -62,7 +66,8 @@ impl Fleet {
             all.append(&mut self.joining.lock());
             let sign = async |member: &mut Membership| {
                 let roll = l2.rolls().sign(&member.name).await;
-                member.note(roll.ok());
+                let budget = self.budgets.lock()[&member.name];
+                member.note(roll.ok(), budget);
             };
             join_all(all.iter_mut().map(sign)).await;
             drop(members);
@@ -82,10 +87,10 @@ impl Fleet {
 
 impl Membership {
     /// A share falls at once, and at most doubles with each signing.
-    fn note(&mut self, roll: Option<Roll>) {
+    fn note(&mut self, roll: Option<Roll>, budget: NonZeroUsize) {
         let Some(Roll { members, age }) = roll else { return self.fair_shares.clear() };
         let members = members.max(1) as usize;
-        let fair = NonZeroUsize::new(self.budget.get() / members).unwrap_or(NonZeroUsize::MIN);
+        let fair = NonZeroUsize::new(budget.get() / members).unwrap_or(NonZeroUsize::MIN);
         self.fair_shares.truncate(SIGNINGS_TO_RISE - 1);
         self.fair_shares.push_front(fair);
         if age >= ROLL_IS_NEW_FOR && self.fair_shares.len() == SIGNINGS_TO_RISE {
@@ -94,11 +99,5 @@ impl Membership {
         }
         self.share = self.share.min(fair).min(self.guard.settings().max_concurrent);
         self.guard.set_share(Share { calls: self.share, members });
-    }
-}
-
-impl fmt::Debug for Fleet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fleet").finish_non_exhaustive()
     }
 }

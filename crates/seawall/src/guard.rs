@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_resilience::Guard;
-
-use crate::config::Sections;
+use crate::config::{LiveConfig, SharedGuard};
 use crate::settings::GuardLimits;
 use crate::{Breaker, Error, Rate};
 
@@ -21,7 +19,7 @@ use crate::{Breaker, Error, Rate};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct OriginGuard(pub(crate) Guard);
+pub struct OriginGuard(pub(crate) SharedGuard);
 
 impl OriginGuard {
     /// Starts from the defaults: 64 loads at once, no rate limit, and the default [`Breaker`].
@@ -36,12 +34,12 @@ impl OriginGuard {
 pub struct OriginGuardBuilder {
     limits: GuardLimits,
     /// Set by [`Client::guard`](crate::Client::guard).
-    named: Option<(String, Arc<Sections>)>,
+    named: Option<(String, Arc<LiveConfig>)>,
 }
 
 impl OriginGuardBuilder {
-    pub(crate) fn named(name: String, sections: Arc<Sections>) -> Self {
-        Self { limits: GuardLimits::default(), named: Some((name, sections)) }
+    pub(crate) fn named(name: String, config: Arc<LiveConfig>) -> Self {
+        Self { limits: GuardLimits::default(), named: Some((name, config)) }
     }
 
     /// How many loaders may run at once. Up to 10,000 more wait their turn, for `max_wait`.
@@ -83,12 +81,12 @@ impl OriginGuardBuilder {
     /// Builds the guard, or names the setting that is wrong.
     pub fn build(self) -> Result<OriginGuard, Error> {
         let guard = match self.named {
-            Some((name, sections)) => sections.guard(&name, self.limits),
+            Some((name, config)) => config.build_guard(&name, self.limits),
             None if self.limits.fleet_concurrent_loads.is_some() => Err(Error::setting(
                 "fleet_concurrent_loads",
                 "needs a name that the instances share: get the guard from `client.guard(name)`",
             )),
-            None => self.limits.build(),
+            None => SharedGuard::unnamed(self.limits),
         };
         guard.map(OriginGuard)
     }

@@ -1,58 +1,60 @@
 //! One running client: what its handles share, from its start to its shutdown.
 
+mod check_in;
+mod overrides;
+pub(crate) mod status;
+
 use std::future::pending;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{join, join3};
+use parking_lot::Mutex;
 use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_l2_redis::L2;
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_resilience::deadline_after;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use crate::config::Sections;
+use self::check_in::CheckIn;
+use crate::config::{LiveConfig, Sections};
 use crate::env::{Clock, Env};
+use crate::fleet::Fleet;
 use crate::key::name_of;
 use crate::observe::{ClientSnapshot, Exporter, KnownFollowers, Recorder, Spans};
 use crate::settings::ClientSettings;
 use crate::write::{self, Registry, Subscription, Writer};
-use crate::{Error, Health, NodeHealth};
-
-const POLL_FOLLOWERS_EVERY: Duration = Duration::from_secs(2);
+use crate::{Config, Error, Health, NodeHealth};
 
 pub(crate) struct Instance {
     writer: Arc<Writer>,
     subscription: Arc<Subscription>,
     followers: KnownFollowers,
-    sections: Arc<Sections>,
-    shutdown_timeout: Duration,
-    command_timeout: Duration,
+    config: Arc<LiveConfig>,
+    /// `None` without Redis.
+    fleet: Option<(Arc<Fleet>, Arc<CheckIn>)>,
+    /// The client's own settings as the code gave them, and as they are.
+    coded: ClientSettings,
+    settings: Mutex<ClientSettings>,
 }
 
 impl Instance {
     pub(crate) async fn start(
+        coded: ClientSettings,
         settings: ClientSettings,
         sections: Sections,
         clock: Clock,
         exporter: Option<Exporter>,
     ) -> Result<Arc<Self>, Error> {
-        let ClientSettings {
-            namespace,
-            redis,
-            connection,
-            shutdown_timeout,
-            trace_keys,
-            journal_max_bytes,
-        } = settings;
+        let ClientSettings { namespace, redis, connection, trace_keys, journal_max_bytes, .. } =
+            settings.clone();
         let recorder = exporter.map(|export| export(&namespace));
         let env = Arc::new(Env::new(clock, Spans::new(trace_keys), recorder.clone()));
         let (namespace, id) = (name_of(&namespace), unique_id());
         let journal = Arc::new(Journal::new(journal_max_bytes));
         let registry = Registry::new(Arc::clone(&namespace), redis.is_some(), env.hasher());
         let registry = Arc::new(registry);
-        let command_timeout = connection.command_timeout;
-        let patience = connection.connect_timeout + command_timeout;
+        let patience = connection.connect_timeout + connection.command_timeout;
         let (mut l2, noticed) = (None, write::NoticedChanges::default());
         if let Some(url) = redis {
             let (journal, registry) = (Arc::clone(&journal), Arc::clone(&registry));
@@ -74,12 +76,12 @@ impl Instance {
             let _watch = watch;
             own_env.runtime().keep_pulse().await;
         });
-        let followers = KnownFollowers::default();
-        if let Some(l2) = l2 {
-            if let Some(fleet) = sections.fleet() {
-                env.spawn_until(env.stop(), Arc::clone(fleet).keep_signing(l2.clone()));
-            }
-            env.spawn_until(env.stop(), poll_followers(Arc::downgrade(&writer), followers.clone()));
+        let fleet = l2.as_ref().map(|_| Arc::new(Fleet::new()));
+        let config = Arc::new(LiveConfig::new(sections, fleet.clone()));
+        let check_in = l2.clone().map(|l2| Arc::new(CheckIn::new(l2, Arc::clone(&config))));
+        let fleet = fleet.zip(check_in);
+        if let Some((l2, (fleet, check_in))) = l2.zip(fleet.as_ref()) {
+            env.spawn_until(env.stop(), Arc::clone(fleet).keep_signing(l2.clone()));
             env.spawn_until(
                 env.stop(),
                 write::keep_watermarks(Arc::downgrade(&writer), l2.clone(), noticed),
@@ -93,18 +95,16 @@ impl Instance {
                 async move { match listen(l2.bus(), &*listener, id).await {} },
             );
             // Entries cached before the subscription is live would all have to be checked again.
-            let _ = timeout(patience, subscription.first_result()).await;
+            // The overrides are read meanwhile, so that they hold from the first read on.
+            let _ = timeout(patience, join(subscription.first_result(), check_in.follow())).await;
         }
 
-        let sections = Arc::new(sections);
-        let instance = Arc::new(Self {
-            writer,
-            subscription,
-            followers,
-            sections,
-            shutdown_timeout,
-            command_timeout,
-        });
+        let (followers, settings) = (KnownFollowers::default(), Mutex::new(settings));
+        let instance =
+            Arc::new(Self { writer, subscription, followers, config, fleet, coded, settings });
+        if let Some((_, check_in)) = &instance.fleet {
+            env.spawn_until(env.stop(), Arc::clone(check_in).run(Arc::downgrade(&instance)));
+        }
         if let Some(recorder) = env.recorder() {
             let (weak, stop) = (Arc::downgrade(&instance), env.stop().clone());
             let running = move || weak.upgrade().filter(|_| !stop.is_cancelled());
@@ -117,12 +117,31 @@ impl Instance {
         &self.writer
     }
 
-    pub(crate) fn sections(&self) -> &Arc<Sections> {
-        &self.sections
+    pub(crate) fn config(&self) -> &Arc<LiveConfig> {
+        &self.config
     }
 
     pub(crate) fn command_timeout(&self) -> Duration {
-        self.command_timeout
+        self.settings.lock().connection.command_timeout
+    }
+
+    pub(crate) fn reconfigure(&self, config: Config) -> Result<(), Error> {
+        let env = self.writer.env();
+        env.check_open()?;
+        let mut settings = self.settings.lock();
+        let ClientSettings { shutdown_timeout, trace_keys, .. } = self.coded;
+        let mut new = ClientSettings { shutdown_timeout, trace_keys, ..settings.clone() };
+        let sections = config.apply(&mut new);
+        settings.fixed_difference(&new).map_or(Ok(()), |name| Err(Error::fixed_setting(name)))?;
+        self.config.replace_sections(sections)?;
+        env.spans().set_trace_keys(new.trace_keys);
+        *settings = new;
+        drop(settings);
+        match self.config.check_used() {
+            Ok(()) => tracing::info!("the client was reconfigured"),
+            Err(unused) => tracing::warn!("the client was reconfigured, but {unused}"),
+        }
+        Ok(())
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeHealth> {
@@ -171,29 +190,20 @@ impl Instance {
             }
         };
         let signed_off = async {
-            if let Some((fleet, l2)) = self.sections.fleet().zip(writer.l2()) {
+            if let Some(((fleet, _), l2)) = self.fleet.as_ref().zip(writer.l2()) {
                 fleet.sign_off(l2).await;
             }
         };
-        let both = join(drained, signed_off);
-        env.runtime().timeout_at(deadline_after(self.shutdown_timeout), both).await;
+        let checked_out = async {
+            if let Some((_, check_in)) = &self.fleet {
+                check_in.check_out().await;
+            }
+        };
+        let deadline = deadline_after(self.settings.lock().shutdown_timeout);
+        env.runtime().timeout_at(deadline, join3(drained, signed_off, checked_out)).await;
         let left = writer.unconfirmed() + writer.turned_away();
         writer.halt();
         left
-    }
-}
-
-async fn poll_followers(writer: Weak<Writer>, followers: KnownFollowers) {
-    loop {
-        sleep(POLL_FOLLOWERS_EVERY).await;
-        let Some(writer) = writer.upgrade() else { return };
-        let l2 = writer.l2().filter(|_| !writer.registry().keyspaces().is_empty()).cloned();
-        drop(writer);
-        if let Some(l2) = l2
-            && let Ok(reports) = l2.followers().read().await
-        {
-            followers.update(reports);
-        }
     }
 }
 

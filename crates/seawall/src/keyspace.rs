@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
-use seawall_l1::Miss;
+use seawall_l1::{Hit, Miss};
 
 pub use self::builder::KeyspaceBuilder;
 use self::inner::KeyspaceInner;
@@ -42,7 +42,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let slow = match self.local.hit(key) {
-            Ok(value) => return Ok(value),
+            Ok(hit) => return Ok(hit.value),
             Err(miss) => self.read(key.to_owned(), miss, None),
         };
         slow.await.map(Lookup::into_value)
@@ -72,7 +72,7 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         E: Into<BoxError>,
     {
         let slow = match self.local.hit(key) {
-            Ok(value) => return Ok(value),
+            Ok(hit) => return Ok(hit.value),
             Err(miss) => self.read(key.to_owned(), miss, Some(OwnLoader::new(loader))),
         };
         slow.await.map(Lookup::into_value)
@@ -84,7 +84,9 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let slow = match self.local.hit(key) {
-            Ok(value) => return Ok(Lookup { value, source: Source::L1, stale: false }),
+            Ok(Hit { value, age }) => {
+                return Ok(Lookup { value, source: Source::L1, stale: false, age });
+            }
             Err(miss) => self.read(key.to_owned(), miss, None),
         };
         slow.await
@@ -226,7 +228,9 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         Self { caller: Some(CALLER_HASHER.hash_one(id)), ..self.clone() }
     }
 
-    /// Turns caching off or on again, on this instance.
+    /// Changes the mode on this instance, until the next call or until
+    /// [`reconfigure`](crate::Client::reconfigure) brings another `mode` than the configuration had.
+    /// An override of the mode comes first while it lasts.
     pub fn set_mode(&self, mode: Mode) {
         self.inner.set_mode(mode);
     }

@@ -29,6 +29,9 @@ mod background;
 mod changes;
 mod client;
 mod codec;
+#[cfg(feature = "__command")]
+#[doc(hidden)]
+pub mod command_access;
 mod config;
 mod env;
 mod error;
@@ -65,6 +68,7 @@ pub use keyspace::{Keyspace, KeyspaceBuilder};
 pub use observe::diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
 pub use observe::health::{
     BreakerState, FilterState, FleetShare, FollowerHealth, Health, KeyspaceHealth, NodeHealth,
+    OverrideHealth,
 };
-pub use observe::stats::{HotKey, Reads, Stats};
+pub use observe::stats::{HotKey, Reads, ShadowReads, Stats, Verified};
 pub use settings::{AfterWait, Breaker, Mode, Rate};

@@ -18,7 +18,7 @@ use std::time::Duration;
 use seawall_l2_redis::transport::Fault;
 use seawall_policy::Purpose;
 
-pub(crate) use self::counters::{Count, Counters, Ending};
+pub(crate) use self::counters::{Count, Counters, Ending, ShadowResult, Verdict};
 pub(crate) use self::followers::KnownFollowers;
 #[cfg(feature = "opentelemetry-0-33")]
 pub(crate) use self::metrics::exporter_0_33;

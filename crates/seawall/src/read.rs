@@ -4,6 +4,7 @@
 mod batch;
 mod commit;
 mod context;
+mod eighth;
 mod filter;
 mod flight;
 mod functions;
@@ -18,10 +19,12 @@ mod reader;
 mod refresher;
 mod set;
 mod shared;
+mod verifier;
 mod waiter;
 
 pub(crate) use self::commit::Committer;
 pub(crate) use self::context::Context;
+pub(crate) use self::eighth::EighthOfGuard;
 pub(crate) use self::filter::{Filter, FilterBuilder, LocalFilter};
 pub(crate) use self::flight::Outcome;
 pub(crate) use self::functions::{Functions, OwnLoader, erase};
@@ -35,3 +38,4 @@ pub(crate) use self::reader::Reader;
 pub(crate) use self::refresher::Refresher;
 pub(crate) use self::set::Setter;
 pub(crate) use self::shared::SharedLevel;
+pub(crate) use self::verifier::Verifier;

@@ -38,6 +38,8 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
     let hidden = keyspace(&shop, "user", &origin).bloom(ROWS, 0.01).build()?;
     let damaged = keyspace(&shop, "review", &origin).l1_capacity(0).build()?;
     let bypassed = keyspace(&shop, "cart", &origin).mode(Mode::Bypass).build()?;
+    let unannounced = Origin::with_rows(0..10);
+    let shadowed = keyspace(&shop, "stock", &unannounced).mode(Mode::Shadow).build()?;
     let stranded = keyspace(&cut_off, "order", &origin).build()?;
     let outrun = keyspace(&shop, "offer", &origin).tags(|_, _| vec!["all".into()]);
     let outrun = outrun.l1_capacity(0).build()?;
@@ -66,6 +68,10 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
         crawled.get_many(&unknown).await;
         join_all((0..200).map(|_| hot.get(&0))).await;
         damaged.get(&0).await?;
+        shadowed.get_many(&Vec::from_iter(0..10)).await;
+        if round % 60 == 10 {
+            unannounced.bump(0);
+        }
         // The errors are what is being staged.
         join_all([&broken, &hidden, &bypassed, &stranded, &unstored].map(|it| it.get(&round)))
             .await;

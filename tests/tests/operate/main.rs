@@ -7,6 +7,7 @@ mod metrics;
 mod spans;
 mod test_util;
 mod trace;
+mod verify;
 
 use std::time::Duration;
 

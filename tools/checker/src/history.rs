@@ -177,12 +177,20 @@ pub enum Source {
 
 /// The cached value. It says where it came from, so every answer can be traced.
 #[derive(Clone, Copy, Debug, Hash, Serialize, Deserialize)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it is hashed only for the digest")]
 pub struct Row {
     pub key: Key,
     pub version: u64,
     pub maker: Instance,
     /// When its load ended or its `set` began.
     pub made: Time,
+}
+
+/// Two loads of one version are the same row to `verify`.
+impl PartialEq for Row {
+    fn eq(&self, other: &Self) -> bool {
+        (self.key, self.version) == (other.key, other.version)
+    }
 }
 
 /// One call of a loader.

@@ -58,6 +58,8 @@ pub struct SpacePlan {
     pub soft_timeout: Option<Duration>,
     /// Its loader reads a replica that is up to this far behind.
     pub replica_lag: Duration,
+    /// One hit in so many is verified.
+    pub verify_one_in: u32,
 }
 
 /// How a keyspace's loader behaves while the origin is up.
@@ -244,6 +246,7 @@ impl SpacePlan {
             stale_if_error: Duration::ZERO,
             soft_timeout: None,
             replica_lag: Duration::ZERO,
+            verify_one_in: 0,
         }
     }
 

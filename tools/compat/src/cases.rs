@@ -32,6 +32,7 @@ pub(crate) const CASES: &[(&str, Case)] = cases![
     set_is_obeyed,
     invalidate_tag_is_obeyed,
     clear_is_obeyed,
+    only_the_current_release_follows_an_override,
 ];
 
 /// A key with every kind of byte that is escaped in Redis and in a notice.
@@ -166,6 +167,19 @@ async fn invalidate_tag_is_obeyed(pair: Pair) {
 
 async fn clear_is_obeyed(pair: Pair) {
     is_obeyed(&pair, json!({}), &["clear"], &[KEY, ABSENT], &[]).await;
+}
+
+async fn only_the_current_release_follows_an_override(pair: Pair) {
+    let (server, mut released, mut current) = pair.start(json!({})).await;
+    if released.ask(&["health"]).await["keyspaces"][0]["overrides"].is_array() {
+        (released, current) = (current, released);
+    }
+    server.command(["HSET", "shop:#overrides", "row mode", "1 1 99999999999999 =bypass"]).await;
+    let follows = async || current.ask(&["health"]).await["keyspaces"][0]["mode"] == "bypass";
+    eventually("the current release follows", PATIENCE, follows).await;
+    released.reads_from(L1, KEY).await;
+    current.ask(&["invalidate", KEY]).await;
+    released.reads_from(Origin, KEY).await;
 }
 
 async fn set_is_obeyed(pair: Pair) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use seawall::Client;
+use seawall_checker::plan::NAMESPACE;
 use seawall_checker::time::Time;
 use tokio::time::timeout;
 
@@ -81,6 +82,12 @@ impl Simulation {
     /// A client with the default settings, on a link of its own.
     pub async fn client(&self) -> Client {
         self.link().client().build().await.expect("the default settings are valid")
+    }
+
+    /// A client on the simulation's clock that has L1 alone.
+    pub async fn client_without_redis(&self) -> Client {
+        let client = Client::builder(NAMESPACE).simulated(Arc::new(self.link()));
+        client.build().await.expect("the default settings are valid")
     }
 
     /// The single server, or each shard.

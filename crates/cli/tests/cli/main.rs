@@ -6,6 +6,7 @@ mod inspect;
 mod invalidate;
 mod recipes;
 mod service;
+mod steering;
 mod tool;
 
 /// A deadline that a busy machine does not reach, and that is well short of `l1_ttl`.

@@ -16,6 +16,8 @@ mod front;
 mod joining;
 #[path = "../../src/level.rs"]
 mod level;
+#[path = "../../src/terms.rs"]
+mod terms;
 #[path = "../../src/trust.rs"]
 mod trust;
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use seawall_policy::{Life, Moment};
 use shuttle::thread;
@@ -12,6 +11,7 @@ use crate::KeyHasher;
 use crate::entry::Entry;
 use crate::joining::{Joiner, Joining, Phase};
 use crate::level::{L1, L1Settings};
+use crate::terms::Terms;
 use crate::trust::Trust;
 
 const KEY: &[u8] = b"key";
@@ -39,8 +39,7 @@ pub(crate) enum Start {
 /// Once the invalidating call has returned, no hit that begins later finds the old value.
 pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
     let trust = Arc::new(Trust::new(Moment::NEVER, KeyHasher::fixed()));
-    let trust_for = Duration::from_secs(60);
-    let settings = L1Settings { entries: 1, bytes: 1, trust_for, stale_window: Duration::ZERO };
+    let settings = L1Settings { entries: 1, bytes: 1, terms: Terms::UNLIMITED };
     let level = Arc::new(L1::<&str, ()>::new(settings, Arc::clone(&trust), KeyHasher::fixed()));
     let is_hit = || level.hit(KEY, NOW, |_, _| ()).is_ok();
 

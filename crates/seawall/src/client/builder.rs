@@ -195,12 +195,13 @@ impl ClientBuilder {
     /// that this is called on.
     pub async fn build(self) -> Result<Client, Error> {
         let Self { mut settings, config, exporter, clock } = self;
+        let coded = settings.clone();
         let sections = config.apply(&mut settings);
         settings.check()?;
         let agree = settings.redis.is_none() || clock.as_ref().is_none_or(Clock::is_simulated);
         require(agree, "clock", "cannot be used with `redis`")?;
         let clock = clock.unwrap_or_else(Clock::system);
-        Instance::start(settings, sections, clock, exporter).await.map(Client)
+        Instance::start(coded, settings, sections, clock, exporter).await.map(Client)
     }
 }
 

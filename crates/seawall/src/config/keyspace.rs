@@ -9,11 +9,11 @@ use crate::settings::{GuardLimits, Settings, with_settings};
 use crate::{AfterWait, Breaker, Codec, Error, Mode, Rate};
 
 macro_rules! section {
-    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {
+    ($($(#[$doc:meta])* $when:ident $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {
         #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table of a keyspace's settings")]
         pub(super) struct KeyspaceSection {
-            $($name: Option<$file>,)*
+            $(pub(super) $name: Option<$file>,)*
             /// The name of a shared guard.
             pub(super) guard: Option<String>,
             max_concurrent_loads: Option<usize>,
@@ -21,6 +21,7 @@ macro_rules! section {
             breaker: Option<BreakerSection>,
             target_latency: Option<Time>,
             bloom: Option<BloomSection>,
+            verify: Option<f64>,
         }
 
         fn apply_table(section: &KeyspaceSection, settings: &mut Settings) {
@@ -37,20 +38,19 @@ impl KeyspaceSection {
         if let Some(bloom) = self.bloom {
             settings.bloom = Some(bloom.over(settings.bloom)?);
         }
+        settings.verify = self.verify.unwrap_or(settings.verify);
         if self.guard.is_some() {
             settings.own_guard = GuardLimits::default();
         }
-        let Self { max_concurrent_loads, load_rate, breaker, target_latency, .. } = *self;
-        let fleet_concurrent_loads = None;
-        GuardSection {
-            max_concurrent_loads,
-            load_rate,
-            breaker,
-            target_latency,
-            fleet_concurrent_loads,
-        }
-        .apply(&mut settings.own_guard);
+        self.guard_section().apply(&mut settings.own_guard);
         Ok(())
+    }
+
+    /// What it sets of a guard's limits.
+    pub(super) fn guard_section(&self) -> GuardSection {
+        let Self { max_concurrent_loads, load_rate, breaker, target_latency, .. } = *self;
+        let unset = GuardSection::default();
+        GuardSection { max_concurrent_loads, load_rate, breaker, target_latency, ..unset }
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) struct GuardSection {
     load_rate: Option<RateSection>,
     breaker: Option<BreakerSection>,
     target_latency: Option<Time>,
-    fleet_concurrent_loads: Option<usize>,
+    pub(super) fleet_concurrent_loads: Option<usize>,
 }
 
 impl GuardSection {
@@ -79,7 +79,7 @@ impl GuardSection {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `loads` and, unless it is a second, `per`")]
-struct RateSection {
+pub(super) struct RateSection {
     loads: u32,
     per: Option<Time>,
 }

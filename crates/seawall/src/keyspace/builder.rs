@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
-use seawall_resilience::Guard;
 
 use super::{Keyspace, KeyspaceInner};
+use crate::config::{Blueprint, SharedGuard};
 use crate::error::{BoxError, require};
 use crate::instance::Instance;
 use crate::read::{Context, Functions, erase};
-use crate::settings::{GuardLimits, Settings, with_settings};
+use crate::settings::{Settings, with_settings};
 use crate::{AfterWait, Breaker, Codec, Error, Key, Mode, OriginGuard, Rate, Reload, Value};
 
 /// The settings of a [`Keyspace`].
@@ -25,11 +25,11 @@ pub struct KeyspaceBuilder<K, V> {
     name: String,
     settings: Settings,
     functions: Functions<K, V>,
-    shared_guard: Option<Guard>,
+    shared_guard: Option<SharedGuard>,
 }
 
 macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {$(
+    ($($(#[$doc:meta])* $when:ident $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {$(
         $(#[$doc])*
         pub fn $name(mut self, $value: $type) -> Self {
             self.settings.$name = $value.into();
@@ -204,45 +204,47 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
         self
     }
 
+    /// Checks this share of the hits against the origin, in the background, to find the
+    /// `invalidate` that nobody wrote. [`Stats::verified`](crate::Stats::verified) has the results,
+    /// and a stale entry is logged and invalidated. From 0, which is off and the default, to 1.
+    ///
+    /// It needs a `loader` or a `batch_loader`, and loads only while over half of the guard is idle.
+    ///
+    /// With any share, zero too, this call makes `PartialEq` the comparison. Without it, a share from
+    /// a file or an override, and [`Mode::Shadow`], take two values for equal if their encodings hold
+    /// the same bytes in any order, since the order of a `HashMap` differs from load to load.
+    pub fn verify(mut self, share: f64) -> Self
+    where
+        V: PartialEq,
+    {
+        self.settings.verify = share;
+        self.functions.is_equal = Some(V::eq);
+        self
+    }
+
     with_settings!(setters);
 
     /// Builds the keyspace, or names the setting that is wrong. It does no I/O.
     pub fn build(self) -> Result<Keyspace<K, V>, Error> {
         let name = self.name.clone();
-        let named = |error: Error| Error::new(error.kind(), format!("keyspace `{name}`: {error}"));
-        self.finish().map_err(named)
+        self.finish().map_err(|error| error.within("keyspace", &name))
     }
 
     fn finish(self) -> Result<Keyspace<K, V>, Error> {
-        let Self { instance, name, mut settings, functions, shared_guard } = self;
-        let env = Arc::clone(instance.writer().env());
+        let Self { instance, name, settings, functions, shared_guard } = self;
+        let (env, command_timeout) =
+            (Arc::clone(instance.writer().env()), instance.command_timeout());
         env.check_open()?;
         require(!name.is_empty(), "name", "must not be empty")?;
-        let shared_guard = instance.sections().configure(&name, &mut settings)?.or(shared_guard);
-        settings.check()?;
-        require(
-            functions.all_keys.is_none() || settings.bloom.is_some(),
-            "all_keys",
-            "needs `bloom`",
-        )?;
-        let batches = settings.batch_window.is_zero() || functions.batch_loader.is_some();
-        require(batches, "batch_window", "needs a `batch_loader`")?;
         let reloads = functions.reloader.is_none() || functions.can_load();
         require(reloads, "reloader", "needs a `loader` or a `batch_loader` for the first load")?;
-        let capped = settings.max_loads_per_partition.is_none() || functions.partition_of.is_some();
-        require(capped, "max_loads_per_partition", "needs `partition_by`")?;
-        let guard = match shared_guard {
-            None => settings.own_guard.build()?,
-            Some(guard) if settings.own_guard == GuardLimits::default() => guard,
-            Some(_) => {
-                let problem = "is shared: set `max_concurrent_loads`, `load_rate`, `breaker` and `target_latency` on it";
-                return Err(Error::setting("guard", problem));
-            }
-        };
-        let (expiry, counters) = (settings.expiry()?, Arc::default());
-        let command_timeout = instance.command_timeout();
-        let context = Context { name, env, settings, command_timeout, expiry, functions, counters };
-        let inner = KeyspaceInner::start(instance, context, guard)?;
+        let blueprint = Blueprint { settings, provided: functions.provided(), guard: shared_guard };
+        let inner = instance.config().build_keyspace(&name, blueprint, |settings, guard| {
+            let lists = functions.all_keys.is_none() || settings.bloom.is_some();
+            require(lists, "all_keys", "needs `bloom`")?;
+            let context = Context::new(name.clone(), env, settings, command_timeout, functions);
+            KeyspaceInner::start(Arc::clone(&instance), context, guard)
+        })?;
         Ok(Keyspace { local: Arc::clone(inner.local()), inner, caller: None })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use seawall_invalidation::Scope;
 use seawall_l2_redis::{Requirement, slot_tag};
 use seawall_policy::copy_slots;
@@ -10,7 +11,8 @@ use seawall_resilience::{self as resilience, Guard};
 use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
 
-use crate::background::keep_pins_loaded;
+use crate::background::{keep_pins_loaded, keep_verifying};
+use crate::config::Adjustable;
 use crate::error::require;
 use crate::instance::Instance;
 use crate::key::{id_of, name_of};
@@ -18,11 +20,13 @@ use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
     CacheLookup, Committer, Context, Filter, FilterBuilder, Gate, LocalFilter, LocalLevel, Origin,
-    Pins, Pipeline, Reader, Refresher, Setter, SharedLevel,
+    Pins, Pipeline, Reader, Refresher, Setter, SharedLevel, Verifier,
 };
+use crate::settings::Settings;
 use crate::write::{LocalKeyspace, RecordCache, Writer};
 use crate::{
-    BreakerState, Delivery, Error, FleetShare, Invalidator, Key, KeyspaceHealth, Mode, Value,
+    BreakerState, Delivery, Error, FleetShare, Invalidator, Key, KeyspaceHealth, Mode,
+    OverrideHealth, Value,
 };
 
 /// Expired entries are freed on every tenth second.
@@ -40,6 +44,7 @@ pub(super) struct KeyspaceInner<K: Key, V: Value> {
     filter: Option<Arc<FilterBuilder<K, V>>>,
     gate: Gate,
     requirements: Vec<Requirement>,
+    overrides: Mutex<Vec<OverrideHealth>>,
     diagnoser: Diagnoser,
     _stop_tasks: DropGuard,
 }
@@ -57,7 +62,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         guard: Guard,
     ) -> Result<Arc<Self>, Error> {
         let (context, writer) = (Arc::new(context), Arc::clone(instance.writer()));
-        let Context { name, env, settings, .. } = &*context;
+        let (Context { name, env, .. }, settings) = (&*context, context.settings());
         let record = writer.registry().record(&name_of(name));
         let copies: Vec<_> = copy_slots(settings.hot_copies).map(slot_tag).collect();
         let requirements = [
@@ -70,8 +75,10 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         let shared =
             Arc::new(SharedLevel::new(context.clone(), writer.clone(), record.clone(), copies));
         let gate = Gate::new(guard.clone(), settings.max_loads_per_partition);
-        let origin = Arc::new(Origin::new(context.clone(), gate.clone())?);
-        let committer = Arc::new(Committer::new(context.clone(), shared.clone())?);
+        let origin = Arc::new(Origin::new(context.clone(), gate.clone()));
+        let committer = Arc::new(Committer::new(context.clone(), shared.clone()));
+        let verifier =
+            Arc::new(Verifier::new(context.clone(), local.clone(), writer.clone(), record.clone()));
         let lookup = CacheLookup::new(
             context.clone(),
             local.clone(),
@@ -89,7 +96,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
                 size,
             );
             (
-                Filter::new(context.clone(), writer.clone(), record.clone(), own, &guard),
+                Filter::new(context.clone(), writer.clone(), record.clone(), own, guard.clone()),
                 Arc::new(builder),
             )
         });
@@ -107,6 +114,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
             lookup.clone(),
             filter,
             origin.clone(),
+            verifier.clone(),
             committer,
         );
         let pipeline = Arc::new(pipeline);
@@ -125,6 +133,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
                 origin,
                 pipeline,
                 refresher.clone(),
+                verifier.clone(),
             ),
             refresher,
             setter: Arc::new(setter),
@@ -132,6 +141,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
             context: context.clone(),
             filter: builder,
             requirements: requirements.into_iter().flatten().collect(),
+            overrides: Mutex::default(),
             diagnoser: Diagnoser::default(),
             _stop_tasks: stop.clone().drop_guard(),
             instance,
@@ -146,6 +156,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         env.spawn_until(&stop, declare_requirements(writer, record));
         env.spawn_until(&stop, Self::upkeep(weak));
         env.spawn_until(&stop, keep_pins_loaded(inner.refresher.clone(), inner.pins.clone()));
+        env.spawn_until(&stop, keep_verifying(inner.refresher.clone(), verifier, guard));
         if let Some(filter) = &inner.filter {
             env.spawn_until(&stop, filter.clone().keep_following());
             env.spawn_until(&stop, filter.clone().keep_built());
@@ -157,7 +168,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         for tick in 1.. {
             sleep(Duration::from_secs(1)).await;
             let Some(inner) = weak.upgrade() else { return };
-            inner.diagnoser.record(inner.sample(), inner.mode());
+            inner.diagnoser.record(inner.sample(), inner.local.mode());
             let (env, local) = (Arc::clone(&inner.context.env), Arc::clone(&inner.local));
             drop(inner);
             local.tick();
@@ -208,14 +219,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
     }
 
     pub(super) fn set_mode(&self, mode: Mode) {
-        if self.local.set_mode(mode) {
-            self.clear();
-            tracing::warn!(keyspace = self.name(), ?mode, "the keyspace's mode was changed");
-        }
-    }
-
-    fn mode(&self) -> Mode {
-        if self.local.is_bypassed() { Mode::Bypass } else { Mode::Normal }
+        self.instance.config().set_mode(self.name(), mode);
     }
 
     fn sample(&self) -> Sample {
@@ -234,6 +238,36 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
 async fn declare_requirements(writer: Arc<Writer>, record: Arc<RecordCache>) {
     if let Some(l2) = writer.l2() {
         let _ = record.fetch(l2).await;
+    }
+}
+
+impl<K: Key + Clone, V: Value> Adjustable for KeyspaceInner<K, V> {
+    fn adjust(&self, settings: Settings, overrides: Vec<OverrideHealth>) {
+        let (keyspace, mode, old_mode) = (self.name(), settings.mode, self.local.mode());
+        self.context.replace_settings(settings);
+        self.local.adjust(&self.context);
+        self.gate.follow_guard();
+        if mode != old_mode {
+            // Shadow mode keeps the cache as the normal one does, so L1 stays warm between the two.
+            if [mode, old_mode].contains(&Mode::Bypass) {
+                self.clear();
+            }
+            tracing::warn!(keyspace, ?mode, "the keyspace's mode was changed");
+        }
+
+        let earlier = std::mem::replace(&mut *self.overrides.lock(), overrides.clone());
+        for OverrideHealth { setting, .. } in earlier.iter().filter(|it| !overrides.contains(it)) {
+            tracing::info!(keyspace, setting, "an override has ended");
+        }
+        for new in overrides.iter().filter(|it| !earlier.contains(it)) {
+            let OverrideHealth { setting, value, problem } = new;
+            match problem {
+                None => tracing::warn!(keyspace, setting, value, "a setting is overridden"),
+                Some(problem) => {
+                    tracing::warn!(keyspace, setting, problem, "an override is refused")
+                }
+            }
+        }
     }
 }
 
@@ -263,14 +297,14 @@ impl<K: Key + Clone, V: Value> LocalKeyspace for KeyspaceInner<K, V> {
     }
 
     fn replica_lag(&self) -> Duration {
-        self.context.settings.replica_lag
+        self.context.settings().replica_lag
     }
 
     fn health(&self) -> KeyspaceHealth {
         let guard = self.gate.guard().snapshot();
         KeyspaceHealth {
             name: self.context.name.clone(),
-            mode: self.mode(),
+            mode: self.local.mode(),
             breaker: match guard.breaker {
                 resilience::BreakerState::Closed => BreakerState::Closed,
                 resilience::BreakerState::Open => BreakerState::Open,
@@ -282,12 +316,14 @@ impl<K: Key + Clone, V: Value> LocalKeyspace for KeyspaceInner<K, V> {
             fleet: guard.share.map(|it| FleetShare { share: it.calls.get(), members: it.members }),
             open_partitions: self.gate.open_partitions(),
             filter: self.filter.as_ref().map(|filter| filter.local().state()),
+            overrides: self.overrides.lock().clone(),
         }
     }
 
     fn snapshot(&self) -> KeyspaceSnapshot {
         let (health, counters) = (self.health(), Arc::clone(&self.context.counters));
-        let diagnosis = self.diagnoser.diagnose(|| self.sample(), &self.context.settings, &health);
+        let diagnosis =
+            self.diagnoser.diagnose(|| self.sample(), &self.context.settings(), &health);
         KeyspaceSnapshot { health, stats: self.local.stats(), counters, diagnosis }
     }
 }

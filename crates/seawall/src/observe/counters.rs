@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use seawall_l1::{Hits, Usage};
 use seawall_policy::Purpose;
 
-use crate::{Error, ErrorKind, HotKey, Lookup, Reads, Source, Stats};
+use crate::{Error, ErrorKind, HotKey, Lookup, Reads, ShadowReads, Source, Stats, Verified};
 
 /// The reasons for which a load is refused, and their names in the metrics.
 pub(super) const REFUSALS: [(ErrorKind, &str); 5] = [
@@ -28,6 +28,25 @@ pub(crate) enum Ending {
     Failed,
 }
 
+/// How the verification of an entry ended, in the order of the fields of [`Verified`].
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verdict {
+    Matched,
+    Stale,
+    Raced,
+    Unstable,
+}
+
+/// What the cache would have done with a read in shadow mode.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum ShadowResult {
+    #[default]
+    Miss,
+    Hit,
+    /// A hit, with another answer than the origin's.
+    Mismatch,
+}
+
 #[derive(Default)]
 pub(crate) struct Count(AtomicU64);
 
@@ -47,9 +66,11 @@ pub(crate) struct Counters {
     /// In the order of the fields of [`Reads`].
     reads: [Count; 8],
     /// By [`Purpose`], then by [`Ending`].
-    loads: [[Count; 3]; 6],
+    loads: [[Count; 3]; 7],
     /// In the order of [`REFUSALS`].
     refusals: [Count; REFUSALS.len()],
+    verdicts: [Count; 4],
+    shadow_reads: [Count; 3],
     /// Loads that a crowd waited for, and the reads in those crowds.
     pub(super) crowds: Count,
     pub(super) crowded_reads: Count,
@@ -77,6 +98,14 @@ impl Counters {
             Ok(Lookup { source: Source::L2, .. }) => l2,
         };
         count.add();
+    }
+
+    pub(crate) fn count_verdict(&self, verdict: Verdict) {
+        self.verdicts[verdict as usize].add();
+    }
+
+    pub(crate) fn count_shadow_read(&self, result: ShadowResult) {
+        self.shadow_reads[result as usize].add();
     }
 
     /// A flight that needed a load has ended, and so many reads had joined it.
@@ -108,7 +137,11 @@ impl Counters {
     pub(crate) fn stats(&self, hits: Hits, l1: Usage, hot_keys: Vec<HotKey>) -> Stats {
         let ended = |ending| self.loads.iter().map(|by| by[ending as usize].get()).sum::<u64>();
         let caused = |purpose| self.loads[purpose as usize].iter().map(Count::get).sum::<u64>();
+        let [matched, stale, raced, unstable] = self.verdicts.each_ref().map(Count::get);
+        let [misses, right_hits, mismatches] = self.shadow_reads.each_ref().map(Count::get);
         Stats {
+            verified: Verified { matched, stale, raced, unstable },
+            shadow: ShadowReads { hits: right_hits + mismatches, misses, mismatches },
             reads: self.reads(hits),
             shared_reads: self.shared_reads.get(),
             loads: self.loads.iter().flatten().map(Count::get).sum(),
@@ -116,7 +149,8 @@ impl Counters {
             failed_loads: ended(Ending::Failed),
             background_loads: caused(Purpose::Refresh)
                 + caused(Purpose::Pin)
-                + caused(Purpose::Warm),
+                + caused(Purpose::Warm)
+                + caused(Purpose::Verify),
             refused_loads: self.refusals.iter().map(Count::get).sum(),
             uncacheable_loads: self.uncacheable_loads.get(),
             lease_waits: self.lease_waits.get(),

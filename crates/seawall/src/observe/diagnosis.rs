@@ -121,6 +121,7 @@ impl fmt::Display for KeyspaceDiagnosis {
         let verdict = if failures.is_empty() { "healthy".into() } else { failures.join(", ") };
         let note = match (self.mode, self.cold_start) {
             (Mode::Bypass, _) => "in bypass; ",
+            (Mode::Shadow, _) => "in shadow mode; ",
             (Mode::Normal, true) => "cold start; ",
             (Mode::Normal, false) => "",
         };
@@ -143,7 +144,7 @@ pub(crate) struct Diagnoser(Mutex<History>);
 impl Diagnoser {
     /// To be called once a second.
     pub(crate) fn record(&self, sample: Sample, mode: Mode) {
-        self.0.lock().record(sample, mode == Mode::Bypass);
+        self.0.lock().record(sample, mode != Mode::Normal);
     }
 
     pub(crate) fn diagnose(

@@ -105,6 +105,20 @@ pub struct KeyspaceHealth {
     pub open_partitions: usize,
     /// Its Bloom filter, if it has the `bloom` setting.
     pub filter: Option<FilterState>,
+    /// What `seawall override` has imposed on it just now.
+    pub overrides: Vec<OverrideHealth>,
+}
+
+/// One setting that an operator has overridden for the whole fleet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OverrideHealth {
+    /// The setting's name.
+    pub setting: String,
+    /// Its value, as the operator wrote it.
+    pub value: String,
+    /// Why this instance does not follow it, if it does not.
+    pub problem: Option<String>,
 }
 
 /// One instance's part of a budget of loads for the whole fleet.

@@ -64,12 +64,13 @@ fn keyspace_label(name: &str) -> Label {
     ("seawall.keyspace", Text::Name(name.into()))
 }
 
-const PURPOSES: [(Purpose, &str); 5] = [
+const PURPOSES: [(Purpose, &str); 6] = [
     (Purpose::Read, "read"),
     (Purpose::Refresh, "refresh"),
     (Purpose::Pin, "pin"),
     (Purpose::Warm, "warm"),
     (Purpose::Audit, "audit"),
+    (Purpose::Verify, "verify"),
 ];
 const ENDINGS: [(Ending, &str); 3] =
     [(Ending::Found, "found"), (Ending::Absent, "absent"), (Ending::Failed, "failed")];

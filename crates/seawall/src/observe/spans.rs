@@ -1,5 +1,8 @@
 //! The spans that begin seawall's part of a trace. Keys are in them only with `trace_keys`.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use seawall_invalidation::{Change, Extent, Scope};
 use tracing::field::Empty;
 use tracing::{Span, info_span};
@@ -8,12 +11,16 @@ use tracing::{Span, info_span};
 const MAX_KEYS: usize = 16;
 
 pub(crate) struct Spans {
-    trace_keys: bool,
+    trace_keys: AtomicBool,
 }
 
 impl Spans {
     pub(crate) fn new(trace_keys: bool) -> Self {
-        Self { trace_keys }
+        Self { trace_keys: trace_keys.into() }
+    }
+
+    pub(crate) fn set_trace_keys(&self, on: bool) {
+        self.trace_keys.store(on, Relaxed);
     }
 
     /// A count as a span's field. tracing-opentelemetry exports an unsigned number as text.
@@ -60,8 +67,13 @@ impl Spans {
         self.with_keys(span, names.map(|name| name.as_bytes()))
     }
 
+    /// A key for a log line.
+    pub(crate) fn key_if_traced<'a>(&self, id: &'a [u8]) -> Option<&'a str> {
+        str::from_utf8(id).ok().filter(|_| self.trace_keys.load(Relaxed))
+    }
+
     fn with_keys<'a>(&self, span: Span, ids: impl Iterator<Item = &'a [u8]>) -> Span {
-        if self.trace_keys && !span.is_disabled() {
+        if self.trace_keys.load(Relaxed) && !span.is_disabled() {
             let keys: Vec<_> = ids.take(MAX_KEYS).map(String::from_utf8_lossy).collect();
             span.record("key", keys.join(" "));
         }

@@ -16,7 +16,7 @@ pub struct Stats {
     pub absent_loads: u64,
     /// Those whose loader failed, panicked or timed out.
     pub failed_loads: u64,
-    /// Those that refreshed, pinned or warmed a key.
+    /// Those that refreshed, pinned, warmed or verified a key.
     pub background_loads: u64,
     /// Loads that the origin guard or `caller_rate` did not allow.
     pub refused_loads: u64,
@@ -32,6 +32,10 @@ pub struct Stats {
     pub filter_misses: u64,
     /// Tagged entries in Redis that did not count, because they were older than the tag log.
     pub tag_log_misses: u64,
+    /// Entries that were compared with the origin, by `verify` or in shadow mode.
+    pub verified: Verified,
+    /// What the cache would have done with the reads in shadow mode.
+    pub shadow: ShadowReads,
     /// Values and absences in L1.
     pub l1_entries: u64,
     /// Their size as encoded.
@@ -69,6 +73,42 @@ impl Reads {
     pub fn total(&self) -> u64 {
         let Self { l1, l2, origin, stale, absent, filter, fallback, error } = self;
         l1 + l2 + origin + stale + absent + filter + fallback + error
+    }
+}
+
+/// How comparing entries with the origin has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verified {
+    /// The origin had the same value.
+    pub matched: u64,
+    /// The entry was still served some seconds after it was found to differ, and two loads agreed
+    /// with each other. An invalidation is missing or late, and this instance has made it.
+    pub stale: u64,
+    /// The entry differed, but went away in time, or trouble in Redis left the matter open.
+    pub raced: u64,
+    /// The entry differed, but so did two loads from each other.
+    pub unstable: u64,
+}
+
+/// Reads in [shadow mode](crate::Mode::Shadow) that the origin answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ShadowReads {
+    /// Those that the cache would have answered.
+    pub hits: u64,
+    /// Those that it would have sent to the origin.
+    pub misses: u64,
+    /// The hits whose answer would have been another. That includes a read between a commit and its
+    /// invalidation; [`Verified::stale`] counts only the entries that stayed wrong.
+    pub mismatches: u64,
+}
+
+impl ShadowReads {
+    /// The share of hits, or `None` before the first read.
+    pub fn hit_ratio(&self) -> Option<f64> {
+        let reads = self.hits + self.misses;
+        (reads > 0).then(|| self.hits as f64 / reads as f64)
     }
 }
 

@@ -13,8 +13,6 @@ use super::leader::Leader;
 use crate::Value;
 
 pub(super) struct Batcher<K, V: Value> {
-    size: usize,
-    window: Duration,
     /// The flights that wait for `batch_window` to pass. The task of the first one takes them all.
     waiting: Mutex<Vec<Leader<K, V>>>,
     full: Notify,
@@ -36,8 +34,8 @@ impl<K, V: Value> Drop for Collector<'_, K, V> {
 }
 
 impl<K, V: Value> Batcher<K, V> {
-    pub(super) fn new(size: usize, window: Duration) -> Self {
-        Self { size, window, waiting: Mutex::default(), full: Notify::new() }
+    pub(super) fn new() -> Self {
+        Self { waiting: Mutex::default(), full: Notify::new() }
     }
 
     /// The batches that this task is to load. Another task may take some of the flights.
@@ -45,25 +43,25 @@ impl<K, V: Value> Batcher<K, V> {
     pub(super) async fn form(
         &self,
         mut leaders: Vec<Leader<K, V>>,
+        (size, window): (usize, Duration),
         partition_of: impl Fn(&Leader<K, V>) -> Option<u64>,
     ) -> Vec<Vec<Leader<K, V>>> {
-        let alone =
-            |it: &mut Leader<K, V>| it.request().loader.is_some() || it.purpose() == Purpose::Audit;
+        let alone = |it: &mut Leader<K, V>| it.request().loader.is_some() || it.is_optional();
         let mut batches: Vec<_> = leaders.extract_if(.., alone).map(|it| vec![it]).collect();
         // A nested load keeps to itself: in a batch, it could end up waiting for its own loader.
         let waits =
             |it: &Leader<K, V>| it.request().chain.is_none() && it.purpose() != Purpose::Warm;
-        if !self.window.is_zero() && !leaders.is_empty() && leaders.iter().all(waits) {
-            leaders = self.wait_for_more(leaders).await;
+        if !window.is_zero() && !leaders.is_empty() && leaders.iter().all(waits) {
+            leaders = self.wait_for_more(leaders, size, window).await;
         }
         // Where each partition's batch with room is.
-        let mut filling = BTreeMap::new();
+        let mut filling = BTreeMap::<_, usize>::new();
         for leader in leaders {
-            let place = filling.entry(partition_of(&leader)).or_insert(usize::MAX);
-            match batches.get_mut(*place).filter(|batch| batch.len() < self.size) {
-                Some(batch) => batch.push(leader),
+            let partition = partition_of(&leader);
+            match filling.get(&partition).filter(|place| batches[**place].len() < size) {
+                Some(&place) => batches[place].push(leader),
                 None => {
-                    *place = batches.len();
+                    filling.insert(partition, batches.len());
                     batches.push(vec![leader]);
                 }
             }
@@ -71,13 +69,18 @@ impl<K, V: Value> Batcher<K, V> {
         batches
     }
 
-    async fn wait_for_more(&self, leaders: Vec<Leader<K, V>>) -> Vec<Leader<K, V>> {
+    async fn wait_for_more(
+        &self,
+        leaders: Vec<Leader<K, V>>,
+        size: usize,
+        window: Duration,
+    ) -> Vec<Leader<K, V>> {
         let full = self.full.notified();
         {
             let mut waiting = self.waiting.lock();
             let first = waiting.is_empty();
             waiting.extend(leaders);
-            if waiting.len() >= self.size {
+            if waiting.len() >= size {
                 self.full.notify_waiters();
             }
             if !first {
@@ -85,7 +88,7 @@ impl<K, V: Value> Batcher<K, V> {
             }
         }
         let mut collector = Collector(Some(&self.waiting));
-        let _ = timeout_at(deadline_after(self.window), full).await;
+        let _ = timeout_at(deadline_after(window), full).await;
         collector.take()
     }
 }

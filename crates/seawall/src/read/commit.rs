@@ -8,8 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use seawall_l1::Entry;
 use seawall_l2_redis::{Body, Lease, LeaseUpdate, Stamp, TagMark, Tagged};
-use seawall_policy::{Fraction, jittered};
-use seawall_resilience::Throttle;
+use seawall_policy::jittered;
 
 use self::entry::Encoded;
 pub(super) use self::entry::{NewEntry, Uncacheable};
@@ -18,7 +17,7 @@ use super::origin::{Basis, LoadedRow};
 use super::shared::{EntryKey, size};
 use super::{Context, Outcome, SharedLevel};
 use crate::key::{MAX_TAG_BYTES, name_of};
-use crate::{Error, Key, Value};
+use crate::{Key, Value};
 
 const MAX_TAGS: usize = 256;
 /// How long L1 keeps what a loader has made from a stale value or a fallback.
@@ -31,20 +30,13 @@ pub(super) type Prepared<K, V> = (Leader<K, V>, NewEntry<V>);
 pub(crate) struct Committer<K, V> {
     context: Arc<Context<K, V>>,
     shared: Arc<SharedLevel<K, V>>,
-    jitter: Fraction,
-    absences: Throttle,
     /// By [`Uncacheable`]: each problem is logged once.
     warnings: [Once; 5],
 }
 
 impl<K: Key, V: Value> Committer<K, V> {
-    pub(crate) fn new(
-        context: Arc<Context<K, V>>,
-        shared: Arc<SharedLevel<K, V>>,
-    ) -> Result<Self, Error> {
-        let absences = Throttle::new(context.settings.absent_rate.checked("absent_rate")?);
-        let warnings = std::array::from_fn(|_| Once::new());
-        Ok(Self { jitter: context.settings.jitter()?, context, shared, absences, warnings })
+    pub(crate) fn new(context: Arc<Context<K, V>>, shared: Arc<SharedLevel<K, V>>) -> Self {
+        Self { context, shared, warnings: std::array::from_fn(|_| Once::new()) }
     }
 
     pub(super) fn prepare(
@@ -55,7 +47,9 @@ impl<K: Key, V: Value> Committer<K, V> {
         let prepare = |(leader, value): LoadedRow<K, V>| {
             let basis = leader.state().read(|progress| progress.basis);
             let new = self.new_entry(leader.key(), leader.id(), value, took, basis);
-            if new.uncacheable().and_then(Uncacheable::problem).is_some() {
+            if leader.compared().is_none()
+                && new.uncacheable().and_then(Uncacheable::problem).is_some()
+            {
                 self.context.counters.uncacheable_loads.add();
             }
             (leader, new)
@@ -71,7 +65,8 @@ impl<K: Key, V: Value> Committer<K, V> {
         load_time: Duration,
         basis: Basis,
     ) -> NewEntry<V> {
-        let Context { name: keyspace, env, settings, expiry, functions, .. } = &*self.context;
+        let Context { name: keyspace, env, functions, .. } = &*self.context;
+        let settings = self.context.settings();
         let chosen =
             functions.ttl_for.as_ref().zip(value.as_deref()).map(|(of, value)| of(key, value));
         let ttl = chosen.unwrap_or(Duration::MAX).min(self.context.longest_life(value.is_none()));
@@ -91,10 +86,10 @@ impl<K: Key, V: Value> Committer<K, V> {
             false => value.as_deref().map(encode).transpose(),
         };
 
-        let span = payload.as_ref().map(|_| jittered(ttl, self.jitter, fastrand::f64()));
+        let span = payload.as_ref().map(|_| jittered(ttl, settings.jitter, fastrand::f64()));
         let entry = Entry {
             value,
-            life: expiry.life(env.now(), span.unwrap_or_default(), load_time),
+            life: settings.expiry.life(env.now(), span.unwrap_or_default(), load_time),
             tags: self.shared.tags(names),
             bytes: payload.as_ref().map_or(0, |payload| size(id, payload.as_deref())),
         };
@@ -190,8 +185,8 @@ impl<K: Key, V: Value> Committer<K, V> {
             (None, _) => None,
         };
         let stale_window = match new.entry.value {
-            Some(_) => self.context.expiry.stale_window(),
-            None if self.absences.admit() => Duration::ZERO,
+            Some(_) => self.context.settings().expiry.stale_window(),
+            None if self.context.settings().absences.admit() => Duration::ZERO,
             None => return lease.discard(),
         };
         encoded.payload.iter().for_each(|payload| self.shared.note_size(payload.len()));

@@ -7,7 +7,6 @@
 
 mod build;
 mod local;
-mod unchecked;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -20,13 +19,12 @@ use seawall_resilience::{Guard, Rate, Throttle};
 
 pub(crate) use self::build::FilterBuilder;
 pub(crate) use self::local::LocalFilter;
-use self::unchecked::UncheckedLimit;
 use super::commit::Prepared;
 use super::leader::Leader;
-use super::{Context, Origin};
+use super::{Context, EighthOfGuard, Origin};
 use crate::key::text_of;
 use crate::write::{DeleteMode, RecordCache, Writer};
-use crate::{Error, ErrorKind, Key, Value};
+use crate::{Error, ErrorKind, Key, Source, Value};
 
 pub(crate) struct Filter<K, V> {
     context: Arc<Context<K, V>>,
@@ -34,7 +32,7 @@ pub(crate) struct Filter<K, V> {
     record: Arc<RecordCache>,
     local: Arc<LocalFilter>,
     audits: Throttle,
-    unchecked: UncheckedLimit,
+    unchecked: EighthOfGuard,
 }
 
 impl<K: Key + Clone, V: Value> Filter<K, V> {
@@ -43,10 +41,10 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
         writer: Arc<Writer>,
         record: Arc<RecordCache>,
         local: Arc<LocalFilter>,
-        guard: &Guard,
+        guard: Guard,
     ) -> Self {
         let audits = Throttle::new(Rate { calls: NonZeroU32::MIN, per: Duration::from_secs(1) });
-        Self { context, writer, record, local, audits, unchecked: UncheckedLimit::of(guard) }
+        Self { context, writer, record, local, audits, unchecked: EighthOfGuard::new(guard) }
     }
 
     /// Answers the flights whose key does not exist, and returns the rest.
@@ -60,6 +58,7 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
         let complete = self.local.as_only_filter(self.context.env.now()).is_ok();
         let (mut passed, mut unknown): (Vec<_>, Vec<_>) = leaders.into_iter().partition(|it| {
             !it.is_cached()
+                || it.compared().is_some()
                 || it.old_value().flatten().is_some()
                 || self.local.contains(it.id()) == Some(true)
         });
@@ -76,7 +75,7 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
         let keys: Vec<_> = asking.iter().map(|leader| text_of(leader.id())).collect();
         if !keys.is_empty() {
             let (max_age, deadline) =
-                (self.context.settings.bloom_max_age, Leader::first_deadline(&asking));
+                (self.context.settings().bloom_max_age, Leader::first_deadline(&asking));
             match l2.filters().check(self.record.names(), max_age, &keys, deadline).await {
                 Ok(Ok((_, present))) => {
                     for ((leader, key), present) in asking.into_iter().zip(keys).zip(present) {
@@ -102,6 +101,10 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
 
     /// Rejects the key, or once a second loads it all the same, to catch writes that went around us.
     fn reject(&self, mut leader: Leader<K, V>) -> Option<Leader<K, V>> {
+        if leader.compares() {
+            leader.compare_with(leader.filters_answer());
+            return Some(leader);
+        }
         if leader.is_awaited() && self.audits.admit() {
             leader.become_audit();
             return Some(leader);
@@ -117,7 +120,7 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
         mut leader: Leader<K, V>,
         origin: &Origin<K, V>,
     ) -> Option<Leader<K, V>> {
-        if self.local.contains(leader.id()) == Some(false) {
+        if self.local.contains(leader.id()) == Some(false) && !leader.compares() {
             let Some(permit) = self.unchecked.take() else {
                 let message = "Redis is away, and keys that the Bloom filter does not know have had their share";
                 origin.refuse(leader, Error::new(ErrorKind::Overloaded, message));
@@ -135,7 +138,11 @@ impl<K: Key + Clone, V: Value> Filter<K, V> {
         mut entries: Vec<Prepared<K, V>>,
     ) -> Vec<Prepared<K, V>> {
         let Context { name: keyspace, env, counters, .. } = &*self.context;
-        for (leader, new) in entries.iter_mut().filter(|(it, _)| it.purpose() == Purpose::Audit) {
+        let was_hidden = |(leader, new): &&mut Prepared<K, V>| {
+            let in_shadow = leader.compared().is_some_and(|it| it.found.source == Source::Filter);
+            leader.purpose() == Purpose::Audit || in_shadow && new.value().is_some()
+        };
+        for (leader, new) in entries.iter_mut().filter(was_hidden) {
             let _pending = env.pending_tasks().token();
             leader.announce(new.found());
             counters.filter_misses.add();

@@ -1,5 +1,7 @@
 //! What a flight's leader and its waiters tell each other.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use seawall_l1::{Entry, Phase};
 use seawall_policy::{Moment, ServeLimits};
@@ -9,7 +11,7 @@ use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
 use super::origin::Basis;
-use crate::observe::Count;
+use crate::observe::{Count, ShadowResult};
 use crate::{Error, Lookup, Source};
 
 pub(super) type Flight<V> = seawall_l1::Flight<FlightState<V>>;
@@ -25,7 +27,8 @@ impl<V> Found<V> {
     pub(super) fn lookup(&self, began: Moment) -> Lookup<V> {
         let cached = matches!(self.source, Source::L1 | Source::L2);
         let stale = cached && began >= self.entry.life.fresh_until;
-        Lookup { value: self.entry.value.clone(), source: self.source, stale }
+        let age = if cached { began.since(self.entry.life.loaded_at) } else { Duration::ZERO };
+        Lookup { value: self.entry.value.clone(), source: self.source, stale, age }
     }
 }
 
@@ -74,6 +77,8 @@ pub(super) struct Progress<V> {
     /// What the cache had, while the flight gets something newer.
     pub(super) old: Option<(Found<V>, ServeLimits)>,
     pub(super) outcome: Option<Outcome<V>>,
+    /// What the cache would have done, if the flight compares.
+    pub(super) shadow: ShadowResult,
     /// Redis could not be asked.
     pub(super) cut_off: bool,
     /// The flight has left the table.
@@ -94,6 +99,8 @@ pub(super) struct Starter {
     /// A loader made it, and needs an answer that is newer than this.
     pub(super) fence: Option<Instant>,
     pub(super) has_own_loader: bool,
+    /// What the cache has is not served, but compared with a load: in shadow mode, and to verify.
+    pub(super) compares: bool,
 }
 
 pub(crate) struct FlightState<V> {
@@ -108,8 +115,9 @@ pub(crate) struct FlightState<V> {
 
 impl<V> FlightState<V> {
     pub(super) fn new(priority: Priority, stage: Stage, starter: Starter) -> Self {
-        let (basis, old, outcome, cut_off, finished) = Default::default();
-        let progress = Mutex::new(Progress { stage, basis, old, outcome, cut_off, finished });
+        let (basis, old, outcome, shadow, cut_off, finished) = Default::default();
+        let progress =
+            Mutex::new(Progress { stage, basis, old, outcome, shadow, cut_off, finished });
         let demand = Mutex::new(Demand { priority, has_unlimited_waiter: false });
         let (progressed, raised, waiters) = Default::default();
         Self { starter, progress, demand, progressed, raised, waiters }
@@ -136,6 +144,17 @@ impl<V> FlightState<V> {
             (Some(Outcome::Answer(it)), _) if now < it.entry.life.fresh_until => Phase::Ending,
             (Some(_), _) => Phase::Spent,
         })
+    }
+
+    /// As [`phase`](Self::phase), for a read in shadow mode. That must see every commit that it
+    /// would see without a cache, so it joins only a flight that has yet to call the loader.
+    pub(super) fn phase_in_shadow(&self) -> Phase {
+        let is_ahead = self.read(|it| it.outcome.is_none() && it.stage != Stage::Load);
+        if is_ahead && self.starter.compares { Phase::Loading } else { Phase::Spent }
+    }
+
+    pub(super) fn note_shadow(&self, result: ShadowResult) {
+        self.progress.lock().shadow = result;
     }
 
     pub(super) fn answer(&self, now: Moment) -> Option<Found<V>> {

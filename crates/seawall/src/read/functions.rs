@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::error::BoxError;
 use crate::key::id_of;
+use crate::settings::Provided;
 use crate::{Error, ErrorKind, Key, Reload, Value};
 
 pub(crate) type Loading<T> = BoxFuture<'static, Result<T, BoxError>>;
@@ -41,6 +42,7 @@ pub(crate) struct Functions<K, V> {
     pub(crate) validate: Option<Test<K>>,
     pub(crate) is_origin_failure: Option<Test<dyn StdError + Send + Sync>>,
     pub(crate) all_keys: Option<AllKeys<K>>,
+    pub(crate) is_equal: Option<fn(&V, &V) -> bool>,
 }
 
 impl<K, V> Default for Functions<K, V> {
@@ -56,6 +58,7 @@ impl<K, V> Default for Functions<K, V> {
             validate: None,
             is_origin_failure: None,
             all_keys: None,
+            is_equal: None,
         }
     }
 }
@@ -79,11 +82,21 @@ pub(crate) fn erase<T, E: Into<BoxError>>(
     async { loading.await.map_err(Into::into) }.boxed()
 }
 
-impl<K: Key + Clone, V: Value> Functions<K, V> {
+impl<K, V> Functions<K, V> {
     pub(crate) fn can_load(&self) -> bool {
         self.loader.is_some() || self.batch_loader.is_some()
     }
 
+    pub(crate) fn provided(&self) -> Provided {
+        Provided {
+            any_loader: self.can_load(),
+            batch_loader: self.batch_loader.is_some(),
+            partition_by: self.partition_of.is_some(),
+        }
+    }
+}
+
+impl<K: Key + Clone, V: Value> Functions<K, V> {
     /// Picks the function for one key, whose value was `old`. No user code runs until the result is
     /// polled. `None` leaves the key to [`call_batch`](Self::call_batch).
     pub(crate) fn call_one(

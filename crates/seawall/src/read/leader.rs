@@ -11,6 +11,7 @@ use seawall_resilience::deadline_after;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
+use super::eighth::Place;
 use super::flight::{Flight, FlightState, Found, Outcome};
 use super::origin::LoadChain;
 use super::shared::{EntryKey, HeldLease};
@@ -34,7 +35,8 @@ impl<V> Request<V> {
 
 /// How far a flight has got with Redis, and so where its value will be stored.
 pub(super) enum L2State {
-    /// Nowhere: the keyspace is in bypass, or the load is an audit or gave up waiting for a lease.
+    /// Nowhere: the keyspace is in bypass, or the load only tests the cache, or it gave up waiting
+    /// for a lease.
     Uncached,
     /// In L1 alone. A flight that Redis has failed stays here, so it costs one timeout at most.
     LocalOnly,
@@ -42,6 +44,12 @@ pub(super) enum L2State {
     Located { key: EntryKey, seen: Bytes },
     /// `tag_mark` is the tag log's position before the load, if the keyspace has tags.
     Leased { key: EntryKey, lease: HeldLease, tag_mark: Option<TagMark> },
+}
+
+/// What the cache would have served, and when that was found.
+pub(super) struct Compared<V> {
+    pub(super) found: Found<V>,
+    pub(super) at: Moment,
 }
 
 /// Dropping it ends the flight, however that comes about: the flight leaves the table, the waiters
@@ -63,7 +71,8 @@ pub(super) struct Leader<K, V: Value> {
     /// Its place among the refreshes.
     refresh_permit: Option<OwnedSemaphorePermit>,
     /// Its place among the loads that the Bloom filter could not check.
-    unchecked_permit: Option<OwnedSemaphorePermit>,
+    unchecked_permit: Option<Place>,
+    compared: Option<Box<Compared<V>>>,
     /// No cache had the key, so its reads wait for a load, here or elsewhere.
     missed: bool,
     outcome: Option<Outcome<V>>,
@@ -81,7 +90,7 @@ impl<K, V: Value> Leader<K, V> {
     ) -> Self {
         let l2 = if local.is_bypassed() { L2State::Uncached } else { L2State::LocalOnly };
         let (local, checked_at) = (Arc::clone(local), local.now());
-        let (refresh_permit, unchecked_permit, missed, outcome) = Default::default();
+        let (refresh_permit, unchecked_permit, compared, missed, outcome) = Default::default();
         Self {
             local,
             flight,
@@ -95,6 +104,7 @@ impl<K, V: Value> Leader<K, V> {
             checked_at,
             refresh_permit,
             unchecked_permit,
+            compared,
             missed,
             outcome,
         }
@@ -113,9 +123,33 @@ impl<K, V: Value> Leader<K, V> {
         self.purpose == Purpose::Read
     }
 
+    /// Whether it only tests the cache, and so gives way to everything else.
+    pub(super) fn is_optional(&self) -> bool {
+        matches!(self.purpose, Purpose::Audit | Purpose::Verify)
+    }
+
+    /// Whether it loads even if the cache has an answer, to compare the two.
+    pub(super) fn compares(&self) -> bool {
+        self.state().starter().compares
+    }
+
+    pub(super) fn compared(&self) -> Option<&Compared<V>> {
+        self.compared.as_deref()
+    }
+
+    /// Its load is only for the comparison, unless the cache would have refreshed the entry now.
+    pub(super) fn compare_with(&mut self, found: Found<V>) {
+        let at = self.local.now();
+        if !self.is_awaited() || found.source == Source::Filter || at < found.entry.life.refresh_at
+        {
+            self.l2 = L2State::Uncached;
+        }
+        self.compared = Some(Box::new(Compared { found, at }));
+    }
+
     /// Whether it waits for the origin guard. A reader that has a value to fall back on does not.
     pub(super) fn may_queue(&self) -> bool {
-        self.purpose != Purpose::Audit && self.unchecked_permit.is_none() && !self.has_backup()
+        !self.is_optional() && self.unchecked_permit.is_none() && !self.has_backup()
     }
 
     /// Whether it is a read that the old value can answer if the load fails.
@@ -244,17 +278,21 @@ impl<K, V: Value> Leader<K, V> {
         (self.purpose, self.l2) = (Purpose::Audit, L2State::Uncached);
     }
 
-    pub(super) fn become_unchecked(&mut self, permit: OwnedSemaphorePermit) {
+    pub(super) fn become_unchecked(&mut self, permit: Place) {
         self.unchecked_permit = Some(permit);
     }
 
     pub(super) fn mark_missed(&mut self) {
-        self.missed = self.is_awaited();
+        self.missed = self.is_awaited() && self.compared.is_none();
     }
 
     /// Replaces or removes L1's entry, unless the key was invalidated during the flight (rule 5).
     pub(super) fn fill_l1(&self, entry: Option<Entry<V>>) {
-        self.local.l1().fill(&self.flight, entry, self.checked_at);
+        match self.compares() && self.is_awaited() {
+            // Each read of a busy key in shadow mode starts a flight before the last has ended.
+            true => self.local.l1().fill_unless_invalidated(&self.flight, entry, self.checked_at),
+            false => self.local.l1().fill(&self.flight, entry, self.checked_at),
+        }
     }
 
     /// Shows the waiters what the cache had, while the flight goes on to load.
@@ -271,10 +309,15 @@ impl<K, V: Value> Leader<K, V> {
     /// Answers that the Bloom filter knows no such key.
     pub(super) fn reject(self) {
         self.fill_l1(None);
+        let answer = self.filters_answer();
+        self.end(Outcome::Answer(answer));
+    }
+
+    pub(super) fn filters_answer(&self) -> Found<V> {
         let now = self.checked_at;
         let life = Life { loaded_at: now, refresh_at: now, fresh_until: now };
         let entry = Entry { value: None, life, tags: Tags::default(), bytes: 0 };
-        self.end(Outcome::Answer(Found { entry, source: Source::Filter }));
+        Found { entry, source: Source::Filter }
     }
 
     /// The filter's answer stands if its audit fails.

@@ -2,8 +2,8 @@
 //!
 //! A waiter polls with the script that takes the lease, so it gets the value when the holder
 //! commits, and the lease when the holder fails or dies. [`seawall_policy::LeaseWait`] says when it
-//! gives up and loads for L1 alone. The part of a batch whose leases are granted is loaded at once: nobody waits for a lease while holding one, so batches that overlap
-//! cannot deadlock.
+//! gives up and loads for L1 alone. The part of a batch whose leases are granted is loaded at once:
+//! nobody waits for a lease while holding one, so batches that overlap cannot deadlock.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -117,8 +117,8 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
                     round.ready.push(leader);
                 }
                 Ok(LeaseReply::Held(holder)) if !timed_out && leader.is_awaited() => {
-                    let strict = self.context.settings.after_wait == AfterWait::Fail;
-                    if leader.keeps_waiting_for(holder, strict) {
+                    let strict = self.context.settings().after_wait == AfterWait::Fail;
+                    if !leader.compares() && leader.keeps_waiting_for(holder, strict) {
                         round.held.push(leader);
                     } else {
                         leader.set_l2(L2State::LocalOnly);
@@ -143,7 +143,7 @@ impl<K: Key + Clone, V: Value> Leases<K, V> {
     }
 
     fn after_wait(&self, mut leader: Leader<K, V>) -> Option<Leader<K, V>> {
-        if self.context.settings.after_wait == AfterWait::Load {
+        if self.context.settings().after_wait == AfterWait::Load {
             leader.set_l2(L2State::Uncached);
             return Some(leader);
         }

@@ -1,12 +1,12 @@
 //! A keyspace's L1, with the hit, the hot keys and the mode.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_l1::{L1, L1Settings, Miss, READS_PER_SAMPLE};
+use seawall_l1::{Hit, L1, L1Settings, Miss, READS_PER_SAMPLE, Terms};
 use seawall_policy::{HotKeys, Moment};
 
 use super::Context;
@@ -19,39 +19,38 @@ use crate::observe::Counters;
 use crate::write::Writer;
 use crate::{HotKey, Key, KeyWriter, Mode, Stats, Value};
 
+const MODES: [Mode; 3] = [Mode::Normal, Mode::Bypass, Mode::Shadow];
+
 pub(crate) struct LocalLevel<V: Value> {
     l1: L1<V, FlightState<V>>,
     clock: Clock,
     hot: Mutex<HotKeys>,
     max_key_bytes: usize,
     has_redis: bool,
-    bypass: AtomicBool,
+    /// Its place in [`MODES`].
+    mode: AtomicU8,
     counters: Arc<Counters>,
 }
 
 impl<V: Value> LocalLevel<V> {
-    pub(crate) fn new<K>(context: &Context<K, V>, writer: &Writer) -> Self {
-        let Context { settings, env, .. } = context;
-        let l1 = L1Settings {
-            entries: settings.l1_capacity,
-            bytes: settings.l1_max_bytes,
-            trust_for: if writer.l2().is_some() { settings.l1_ttl } else { Duration::MAX },
-            stale_window: context.expiry.stale_window(),
-        };
+    pub(crate) fn new<K: Key>(context: &Context<K, V>, writer: &Writer) -> Self {
+        let (env, settings, has_redis) = (&context.env, context.settings(), writer.l2().is_some());
+        let terms = terms(context, has_redis);
+        let l1 = L1Settings { entries: settings.l1_capacity, bytes: settings.l1_max_bytes, terms };
         Self {
             l1: L1::new(l1, Arc::clone(writer.registry().trust()), env.hasher()),
             clock: env.clock().clone(),
             hot: Mutex::new(HotKeys::new(READS_PER_SAMPLE)),
             max_key_bytes: settings.max_key_bytes,
-            has_redis: writer.l2().is_some(),
-            bypass: AtomicBool::new(settings.mode == Mode::Bypass),
+            has_redis,
+            mode: AtomicU8::new(settings.mode as u8),
             counters: Arc::clone(&context.counters),
         }
     }
 
     /// The whole of a hit. No invalid key ever gets into L1, so it need not validate.
     #[inline(always)]
-    pub(crate) fn hit(&self, key: &(impl Key + ?Sized)) -> Result<Option<Arc<V>>, Miss<V>> {
+    pub(crate) fn hit(&self, key: &(impl Key + ?Sized)) -> Result<Hit<V>, Miss<V>> {
         let (mut digits, mut written) = (Digits::default(), None);
         let id = key.bare(&mut digits).unwrap_or_else(|| {
             let written = written.insert(KeyWriter::new());
@@ -89,15 +88,20 @@ impl<V: Value> LocalLevel<V> {
         self.hot.lock().rate(hash, id)
     }
 
-    pub(crate) fn is_bypassed(&self) -> bool {
-        self.bypass.load(SeqCst)
+    pub(crate) fn mode(&self) -> Mode {
+        MODES[usize::from(self.mode.load(SeqCst))]
     }
 
-    /// Returns whether that is a change. The caller must then clear L1, which voids the flights that
-    /// saw the old mode. L1 therefore stays empty in bypass, and a hit need not ask for the mode.
-    pub(crate) fn set_mode(&self, mode: Mode) -> bool {
-        let bypass = mode == Mode::Bypass;
-        self.bypass.swap(bypass, SeqCst) != bypass
+    pub(crate) fn is_bypassed(&self) -> bool {
+        self.mode() == Mode::Bypass
+    }
+
+    /// Takes up the keyspace's new settings. If they begin or end a bypass, the caller must then
+    /// clear L1, which voids the flights that saw the old mode. L1 therefore stays empty in bypass,
+    /// and a hit need not ask for the mode.
+    pub(crate) fn adjust<K: Key>(&self, context: &Context<K, V>) {
+        self.mode.store(context.settings().mode as u8, SeqCst);
+        self.l1.set_terms(terms(context, self.has_redis));
     }
 
     /// To be called once a second.
@@ -112,5 +116,17 @@ impl<V: Value> LocalLevel<V> {
             reads_per_second,
         });
         self.counters.stats(self.l1.hits(), self.l1.usage(), hot_keys.collect())
+    }
+}
+
+fn terms<K: Key, V>(context: &Context<K, V>, has_redis: bool) -> Terms {
+    let settings = context.settings();
+    Terms {
+        trust_for: if has_redis { settings.l1_ttl } else { Duration::MAX },
+        stale_window: settings.expiry.stale_window(),
+        longest_life: context.longest_life(false),
+        longest_absence: context.longest_life(true),
+        serves_hits: settings.mode != Mode::Shadow,
+        picked_share: if settings.mode == Mode::Normal { settings.verify } else { 0.0 },
     }
 }

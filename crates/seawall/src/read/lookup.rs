@@ -40,6 +40,7 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
 
     /// Answers the flights that the cache can answer, and returns those that need a load.
     pub(super) async fn run(&self, mut leaders: Vec<Leader<K, V>>) -> Vec<Leader<K, V>> {
+        leaders.iter_mut().filter(|it| it.compares()).for_each(|it| self.compare_with_l1(it));
         // The generation is read after the flights began. A clear before this point gives them the
         // new generation, and one after it invalidates them.
         let ids = Vec::from_iter(leaders.iter().filter(|it| it.is_cached()).map(Leader::id));
@@ -57,7 +58,7 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         }
 
         let (asked_at, mut hot) = (self.local.now(), Vec::new());
-        if self.context.settings.hot_copies > 0 {
+        if self.context.settings().hot_copies > 0 {
             for leader in std::mem::take(&mut leaders) {
                 match self.pick_copy(&leader) {
                     Some(copy) => hot.push(self.read_copy(leader, copy, asked_at)),
@@ -83,6 +84,14 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         missing
     }
 
+    /// A read that would have been a hit in L1 does not ask Redis.
+    fn compare_with_l1(&self, leader: &mut Leader<K, V>) {
+        let now = self.local.now();
+        if let Some(held) = leader.held().filter(|held| now < held.hit_until()) {
+            leader.compare_with(Found { entry: held.entry.clone(), source: Source::L1 });
+        }
+    }
+
     /// A loader's read must not miss a clear whose notice is still on its way. Returns whether Redis
     /// is still worth asking, which it is not after a timeout.
     async fn confirm_record(&self, fence: Instant, leaders: &[Leader<K, V>]) -> bool {
@@ -92,7 +101,7 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
     }
 
     fn pick_copy(&self, leader: &Leader<K, V>) -> Option<Bytes> {
-        let (id, threshold) = (leader.id(), self.context.settings.hot_threshold.into());
+        let (id, threshold) = (leader.id(), self.context.settings().hot_threshold.into());
         let hot =
             self.local.reads_per_second(leader.hash(), id) >= threshold || self.pins.contains(id);
         self.shared
@@ -144,6 +153,9 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
                 self.of_l1(&held, !answered || self.shared.is_useless())
             }),
         };
+        if leader.compares() {
+            return self.decide_comparison(leader, best);
+        }
         let Some((found, limits)) = best else { return Some(leader) };
 
         let (now, backoff) = (self.local.now(), self.origin.backoff());
@@ -178,6 +190,27 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         None
     }
 
+    /// The flight loads whatever the cache has, unless it is to verify an entry and there is none.
+    fn decide_comparison(
+        &self,
+        mut leader: Leader<K, V>,
+        best: Option<(Found<V>, ServeLimits)>,
+    ) -> Option<Leader<K, V>> {
+        // A stale value is allowed to differ, so there is nothing to verify in it.
+        let (now, serves_stale) = (self.local.now(), leader.is_awaited());
+        if let Some((found, limits)) = best
+            && now < limits.serve_until
+            && (serves_stale || now < found.entry.life.fresh_until)
+        {
+            leader.compare_with(found);
+        }
+        if leader.is_awaited() || leader.compared().is_some() {
+            return Some(leader);
+        }
+        leader.end(Outcome::Passed);
+        None
+    }
+
     /// Background work does not wait for the holder of a lease, and leaves the key to it.
     pub(super) fn leave_to_holder(&self, leader: Leader<K, V>) {
         self.origin.backoff().leave_to_holder(leader.hash(), self.local.now());
@@ -202,7 +235,7 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         let now = self.local.now();
         let ids = Vec::from_iter((!self.local.is_bypassed()).then_some(id));
         let key = self.shared.locate(ids).await.pop()?;
-        let deadline = Some(deadline_after(self.context.settings.max_wait));
+        let deadline = Some(deadline_after(self.context.settings().max_wait));
         let read = self.shared.read(Vec::from_iter(&key), deadline).await.pop().flatten();
         let (found, limits) = match read {
             Some(read) => {
@@ -241,6 +274,6 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
 
     fn with_limits(&self, found: Found<V>, verification: Verification) -> (Found<V>, ServeLimits) {
         let (life, absent) = (found.entry.life, found.entry.value.is_none());
-        (found, self.context.expiry.serve_limits(life, absent, verification))
+        (found, self.context.settings().expiry.serve_limits(life, absent, verification))
     }
 }

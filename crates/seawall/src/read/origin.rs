@@ -11,7 +11,7 @@ use futures_util::future::select_all;
 use seawall_invalidation::unique_id;
 use seawall_l1::KeyId;
 use seawall_policy::Purpose;
-use seawall_resilience::{KeyedThrottle, Priority, Refusal, deadline_after};
+use seawall_resilience::{Priority, Refusal, deadline_after};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
@@ -27,7 +27,6 @@ use super::{Context, Outcome, Request};
 use crate::observe::{Ending, Spans};
 use crate::{Error, ErrorKind, Key, Value};
 
-const MAX_CALLERS: u64 = 100_000;
 /// A key that falls due while this many are being refreshed keeps its value until a later read.
 const MAX_REFRESHES: usize = 256;
 
@@ -39,17 +38,14 @@ pub(crate) struct Origin<K, V> {
     /// Tells this keyspace's loads from the others in a [`LoadChain`].
     id: u64,
     gate: Gate,
-    callers: Option<KeyedThrottle>,
     refreshes: Arc<Semaphore>,
     backoff: Backoff,
 }
 
 impl<K: Key + Clone, V: Value> Origin<K, V> {
-    pub(crate) fn new(context: Arc<Context<K, V>>, gate: Gate) -> Result<Self, Error> {
-        let rate = context.settings.caller_rate.map(|it| it.checked("caller_rate")).transpose()?;
-        let callers = rate.map(|rate| KeyedThrottle::new(rate, MAX_CALLERS));
+    pub(crate) fn new(context: Arc<Context<K, V>>, gate: Gate) -> Self {
         let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
-        Ok(Self { context, id: unique_id(), gate, callers, refreshes, backoff: Backoff::default() })
+        Self { context, id: unique_id(), gate, refreshes, backoff: Backoff::default() }
     }
 
     /// Ends a flight that is not going to be allowed its load.
@@ -66,6 +62,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         {
             leader.fail(error);
         } else if leader.is_awaited()
+            && leader.compared().is_none()
             && !leader.state().has_unlimited_waiter()
             && let Err(error) = self.charge(leader.request().caller)
         {
@@ -181,7 +178,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
 
     /// Returns a result for each flight.
     async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Vec<Loaded<V>> {
-        let Context { name, env, settings, functions, .. } = &*self.context;
+        let Context { name, env, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {
                 let (own, old) = (leader.take_loader(), leader.value_to_reload());
@@ -201,7 +198,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         // In its own task, a loader that panics or blocks its thread cannot stop the leases' extension.
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
-        let deadline = deadline_after(settings.load_timeout);
+        let deadline = deadline_after(self.context.settings().load_timeout);
         let mut task = env.spawn(Arc::clone(&chain).scope(loading).instrument(span));
         let mut is_a_tenants = false;
         let error = match timeout_at(deadline, &mut task).await {
@@ -238,7 +235,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
     }
 
     pub(super) fn refuse(&self, leader: Leader<K, V>, error: Error) {
-        if leader.purpose() != Purpose::Audit {
+        if !leader.is_optional() {
             self.context.counters.refusals(error.kind()).add();
         }
         // A read does not back off: asking the guard again costs it nothing.
@@ -255,7 +252,9 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
 
     /// Counts a load against a caller's rate.
     pub(super) fn charge(&self, caller: Option<u64>) -> Result<(), Error> {
-        if self.callers.as_ref().zip(caller).is_none_or(|(callers, caller)| callers.admit(caller)) {
+        let admits =
+            |caller| self.context.settings().callers.as_ref().is_none_or(|it| it.admit(caller));
+        if caller.is_none_or(admits) {
             return Ok(());
         }
         self.context.counters.refusals(ErrorKind::CallerLimited).add();

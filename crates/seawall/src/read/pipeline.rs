@@ -12,7 +12,7 @@ use tracing::{Instrument, Span};
 use super::batch::Batcher;
 use super::leader::Leader;
 use super::lease::Leases;
-use super::{CacheLookup, Committer, Context, Filter, Origin, SharedLevel};
+use super::{CacheLookup, Committer, Context, Filter, Origin, SharedLevel, Verifier};
 use crate::{Key, Value};
 
 pub(crate) struct Pipeline<K: Key, V: Value> {
@@ -22,6 +22,7 @@ pub(crate) struct Pipeline<K: Key, V: Value> {
     origin: Arc<Origin<K, V>>,
     batcher: Batcher<K, V>,
     leases: Leases<K, V>,
+    verifier: Arc<Verifier<K, V>>,
     committer: Arc<Committer<K, V>>,
 }
 
@@ -32,11 +33,20 @@ impl<K: Key + Clone, V: Value> Pipeline<K, V> {
         lookup: Arc<CacheLookup<K, V>>,
         filter: Option<Filter<K, V>>,
         origin: Arc<Origin<K, V>>,
+        verifier: Arc<Verifier<K, V>>,
         committer: Arc<Committer<K, V>>,
     ) -> Self {
-        let batcher = Batcher::new(context.batch_size(), context.settings.batch_window);
         let leases = Leases::new(Arc::clone(&context), shared, Arc::clone(&lookup));
-        Self { context, lookup, filter, origin, batcher, leases, committer }
+        Self {
+            context,
+            lookup,
+            filter,
+            origin,
+            batcher: Batcher::new(),
+            leases,
+            verifier,
+            committer,
+        }
     }
 
     /// Runs the flights in a task of their own, so that a cancelled caller takes nothing from the
@@ -50,6 +60,7 @@ impl<K: Key + Clone, V: Value> Pipeline<K, V> {
 
     async fn run(self: Arc<Self>, leaders: Vec<Leader<K, V>>, mut span: Span) {
         // 1. Look in Redis. An entry that may be served answers its flight, and fills L1.
+        //    In shadow mode and to verify, the flight goes on, and compares the entry with its load.
         let awaited = Leader::any_awaited(&leaders);
         let mut missing = self.lookup.run(leaders).instrument(span.clone()).await;
         if missing.is_empty() {
@@ -69,13 +80,16 @@ impl<K: Key + Clone, V: Value> Pipeline<K, V> {
             // 3. Refuse what the breaker or a caller's rate does not allow, before it takes a lease.
             let admitted = missing.into_iter().filter_map(|leader| this.origin.admit(leader));
             // 4. Form the batches for the loader. Only as many go on at once as could be loading.
-            let batches =
-                this.batcher.form(admitted.collect(), |it| this.origin.partition_of(it)).await;
+            let limits = (this.context.batch_size(), this.context.settings().batch_window);
+            let batches = this
+                .batcher
+                .form(admitted.collect(), limits, |it| this.origin.partition_of(it))
+                .await;
             let turns = &this.origin.turns(&batches);
             let each_batch =
                 stream::iter(batches).for_each_concurrent(None, |mut batch| async move {
                     let _turn = this.origin.wait_for_turn(turns, &batch).await;
-                    let max_wait = this.context.settings.max_wait;
+                    let max_wait = this.context.settings().max_wait;
                     batch.iter_mut().for_each(|leader| leader.restart_background_wait(max_wait));
                     // 5. Take the leases. Keys that another instance is loading wait for its value, and
                     //    come out in a later group only if that does not arrive.
@@ -88,6 +102,7 @@ impl<K: Key + Clone, V: Value> Pipeline<K, V> {
                             loaded = this.origin.load(group) => loaded,
                             never = extensions => match never {},
                         };
+                        loaded.iter().for_each(|row| this.verifier.compare(row));
                         let mut entries = this.committer.prepare(loaded, took);
                         if let Some(filter) = &this.filter {
                             entries = filter.finish_audits(entries).await;

@@ -9,6 +9,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -22,8 +23,8 @@ use super::flight::{Flight, FlightState, Found, Stage, Starter};
 use super::leader::Leader;
 use super::origin::{Basis, LoadChain};
 use super::waiter::{Waited, Waiter, follow, too_late, wait_for_any};
-use super::{CacheLookup, Context, LocalLevel, Origin, Pipeline, Refresher, Request};
-use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
+use super::{CacheLookup, Context, LocalLevel, Origin, Pipeline, Refresher, Request, Verifier};
+use crate::{Error, ErrorKind, Key, Lookup, Mode, Source, Value};
 
 /// A larger batch is read in parts, so that it leaves room in the table of flights.
 const MISSES_AT_ONCE: usize = 32_768;
@@ -35,6 +36,7 @@ pub(crate) struct Reader<K: Key, V: Value> {
     origin: Arc<Origin<K, V>>,
     pipeline: Arc<Pipeline<K, V>>,
     refresher: Arc<Refresher<K, V>>,
+    verifier: Arc<Verifier<K, V>>,
 }
 
 struct Read<K, V> {
@@ -46,12 +48,22 @@ struct Read<K, V> {
     has_waited: bool,
     /// How often it has waited for another caller's loader, which was rejected.
     rejections: u8,
+    /// If the cache answers it, the entry is to be verified.
+    picked: bool,
 }
 
 impl<K, V> Read<K, V> {
     fn new(key: K, request: Request<V>, start: Start) -> Self {
         let request = Request { chain: LoadChain::current(), ..request };
-        Self { key, id: KeyId::new(), request, start, has_waited: false, rejections: 0 }
+        Self {
+            key,
+            id: KeyId::new(),
+            request,
+            start,
+            has_waited: false,
+            rejections: 0,
+            picked: false,
+        }
     }
 }
 
@@ -83,8 +95,9 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         origin: Arc<Origin<K, V>>,
         pipeline: Arc<Pipeline<K, V>>,
         refresher: Arc<Refresher<K, V>>,
+        verifier: Arc<Verifier<K, V>>,
     ) -> Self {
-        Self { context, local, lookup, origin, pipeline, refresher }
+        Self { context, local, lookup, origin, pipeline, refresher, verifier }
     }
 
     /// It is boxed and out of line to keep the future of a hit small.
@@ -118,18 +131,20 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             while misses.len() < MISSES_AT_ONCE
                 && let Some((place, key)) = keys.next()
             {
-                results.push(Ok(self.local.hit(&key).unwrap_or_else(|miss| {
-                    let start = *start.get_or_insert_with(|| self.start());
-                    let mut read = Read::new(key, Request::new(None, caller), start);
-                    let step = match expired {
-                        true => Step::Done(Err(too_late(Stage::Lookup))),
-                        false => self.begin(&mut read, miss, &mut leaders),
-                    };
-                    misses.push(
-                        self.finish(read, step, lead_again).map(move |result| (place, result)),
-                    );
-                    None
-                })));
+                results.push(Ok(self.local.hit(&key).map(|hit| hit.value).unwrap_or_else(
+                    |miss| {
+                        let start = *start.get_or_insert_with(|| self.start());
+                        let mut read = Read::new(key, Request::new(None, caller), start);
+                        let step = match expired {
+                            true => Step::Done(Err(too_late(Stage::Lookup))),
+                            false => self.begin(&mut read, miss, &mut leaders),
+                        };
+                        misses.push(
+                            self.finish(read, step, lead_again).map(move |result| (place, result)),
+                        );
+                        None
+                    },
+                )));
             }
             self.pipeline.spawn(leaders);
             let mut all = pin!(join_all(misses));
@@ -146,9 +161,9 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
     }
 
     fn start(&self) -> Start {
-        let Context { settings, command_timeout, .. } = &*self.context;
+        let (settings, command_timeout) = (self.context.settings(), self.context.command_timeout);
         let wait_until = deadline_after(settings.max_wait);
-        let end = wait_until + settings.load_timeout.min(FOREVER) + *command_timeout;
+        let end = wait_until + settings.load_timeout.min(FOREVER) + command_timeout;
         Start { latest_flight: self.local.latest_flight(), wait_until, end }
     }
 
@@ -159,7 +174,7 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         leaders: &mut Vec<Leader<K, V>>,
     ) -> Step<V> {
         match self.context.validate(&read.key) {
-            Ok(id) => read.id = id,
+            Ok(id) => (read.id, read.picked) = (id, miss.picked),
             Err(error) => return Step::Done(Err(error)),
         }
         self.join_or_lead(read, miss, leaders)
@@ -173,23 +188,29 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         leaders: &mut Vec<Leader<K, V>>,
     ) -> Step<V> {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
-        let chain = read.request.chain.clone();
-        let fence = chain.as_ref().and_then(|chain| self.lookup.fence_for(chain, &read.id));
+        let (chain, shadow) = (read.request.chain.clone(), self.local.mode() == Mode::Shadow);
+        let fence = chain
+            .as_ref()
+            .filter(|_| !shadow)
+            .and_then(|chain| self.lookup.fence_for(chain, &read.id));
         // The flight of a read that has waited is new enough for all who waited with it.
         let starter = Starter {
             fence: fence.map(|it| if read.has_waited { Instant::now() } else { it }),
             has_own_loader: read.request.loader.is_some(),
+            compares: shadow,
         };
         let priority = self.origin.priority(chain.as_deref());
         // After two rejections by others' loaders it stops sharing, or many callers that are all
         // rejected would each wait for every one before it.
         let shares = read.rejections < 2;
         // A loader does not queue: the flights ahead of it may be waiting for its permit.
-        let may_queue =
-            shares && chain.is_none() && (!read.has_waited || Instant::now() < wait_until);
+        let may_queue = shares
+            && !shadow
+            && chain.is_none()
+            && (!read.has_waited || Instant::now() < wait_until);
         loop {
             let now = self.local.now();
-            let held = miss.held.as_ref().filter(|_| fence.is_none());
+            let held = miss.held.as_ref().filter(|_| fence.is_none() && !shadow);
             if let Some(found) = self.lookup.servable(&read.id, held, now) {
                 if now >= found.entry.life.refresh_at {
                     let key = (&read.key, &read.id[..]);
@@ -213,7 +234,10 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             }
             let phase = |flight: &FlightState<V>| {
                 if shares && !is_too_old(flight) {
-                    return flight.phase(now, read.has_waited);
+                    return match shadow {
+                        true => flight.phase_in_shadow(),
+                        false => flight.phase(now, read.has_waited),
+                    };
                 }
                 // It may hold the key's lease, and wait for the permit that this read's loader holds.
                 flight.raise(&priority);
@@ -261,15 +285,16 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
         mut step: Step<V>,
         lead: impl Fn(Vec<Leader<K, V>>),
     ) -> Result<Lookup<V>, Error> {
-        let Context { env, settings, functions, counters, .. } = &*self.context;
+        let Context { env, functions, counters, .. } = &*self.context;
         let Start { wait_until, end, .. } = read.start;
         let mut result = loop {
             let waited = match step {
                 Step::Done(result) => break result,
                 Step::Wait(waiter) => {
                     let waited = waiter.wait(&self.context, &self.local, &self.lookup, end).await;
-                    if let (Waited::Done(Ok(_)), Some(chain)) = (&waited, &read.request.chain) {
-                        chain.weaken(waiter.basis());
+                    if let Waited::Done(Ok(_)) = &waited {
+                        read.request.chain.as_ref().inspect(|chain| chain.weaken(waiter.basis()));
+                        waiter.shadow().inspect(|result| counters.count_shadow_read(*result));
                     }
                     waited
                 }
@@ -292,14 +317,18 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
             lead(leaders);
         };
 
+        let is_hit = |it: &Lookup<V>| matches!(it.source, Source::L1 | Source::L2) && !it.stale;
+        if read.picked && result.as_ref().is_ok_and(is_hit) {
+            self.verifier.sample(&read.key, &read.id);
+        }
         if let (Err(error), Some(fallback)) = (&result, &functions.fallback)
             && error.allows_backup()
             && let fallback = fallback(read.key, error.clone())
-            && let Some(Some(value)) =
-                env.runtime().timeout_at(deadline_after(settings.load_timeout), fallback).await
+            && let deadline = deadline_after(self.context.settings().load_timeout)
+            && let Some(Some(value)) = env.runtime().timeout_at(deadline, fallback).await
         {
-            result =
-                Ok(Lookup { value: Some(Arc::new(value)), source: Source::Fallback, stale: false });
+            let (value, source) = (Some(Arc::new(value)), Source::Fallback);
+            result = Ok(Lookup { value, source, stale: false, age: Duration::ZERO });
         }
         if let Some(chain) = read.request.chain {
             chain.note(&result);
@@ -314,6 +343,9 @@ impl<K: Key + Clone, V: Value> Reader<K, V> {
     /// What a read would get without a load. It starts no flight, and so fills nothing.
     pub(crate) async fn peek(&self, key: &K) -> Result<Option<Lookup<V>>, Error> {
         let (id, l1, now) = (self.context.validate(key)?, self.local.l1(), self.local.now());
+        if self.local.mode() == Mode::Shadow {
+            return Ok(None);
+        }
         // A load that has answered its waiters is as good as cached, though its commit is under way.
         let committing = l1.verified_flight(&id, now).and_then(|flight| {
             flight.payload.answer(now).filter(|found| l1.stands(&flight, &found.entry.tags))

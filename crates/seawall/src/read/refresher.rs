@@ -1,4 +1,4 @@
-//! Flights that no caller waits for: refreshes, pins and warm-ups.
+//! Flights that no caller waits for: refreshes, pins, warm-ups and verifications.
 
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ impl<K: Key + Clone, V: Value> Refresher<K, V> {
             return None;
         }
         let permit = self.origin.refresh_permit(request)?;
-        let starter = Starter { fence: None, has_own_loader: request.loader.is_some() };
+        let starter = Starter { has_own_loader: request.loader.is_some(), ..Starter::default() };
         let Joining::Lead(flight, held) = self.join(id, miss, starter) else { return None };
         let request = Request::new(request.loader.take(), None);
         let mut leader = self.lead(flight, held, key.clone(), Purpose::Refresh, request);
@@ -92,6 +92,17 @@ impl<K: Key + Clone, V: Value> Refresher<K, V> {
         outcomes
     }
 
+    /// Compares the key's entry with a load, in a flight that no read can join and so wait for.
+    pub(crate) fn verify(&self, key: K, id: &[u8]) -> impl Future<Output = Outcome<V>> + use<K, V> {
+        let (l1, starter) = (self.local.l1(), Starter { compares: true, ..Starter::default() });
+        let state = FlightState::new(Priority::Background, Stage::Lookup, starter);
+        let (flight, held) = (l1.unlisted_flight(id, state), l1.probe(id, self.local.now()).held);
+        let request = Request::new(None, None);
+        let leader = self.lead(Arc::clone(&flight), held, key, Purpose::Verify, request);
+        self.pipeline.spawn(vec![leader]);
+        async move { flight.payload.wait_for(|it| it.outcome.clone()).await }
+    }
+
     /// Background work never replaces the key's current flight, whatever its state.
     fn join(&self, id: &[u8], miss: Miss<V>, starter: Starter) -> Joining<V, FlightState<V>> {
         let (now, joiner) = (self.local.now(), Joiner { began: u64::MAX, may_queue: true });
@@ -111,7 +122,7 @@ impl<K: Key + Clone, V: Value> Refresher<K, V> {
         purpose: Purpose,
         request: Request<V>,
     ) -> Leader<K, V> {
-        let deadline = deadline_after(self.context.settings.max_wait);
+        let deadline = deadline_after(self.context.settings().max_wait);
         Leader::new(&self.local, flight, held, key, purpose, request, deadline)
     }
 }

@@ -79,7 +79,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         let Some(l2) = self.l2().filter(|_| !ids.is_empty()) else { return Vec::new() };
         // The journal is asked before the record. Otherwise the replay of a clear could run between
         // the two, and leave us with no block and the old generation.
-        let (journal, settings) = (self.writer.journal(), &self.context.settings);
+        let (journal, settings) = (self.writer.journal(), self.context.settings());
         let checkpoint = journal.checkpoint();
         let blocked = |id| {
             journal.depth() > 0
@@ -221,7 +221,8 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
     }
 
     fn decode(&self, key: &EntryKey, body: Body, loaded_at: Moment) -> Option<(Entry<V>, Body)> {
-        let Context { settings, functions, expiry, counters, .. } = &*self.context;
+        let (Context { functions, counters, .. }, settings) =
+            (&*self.context, self.context.settings());
         let value = match body.payload.as_ref().map(|payload| settings.codec.decode(payload)) {
             Some(None) => {
                 counters.decode_failures.add();
@@ -238,7 +239,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
             return None;
         }
         let span = body.life.min(self.context.longest_life(value.is_none()));
-        let life = expiry.life(loaded_at, span, body.load_time);
+        let life = settings.expiry.life(loaded_at, span, body.load_time);
         let bytes = size(key.primary(), body.payload.as_deref());
         Some((Entry { value, life, tags: self.tags(tags), bytes }, body))
     }
@@ -254,7 +255,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         deadline: Option<Instant>,
     ) -> Result<Option<TagMark>, Fault> {
         let Some(l2) = self.tagged_l2() else { return Ok(None) };
-        l2.tag_log().mark(self.context.settings.replica_lag, deadline).await.map(Some)
+        l2.tag_log().mark(self.context.settings().replica_lag, deadline).await.map(Some)
     }
 
     pub(super) fn hold(&self, lease: Lease) -> HeldLease {

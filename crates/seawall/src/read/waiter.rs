@@ -11,6 +11,7 @@ use super::flight::{Flight, Found, Outcome, Progress, Stage};
 use super::origin::Basis;
 use super::{CacheLookup, Context, LocalLevel};
 use crate::env::Env;
+use crate::observe::ShadowResult;
 use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
 
 pub(super) struct Waiter<V> {
@@ -41,7 +42,9 @@ impl<V: Value> Waiter<V> {
         priority: Priority,
         has_own_loader: bool,
     ) -> Self {
-        let late = joined != Joined::AsLeader && flight.payload.answer(now).is_some();
+        let late = joined != Joined::AsLeader
+            && !flight.payload.starter().compares
+            && flight.payload.answer(now).is_some();
         let before_load = flight.payload.read(|progress| progress.stage != Stage::Load);
         let other_loader = joined != Joined::AsLeader
             && (has_own_loader || flight.payload.starter().has_own_loader);
@@ -58,7 +61,7 @@ impl<V: Value> Waiter<V> {
     ) -> Waited<V> {
         let (state, id) = (&self.flight.payload, self.flight.key());
         let runtime = context.env.runtime();
-        let mut wake_at = context.settings.soft_timeout.map_or(end, deadline_after).min(end);
+        let mut wake_at = context.settings().soft_timeout.map_or(end, deadline_after).min(end);
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();
@@ -100,6 +103,12 @@ impl<V: Value> Waiter<V> {
     /// What the flight's answer was made from.
     pub(super) fn basis(&self) -> Basis {
         self.flight.payload.read(|progress| progress.basis)
+    }
+
+    /// What the cache would have done with the read, in shadow mode.
+    pub(super) fn shadow(&self) -> Option<ShadowResult> {
+        let state = &self.flight.payload;
+        state.starter().compares.then(|| state.read(|progress| progress.shadow))
     }
 
     fn facts(&self, progress: &Progress<V>, local: &LocalLevel<V>) -> WaiterFacts {

@@ -9,6 +9,7 @@ use crate::error::require;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 
+#[derive(Clone)]
 pub(crate) struct ClientSettings {
     pub(crate) namespace: String,
     pub(crate) redis: Option<String>,
@@ -30,6 +31,21 @@ impl ClientSettings {
             trace_keys: false,
             journal_max_bytes: 256 << 20,
         }
+    }
+
+    /// The first setting in which `other` differs, and that cannot change in a running client.
+    pub(crate) fn fixed_difference(&self, other: &Self) -> Option<&'static str> {
+        macro_rules! compare {
+            ($a:expr, $b:expr => $($name:ident),*) => {
+                [$((stringify!($name), $a.$name != $b.$name)),*]
+            };
+        }
+        let own = compare!(self, other => namespace, redis, journal_max_bytes);
+        let connection = compare! { self.connection, other.connection =>
+            username, password, sentinel_username, sentinel_password, tls_ca_file, tls_cert_file,
+            tls_key_file, tls_server_name, connect_timeout, command_timeout, require_redis
+        };
+        own.into_iter().chain(connection).find(|(_, differs)| *differs).map(|(name, _)| name)
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

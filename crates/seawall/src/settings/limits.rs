@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use seawall_resilience::{self as resilience, BreakerSettings, Guard, GuardSettings};
+use seawall_resilience::{self as resilience, BreakerSettings, GuardSettings};
 
 use crate::Error;
 use crate::error::require;
@@ -103,7 +103,7 @@ pub(crate) struct GuardLimits {
 }
 
 impl GuardLimits {
-    pub(crate) fn build(self) -> Result<Guard, Error> {
+    pub(crate) fn checked(self) -> Result<GuardSettings, Error> {
         let loads = NonZeroUsize::new(self.max_concurrent_loads.unwrap_or(MAX_CONCURRENT_LOADS));
         require(
             self.target_latency != Some(Duration::ZERO),
@@ -115,13 +115,13 @@ impl GuardLimits {
             "fleet_concurrent_loads",
             "must be at least 1",
         )?;
-        Ok(Guard::new(GuardSettings {
+        Ok(GuardSettings {
             target_latency: self.target_latency,
             max_concurrent: loads
                 .ok_or_else(|| Error::setting("max_concurrent_loads", "must be at least 1"))?,
             max_waiters: MAX_WAITERS,
             rate: self.load_rate.map(|rate| rate.checked("load_rate")).transpose()?,
             breaker: self.breaker.unwrap_or_default().checked()?,
-        }))
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! The one table of a keyspace's plain settings.
 //!
-//! A row reads `name(argument: Type) from TypeInAFile => StoredType = default`. The fields of
-//! `Settings`, the builder's methods and the keys of a configuration file are all made from it.
+//! A row reads `When name(argument: Type) from TypeInAFile => StoredType = default`. The fields of
+//! `Settings`, the builder's methods, the keys of a configuration file and of an override, and
+//! which of them can change in a running client, are all made from it.
 
 /// Passes the table to another macro.
 macro_rules! with_settings {
@@ -9,80 +10,80 @@ macro_rules! with_settings {
         $consumer! {
             /// The greatest age of a value, counted from its load, in every level. 30 minutes by
             /// default, and at least 1 ms. More than a hundred years means a hundred years.
-            ttl(ttl: Duration) from Time => Duration = Duration::from_secs(30 * 60);
+            AnyTime ttl(ttl: Duration) from Time => Duration = Duration::from_secs(30 * 60);
             /// A ceiling on every lifetime: `ttl`, `absent_ttl`, what `ttl_for` returns, and that of
             /// entries which are stored already. The stale windows come on top. None by default, and
             /// at least 1 ms.
-            max_ttl(ttl: Duration) from Time => Duration = Duration::MAX;
+            AnyTime max_ttl(ttl: Duration) from Time => Duration = Duration::MAX;
             /// Shortens each lifetime by a random share up to this, so that values loaded together
             /// expire apart. From 0 to below 1; 0.1 by default.
-            jitter(share: f64) from f64 => f64 = 0.1;
+            AnyTime jitter(share: f64) from f64 => f64 = 0.1;
             /// How long the absence of a row is cached. 60 s by default, and at most `ttl`. Zero is
             /// off.
-            absent_ttl(ttl: Duration) from Time => Option<Duration> = None;
+            AnyTime absent_ttl(ttl: Duration) from Time => Option<Duration> = None;
             /// How fast this instance writes absences to Redis; the rest stay in L1. 1,000 a second
             /// by default.
-            absent_rate(rate: Rate) from RateSection => Rate = Rate::per_second(1000);
+            AnyTime absent_rate(rate: Rate) from RateSection => Rate = Rate::per_second(1000);
             /// The most values in L1. 100,000 by default, and zero is no L1. Absences have a tenth
             /// as much room of their own.
-            l1_capacity(entries: u64) from u64 => u64 = 100_000;
+            AtStart l1_capacity(entries: u64) from u64 => u64 = 100_000;
             /// The most bytes in L1, counted as encoded. 256 MiB by default, and zero is no L1.
-            l1_max_bytes(bytes: u64) from Size => u64 = 256 << 20;
+            AtStart l1_max_bytes(bytes: u64) from Size => u64 = 256 << 20;
             /// How long L1 trusts an entry before it asks Redis again, and so how stale an instance
             /// that is cut off can get. 60 s by default. It has no effect without Redis.
-            l1_ttl(ttl: Duration) from Time => Duration = Duration::from_secs(60);
+            AnyTime l1_ttl(ttl: Duration) from Time => Duration = Duration::from_secs(60);
             /// A read refreshes a value in the background when this share of its life is left, or
             /// earlier if its loader is slow. From 0, which is off, to below 1; 0.2 by default.
-            refresh_ahead(share: f64) from f64 => f64 = 0.2;
+            AnyTime refresh_ahead(share: f64) from f64 => f64 = 0.2;
             /// For this long past its lifetime, a value is returned at once and refreshed in the
             /// background. With `Duration::MAX` it never expires in Redis. Off by default.
-            stale_while_revalidate(window: Duration) from Time => Duration = Duration::ZERO;
+            AnyTime stale_while_revalidate(window: Duration) from Time => Duration = Duration::ZERO;
             /// For this long past its lifetime, a value stands in for a load that fails or is
             /// refused. Off by default.
-            stale_if_error(window: Duration) from Time => Duration = Duration::ZERO;
+            AnyTime stale_if_error(window: Duration) from Time => Duration = Duration::ZERO;
             /// Returns the stale value when a load has taken this long, and lets the load finish.
             /// It needs `stale_if_error`. Off by default.
-            soft_timeout(timeout: Duration) from Time => Option<Duration> = None;
+            AnyTime soft_timeout(timeout: Duration) from Time => Option<Duration> = None;
             /// For a loader that reads a replica: every write is repeated as a delete after this
             /// long. Off by default, and at most an hour.
-            replica_lag(lag: Duration) from Time => Duration = Duration::ZERO;
+            AtStart replica_lag(lag: Duration) from Time => Duration = Duration::ZERO;
             /// Cancels a loader that takes longer. 5 s by default.
-            load_timeout(timeout: Duration) from Time => Duration = Duration::from_secs(5);
+            AnyTime load_timeout(timeout: Duration) from Time => Duration = Duration::from_secs(5);
             /// How long a read waits, in all, for another instance's load and for the origin guard.
             /// 5 s by default.
-            max_wait(wait: Duration) from Time => Duration = Duration::from_secs(5);
+            AnyTime max_wait(wait: Duration) from Time => Duration = Duration::from_secs(5);
             /// What a read does when another instance's load outlasts `max_wait`.
-            after_wait(choice: AfterWait) from AfterWait => AfterWait = AfterWait::Load;
+            AnyTime after_wait(choice: AfterWait) from AfterWait => AfterWait = AfterWait::Load;
             /// A Bloom filter that is older rejects nothing. 24 hours by default.
-            bloom_max_age(age: Duration) from Time => Duration = Duration::from_secs(24 * 60 * 60);
+            AtStart bloom_max_age(age: Duration) from Time => Duration = Duration::from_secs(24 * 60 * 60);
             /// How many loads one [caller](Keyspace::for_caller) may cause on this instance. Hits
             /// are free. No limit by default.
-            caller_rate(rate: Rate) from RateSection => Option<Rate> = None;
+            AnyTime caller_rate(rate: Rate) from RateSection => Option<Rate> = None;
             /// How many loaders may run at once for one [partition](Self::partition_by), on this
             /// instance. Up to 1,000 more wait their turn, for `max_wait`. No limit by default.
-            max_loads_per_partition(loads: usize) from usize => Option<usize> = None;
+            AtStart max_loads_per_partition(loads: usize) from usize => Option<usize> = None;
             /// Spreads the Redis reads of a hot or pinned key over this many copies, in different
             /// cluster slots. Every write then deletes as many keys more. 0 by default, and at most
             /// 64.
-            hot_copies(copies: u8) from u8 => u8 = 0;
+            AtStart hot_copies(copies: u8) from u8 => u8 = 0;
             /// The reads a second, on this instance, from which a key is hot. 100 by default.
-            hot_threshold(reads_per_second: u32) from u32 => u32 = 100;
+            AnyTime hot_threshold(reads_per_second: u32) from u32 => u32 = 100;
             /// The most keys in one call of the batch loader. 500 by default.
-            max_batch_size(keys: usize) from usize => usize = 500;
+            AnyTime max_batch_size(keys: usize) from usize => usize = 500;
             /// Holds a load back for this long, to make one batch of the single reads that miss
             /// meanwhile. It needs a `batch_loader`. Off by default.
-            batch_window(window: Duration) from Time => Duration = Duration::ZERO;
+            AnyTime batch_window(window: Duration) from Time => Duration = Duration::ZERO;
             /// How values are encoded in Redis.
-            codec(codec: Codec) from Codec => Codec = Codec::MessagePack;
+            AtStart codec(codec: Codec) from Codec => Codec = Codec::MessagePack;
             /// Raise it when old entries must not be read as the new type. An entry of another
             /// version is a miss; invalidations reach all versions. 0 by default.
-            schema_version(version: u32) from u32 => u32 = 0;
+            AtStart schema_version(version: u32) from u32 => u32 = 0;
             /// A key that is longer, as written in Redis, is refused. 1 KiB by default.
-            max_key_bytes(bytes: usize) from Size => usize = 1 << 10;
+            AtStart max_key_bytes(bytes: usize) from Size => usize = 1 << 10;
             /// A value that is larger, as encoded, is returned but not cached. 8 MiB by default.
-            max_value_bytes(bytes: usize) from Size => usize = 8 << 20;
-            /// The mode to start in; see [`Keyspace::set_mode`].
-            mode(mode: Mode) from Mode => Mode = Mode::Normal;
+            AnyTime max_value_bytes(bytes: usize) from Size => usize = 8 << 20;
+            /// Whether it caches; see also [`Keyspace::set_mode`].
+            AnyTime mode(mode: Mode) from Mode => Mode = Mode::Normal;
         }
     };
 }

@@ -168,7 +168,7 @@ impl RecordCache {
     }
 
     /// The longest replica lag of any reader, here or elsewhere.
-    pub(super) fn replica_lag(&self) -> Duration {
+    pub(crate) fn replica_lag(&self) -> Duration {
         let own = self.keyspace().map(|keyspace| keyspace.replica_lag());
         own.max(self.last_known().map(|record| record.lag)).unwrap_or_default()
     }

@@ -76,6 +76,9 @@ fn keyspace(
             .bloom_max_age(Duration::from_secs(10))
             .all_keys(move || stream::iter(all_keys(&context, space)));
     }
+    if plan.verify_one_in > 0 {
+        builder = builder.verify(f64::from(plan.verify_one_in).recip());
+    }
     if plan.hot_copies > 0 {
         builder = builder.hot_copies(plan.hot_copies).hot_threshold(0);
     }

@@ -20,6 +20,7 @@ const BYSTANDER_PAUSE: Duration = Duration::from_millis(200);
 const HOT_READ_PAUSE: Duration = Duration::from_millis(20);
 /// The hot key is written in one way for this long, and then in the next.
 const HOT_PHASE: Duration = Duration::from_millis(500);
+const RECONFIGURE_PAUSE: Duration = Duration::from_secs(3);
 const FLOOD_STEPS_A_SECOND: u32 = 20;
 
 #[derive(Clone)]
@@ -30,6 +31,7 @@ enum Lane {
     HotWrites(HotKey),
     Flood(Flood),
     Burst(Space),
+    Reconfigure,
 }
 
 pub(super) struct Lanes {
@@ -68,7 +70,9 @@ impl Lanes {
         let hot_writes = Vec::from_iter(hot.map(Lane::HotWrites));
         let readers = |count| [vec![Lane::Mixed; count], vec![Lane::Bystanders]].concat();
         match self.context.role() {
-            Role::ReadsAndWrites => [readers(mixed), hot_reads, hot_writes, flood].concat(),
+            Role::ReadsAndWrites => {
+                [readers(mixed), hot_reads, hot_writes, flood, vec![Lane::Reconfigure]].concat()
+            }
             Role::Writes => [vec![Lane::Mixed], flood].concat(),
             Role::Reads => readers(mixed.div_ceil(3)),
             Role::Bursts => Vec::from_iter(plan.burst.map(Lane::Burst)),
@@ -89,6 +93,16 @@ impl Lanes {
                 while self.is_hot(&hot) {
                     self.operator.write(self.hot_write(hot.key, rng), rng).await?;
                     sleep(up_to(hot.write_pause, rng)).await;
+                }
+            }
+            Lane::Reconfigure => {
+                while self
+                    .stop
+                    .run_until_cancelled(sleep(up_to(RECONFIGURE_PAUSE, rng)))
+                    .await
+                    .is_some()
+                {
+                    self.operator.reconfigure(rng)?;
                 }
             }
             Lane::Flood(flood) => self.flood(&flood, rng).await,

@@ -40,6 +40,20 @@ impl Operator {
         self.keyspaces.as_ref().map_or(0, Keyspaces::refused_loads)
     }
 
+    /// Tightens the settings of the keyspace that verifies, so that the plan's bounds still hold.
+    pub(super) fn reconfigure(&self, rng: &mut Rng) -> Result<()> {
+        let Some(space) = self.context.plan().spaces.iter().find(|it| it.verify_one_in > 0) else {
+            return Ok(());
+        };
+        let section = serde_json::json!({
+            "ttl": format!("{}ms", up_to(space.ttl, rng).as_millis() + 1),
+            "max_concurrent_loads": rng.usize(1..=space.max_concurrent_loads),
+            "mode": rng.choice(["normal", "normal", "shadow", "bypass"]),
+        });
+        let config = serde_json::json!({"keyspaces": {&space.name: section}});
+        Ok(self.client.reconfigure(serde_json::from_value(config)?)?)
+    }
+
     pub(super) async fn read_everything(&self) {
         let plan = self.context.plan();
         for space in

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use seawall::{Client, Keyspace, KeyspaceBuilder};
+use seawall::{Client, Config, Keyspace, KeyspaceBuilder};
 use seawall_sim::Topology;
 use seawall_tests::{Origin, Row};
 use tokio::time::sleep;
@@ -37,4 +37,8 @@ pub(crate) async fn loads_in_reading(rows: &Rows, origin: &Origin, ids: Range<u6
     }
     sleep(millis(50)).await;
     origin.loads() - before
+}
+
+pub(crate) fn config(json: serde_json::Value) -> Config {
+    serde_json::from_value(json).unwrap()
 }

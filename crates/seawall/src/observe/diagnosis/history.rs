@@ -117,7 +117,7 @@ pub(super) struct History {
 
 impl History {
     /// A cold start ends with a stretch in which nine reads in ten are hits, or after a minute of
-    /// being read. Leaving bypass is a cold start too.
+    /// being read. Leaving bypass or shadow mode is a cold start too.
     pub(super) fn record(&mut self, now: Sample, bypassed: bool) {
         if bypassed {
             self.phase = Phase::Unread;

@@ -8,6 +8,7 @@ use crate::{BreakerState, FilterState, KeyspaceHealth, Mode};
 /// A shorter absence of Redis is forgotten as soon as it is over.
 const AWAY_SECONDS: usize = 3;
 const MIN_FAILED_LOADS: u64 = 20;
+const LEAVE_SHADOW: &str = "Leave shadow mode, in which every read is a load.";
 
 type Rule = fn(&Minute, &Settings, &KeyspaceHealth) -> Option<(String, String)>;
 
@@ -45,6 +46,7 @@ fn penetration(
     }
     let advice = match health.filter {
         _ if health.mode == Mode::Bypass => "Leave bypass, in which no absence is cached.",
+        _ if health.mode == Mode::Shadow => LEAVE_SHADOW,
         _ if settings.absent_ttl().is_zero() => "Set `absent_ttl` above zero, to cache absences.",
         None => "Set `bloom` to reject unknown keys, and `caller_rate` to bound each caller.",
         Some(FilterState::Ready) => {
@@ -71,6 +73,8 @@ fn breakdown(
     }
     let advice = if health.mode == Mode::Bypass {
         "Leave bypass, in which no value is cached."
+    } else if health.mode == Mode::Shadow {
+        LEAVE_SHADOW
     } else if settings.refresh_ahead == 0.0 {
         "Set `refresh_ahead` or `stale_while_revalidate`, to refresh hot keys in the background."
     } else if settings.stale_while_revalidate.is_zero() {
@@ -89,7 +93,7 @@ fn avalanche(
     let (away, seconds) = minute.redis_away();
     let refused = refused_rows(&minute.counts());
     let burst = minute.stretches().filter(is_burst).max_by_key(|it| missing(&it.counts));
-    // In bypass every key is missing, by choice.
+    // In the other modes every read is a load, by choice.
     let burst = burst.filter(|_| health.mode == Mode::Normal);
     let (mut evidence, mut advice) = (Vec::new(), Vec::new());
     if away {
@@ -117,6 +121,7 @@ fn avalanche(
         evidence.push(format!("the origin guard refused about {refused} loads of existing rows"));
         advice.push(match health.mode {
             Mode::Bypass => "Leave bypass, in which every read is a load.",
+            Mode::Shadow => LEAVE_SHADOW,
             Mode::Normal => "Raise `max_concurrent_loads` or `load_rate` if the origin has room.",
         });
     }

@@ -3,7 +3,10 @@
 use super::{ENDINGS, Label, PURPOSES, Text, keyspace_label, load_labels, server_labels};
 use crate::observe::counters::REFUSALS;
 use crate::observe::{ClientSnapshot, KeyspaceSnapshot};
-use crate::{BreakerState, Failure, FilterState, FollowerHealth, Health, Mode, NodeHealth, Reads};
+use crate::{
+    BreakerState, Failure, FilterState, FollowerHealth, Health, Mode, NodeHealth, Reads,
+    ShadowReads, Verified,
+};
 
 /// A value, and the labels that it has besides the client's and the keyspace's.
 type Point = (u64, Vec<Label>);
@@ -103,6 +106,12 @@ metrics! {
         Keyspace(|it| one(it.stats.l1_evictions));
     Gauge "seawall.bypass" "" "1 while the keyspace is in bypass"
         Keyspace(|it| one((it.health.mode == Mode::Bypass).into()));
+    Gauge "seawall.overrides" "{setting}" "Settings that an operator has overridden just now"
+        Keyspace(overrides);
+    Counter "seawall.verified" "{entry}" "Entries that were compared with the origin"
+        Keyspace(verdicts);
+    Counter "seawall.shadow.reads" "{read}" "Reads in shadow mode, by what the cache would have done"
+        Keyspace(shadow_reads);
     Gauge "seawall.diagnosis" "" "1 for each failure that the last minute shows"
         Keyspace(failures);
     Counter "seawall.notices" "{notice}" "Other instances' invalidations that were heard"
@@ -168,6 +177,23 @@ fn refusals(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
         "seawall.reason",
         REFUSALS.map(|(kind, text)| (text, keyspace.counters.refusals(kind).get())),
     )
+}
+
+fn overrides(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let all = &keyspace.health.overrides;
+    let refused = all.iter().filter(|it| it.problem.is_some()).count() as u64;
+    by("seawall.state", [("followed", all.len() as u64 - refused), ("refused", refused)])
+}
+
+fn verdicts(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let Verified { matched, stale, raced, unstable } = keyspace.stats.verified;
+    let all = [("matched", matched), ("stale", stale), ("raced", raced), ("unstable", unstable)];
+    by("seawall.verdict", all)
+}
+
+fn shadow_reads(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
+    let ShadowReads { hits, misses, mismatches } = keyspace.stats.shadow;
+    by("seawall.outcome", [("hit", hits - mismatches), ("mismatch", mismatches), ("miss", misses)])
 }
 
 fn breaker(keyspace: &KeyspaceSnapshot) -> Vec<Point> {

@@ -54,6 +54,10 @@ impl<V> NewEntry<V> {
         Found { entry: self.entry.clone(), source: Source::Origin }
     }
 
+    pub(in crate::read) fn value(&self) -> &Option<Arc<V>> {
+        &self.entry.value
+    }
+
     pub(in crate::read) fn uncacheable(&self) -> Option<Uncacheable> {
         self.encoded.as_ref().err().copied()
     }

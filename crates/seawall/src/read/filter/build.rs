@@ -161,7 +161,7 @@ impl<K: Key, V: Value> FilterBuilder<K, V> {
                 bitmap = list(keys(), shape, &listed) => bitmap?,
             };
             let Some(shared) = &shared else { return Ok(bitmap) };
-            let keep = self.context.settings.bloom_max_age * 2;
+            let keep = self.context.settings().bloom_max_age * 2;
             let swapped = shared.swap(&bitmap, listed.load(Relaxed), keep).await;
             if swapped.map_err(Error::redis)? { Ok(bitmap) } else { Err(lost()) }
         };
@@ -184,7 +184,7 @@ impl<K: Key, V: Value> FilterBuilder<K, V> {
         let Some(l2) = self.writer.l2() else {
             return self.local.as_only_filter(self.context.env.now());
         };
-        let max_age = self.context.settings.bloom_max_age;
+        let max_age = self.context.settings().bloom_max_age;
         match l2.filters().check(self.record.names(), max_age, &[] as &[&str], None).await {
             Ok(Ok((live, _))) => Ok(live),
             Ok(Err(Flaw::NotBuilt)) => Err(FilterState::NotBuilt),
@@ -204,7 +204,7 @@ impl<K: Key, V: Value> FilterBuilder<K, V> {
 
     fn is_due(&self, live: Result<LiveFilter, FilterState>) -> bool {
         let Ok(live) = live else { return live != Err(FilterState::Unreachable) };
-        live.age > self.context.settings.bloom_max_age / 2
+        live.age > self.context.settings().bloom_max_age / 2
             || live.shape.is_outgrown(live.keys, self.size.1)
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use seawall_resilience::{
-    Guard, ParentPermit, PartitionPermit, Partitions, Permit, Priority, Refusal,
+    BreakerSettings, Guard, ParentPermit, PartitionPermit, Partitions, Permit, Priority, Refusal,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
@@ -18,6 +20,8 @@ pub(in crate::read) type Partition = Option<u64>;
 pub(crate) struct Gate {
     guard: Guard,
     partitions: Partitions,
+    /// The guard's, when it was last looked at.
+    breaker: Arc<Mutex<Option<BreakerSettings>>>,
 }
 
 /// The right to call a loader once. Dropping it gives the breakers no verdict.
@@ -36,7 +40,16 @@ pub(in crate::read) struct Turns {
 impl Gate {
     pub(crate) fn new(guard: Guard, max_loads_per_partition: Option<usize>) -> Self {
         let most = max_loads_per_partition.and_then(NonZeroUsize::new).unwrap_or(NonZeroUsize::MAX);
-        Self { partitions: Partitions::new(guard.clone(), most), guard }
+        let breaker = Arc::new(Mutex::new(guard.settings().breaker));
+        Self { partitions: Partitions::new(guard.clone(), most), guard, breaker }
+    }
+
+    /// The guard's settings may have changed. The partitions' breakers start afresh with its own.
+    pub(crate) fn follow_guard(&self) {
+        let breaker = self.guard.settings().breaker;
+        if std::mem::replace(&mut *self.breaker.lock(), breaker) != breaker {
+            self.partitions.forget_failures();
+        }
     }
 
     pub(crate) fn guard(&self) -> &Guard {
