@@ -11,16 +11,21 @@ use crate::run::{cargo, output, packages, run, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const QUICKSTART: &str = "crates/seawall/examples/quickstart.rs";
+const FEATURES: [&str; 6] = ["bincode", "derive", "opentelemetry-0-33", "test-util", "uuid", "zstd"];
+/// Appended to the quickstart, because a derive macro is run only where it is used.
+const DERIVED_KEY: &str = "#[derive(seawall::Key)]\npub struct Page(pub Option<u32>);\n";
 
 pub(crate) fn run_as_a_user() -> Result<()> {
     let outside = TempDir::with_prefix("seawall-package-")?;
     let commit = output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace()))?;
     let (url, commit) = (format!("file://{}", workspace().display()), commit.trim());
-    let by_git = format!("seawall = {{ git = {url:?}, rev = {commit:?} }}");
+    let by_git = format!("seawall = {{ git = {url:?}, rev = {commit:?}, features = {FEATURES:?} }}");
     run_quickstart(&outside.path().join("by-git"), &by_git)?;
 
     // The packages name each other by version, which a patch resolves without a registry.
-    let mut from_packages = format!("seawall = \"={VERSION}\"\n\n[patch.crates-io]\n");
+    let mut from_packages = format!(
+        "seawall = {{ version = \"={VERSION}\", features = {FEATURES:?} }}\n\n[patch.crates-io]\n"
+    );
     for name in unpack_packages(outside.path())? {
         from_packages += &format!("{name} = {{ path = \"../{name}-{VERSION}\" }}\n");
     }
@@ -65,7 +70,8 @@ tokio = {{ version = "1", features = ["macros", "rt-multi-thread", "time"] }}
     );
     fs::create_dir_all(directory.join("src"))?;
     fs::write(directory.join("Cargo.toml"), manifest)?;
-    fs::copy(workspace().join(QUICKSTART), directory.join("src/main.rs"))?;
+    let quickstart = fs::read_to_string(workspace().join(QUICKSTART))?;
+    fs::write(directory.join("src/main.rs"), quickstart + DERIVED_KEY)?;
 
     let mut quickstart = cargo();
     quickstart.arg("run").arg("--target-dir").arg(workspace().join("target/newcomer"));

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use humantime::format_duration;
 use percent_encoding::percent_decode_str;
+use seawall::command_access::expand;
 use seawall_l2_redis::transport::{Command, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, TagCheck};
 use serde::Serialize;
@@ -14,6 +15,8 @@ use serde_json::Value;
 
 use crate::key::KeyArguments;
 use crate::target::Target;
+
+const MOST_SHOWN_BYTES: usize = 64 << 20;
 
 #[derive(Args)]
 pub(crate) struct Inspect {
@@ -57,6 +60,7 @@ struct Entry {
     /// As the service and `invalidate tag` spell them.
     tags: Vec<String>,
     absent: bool,
+    compressed: bool,
     bytes: usize,
     /// Left out where there is none or it has no JSON form, because `null` is a value too.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,11 +126,14 @@ impl State {
 
 impl Entry {
     fn new(body: &Body, age: Duration) -> Self {
-        let payload = body.payload.as_deref();
+        let stored = body.payload.as_deref();
+        let expanded = stored.filter(|_| body.compressed).and_then(|it| expand(it, MOST_SHOWN_BYTES));
+        let payload = if body.compressed { expanded.as_deref() } else { stored };
         let (codec, value) = match body.stamp.codec {
             1 => ("message_pack", payload.and_then(from_message_pack)),
             2 => ("json", payload.and_then(|json| serde_json::from_slice(json).ok())),
             3 => ("bincode", None),
+            4 => ("custom", None),
             _ => ("unknown", None),
         };
         let tags = body.tagged.iter().flat_map(|tagged| &tagged.names);
@@ -137,8 +144,9 @@ impl Entry {
             codec,
             schema_version: body.stamp.schema,
             tags: tags.map(|tag| percent_decode_str(tag).decode_utf8_lossy().into()).collect(),
-            absent: payload.is_none(),
-            bytes: payload.map_or(0, <[u8]>::len),
+            absent: stored.is_none(),
+            compressed: body.compressed,
+            bytes: stored.map_or(0, <[u8]>::len),
             value,
         }
     }
@@ -173,6 +181,9 @@ impl fmt::Display for Inspection {
         row("expires in", &self.expires_in_ms.map_or("never".into(), |ms| time(ms).to_string()))?;
         row("load took", &time(entry.load_ms))?;
         row("codec", &format_args!("{}, schema version {}", entry.codec, entry.schema_version))?;
+        if entry.compressed {
+            row("compressed", &format_args!("to {} bytes", entry.bytes))?;
+        }
         if !entry.tags.is_empty() {
             row("tags", &format_args!("{:?}", entry.tags))?;
         }

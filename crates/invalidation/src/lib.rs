@@ -16,4 +16,4 @@ pub use id::seed_ids;
 pub use id::unique_id;
 pub use journal::{AT_RISK, Checkpoint, Journal, Progress, Round, Selection};
 pub use notice::{Notice, Unreadable};
-pub use subscription::{Bus, BusError, Feed, Listener, listen};
+pub use subscription::{Bus, BusError, Feed, LIVE_FOR, Listener, listen};

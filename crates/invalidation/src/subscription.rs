@@ -18,7 +18,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{Change, Notice, Unreadable};
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
-const LIVE_FOR: Duration = Duration::from_millis(2500);
+/// How long after the sending of a heartbeat that came back the subscription counts as live.
+pub const LIVE_FOR: Duration = Duration::from_millis(2500);
 const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(100);
 const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 

@@ -106,6 +106,13 @@ impl<P> Shard<P> {
         }
     }
 
+    pub(crate) fn invalidate_one(&mut self, flight: &Flight<P>) {
+        flight.invalidated.store(true, SeqCst);
+        if self.is_current(flight) {
+            self.keys.entry(flight.key.clone()).and_modify(|it| it.last_is_current = false);
+        }
+    }
+
     pub(crate) fn is_current(&self, flight: &Flight<P>) -> bool {
         self.current(&flight.key).is_some_and(|current| current.number == flight.number)
     }

@@ -10,7 +10,7 @@ use crate::flights::{Flight, Flights, Shard};
 use crate::front::{Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Version};
 use crate::joining::{Joiner, Joining, Phase};
 use crate::store::{Store, Usage};
-use crate::sync::{AtomicU32, AtomicU64};
+use crate::sync::{AtomicU32, AtomicU64, Mutex};
 use crate::terms::{CurrentTerms, Terms};
 use crate::trust::{Tags, Trust};
 
@@ -53,6 +53,8 @@ pub struct L1<V: Send + Sync, P> {
     changes: AtomicU64,
     clears: AtomicU32,
     gaps: AtomicU32,
+    /// The entries from this count of gaps were known to be true at this moment.
+    vouched: Mutex<(u32, Moment)>,
     trust: Arc<Trust>,
     hasher: KeyHasher,
     terms: CurrentTerms,
@@ -71,6 +73,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             changes: AtomicU64::new(0),
             clears: AtomicU32::new(0),
             gaps: AtomicU32::new(0),
+            vouched: Mutex::new((0, Moment::PAST)),
             trust,
             hasher,
             terms,
@@ -285,6 +288,26 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         self.invalidate_in(&mut self.flights.lock(hash), hash, key);
     }
 
+    /// Removes the key's entry if it holds this very value, and leaves its flights alone.
+    pub fn remove_value(&self, key: &[u8], value: &Arc<V>) {
+        let hash = self.hash(key);
+        let _shard = self.flights.lock(hash);
+        let held = self.store.as_ref().and_then(|store| store.get(key)?.entry.value);
+        if held.is_some_and(|held| Arc::ptr_eq(&held, value)) {
+            self.replace(hash, key, None);
+        }
+    }
+
+    /// All of the key's flights.
+    pub fn flights_of(&self, key: &[u8]) -> Vec<Arc<Flight<P>>> {
+        self.flights.lock(self.hash(key)).running(key).to_vec()
+    }
+
+    /// Invalidates one flight, and neither the key's entry nor its other flights.
+    pub fn invalidate_flight(&self, flight: &Flight<P>) {
+        self.flights.lock(flight.hash).invalidate_one(flight);
+    }
+
     /// Voids every entry and flight.
     pub fn clear(&self) {
         self.clears.fetch_add(1, SeqCst);
@@ -296,6 +319,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     pub fn unverify(&self) {
         self.gaps.fetch_add(1, SeqCst);
         self.changes.fetch_add(1, SeqCst);
+    }
+
+    /// Counts every verified entry as checked at that moment.
+    pub fn vouch_for_verified(&self, checked_at: Moment) {
+        *self.vouched.lock() = (self.gaps(), checked_at);
     }
 
     /// How often the level has been [unverified](Self::unverify).
@@ -336,10 +364,20 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let stored = self.store.as_ref().and_then(|store| store.get(key));
         let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
             verified: live && stored.snapshot.gaps == self.gaps.load(SeqCst),
-            trusted_until: self.terms.trusted_until(stored.checked_at),
+            trusted_until: self.trusted_until(&stored, now),
             entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry },
         });
         Miss { held, hash, picked: false, version, latest_tag }
+    }
+
+    #[inline]
+    fn trusted_until(&self, stored: &Stored<V>, now: Moment) -> Moment {
+        let own = self.terms.trusted_until(stored.checked_at);
+        if now < own {
+            return own;
+        }
+        let (gaps, checked_at) = *self.vouched.lock();
+        if gaps == stored.snapshot.gaps { own.max(self.terms.trusted_until(checked_at)) } else { own }
     }
 
     #[inline]

@@ -17,6 +17,8 @@ const FINGERPRINT_END: usize = 48;
 const BODY_MARK_END: usize = 42;
 const ABSENT: u8 = 1;
 const TAGGED: u8 = 2;
+/// A release that does not know this flag takes the entry for unreadable, which is a miss.
+const COMPRESSED: u8 = 4;
 
 /// How long a lease lasts unless it is extended. `scripts/lease.lua` has the same figure.
 pub const LEASE: Duration = Duration::from_secs(2);
@@ -61,6 +63,8 @@ pub struct Body {
     pub tagged: Option<Tagged>,
     /// The encoded value, or `None` if the origin has no such row.
     pub payload: Option<Bytes>,
+    /// The payload is a Zstandard frame.
+    pub compressed: bool,
 }
 
 impl Body {
@@ -72,7 +76,8 @@ impl Body {
         bytes.put_u64(0);
         bytes.put_uint(self.life.as_millis() as u64, 6);
         bytes.put_u16(u16::try_from(self.load_time.as_millis()).unwrap_or(u16::MAX));
-        bytes.put_u8(flag(ABSENT, payload.is_none()) | flag(TAGGED, self.tagged.is_some()));
+        let flags = flag(ABSENT, payload.is_none()) | flag(TAGGED, self.tagged.is_some());
+        bytes.put_u8(flags | flag(COMPRESSED, self.compressed));
         bytes.put_u8(self.stamp.codec);
         bytes.put_u32(self.stamp.schema);
         bytes.put_u64(self.stamp.generation);
@@ -105,7 +110,7 @@ impl Body {
         }
         let life = Duration::from_millis(bytes.try_get_uint(6).ok()?);
         let load_time = Duration::from_millis(bytes.try_get_u16().ok()?.into());
-        let flags = bytes.try_get_u8().ok().filter(|flags| flags & !(ABSENT | TAGGED) == 0)?;
+        let flags = bytes.try_get_u8().ok().filter(|flags| flags & !(ABSENT | TAGGED | COMPRESSED) == 0)?;
         let stamp = Stamp {
             codec: bytes.try_get_u8().ok()?,
             schema: bytes.try_get_u32().ok()?,
@@ -118,6 +123,7 @@ impl Body {
             load_time,
             tagged,
             payload: (flags & ABSENT == 0).then_some(bytes),
+            compressed: flags & COMPRESSED != 0,
         })
     }
 }
@@ -209,6 +215,7 @@ mod tests {
             load_time: Duration::from_millis(5),
             tagged: None,
             payload: Some(Bytes::from_static(b"\xa2hi")),
+            compressed: false,
         }
     }
 
@@ -234,6 +241,7 @@ mod tests {
         let value = "970bc25e9534ef54 00000000ea60 0005 00 01 00000007 1122334455667788 a26869";
         let absence = "95fbec0b47ea2e5c 00000000ea60 0005 03 01 00000007 1122334455667788 \
                        000000000009 000000000003 0001 0004 73616c65";
+        assert_eq!(stored(&Body { compressed: true, ..body() })[38], 4);
         assert_eq!(hex(&body()), format!("{head}{value}").replace(' ', ""));
         assert_eq!(hex(&tagged_absence()), format!("{head}{absence}").replace(' ', ""));
     }

@@ -201,6 +201,12 @@ impl Entries {
         std::future::pending().await
     }
 
+    /// Deletes an entry if it still has this [fingerprint](Raw::fingerprint), and says whether it
+    /// had. A load that holds the key's lease keeps it.
+    pub async fn delete_if(&self, name: Bytes, fingerprint: Bytes) -> Result<bool, Fault> {
+        flag(self.redis.run(Command::script(&scripts::DELETE_IF, vec![name]).arg(fingerprint)).await)
+    }
+
     /// Deletes keys, one command each so that they may be in any slots.
     pub async fn delete(&self, names: Vec<Bytes>) -> Vec<Result<(), Fault>> {
         let commands = names.into_iter().map(|name| Command::new("DEL", name)).collect();

@@ -13,6 +13,7 @@ scripts! {
     CLAIM = "lease" "claim";
     SEIZE = "lease" "seize";
     SETTLE = "lease" "settle";
+    DELETE_IF = "lease" "delete_if";
     ADVANCE = "advance";
     WATERMARK = "watermark";
     ERASE = "erase";

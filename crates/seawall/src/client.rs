@@ -7,11 +7,12 @@ use std::sync::Arc;
 pub use builder::ClientBuilder;
 pub use credentials::Credentials;
 
+use crate::codec::Encoding;
 use crate::instance::Instance;
 use crate::key::name_of;
 use crate::{
     Changes, Config, Delivery, Diagnosis, Error, Health, Invalidator, Key, KeyspaceBuilder,
-    OriginGuardBuilder, Value,
+    OriginGuardBuilder, Value, ValueCodec,
 };
 
 /// A service's connection to its cache. Clones share it, and so does every keyspace built from it.
@@ -39,7 +40,31 @@ impl Client {
         &self,
         name: impl Into<String>,
     ) -> KeyspaceBuilder<K, V> {
-        KeyspaceBuilder::new(Arc::clone(&self.0), name.into())
+        KeyspaceBuilder::new(Arc::clone(&self.0), name.into(), Encoding::serde())
+    }
+
+    /// Starts a keyspace whose values have no serde implementation, such as Protobuf messages or
+    /// ready-made bytes.
+    pub fn keyspace_with_codec<K: Key + Clone, V: Send + Sync + 'static>(
+        &self,
+        name: impl Into<String>,
+        codec: impl ValueCodec<V>,
+    ) -> KeyspaceBuilder<K, V> {
+        KeyspaceBuilder::new(Arc::clone(&self.0), name.into(), Encoding::Custom(Box::new(codec)))
+    }
+
+    /// Starts a keyspace whose values cannot be encoded at all, such as compiled templates. Each
+    /// instance loads them for itself, under the guard, and obeys the fleet's invalidations. None is
+    /// stored in Redis.
+    ///
+    /// With nothing in Redis to check them against, entries are loaded again after a gap in the
+    /// subscription, and `l1_ttl` limits only how long an instance that is cut off serves them.
+    /// `l1_max_bytes` counts only the keys, unless there is a [`weigher`](KeyspaceBuilder::weigher).
+    pub fn local_keyspace<K: Key + Clone, V: Send + Sync + 'static>(
+        &self,
+        name: impl Into<String>,
+    ) -> KeyspaceBuilder<K, V> {
+        KeyspaceBuilder::new(Arc::clone(&self.0), name.into(), Encoding::Local)
     }
 
     /// Starts a guard for keyspaces to [share](KeyspaceBuilder::guard), which the section

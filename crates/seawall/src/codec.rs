@@ -1,8 +1,19 @@
-use std::panic::catch_unwind;
+mod compression;
+mod encoding;
 
 use serde::Deserialize;
 
-/// What a keyspace can hold: any type that serde can write and read, and that threads can share.
+pub use self::compression::Compression;
+pub(crate) use self::encoding::Encoding;
+pub use self::encoding::ValueCodec;
+
+/// What every cached value must be.
+pub(crate) trait ThreadSafe: Send + Sync + 'static {}
+
+impl<V: Send + Sync + 'static> ThreadSafe for V {}
+
+/// What [`Client::keyspace`](crate::Client::keyspace) can hold: any type that serde can write and
+/// read, and that threads can share.
 pub trait Value: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static {}
 
 impl<V: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static> Value for V {}
@@ -65,7 +76,7 @@ impl Codec {
     }
 
     /// The number that stands for it in an entry.
-    pub(crate) fn id(self) -> u8 {
+    fn id(self) -> u8 {
         match self {
             Self::MessagePack => 1,
             Self::Json => 2,
@@ -74,7 +85,7 @@ impl Codec {
         }
     }
 
-    pub(crate) fn encode<V: Value>(self, value: &V) -> Option<Vec<u8>> {
+    fn encode<V: Value>(self, value: &V) -> Option<Vec<u8>> {
         match self {
             Self::MessagePack => rmp_serde::to_vec_named(value).ok(),
             Self::Json => serde_json::to_vec(value).ok(),
@@ -83,17 +94,7 @@ impl Codec {
         }
     }
 
-    /// A `Deserialize` that panics must not fail the other keys of a batch, so that is `None` too.
-    pub(crate) fn decode<V: Value>(self, bytes: &[u8]) -> Option<V> {
-        catch_unwind(|| self.decode_or_panic(bytes)).ok().flatten()
-    }
-
-    /// Whether it refuses what it has encoded. A panic is no refusal, and is reported by itself.
-    pub(crate) fn refuses<V: Value>(self, bytes: &[u8]) -> bool {
-        catch_unwind(|| self.decode_or_panic::<V>(bytes).is_none()).unwrap_or(false)
-    }
-
-    fn decode_or_panic<V: Value>(self, bytes: &[u8]) -> Option<V> {
+    fn decode<V: Value>(self, bytes: &[u8]) -> Option<V> {
         match self {
             Self::MessagePack => rmp_serde::from_slice(bytes).ok(),
             Self::Json => serde_json::from_slice(bytes).ok(),

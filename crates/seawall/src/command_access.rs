@@ -1,10 +1,15 @@
 //! What the `seawall` command needs beyond the public interface. None of it is stable.
 
-use crate::Error;
+use crate::{Compression, Error};
 use crate::config::OverrideGroup;
 pub use crate::instance::status::{GuardStatus, InstanceStatus, OverrideStatus};
 
 /// Fails for an override that is wrong whatever its keyspace's other settings are.
 pub fn check_override(pairs: &[(&str, &str)]) -> Result<(), Error> {
     OverrideGroup::parse(pairs).map(drop)
+}
+
+/// A compressed payload as it was encoded, unless it is damaged or larger than `limit`.
+pub fn expand(payload: &[u8], limit: usize) -> Option<Vec<u8>> {
+    Compression::expand(payload, limit)
 }

@@ -8,11 +8,12 @@ use smallvec::SmallVec;
 /// The longest tag, as written in Redis.
 pub(crate) const MAX_TAG_BYTES: usize = 1024;
 
-/// What a keyspace can be indexed by: integers, strings, bytes, tuples of keys, and `Uuid` with
-/// the `uuid` feature.
+/// What a keyspace can be indexed by: integers, strings, bytes, `Uuid` with the `uuid` feature, and
+/// tuples, options, vectors and slices of keys.
 ///
 /// A key is written as readable text, `42` or `acme:42`, and that text is its identity on every
-/// instance. A type of your own writes its fields in order:
+/// instance. For a type of your own, use `#[derive(seawall::Key)]` with the `derive` feature, or
+/// write its fields in order:
 ///
 /// ```
 /// use seawall::{Key, KeyWriter};
@@ -24,6 +25,10 @@ pub(crate) const MAX_TAG_BYTES: usize = 1024;
 ///     fn write_key(&self, out: &mut KeyWriter) { self.0.write_key(out) }
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a key, or a part of one",
+    note = "use integers, strings, bytes, `bool`, `Uuid`, tuples, `Option`, `Vec`, or a type that derives `seawall::Key`"
+)]
 pub trait Key: Send + Sync + 'static {
     /// Writes every part of the key. Keys that differ must write different parts.
     fn write_key(&self, out: &mut KeyWriter);
@@ -34,6 +39,16 @@ pub trait Key: Send + Sync + 'static {
     fn bare<'a>(&'a self, _: &'a mut bare::Digits) -> Option<&'a [u8]> {
         None
     }
+
+    /// A list of bytes is one part of a key, unlike any other list.
+    #[doc(hidden)]
+    #[inline]
+    fn list_as_bytes(_: &[Self], _: bare::Private) -> Option<&[u8]>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
 /// Private, so that no other crate can name the type and implement [`Key::bare`].
@@ -41,6 +56,9 @@ pub(crate) mod bare {
     /// Room for an integer's digits.
     #[derive(Default)]
     pub struct Digits(pub(super) itoa::Buffer);
+
+    /// Does the same for [`Key::list_as_bytes`](super::Key::list_as_bytes).
+    pub struct Private;
 }
 
 /// Collects the parts of a [`Key`], and keeps them apart whatever they contain.
@@ -130,11 +148,58 @@ macro_rules! keys {
     )+};
 }
 
-keys!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
+keys!(u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
     => |key, out| out.plain(itoa::Buffer::new().format(*key)),
     |digits| Some(digits.0.format(*key).as_bytes()));
-keys!(str, String, [u8], Vec<u8> => |key, out| out.bytes(AsRef::<[u8]>::as_ref(key)),
+keys!(str, String => |key, out| out.bytes(AsRef::<[u8]>::as_ref(key)),
     |_| Some(AsRef::<[u8]>::as_ref(key)).filter(|bytes| is_plain(bytes)));
+
+impl Key for u8 {
+    #[inline]
+    fn write_key(&self, out: &mut KeyWriter) {
+        u16::from(*self).write_key(out);
+    }
+
+    #[inline]
+    fn bare<'a>(&'a self, digits: &'a mut bare::Digits) -> Option<&'a [u8]> {
+        Some(digits.0.format(*self).as_bytes())
+    }
+
+    #[inline]
+    fn list_as_bytes(list: &[u8], _: bare::Private) -> Option<&[u8]> {
+        Some(list)
+    }
+}
+
+/// The length comes first, so that a list cannot run into what follows it.
+macro_rules! lists {
+    ($($type:ty),+) => {$(
+        impl<K: Key> Key for $type {
+            #[inline]
+            fn write_key(&self, out: &mut KeyWriter) {
+                if let Some(bytes) = K::list_as_bytes(self, bare::Private) {
+                    return out.bytes(bytes);
+                }
+                self.len().write_key(out);
+                self.iter().for_each(|item| item.write_key(out));
+            }
+
+            #[inline]
+            fn bare<'a>(&'a self, _: &'a mut bare::Digits) -> Option<&'a [u8]> {
+                K::list_as_bytes(self, bare::Private).filter(|bytes| is_plain(bytes))
+            }
+        }
+    )+};
+}
+
+lists!([K], Vec<K>);
+
+impl<K: Key> Key for Option<K> {
+    fn write_key(&self, out: &mut KeyWriter) {
+        out.plain(if self.is_some() { "Some" } else { "None" });
+        self.iter().for_each(|key| key.write_key(out));
+    }
+}
 
 impl Key for bool {
     fn write_key(&self, out: &mut KeyWriter) {
@@ -211,6 +276,9 @@ mod tests {
         assert_eq!(&*name_of(&("", "", true)), "::true");
         assert_eq!(&*name_of(&[0u8, b'{', 0xff]), "%00%7B%FF");
         assert_eq!(&*name_of(&()), "");
+        assert_eq!(&*name_of(&(7u8, b"a:".to_vec(), &b"b"[..])), "7:a%3A:b");
+        assert_eq!(&*name_of(&(Some("None"), None::<u8>)), "Some:None:None");
+        assert_eq!(&*name_of(&(vec![7u16, 8], Vec::<String>::new())), "2:7:8:0");
         #[cfg(feature = "uuid")]
         assert_eq!(&*name_of(&uuid::Uuid::max()), "ffffffff-ffff-ffff-ffff-ffffffffffff");
     }

@@ -13,9 +13,10 @@ pub use self::builder::KeyspaceBuilder;
 use self::inner::KeyspaceInner;
 use crate::error::BoxError;
 use crate::invalidator::sealed::Sealed;
-use crate::read::{LocalLevel, OwnLoader, Request};
+use crate::key::id_of;
+use crate::read::{LocalLevel, OwnLoader, Request, ScopedLoad};
 use crate::{
-    Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Source, Stats, Value, Warm,
+    Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Source, Stats, Warm,
 };
 
 static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -24,14 +25,14 @@ static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 ///
 /// Dropping the future of a read cancels only that caller's wait. Dropping the future of a write
 /// that has been polled cancels nothing.
-pub struct Keyspace<K: Key, V: Value> {
+pub struct Keyspace<K: Key, V: Send + Sync + 'static> {
     /// A part of `inner`, which a hit reaches with one pointer less from here.
     local: Arc<LocalLevel<V>>,
     inner: Arc<KeyspaceInner<K, V>>,
     caller: Option<u64>,
 }
 
-impl<K: Key + Clone, V: Value> Keyspace<K, V> {
+impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// Reads through L1 and L2 to the origin. However many ask for a missing key, on however many
     /// instances, it is loaded once.
     ///
@@ -74,6 +75,42 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         let slow = match self.local.hit(key) {
             Ok(hit) => return Ok(hit.value),
             Err(miss) => self.read(key.to_owned(), miss, Some(OwnLoader::new(loader))),
+        };
+        slow.await.map(Lookup::into_value)
+    }
+
+    /// As [`get_with`](Self::get_with), with a loader that may borrow, because it runs in the
+    /// caller's own task. If that caller is dropped or its loader panics, a read that waits for the
+    /// key takes over with its own loader.
+    ///
+    /// The loader cannot outlive the call. So the one read that finds a value due for a refresh waits
+    /// for that refresh, while the others are served, and `soft_timeout` cancels the loader.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
+    /// # let client = seawall::Client::builder("shop").build().await?;
+    /// let (lengths, word) = (client.keyspace::<String, usize>("length").build()?, String::from("hi"));
+    /// let length = lengths.get_scoped(&word, async || std::io::Result::Ok(Some(word.len()))).await?;
+    /// assert_eq!(length.as_deref(), Some(&2));
+    /// # Ok(()) }
+    /// ```
+    pub async fn get_scoped<Q, F, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> F,
+    ) -> Result<Option<Arc<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+        F: Future<Output = Result<Option<V>, E>>,
+        E: Into<BoxError>,
+    {
+        let slow = match self.local.hit(key) {
+            Ok(hit) => return Ok(hit.value),
+            Err(miss) => {
+                let (load, stand_in) = ScopedLoad::new();
+                let read = self.read(key.to_owned(), miss, Some(stand_in));
+                Box::pin(load.serve(self.inner.context(), read, loader))
+            }
         };
         slow.await.map(Lookup::into_value)
     }
@@ -132,6 +169,24 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         self.inner.invalidator().invalidate(key).await
+    }
+
+    /// Removes the key's value only if `predicate` accepts it, as for a token that an upstream has
+    /// rejected. A newer value stays, and so does a load that is running. However many callers reject
+    /// the same value and read again, they share one load.
+    ///
+    /// It is no substitute for [`invalidate`](Self::invalidate) after a write, which must void a
+    /// running load. Other instances drop the key if Redis had the value. If the delivery is `Queued`,
+    /// the replay is an ordinary invalidation, which can cost one more load.
+    pub async fn invalidate_if<Q>(
+        &self,
+        key: &Q,
+        predicate: impl Fn(&V) -> bool + Send + Sync + 'static,
+    ) -> Result<Delivery, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.inner.conditional().invalidate_if(id_of(key), predicate).await
     }
 
     /// [Invalidates](Self::invalidate) many keys, with one round trip per node and one notice for
@@ -250,21 +305,21 @@ impl<K: Key + Clone, V: Value> Keyspace<K, V> {
     }
 }
 
-impl<K: Key, V: Value> Clone for Keyspace<K, V> {
+impl<K: Key, V: Send + Sync + 'static> Clone for Keyspace<K, V> {
     fn clone(&self) -> Self {
         Self { local: Arc::clone(&self.local), inner: Arc::clone(&self.inner), caller: self.caller }
     }
 }
 
-impl<K: Key, V: Value> fmt::Debug for Keyspace<K, V> {
+impl<K: Key, V: Send + Sync + 'static> fmt::Debug for Keyspace<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Keyspace").field("name", &self.inner.context().name).finish_non_exhaustive()
     }
 }
 
-impl<K: Key + Clone, V: Value, Q: ToOwned<Owned = K> + ?Sized> KeyTarget<Q> for Keyspace<K, V> {}
+impl<K: Key + Clone, V: Send + Sync + 'static, Q: ToOwned<Owned = K> + ?Sized> KeyTarget<Q> for Keyspace<K, V> {}
 
-impl<K: Key + Clone, V: Value> Sealed for Keyspace<K, V> {
+impl<K: Key + Clone, V: Send + Sync + 'static> Sealed for Keyspace<K, V> {
     fn as_invalidator(&self) -> &Invalidator {
         self.inner.invalidator()
     }

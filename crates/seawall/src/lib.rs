@@ -53,7 +53,8 @@ pub use answer::{Delivery, Lookup, Reload, Source};
 pub use background::{Warm, WarmProgress, WarmSummary};
 pub use changes::Changes;
 pub use client::{Client, ClientBuilder, Credentials, Shutdown};
-pub use codec::{Codec, Value};
+pub(crate) use codec::ThreadSafe;
+pub use codec::{Codec, Compression, Value, ValueCodec};
 pub use config::Config;
 #[cfg(feature = "test-util")]
 pub use env::TestClock;
@@ -71,4 +72,6 @@ pub use observe::health::{
     OverrideHealth,
 };
 pub use observe::stats::{HotKey, Reads, ShadowReads, Stats, Verified};
+#[cfg(feature = "derive")]
+pub use seawall_derive::Key;
 pub use settings::{AfterWait, Breaker, Mode, Rate};

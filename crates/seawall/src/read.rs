@@ -3,6 +3,7 @@
 
 mod batch;
 mod commit;
+mod conditional;
 mod context;
 mod eighth;
 mod filter;
@@ -17,12 +18,14 @@ mod pins;
 mod pipeline;
 mod reader;
 mod refresher;
+mod scoped;
 mod set;
 mod shared;
 mod verifier;
 mod waiter;
 
 pub(crate) use self::commit::Committer;
+pub(crate) use self::conditional::ConditionalInvalidator;
 pub(crate) use self::context::Context;
 pub(crate) use self::eighth::EighthOfGuard;
 pub(crate) use self::filter::{Filter, FilterBuilder, LocalFilter};
@@ -36,6 +39,7 @@ pub(crate) use self::pins::Pins;
 pub(crate) use self::pipeline::Pipeline;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::refresher::Refresher;
+pub(crate) use self::scoped::ScopedLoad;
 pub(crate) use self::set::Setter;
 pub(crate) use self::shared::SharedLevel;
 pub(crate) use self::verifier::Verifier;

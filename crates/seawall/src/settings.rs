@@ -14,7 +14,7 @@ pub(crate) use self::client::ClientSettings;
 pub(crate) use self::limits::GuardLimits;
 pub use self::limits::{Breaker, Rate};
 pub(crate) use self::table::with_settings;
-use crate::Codec;
+use crate::{Codec, Compression};
 
 const ABSENT_TTL: Duration = Duration::from_secs(60);
 

@@ -1,4 +1,4 @@
-//! The shop's rows, and SQL that both SQLite and PostgreSQL take. Nothing here knows of the cache.
+//! The shop's rows, and SQL that both SQLite and PostgreSQL take.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use sqlx::{Any, AnyPool, Executor, Result, Row, query, query_as, query_scalar};
 /// Below the cache's `load_timeout`, so that a load fails with the database's own error.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, seawall::Key)]
 pub(crate) struct Tenant(pub(crate) i64);
 
 #[derive(Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub(crate) struct Product {
     pub(crate) cents: i64,
 }
 
-/// A pool of connections. The queries take it by value, so that their futures can be spawned.
+/// A pool of connections. A query whose future is spawned takes it by value.
 #[derive(Clone)]
 pub(crate) struct Database(AnyPool);
 
@@ -50,10 +50,10 @@ impl Database {
         self.0.close().await;
     }
 
-    pub(crate) async fn user(self, login: String) -> Result<Option<User>> {
+    pub(crate) async fn user(&self, login: &str) -> Result<Option<User>> {
         let sql = "SELECT name FROM users WHERE login = $1";
-        let name = query_scalar(sql).bind(&login).fetch_optional(&self.0).await?;
-        Ok(name.map(|name| User { login, name }))
+        let name = query_scalar(sql).bind(login).fetch_optional(&self.0).await?;
+        Ok(name.map(|name| User { login: login.into(), name }))
     }
 
     pub(crate) fn logins(&self) -> impl Stream<Item = Result<String>> + use<> {
@@ -74,7 +74,7 @@ impl Database {
     }
 
     /// `None` for a tenant that has no products.
-    pub(crate) async fn products(self, tenant: Tenant) -> Result<Option<Vec<Product>>> {
+    pub(crate) async fn products(&self, tenant: Tenant) -> Result<Option<Vec<Product>>> {
         let sql = "SELECT id, name, cents FROM products WHERE tenant = $1 ORDER BY id LIMIT 100";
         let rows = query_as(sql).bind(tenant.0).fetch_all(&self.0).await?;
         let products = rows.into_iter().map(|(id, name, cents)| Product { id, name, cents });

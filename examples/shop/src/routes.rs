@@ -37,7 +37,7 @@ pub(crate) fn router(shop: Arc<Shop>, registry: Registry) -> Router {
 }
 
 async fn user(shop: App, Path(login): Path<String>) -> Answer {
-    found(shop.users.get(&login).await?)
+    found(shop.users.get_scoped(&login, || shop.loader.user(&login)).await?)
 }
 
 async fn register(shop: App, Json(user): Json<User>) -> Answer<StatusCode> {
@@ -48,7 +48,7 @@ async fn register(shop: App, Json(user): Json<User>) -> Answer<StatusCode> {
 }
 
 async fn products(shop: App, Path(tenant): Path<Tenant>) -> Answer {
-    found(shop.product_lists.get(&tenant).await?)
+    found(shop.product_lists.get_scoped(&tenant, || shop.loader.products(tenant)).await?)
 }
 
 async fn product(shop: App, Path(key): Path<(Tenant, i64)>) -> Answer {

@@ -1,17 +1,11 @@
 //! The shop's keyspaces, and the writes that invalidate them. Their numbers are in `shop.toml`.
 
-use seawall::{Client, Error, Key, KeyWriter, Keyspace};
+use seawall::{Client, Error, Keyspace};
 
 use crate::database::{Database, Product, Tenant, User};
 use crate::failure::Failure;
 
 pub(crate) const HOME: &str = "home";
-
-impl Key for Tenant {
-    fn write_key(&self, out: &mut KeyWriter) {
-        self.0.write_key(out);
-    }
-}
 
 pub(crate) struct Shop {
     pub(crate) client: Client,
@@ -20,6 +14,7 @@ pub(crate) struct Shop {
     pub(crate) products: Keyspace<(Tenant, i64), Product>,
     pub(crate) product_lists: Keyspace<Tenant, Vec<Product>>,
     pub(crate) banners: Keyspace<String, String>,
+    pub(crate) loader: Database,
     writer: Database,
 }
 
@@ -28,12 +23,11 @@ impl Shop {
         // One database, so one limit for all that loads from it.
         let guard = client.guard("database").build()?;
 
-        let (db, scan) = (loader.clone(), loader.clone());
+        let scan = loader.clone();
         let users = client
             .keyspace::<String, User>("user")
             .guard(&guard)
             .validate(|login| is_login(login))
-            .loader(move |login| db.clone().user(login))
             .all_keys(move || scan.logins())
             .build()?;
 
@@ -46,11 +40,9 @@ impl Shop {
             .tags(|&(tenant, _), _| vec![tag_of(tenant)])
             .build()?;
 
-        let db = loader.clone();
         let product_lists = client
             .keyspace::<Tenant, Vec<Product>>("product-list")
             .guard(&guard)
-            .loader(move |tenant| db.clone().products(tenant))
             .tags(|&tenant, _| vec![tag_of(tenant)])
             .build()?;
 
@@ -63,7 +55,7 @@ impl Shop {
         banners.pin(HOME)?;
 
         client.check_config()?;
-        Ok(Self { client, users, products, product_lists, banners, writer })
+        Ok(Self { client, users, products, product_lists, banners, loader: loader.clone(), writer })
     }
 
     /// A new row needs an invalidation too. That adds it to the filter and ends a cached absence.

@@ -6,6 +6,7 @@ mod application;
 mod cancellation;
 mod changes;
 mod child;
+mod derived_keys;
 mod entries;
 mod fast_path;
 mod instance;
@@ -21,5 +22,6 @@ mod subscription;
 mod tap;
 mod teardown;
 mod traffic;
+mod values;
 #[cfg(target_os = "linux")]
 mod wall_clock;

@@ -60,6 +60,8 @@ pub struct SpacePlan {
     pub replica_lag: Duration,
     /// One hit in so many is verified.
     pub verify_one_in: u32,
+    /// Its `get`s are `get_scoped`s, and some of its reads follow an `invalidate_if`.
+    pub scoped: bool,
 }
 
 /// How a keyspace's loader behaves while the origin is up.
@@ -247,6 +249,7 @@ impl SpacePlan {
             soft_timeout: None,
             replica_lag: Duration::ZERO,
             verify_one_in: 0,
+            scoped: false,
         }
     }
 

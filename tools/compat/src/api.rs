@@ -2,7 +2,8 @@
 //!
 //! A line names types by their public paths and leaves out parameter names, so moving an item
 //! between private modules changes no line. Every released line must still be there. A signature
-//! that is rewritten fails the check even if it accepts all that the old one did.
+//! that is rewritten fails the check even if it accepts all that the old one did, unless it is
+//! in [`WIDENED`].
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -19,6 +20,16 @@ const OPTIONAL: &str = "[feature] ";
 
 /// Auto traits that rustdoc lists, but that a program on stable Rust cannot name.
 const UNSTABLE_TRAITS: [&str; 2] = ["core::marker::Freeze", "core::marker::UnsafeUnpin"];
+
+/// A part of a released line, and what may stand in its place because it accepts all that it did.
+const WIDENED: [(&str, &str); 3] = [
+    ("V: seawall::Value", "V: core::marker::Send + core::marker::Sync + 'static"),
+    ("impl seawall::Key for [u8]", "impl<K: seawall::Key> seawall::Key for [K]"),
+    (
+        "impl seawall::Key for alloc::vec::Vec<u8>",
+        "impl<K: seawall::Key> seawall::Key for alloc::vec::Vec<K>",
+    ),
+];
 
 type Lines = BTreeSet<String>;
 
@@ -101,8 +112,11 @@ fn promise(item: &str, block: Option<&str>) -> Option<String> {
 /// The differences that can stop a program from compiling.
 fn breaks(released: &Lines, current: &Lines) -> Vec<String> {
     let still_holds = |line: &String| {
-        let without_feature = line.strip_prefix(OPTIONAL);
-        current.contains(line) || without_feature.is_some_and(|line| current.contains(line))
+        let without_feature = line.trim_start_matches(OPTIONAL);
+        let mut widened = WIDENED.iter().map(|(old, new)| line.replace(old, new));
+        current.contains(line)
+            || current.contains(without_feature)
+            || widened.any(|line| current.contains(&line))
     };
     let lost = released.iter().filter(|line| !still_holds(line));
 

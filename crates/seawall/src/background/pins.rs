@@ -11,12 +11,12 @@ use seawall_policy::{Moment, Purpose};
 use tokio::time::sleep;
 
 use crate::read::{Outcome, Pins, Refresher};
-use crate::{Key, Value};
+use crate::{Key, ThreadSafe};
 
 const TICK: Duration = Duration::from_millis(10);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn keep_pins_loaded<K: Key + Clone, V: Value>(
+pub(crate) async fn keep_pins_loaded<K: Key + Clone, V: ThreadSafe>(
     refresher: Arc<Refresher<K, V>>,
     pins: Arc<Pins<K>>,
 ) {

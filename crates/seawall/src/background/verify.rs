@@ -7,11 +7,11 @@ use seawall_resilience::{BreakerState, Guard};
 use tokio::time::sleep;
 
 use crate::read::{EighthOfGuard, Refresher, Verifier};
-use crate::{Key, Value};
+use crate::{Key, ThreadSafe};
 
 const TICK: Duration = Duration::from_millis(10);
 
-pub(crate) async fn keep_verifying<K: Key + Clone, V: Value>(
+pub(crate) async fn keep_verifying<K: Key + Clone, V: ThreadSafe>(
     refresher: Arc<Refresher<K, V>>,
     verifier: Arc<Verifier<K, V>>,
     guard: Guard,

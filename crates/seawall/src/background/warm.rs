@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use seawall_policy::Purpose;
 
 use crate::read::{Outcome, Refresher};
-use crate::{Error, Key, Source, Value};
+use crate::{Error, Key, Source};
 
 const MAX_FAILURES_LISTED: usize = 1000;
 const CONCURRENCY: usize = 8;
@@ -19,7 +19,7 @@ type OnProgress<'a> = Box<dyn FnMut(WarmProgress) + Send + 'a>;
 
 /// A warm-up that runs when it is awaited. Dropping it stops it; the loads under way finish.
 #[must_use = "a warm-up does nothing until it is awaited"]
-pub struct Warm<'a, K: Key, V: Value> {
+pub struct Warm<'a, K: Key, V: Send + Sync + 'static> {
     refresher: Arc<Refresher<K, V>>,
     keys: BoxStream<'a, K>,
     concurrency: usize,
@@ -48,7 +48,7 @@ pub struct WarmSummary<K> {
     pub failures: Vec<(K, Error)>,
 }
 
-impl<'a, K: Key + Clone, V: Value> Warm<'a, K, V> {
+impl<'a, K: Key + Clone, V: Send + Sync + 'static> Warm<'a, K, V> {
     pub(crate) fn new(refresher: Arc<Refresher<K, V>>, keys: BoxStream<'a, K>) -> Self {
         Self { refresher, keys, concurrency: CONCURRENCY, on_progress: Box::new(drop) }
     }
@@ -99,7 +99,7 @@ impl<K> WarmSummary<K> {
     }
 }
 
-async fn warm<K: Key + Clone, V: Value>(
+async fn warm<K: Key + Clone, V: Send + Sync + 'static>(
     refresher: Arc<Refresher<K, V>>,
     keys: Vec<K>,
 ) -> Vec<(K, Outcome<V>)> {
@@ -116,7 +116,7 @@ async fn warm<K: Key + Clone, V: Value>(
     done
 }
 
-impl<'a, K: Key + Clone, V: Value> IntoFuture for Warm<'a, K, V> {
+impl<'a, K: Key + Clone, V: Send + Sync + 'static> IntoFuture for Warm<'a, K, V> {
     type Output = WarmSummary<K>;
     type IntoFuture = BoxFuture<'a, WarmSummary<K>>;
 
@@ -133,7 +133,7 @@ impl<K> fmt::Debug for WarmSummary<K> {
     }
 }
 
-impl<K: Key, V: Value> fmt::Debug for Warm<'_, K, V> {
+impl<K: Key, V: Send + Sync + 'static> fmt::Debug for Warm<'_, K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Warm")
             .field("keyspace", &self.refresher.context().name)

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::values::{Size, Time};
 use crate::settings::{GuardLimits, Settings, with_settings};
-use crate::{AfterWait, Breaker, Codec, Error, Mode, Rate};
+use crate::{AfterWait, Breaker, Codec, Compression, Error, Mode, Rate};
 
 macro_rules! section {
     ($($(#[$doc:meta])* $when:ident $name:ident($value:ident: $type:ty) from $file:ty => $stored:ty = $default:expr;)*) => {

@@ -7,12 +7,13 @@ use std::time::Duration;
 use futures_util::{FutureExt, Stream, StreamExt};
 
 use super::{Keyspace, KeyspaceInner};
+use crate::codec::Encoding;
 use crate::config::{Blueprint, SharedGuard};
 use crate::error::{BoxError, require};
 use crate::instance::Instance;
 use crate::read::{Context, Functions, erase};
 use crate::settings::{Settings, with_settings};
-use crate::{AfterWait, Breaker, Codec, Error, Key, Mode, OriginGuard, Rate, Reload, Value};
+use crate::{AfterWait, Breaker, Codec, Compression, Error, Key, Mode, OriginGuard, Rate, Reload};
 
 /// The settings of a [`Keyspace`].
 ///
@@ -38,9 +39,9 @@ macro_rules! setters {
     )*};
 }
 
-impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
-    pub(crate) fn new(instance: Arc<Instance>, name: String) -> Self {
-        let (settings, functions) = Default::default();
+impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
+    pub(crate) fn new(instance: Arc<Instance>, name: String, encoding: Encoding<V>) -> Self {
+        let (settings, functions) = (Settings::default(), Functions::new(encoding));
         Self { instance, name, settings, functions, shared_guard: None }
     }
 
@@ -96,6 +97,13 @@ impl<K: Key + Clone, V: Value> KeyspaceBuilder<K, V> {
     /// means "return it, and do not cache it". [`max_ttl`](Self::max_ttl) is the ceiling.
     pub fn ttl_for(mut self, ttl_for: impl Fn(&K, &V) -> Duration + Send + Sync + 'static) -> Self {
         self.functions.ttl_for = Some(Box::new(ttl_for));
+        self
+    }
+
+    /// Says how many bytes a value counts for in [`l1_max_bytes`](Self::l1_max_bytes), in place of
+    /// its encoded size. It is for values whose heap is far larger than that.
+    pub fn weigher(mut self, weigher: impl Fn(&K, &V) -> usize + Send + Sync + 'static) -> Self {
+        self.functions.weigher = Some(Box::new(weigher));
         self
     }
 

@@ -19,20 +19,20 @@ use crate::key::{id_of, name_of};
 use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
-    CacheLookup, Committer, Context, Filter, FilterBuilder, Gate, LocalFilter, LocalLevel, Origin,
+    CacheLookup, Committer, ConditionalInvalidator, Context, Filter, FilterBuilder, Gate, LocalFilter, LocalLevel, Origin,
     Pins, Pipeline, Reader, Refresher, Setter, SharedLevel, Verifier,
 };
 use crate::settings::Settings;
 use crate::write::{LocalKeyspace, RecordCache, Writer};
 use crate::{
     BreakerState, Delivery, Error, FleetShare, Invalidator, Key, KeyspaceHealth, Mode,
-    OverrideHealth, Value,
+    OverrideHealth, ThreadSafe,
 };
 
 /// Expired entries are freed on every tenth second.
 const TICKS_PER_SWEEP: u64 = 10;
 
-pub(super) struct KeyspaceInner<K: Key, V: Value> {
+pub(super) struct KeyspaceInner<K: Key, V: ThreadSafe> {
     instance: Arc<Instance>,
     context: Arc<Context<K, V>>,
     local: Arc<LocalLevel<V>>,
@@ -40,6 +40,7 @@ pub(super) struct KeyspaceInner<K: Key, V: Value> {
     refresher: Arc<Refresher<K, V>>,
     setter: Arc<Setter<K, V>>,
     invalidator: Invalidator,
+    conditional: Arc<ConditionalInvalidator<K, V>>,
     pins: Arc<Pins<K>>,
     filter: Option<Arc<FilterBuilder<K, V>>>,
     gate: Gate,
@@ -49,13 +50,13 @@ pub(super) struct KeyspaceInner<K: Key, V: Value> {
     _stop_tasks: DropGuard,
 }
 
-impl<K: Key, V: Value> KeyspaceInner<K, V> {
+impl<K: Key, V: ThreadSafe> KeyspaceInner<K, V> {
     pub(super) fn context(&self) -> &Context<K, V> {
         &self.context
     }
 }
 
-impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
     pub(super) fn start(
         instance: Arc<Instance>,
         context: Context<K, V>,
@@ -108,6 +109,8 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
             shared.clone(),
             committer.clone(),
         );
+        let conditional =
+ ConditionalInvalidator::new(writer.clone(), record.clone(), local.clone(), shared.clone());
         let pipeline = Pipeline::new(
             context.clone(),
             shared,
@@ -138,6 +141,7 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
             refresher,
             setter: Arc::new(setter),
             invalidator: Invalidator::new(instance.clone(), record.clone()),
+            conditional: Arc::new(conditional),
             context: context.clone(),
             filter: builder,
             requirements: requirements.into_iter().flatten().collect(),
@@ -194,6 +198,10 @@ impl<K: Key + Clone, V: Value> KeyspaceInner<K, V> {
         &self.invalidator
     }
 
+    pub(super) fn conditional(&self) -> &Arc<ConditionalInvalidator<K, V>> {
+        &self.conditional
+    }
+
     pub(super) fn filter_builder(&self) -> Result<&FilterBuilder<K, V>, Error> {
         self.context.env.check_open()?;
         self.filter.as_deref().ok_or_else(|| Error::setting("bloom", "is not set"))
@@ -241,7 +249,7 @@ async fn declare_requirements(writer: Arc<Writer>, record: Arc<RecordCache>) {
     }
 }
 
-impl<K: Key + Clone, V: Value> Adjustable for KeyspaceInner<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Adjustable for KeyspaceInner<K, V> {
     fn adjust(&self, settings: Settings, overrides: Vec<OverrideHealth>) {
         let (keyspace, mode, old_mode) = (self.name(), settings.mode, self.local.mode());
         self.context.replace_settings(settings);
@@ -271,7 +279,7 @@ impl<K: Key + Clone, V: Value> Adjustable for KeyspaceInner<K, V> {
     }
 }
 
-impl<K: Key + Clone, V: Value> LocalKeyspace for KeyspaceInner<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> LocalKeyspace for KeyspaceInner<K, V> {
     fn name(&self) -> &str {
         &self.context.name
     }

@@ -38,7 +38,7 @@ pub struct Stats {
     pub shadow: ShadowReads,
     /// Values and absences in L1.
     pub l1_entries: u64,
-    /// Their size as encoded.
+    /// Their size as encoded, or by the `weigher`.
     pub l1_bytes: u64,
     /// Entries that L1 dropped for lack of room.
     pub l1_evictions: u64,

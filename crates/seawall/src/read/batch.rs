@@ -10,30 +10,30 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use super::leader::Leader;
-use crate::Value;
+use crate::ThreadSafe;
 
-pub(super) struct Batcher<K, V: Value> {
+pub(super) struct Batcher<K, V: ThreadSafe> {
     /// The flights that wait for `batch_window` to pass. The task of the first one takes them all.
     waiting: Mutex<Vec<Leader<K, V>>>,
     full: Notify,
 }
 
 /// Takes the waiting flights. If its task is dropped it ends them, since no other task would.
-struct Collector<'a, K, V: Value>(Option<&'a Mutex<Vec<Leader<K, V>>>>);
+struct Collector<'a, K, V: ThreadSafe>(Option<&'a Mutex<Vec<Leader<K, V>>>>);
 
-impl<K, V: Value> Collector<'_, K, V> {
+impl<K, V: ThreadSafe> Collector<'_, K, V> {
     fn take(&mut self) -> Vec<Leader<K, V>> {
         self.0.take().map(|waiting| std::mem::take(&mut *waiting.lock())).unwrap_or_default()
     }
 }
 
-impl<K, V: Value> Drop for Collector<'_, K, V> {
+impl<K, V: ThreadSafe> Drop for Collector<'_, K, V> {
     fn drop(&mut self) {
         self.take();
     }
 }
 
-impl<K, V: Value> Batcher<K, V> {
+impl<K, V: ThreadSafe> Batcher<K, V> {
     pub(super) fn new() -> Self {
         Self { waiting: Mutex::default(), full: Notify::new() }
     }

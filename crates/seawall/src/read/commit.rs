@@ -14,10 +14,10 @@ use self::entry::Encoded;
 pub(super) use self::entry::{NewEntry, Uncacheable};
 use super::leader::{L2State, Leader};
 use super::origin::{Basis, LoadedRow};
-use super::shared::{EntryKey, size};
+use super::shared::EntryKey;
 use super::{Context, Outcome, SharedLevel};
 use crate::key::{MAX_TAG_BYTES, name_of};
-use crate::{Key, Value};
+use crate::{Key, ThreadSafe};
 
 const MAX_TAGS: usize = 256;
 /// How long L1 keeps what a loader has made from a stale value or a fallback.
@@ -34,7 +34,7 @@ pub(crate) struct Committer<K, V> {
     warnings: [Once; 5],
 }
 
-impl<K: Key, V: Value> Committer<K, V> {
+impl<K: Key, V: ThreadSafe> Committer<K, V> {
     pub(crate) fn new(context: Arc<Context<K, V>>, shared: Arc<SharedLevel<K, V>>) -> Self {
         Self { context, shared, warnings: std::array::from_fn(|_| Once::new()) }
     }
@@ -75,7 +75,7 @@ impl<K: Key, V: Value> Committer<K, V> {
         let tags: Option<Vec<_>> = tags.map(|tags| tags.iter().map(name_of).collect());
         let names = tags.as_deref().unwrap_or_default();
         let too_many = names.len() > MAX_TAGS || names.iter().any(|tag| tag.len() > MAX_TAG_BYTES);
-        let encode = |value: &V| match settings.codec.encode(value) {
+        let encode = |value: &V| match functions.encoding.encode(settings.codec, value) {
             None => Err(Uncacheable::Unencodable),
             Some(bytes) if bytes.len() > settings.max_value_bytes => Err(Uncacheable::TooLarge),
             Some(bytes) => Ok(Bytes::from(bytes)),
@@ -87,20 +87,27 @@ impl<K: Key, V: Value> Committer<K, V> {
         };
 
         let span = payload.as_ref().map(|_| jittered(ttl, settings.jitter, fastrand::f64()));
+        let size = payload.iter().flatten().map(Bytes::len).sum::<usize>();
         let entry = Entry {
+            bytes: functions.weight(key, value.as_deref(), id.len() + size),
             value,
             life: settings.expiry.life(env.now(), span.unwrap_or_default(), load_time),
             tags: self.shared.tags(names),
-            bytes: payload.as_ref().map_or(0, |payload| size(id, payload.as_deref())),
         };
+        let is_shared = self.shared.l2().is_some();
         let is_unreadable =
-            |bytes: &Bytes| self.shared.l2().is_some() && settings.codec.refuses::<V>(bytes);
+            |bytes: &Bytes| is_shared && functions.encoding.refuses(settings.codec, bytes);
         let encoded = payload.and_then(|payload| match basis {
             Basis::Unchecked | Basis::Degraded => Err(Uncacheable::Unchecked),
             Basis::Checked if payload.as_ref().is_some_and(is_unreadable) => {
                 Err(Uncacheable::Unreadable)
             }
-            Basis::Checked => Ok(Encoded { payload, tags, load_time }),
+            Basis::Checked => {
+                let smaller = payload.as_ref().filter(|_| is_shared);
+                let smaller = smaller.and_then(|bytes| settings.compression.compress(bytes));
+                let compressed = smaller.is_some();
+                Ok(Encoded { payload: smaller.map(Bytes::from).or(payload), compressed, tags, load_time })
+            }
         });
         if let Err(why) = encoded
             && let Some(problem) = why.problem()
@@ -174,7 +181,7 @@ impl<K: Key, V: Value> Committer<K, V> {
             Err(Uncacheable::Unreadable) => {
                 let (stamp, zero) = (Stamp { generation: 0, ..key.stamp() }, Duration::ZERO);
                 let marker =
-                    Body { stamp, life: zero, load_time: zero, tagged: None, payload: None };
+                    Body { stamp, life: zero, load_time: zero, tagged: None, payload: None, compressed: false };
                 return lease.store(key.identity(), &marker, zero, MARKER_LIFE);
             }
             Err(_) => return lease.discard(),
@@ -197,6 +204,7 @@ impl<K: Key, V: Value> Committer<K, V> {
             load_time: encoded.load_time,
             tagged,
             payload: encoded.payload.clone(),
+            compressed: encoded.compressed,
         };
         let keep = life.fresh_until.since(now).saturating_add(stale_window);
         let keep = key.side_until().map_or(keep, |until| keep.min(until.since(now)));

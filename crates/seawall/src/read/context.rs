@@ -22,7 +22,7 @@ pub(crate) struct Context<K, V> {
     pub(crate) counters: Arc<Counters>,
 }
 
-impl<K: Key, V> Context<K, V> {
+impl<K: Key, V: 'static> Context<K, V> {
     pub(crate) fn new(
         name: String,
         env: Arc<Env>,

@@ -24,7 +24,7 @@ use super::leader::Leader;
 use super::{Context, EighthOfGuard, Origin};
 use crate::key::text_of;
 use crate::write::{DeleteMode, RecordCache, Writer};
-use crate::{Error, ErrorKind, Key, Source, Value};
+use crate::{Error, ErrorKind, Key, Source, ThreadSafe};
 
 pub(crate) struct Filter<K, V> {
     context: Arc<Context<K, V>>,
@@ -35,7 +35,7 @@ pub(crate) struct Filter<K, V> {
     unchecked: EighthOfGuard,
 }
 
-impl<K: Key + Clone, V: Value> Filter<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Filter<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         writer: Arc<Writer>,

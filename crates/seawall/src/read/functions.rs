@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::error::Error as StdError;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -10,10 +12,11 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 
+use crate::codec::Encoding;
 use crate::error::BoxError;
 use crate::key::id_of;
 use crate::settings::Provided;
-use crate::{Error, ErrorKind, Key, Reload, Value};
+use crate::{Error, ErrorKind, Key, Reload, ThreadSafe};
 
 pub(crate) type Loading<T> = BoxFuture<'static, Result<T, BoxError>>;
 /// What a loader call found for one of its keys.
@@ -24,6 +27,7 @@ type BatchLoader<K, V> = Loader<Vec<K>, Vec<(K, V)>>;
 type Reloader<K, V> = Arc<dyn Fn(K, Arc<V>) -> Loading<Reload<V>> + Send + Sync>;
 type Fallback<K, V> = Box<dyn Fn(K, Error) -> BoxFuture<'static, Option<V>> + Send + Sync>;
 type TtlFor<K, V> = Box<dyn Fn(&K, &V) -> Duration + Send + Sync>;
+type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 type TagsOf<K, V> = Box<dyn Fn(&K, Option<&V>) -> Vec<String> + Send + Sync>;
 type PartitionOf<K> = Box<dyn Fn(&K) -> u64 + Send + Sync>;
 type Test<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
@@ -43,10 +47,48 @@ pub(crate) struct Functions<K, V> {
     pub(crate) is_origin_failure: Option<Test<dyn StdError + Send + Sync>>,
     pub(crate) all_keys: Option<AllKeys<K>>,
     pub(crate) is_equal: Option<fn(&V, &V) -> bool>,
+    pub(crate) weigher: Option<Weigher<K, V>>,
+    pub(crate) encoding: Encoding<V>,
 }
 
-impl<K, V> Default for Functions<K, V> {
-    fn default() -> Self {
+/// The loader that one `get_with` or `get_scoped` brings.
+pub(crate) struct OwnLoader<V> {
+    /// The lock only makes it `Sync`.
+    call: Mutex<Once<V>>,
+    /// For `get_scoped`: tells the caller that a refresh is going to need its loader.
+    refreshes: Option<Arc<AtomicBool>>,
+}
+
+impl<V: ThreadSafe> OwnLoader<V> {
+    pub(crate) fn new<F, E>(loader: impl FnOnce() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<V>, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self { call: Mutex::new(Box::new(|| erase(loader()))), refreshes: None }
+    }
+
+    pub(super) fn scoped(self, refreshes: Arc<AtomicBool>) -> Self {
+        Self { refreshes: Some(refreshes), ..self }
+    }
+
+    pub(super) fn is_scoped(&self) -> bool {
+        self.refreshes.is_some()
+    }
+
+    pub(super) fn note_refresh(&self) {
+        self.refreshes.iter().for_each(|refreshes| refreshes.store(true, SeqCst));
+    }
+}
+
+pub(crate) fn erase<T, E: Into<BoxError>>(
+    loading: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> Loading<T> {
+    async { loading.await.map_err(Into::into) }.boxed()
+}
+
+impl<K, V: 'static> Functions<K, V> {
+    pub(crate) fn new(encoding: Encoding<V>) -> Self {
         Self {
             loader: None,
             batch_loader: None,
@@ -59,30 +101,11 @@ impl<K, V> Default for Functions<K, V> {
             is_origin_failure: None,
             all_keys: None,
             is_equal: None,
+ weigher: None,
+ encoding,
         }
     }
-}
 
-/// The loader that one `get_with` brings. The lock only makes it `Sync`.
-pub(crate) struct OwnLoader<V>(Mutex<Once<V>>);
-
-impl<V: Value> OwnLoader<V> {
-    pub(crate) fn new<F, E>(loader: impl FnOnce() -> F + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<Option<V>, E>> + Send + 'static,
-        E: Into<BoxError>,
-    {
-        Self(Mutex::new(Box::new(|| erase(loader()))))
-    }
-}
-
-pub(crate) fn erase<T, E: Into<BoxError>>(
-    loading: impl Future<Output = Result<T, E>> + Send + 'static,
-) -> Loading<T> {
-    async { loading.await.map_err(Into::into) }.boxed()
-}
-
-impl<K, V> Functions<K, V> {
     pub(crate) fn can_load(&self) -> bool {
         self.loader.is_some() || self.batch_loader.is_some()
     }
@@ -92,11 +115,20 @@ impl<K, V> Functions<K, V> {
             any_loader: self.can_load(),
             batch_loader: self.batch_loader.is_some(),
             partition_by: self.partition_of.is_some(),
+            serde: matches!(self.encoding, Encoding::Serde { .. }),
+            local: self.encoding.is_local(),
+            comparison: self.is_equal.is_some() || !self.encoding.is_local(),
         }
+    }
+
+    /// What an entry weighs in L1, if its key and its encoded value have so many `bytes`.
+    pub(super) fn weight(&self, key: &K, value: Option<&V>, bytes: usize) -> u32 {
+        let weight = self.weigher.as_ref().zip(value).map_or(bytes, |(weigh, it)| weigh(key, it));
+        u32::try_from(weight).unwrap_or(u32::MAX)
     }
 }
 
-impl<K: Key + Clone, V: Value> Functions<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Functions<K, V> {
     /// Picks the function for one key, whose value was `old`. No user code runs until the result is
     /// polled. `None` leaves the key to [`call_batch`](Self::call_batch).
     pub(crate) fn call_one(
@@ -108,7 +140,7 @@ impl<K: Key + Clone, V: Value> Functions<K, V> {
     ) -> Option<Loading<Vec<Loaded<V>>>> {
         let key = key.clone();
         let loading = if let Some(own) = own {
-            async move { Ok(own.0.into_inner()().await?.map(Arc::new)) }.boxed()
+            async move { Ok(own.call.into_inner()().await?.map(Arc::new)) }.boxed()
         } else if let Some((reloader, old)) = self.reloader.clone().zip(old) {
             let reload = async move {
                 Ok(match reloader(key, Arc::clone(&old)).await? {

@@ -16,7 +16,7 @@ use super::flight::{Flight, FlightState, Found, Outcome};
 use super::origin::LoadChain;
 use super::shared::{EntryKey, HeldLease};
 use super::{LocalLevel, OwnLoader};
-use crate::{Error, ErrorKind, Source, Value};
+use crate::{Error, ErrorKind, Source, ThreadSafe};
 
 /// What a caller brings to a read besides the key.
 pub(crate) struct Request<V> {
@@ -54,7 +54,7 @@ pub(super) struct Compared<V> {
 
 /// Dropping it ends the flight, however that comes about: the flight leaves the table, the waiters
 /// get an outcome, and a lease that is still held is released. No path can leave a waiter hanging.
-pub(super) struct Leader<K, V: Value> {
+pub(super) struct Leader<K, V: ThreadSafe> {
     local: Arc<LocalLevel<V>>,
     flight: Arc<Flight<V>>,
     key: K,
@@ -78,7 +78,7 @@ pub(super) struct Leader<K, V: Value> {
     outcome: Option<Outcome<V>>,
 }
 
-impl<K, V: Value> Leader<K, V> {
+impl<K, V: ThreadSafe> Leader<K, V> {
     pub(super) fn new(
         local: &Arc<LocalLevel<V>>,
         flight: Arc<Flight<V>>,
@@ -149,7 +149,10 @@ impl<K, V: Value> Leader<K, V> {
 
     /// Whether it waits for the origin guard. A reader that has a value to fall back on does not.
     pub(super) fn may_queue(&self) -> bool {
-        !self.is_optional() && self.unchecked_permit.is_none() && !self.has_backup()
+        // The caller of `get_scoped` has its answer by now, and waits only to run the refresh.
+        let holds_up_caller = self.purpose == Purpose::Refresh
+            && self.request.loader.as_ref().is_some_and(OwnLoader::is_scoped);
+        !self.is_optional() && !holds_up_caller && self.unchecked_permit.is_none() && !self.has_backup()
     }
 
     /// Whether it is a read that the old value can answer if the load fails.
@@ -271,6 +274,7 @@ impl<K, V: Value> Leader<K, V> {
     pub(super) fn become_refresh(&mut self, permit: OwnedSemaphorePermit) {
         (self.purpose, self.request.chain, self.refresh_permit) =
             (Purpose::Refresh, None, Some(permit));
+        self.request.loader.iter().for_each(OwnLoader::note_refresh);
         self.state().lower();
     }
 
@@ -335,7 +339,7 @@ impl<K, V: Value> Leader<K, V> {
     }
 }
 
-impl<K, V: Value> Drop for Leader<K, V> {
+impl<K, V: ThreadSafe> Drop for Leader<K, V> {
     fn drop(&mut self) {
         if self.missed {
             self.local.counters().count_waiters(self.state().waiters().get());

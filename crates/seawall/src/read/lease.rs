@@ -20,16 +20,16 @@ use super::flight::Stage;
 use super::leader::{L2State, Leader};
 use super::{CacheLookup, Context, SharedLevel};
 use crate::observe::Spans;
-use crate::{AfterWait, Error, ErrorKind, Key, Value};
+use crate::{AfterWait, Error, ErrorKind, Key, ThreadSafe};
 
-pub(super) struct Leases<K, V: Value> {
+pub(super) struct Leases<K, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
     shared: Arc<SharedLevel<K, V>>,
     lookup: Arc<CacheLookup<K, V>>,
 }
 
 /// The flights of a batch after one round of asking.
-struct Round<K, V: Value> {
+struct Round<K, V: ThreadSafe> {
     ready: Vec<Leader<K, V>>,
     /// Another load holds the lease.
     held: Vec<Leader<K, V>>,
@@ -37,7 +37,7 @@ struct Round<K, V: Value> {
     changed: Vec<Leader<K, V>>,
 }
 
-impl<K: Key + Clone, V: Value> Leases<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
     pub(super) fn new(
         context: Arc<Context<K, V>>,
         shared: Arc<SharedLevel<K, V>>,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use seawall_invalidation::LIVE_FOR;
 use seawall_l1::{Hit, L1, L1Settings, Miss, READS_PER_SAMPLE, Terms};
 use seawall_policy::{HotKeys, Moment};
 
@@ -17,22 +18,24 @@ use crate::key::bare::Digits;
 use crate::key::text_of;
 use crate::observe::Counters;
 use crate::write::Writer;
-use crate::{HotKey, Key, KeyWriter, Mode, Stats, Value};
+use crate::{HotKey, Key, KeyWriter, Mode, Stats, ThreadSafe};
 
 const MODES: [Mode; 3] = [Mode::Normal, Mode::Bypass, Mode::Shadow];
 
-pub(crate) struct LocalLevel<V: Value> {
+pub(crate) struct LocalLevel<V: ThreadSafe> {
     l1: L1<V, FlightState<V>>,
     clock: Clock,
     hot: Mutex<HotKeys>,
     max_key_bytes: usize,
     has_redis: bool,
+    /// The keyspace stores nothing in Redis.
+    is_local: bool,
     /// Its place in [`MODES`].
     mode: AtomicU8,
     counters: Arc<Counters>,
 }
 
-impl<V: Value> LocalLevel<V> {
+impl<V: ThreadSafe> LocalLevel<V> {
     pub(crate) fn new<K: Key>(context: &Context<K, V>, writer: &Writer) -> Self {
         let (env, settings, has_redis) = (&context.env, context.settings(), writer.l2().is_some());
         let terms = terms(context, has_redis);
@@ -43,6 +46,7 @@ impl<V: Value> LocalLevel<V> {
             hot: Mutex::new(HotKeys::new(READS_PER_SAMPLE)),
             max_key_bytes: settings.max_key_bytes,
             has_redis,
+            is_local: context.functions.encoding.is_local(),
             mode: AtomicU8::new(settings.mode as u8),
             counters: Arc::clone(&context.counters),
         }
@@ -57,7 +61,7 @@ impl<V: Value> LocalLevel<V> {
             key.write_key(written);
             written.text()
         });
-        if self.has_redis && LoadChain::is_fenced() {
+        if LoadChain::is_fenced() && self.has_redis && !self.is_local {
             return Err(self.l1.probe(id, self.clock.now()));
         }
         self.l1.hit(id, self.clock.now(), |hash, reads| {
@@ -108,6 +112,10 @@ impl<V: Value> LocalLevel<V> {
     pub(crate) fn tick(&self) {
         self.hot.lock().age();
         self.l1.tidy();
+        // With nothing in Redis to check them against, the heartbeats vouch for the entries.
+        if self.is_local && self.now() < self.l1.trust().live_until() {
+            self.l1.vouch_for_verified(self.now() - LIVE_FOR);
+        }
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -119,7 +127,7 @@ impl<V: Value> LocalLevel<V> {
     }
 }
 
-fn terms<K: Key, V>(context: &Context<K, V>, has_redis: bool) -> Terms {
+fn terms<K: Key, V: 'static>(context: &Context<K, V>, has_redis: bool) -> Terms {
     let settings = context.settings();
     Terms {
         trust_for: if has_redis { settings.l1_ttl } else { Duration::MAX },

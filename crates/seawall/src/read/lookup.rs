@@ -17,9 +17,9 @@ use super::leader::{L2State, Leader};
 use super::origin::{Basis, LoadChain};
 use super::shared::L2Read;
 use super::{Context, LocalLevel, Origin, Outcome, Pins, SharedLevel};
-use crate::{Key, Source, Value};
+use crate::{Key, Source, ThreadSafe};
 
-pub(crate) struct CacheLookup<K, V: Value> {
+pub(crate) struct CacheLookup<K, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
     local: Arc<LocalLevel<V>>,
     shared: Arc<SharedLevel<K, V>>,
@@ -27,7 +27,7 @@ pub(crate) struct CacheLookup<K, V: Value> {
     pins: Arc<Pins<K>>,
 }
 
-impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         local: Arc<LocalLevel<V>>,
@@ -142,7 +142,9 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
         let missing_in_l2 = answered && in_l2.is_none();
         let fenced = leader.state().starter().fence.is_some();
         let best = match in_l2 {
-            Some(entry) => {
+            Some(mut entry) => {
+                let (value, bytes) = (entry.value.as_deref(), entry.bytes as usize);
+                entry.bytes = self.context.functions.weight(leader.key(), value, bytes);
                 leader.fill_l1(Some(entry.clone()));
                 Some(self.with_limits(Found { entry, source: Source::L2 }, Verification::Checked))
             }
@@ -150,7 +152,11 @@ impl<K: Key + Clone, V: Value> CacheLookup<K, V> {
                 // To a loader, L1's entry is unverified: its notice may be on the way.
                 let held =
                     Held { entry: held.entry.clone(), verified: held.verified && !fenced, ..*held };
-                self.of_l1(&held, !answered || self.shared.is_useless())
+                let cut_off = match self.shared.is_local() {
+                    true => self.is_out_of_reach(leader.id()),
+                    false => !answered || self.shared.is_useless(),
+                };
+                self.of_l1(&held, cut_off)
             }),
         };
         if leader.compares() {

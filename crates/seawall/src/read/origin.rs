@@ -23,9 +23,10 @@ use self::gate::{LoadPermit, Partition, Turns};
 use super::flight::Stage;
 use super::functions::Loaded;
 use super::leader::{L2State, Leader};
+use super::scoped::CallerGone;
 use super::{Context, Outcome, Request};
 use crate::observe::{Ending, Spans};
-use crate::{Error, ErrorKind, Key, Value};
+use crate::{Error, ErrorKind, Key, ThreadSafe};
 
 /// A key that falls due while this many are being refreshed keeps its value until a later read.
 const MAX_REFRESHES: usize = 256;
@@ -42,7 +43,7 @@ pub(crate) struct Origin<K, V> {
     backoff: Backoff,
 }
 
-impl<K: Key + Clone, V: Value> Origin<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
     pub(crate) fn new(context: Arc<Context<K, V>>, gate: Gate) -> Self {
         let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
         Self { context, id: unique_id(), gate, refreshes, backoff: Backoff::default() }
@@ -116,7 +117,10 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         let Some(permit) = self.permit(&mut group).await else { return Default::default() };
         group.iter().for_each(|leader| leader.state().enter(Stage::Load));
         let began = Instant::now();
-        let results = self.call(&mut group, permit).await;
+        let Some(results) = self.call(&mut group, permit).await else {
+            group.into_iter().for_each(|leader| leader.end(Outcome::Passed));
+            return Default::default();
+        };
         let (took, mut rows) = (began.elapsed(), Vec::with_capacity(group.len()));
         for (place, (leader, result)) in group.into_iter().zip(results).enumerate() {
             let ending = match &result {
@@ -176,8 +180,8 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         }
     }
 
-    /// Returns a result for each flight.
-    async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Vec<Loaded<V>> {
+    /// Returns a result for each flight, or `None` if the caller whose loader it is has gone.
+    async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Option<Vec<Loaded<V>>> {
         let Context { name, env, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {
@@ -188,7 +192,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
         };
         let batch = || functions.call_batch(group.iter().map(|it| it.key().clone()).collect());
         let Some(loading) = single.or_else(batch) else {
-            return vec![Err(Error::setting("loader", "is not set")); group.len()];
+            return Some(vec![Err(Error::setting("loader", "is not set")); group.len()]);
         };
         let parent = group.iter().find_map(|leader| leader.request().chain.clone());
         let keys = group.iter().map(|leader| KeyId::from_slice(leader.id())).collect();
@@ -205,8 +209,9 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
             Ok(Ok(Ok(results))) => {
                 permit.succeeded();
                 group.iter().for_each(|leader| leader.state().weaken(chain.basis()));
-                return results;
+                return Some(results);
             }
+            Ok(Ok(Err(error))) if error.is::<CallerGone>() => return None,
             Ok(Ok(Err(error))) => {
                 let is_failure = functions.is_origin_failure.as_ref().is_none_or(|it| it(&*error));
                 let nested = chain.read_behind(&*error);
@@ -231,7 +236,7 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
             _ if is_a_tenants => drop(permit),
             _ => permit.failed(group.iter().fold(0, |subject, leader| subject ^ leader.hash())),
         }
-        vec![Err(error); group.len()]
+        Some(vec![Err(error); group.len()])
     }
 
     pub(super) fn refuse(&self, leader: Leader<K, V>, error: Error) {
@@ -286,12 +291,12 @@ impl<K: Key + Clone, V: Value> Origin<K, V> {
     }
 }
 
-fn highest_priority<K, V: Value>(group: &[Leader<K, V>]) -> Option<Priority> {
+fn highest_priority<K, V: ThreadSafe>(group: &[Leader<K, V>]) -> Option<Priority> {
     group.iter().map(|leader| leader.state().priority()).max_by_key(Priority::rank)
 }
 
 /// Waits until a waiter of the group has a higher priority than this.
-async fn outranked<K, V: Value>(group: &[Leader<K, V>], priority: &Priority) {
+async fn outranked<K, V: ThreadSafe>(group: &[Leader<K, V>], priority: &Priority) {
     while highest_priority(group).is_some_and(|highest| highest.rank() <= priority.rank()) {
         select_all(group.iter().map(|leader| Box::pin(leader.state().raised()))).await;
     }

@@ -13,9 +13,9 @@ use super::batch::Batcher;
 use super::leader::Leader;
 use super::lease::Leases;
 use super::{CacheLookup, Committer, Context, Filter, Origin, SharedLevel, Verifier};
-use crate::{Key, Value};
+use crate::{Key, ThreadSafe};
 
-pub(crate) struct Pipeline<K: Key, V: Value> {
+pub(crate) struct Pipeline<K: Key, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
     lookup: Arc<CacheLookup<K, V>>,
     filter: Option<Filter<K, V>>,
@@ -26,7 +26,7 @@ pub(crate) struct Pipeline<K: Key, V: Value> {
     committer: Arc<Committer<K, V>>,
 }
 
-impl<K: Key + Clone, V: Value> Pipeline<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         shared: Arc<SharedLevel<K, V>>,

@@ -24,12 +24,12 @@ use super::leader::Leader;
 use super::origin::{Basis, LoadChain};
 use super::waiter::{Waited, Waiter, follow, too_late, wait_for_any};
 use super::{CacheLookup, Context, LocalLevel, Origin, Pipeline, Refresher, Request, Verifier};
-use crate::{Error, ErrorKind, Key, Lookup, Mode, Source, Value};
+use crate::{Error, ErrorKind, Key, Lookup, Mode, Source, ThreadSafe};
 
 /// A larger batch is read in parts, so that it leaves room in the table of flights.
 const MISSES_AT_ONCE: usize = 32_768;
 
-pub(crate) struct Reader<K: Key, V: Value> {
+pub(crate) struct Reader<K: Key, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
     local: Arc<LocalLevel<V>>,
     lookup: Arc<CacheLookup<K, V>>,
@@ -87,7 +87,7 @@ enum Step<V> {
     Follow(Arc<Flight<V>>),
 }
 
-impl<K: Key + Clone, V: Value> Reader<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         local: Arc<LocalLevel<V>>,

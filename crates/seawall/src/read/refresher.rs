@@ -9,22 +9,22 @@ use seawall_resilience::{Priority, Refusal, deadline_after};
 use super::flight::{Flight, FlightState, Stage, Starter};
 use super::leader::Leader;
 use super::{Context, LocalLevel, Origin, Outcome, Pipeline, Request};
-use crate::{Error, Key, Value};
+use crate::{Error, Key, ThreadSafe};
 
-pub(crate) struct Refresher<K: Key, V: Value> {
+pub(crate) struct Refresher<K: Key, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
     local: Arc<LocalLevel<V>>,
     origin: Arc<Origin<K, V>>,
     pipeline: Arc<Pipeline<K, V>>,
 }
 
-impl<K: Key, V: Value> Refresher<K, V> {
+impl<K: Key, V: ThreadSafe> Refresher<K, V> {
     pub(crate) fn context(&self) -> &Context<K, V> {
         &self.context
     }
 }
 
-impl<K: Key + Clone, V: Value> Refresher<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Refresher<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         local: Arc<LocalLevel<V>>,

@@ -21,9 +21,9 @@ use super::origin::Basis;
 use super::{Committer, LocalLevel, Outcome, Request, SharedLevel};
 use crate::key::text_of;
 use crate::write::{DeleteMode, RecordCache, Writer};
-use crate::{Delivery, Error, ErrorKind, Key, Value};
+use crate::{Delivery, Error, ErrorKind, Key, ThreadSafe};
 
-pub(crate) struct Setter<K, V: Value> {
+pub(crate) struct Setter<K, V: ThreadSafe> {
     writer: Arc<Writer>,
     record: Arc<RecordCache>,
     local: Arc<LocalLevel<V>>,
@@ -31,7 +31,7 @@ pub(crate) struct Setter<K, V: Value> {
     committer: Arc<Committer<K, V>>,
 }
 
-impl<K: Key, V: Value> Setter<K, V> {
+impl<K: Key, V: ThreadSafe> Setter<K, V> {
     pub(crate) fn new(
         writer: Arc<Writer>,
         record: Arc<RecordCache>,
@@ -85,7 +85,8 @@ impl<K: Key, V: Value> Setter<K, V> {
         id: KeyId,
         new: NewEntry<V>,
     ) -> Delivery {
-        let deleted = self.writer.apply(&change, DeleteMode::LeaveLease);
+        let mode = if self.shared.is_local() { DeleteMode::Plain } else { DeleteMode::LeaveLease };
+        let deleted = self.writer.apply(&change, mode);
         let ((delivery, lease), tag_mark) = join(deleted, self.shared.tag_mark(None)).await;
         let (lease, tag_mark) =
             (lease.map(|lease| self.shared.hold(lease)), tag_mark.ok().flatten());

@@ -20,7 +20,7 @@ pub(super) use self::held_lease::HeldLease;
 use self::tags::TagChecker;
 use super::Context;
 use crate::write::{RecordCache, Writer};
-use crate::{Key, Value};
+use crate::{Compression, Key, ThreadSafe};
 
 /// What Redis had for a key.
 pub(super) struct L2Read<V> {
@@ -43,11 +43,6 @@ impl<V> L2Read<V> {
     }
 }
 
-/// What an entry weighs in L1.
-pub(super) fn size(key: &[u8], payload: Option<&[u8]>) -> u32 {
-    u32::try_from(key.len() + payload.map_or(0, <[u8]>::len)).unwrap_or(u32::MAX)
-}
-
 pub(crate) struct SharedLevel<K, V> {
     context: Arc<Context<K, V>>,
     writer: Arc<Writer>,
@@ -58,7 +53,7 @@ pub(crate) struct SharedLevel<K, V> {
     sizes: Arc<EntrySizes>,
 }
 
-impl<K: Key, V: Value> SharedLevel<K, V> {
+impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         writer: Arc<Writer>,
@@ -69,8 +64,13 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         Self { context, writer, record, copies, tag_checker, sizes: Arc::default() }
     }
 
+    /// `None` if the keyspace stores nothing in Redis.
     pub(super) fn l2(&self) -> Option<&L2> {
-        self.writer.l2()
+        self.writer.l2().filter(|_| !self.is_local())
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.context.functions.encoding.is_local()
     }
 
     /// Finds each key's entry: `None` where Redis cannot be believed, because the generation is not
@@ -87,7 +87,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         };
         let ids: Vec<_> = ids.into_iter().map(|id| (!blocked(id)).then_some(id)).collect();
         let generation = self.record.for_read(l2).await.map(|record| record.generation);
-        let (codec, schema) = (settings.codec.id(), settings.schema_version);
+        let (codec, schema) = (self.context.functions.encoding.id(settings.codec), settings.schema_version);
         let key = |id: Option<&[u8]>| {
             let stamp = Stamp { codec, schema, generation: generation? };
             Some(EntryKey::new(self.record.names().entry(id?), stamp, checkpoint))
@@ -223,7 +223,14 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
     fn decode(&self, key: &EntryKey, body: Body, loaded_at: Moment) -> Option<(Entry<V>, Body)> {
         let (Context { functions, counters, .. }, settings) =
             (&*self.context, self.context.settings());
-        let value = match body.payload.as_ref().map(|payload| settings.codec.decode(payload)) {
+        let mut size = 0;
+        let decode = |payload: &Bytes| {
+            let expand = || Compression::expand(payload, settings.max_value_bytes).map(Bytes::from);
+            let payload = if body.compressed { &expand()? } else { payload };
+            size = payload.len();
+            functions.encoding.decode(settings.codec, payload)
+        };
+        let value = match body.payload.as_ref().map(decode) {
             Some(None) => {
                 counters.decode_failures.add();
                 return None;
@@ -240,7 +247,7 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         }
         let span = body.life.min(self.context.longest_life(value.is_none()));
         let life = settings.expiry.life(loaded_at, span, body.load_time);
-        let bytes = size(key.primary(), body.payload.as_deref());
+        let bytes = u32::try_from(key.primary().len() + size).unwrap_or(u32::MAX);
         Some((Entry { value, life, tags: self.tags(tags), bytes }, body))
     }
 
@@ -262,9 +269,12 @@ impl<K: Key, V: Value> SharedLevel<K, V> {
         HeldLease::new(lease, Arc::clone(&self.writer))
     }
 
-    /// Whether the key's Redis node is known to be away.
+    /// Whether the key's Redis node is known to be away, or for a local keyspace that of the bus.
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
-        self.l2().is_some_and(|l2| !l2.reaches(&self.record.names().entry(id)))
+        self.writer.l2().is_some_and(|l2| match self.is_local() {
+            true => !l2.bus().is_reachable(),
+            false => !l2.reaches(&self.record.names().entry(id)),
+        })
     }
 
     /// Without the tag log no tagged load is stored in Redis, and without the bus none is verified

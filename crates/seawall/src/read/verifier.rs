@@ -20,7 +20,7 @@ use super::{Context, LocalLevel, Outcome};
 use crate::key::text_of;
 use crate::observe::{ShadowResult, Verdict};
 use crate::write::{RecordCache, Writer};
-use crate::{Key, Source, Value};
+use crate::{Key, Source, ThreadSafe};
 
 /// A confirmed write reaches every instance within 3 s. The writer has a second more to make it.
 const TIME_TO_INVALIDATE: Duration = Duration::from_secs(4);
@@ -31,7 +31,7 @@ const MAX_SAMPLES: usize = 256;
 const MAX_SUSPECTS: usize = 256;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
-pub(crate) struct Verifier<K, V: Value> {
+pub(crate) struct Verifier<K, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
     local: Arc<LocalLevel<V>>,
     writer: Arc<Writer>,
@@ -61,7 +61,7 @@ struct Suspect<K, V> {
     next_try: Moment,
 }
 
-impl<K: Key + Clone, V: Value> Verifier<K, V> {
+impl<K: Key + Clone, V: ThreadSafe> Verifier<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         local: Arc<LocalLevel<V>>,
@@ -133,7 +133,7 @@ impl<K: Key + Clone, V: Value> Verifier<K, V> {
         let result = if matches { ShadowResult::Hit } else { ShadowResult::Mismatch };
         leader.state().note_shadow(result);
         // A row that the filter hides is the audit's matter.
-        if found.source == Source::Filter {
+        if found.source == Source::Filter || !self.context.functions.provided().comparison {
             return;
         }
 
@@ -195,7 +195,7 @@ impl<K: Key + Clone, V: Value> Verifier<K, V> {
         let (Some(a), Some(b)) = (a, b) else { return a.is_none() && b.is_none() };
         let byte_counts = |value: &V| {
             let mut counts = [0usize; 256];
-            let encoded = self.context.settings().codec.encode(value)?;
+            let encoded = self.context.functions.encoding.encode(self.context.settings().codec, value)?;
             encoded.into_iter().for_each(|byte| counts[usize::from(byte)] += 1);
             Some(counts)
         };

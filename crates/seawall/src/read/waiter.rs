@@ -12,7 +12,7 @@ use super::origin::Basis;
 use super::{CacheLookup, Context, LocalLevel};
 use crate::env::Env;
 use crate::observe::ShadowResult;
-use crate::{Error, ErrorKind, Key, Lookup, Source, Value};
+use crate::{Error, ErrorKind, Key, Lookup, Source, ThreadSafe};
 
 pub(super) struct Waiter<V> {
     flight: Arc<Flight<V>>,
@@ -34,7 +34,7 @@ pub(super) enum Waited<V> {
     Retry,
 }
 
-impl<V: Value> Waiter<V> {
+impl<V: ThreadSafe> Waiter<V> {
     pub(super) fn new(
         flight: Arc<Flight<V>>,
         joined: Joined,

@@ -8,8 +8,8 @@ use seawall_policy::{Expiry, FOREVER, Fraction, Shape, ShapeError};
 use seawall_resilience::{KeyedThrottle, Throttle};
 
 use super::Settings;
-use crate::Error;
 use crate::error::require;
+use crate::{Codec, Compression, Error};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MAX_HOT_COPIES: u8 = 64;
@@ -24,6 +24,12 @@ pub(crate) struct Provided {
     pub(crate) any_loader: bool,
     pub(crate) batch_loader: bool,
     pub(crate) partition_by: bool,
+    /// The values are encoded by serde.
+    pub(crate) serde: bool,
+    /// They are not encoded at all.
+    pub(crate) local: bool,
+    /// They can be compared, by `PartialEq` or by their encodings.
+    pub(crate) comparison: bool,
 }
 
 /// Settings that have passed every check, and what is made from them.
@@ -120,6 +126,16 @@ fn check_needs(it: &Settings, provided: Provided) -> Result<(), Error> {
     require(batches, "batch_window", "needs a `batch_loader`")?;
     let capped = it.max_loads_per_partition.is_none() || provided.partition_by;
     require(capped, "max_loads_per_partition", "needs `partition_by`")?;
+    require(it.codec == Codec::default() || provided.serde, "codec", "needs values with serde")?;
+    for (setting, is_set) in [
+        ("bloom", it.bloom.is_some()),
+        ("hot_copies", it.hot_copies > 0),
+        ("compression", it.compression != Compression::None),
+    ] {
+        require(!(is_set && provided.local), setting, "is not for a local keyspace")?;
+    }
+    let compares = it.verify == 0.0 || provided.comparison;
+    require(compares, "verify", "needs a call of `verify` in the code of a local keyspace")?;
     let loads = it.verify == 0.0 || provided.any_loader;
     require(loads, "verify", "needs a `loader` or a `batch_loader`")
 }

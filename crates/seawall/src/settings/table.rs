@@ -27,7 +27,8 @@ macro_rules! with_settings {
             /// The most values in L1. 100,000 by default, and zero is no L1. Absences have a tenth
             /// as much room of their own.
             AtStart l1_capacity(entries: u64) from u64 => u64 = 100_000;
-            /// The most bytes in L1, counted as encoded. 256 MiB by default, and zero is no L1.
+            /// The most bytes in L1, counted as encoded or by the `weigher`. 256 MiB by default,
+            /// and zero is no L1.
             AtStart l1_max_bytes(bytes: u64) from Size => u64 = 256 << 20;
             /// How long L1 trusts an entry before it asks Redis again, and so how stale an instance
             /// that is cut off can get. 60 s by default. It has no effect without Redis.
@@ -75,6 +76,8 @@ macro_rules! with_settings {
             AnyTime batch_window(window: Duration) from Time => Duration = Duration::ZERO;
             /// How values are encoded in Redis.
             AtStart codec(codec: Codec) from Codec => Codec = Codec::MessagePack;
+            /// How values are compressed in Redis. They are not by default.
+            AnyTime compression(compression: Compression) from Compression => Compression = Compression::None;
             /// Raise it when old entries must not be read as the new type. An entry of another
             /// version is a miss; invalidations reach all versions. 0 by default.
             AtStart schema_version(version: u32) from u32 => u32 = 0;

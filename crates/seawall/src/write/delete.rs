@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use seawall_invalidation::{Change, Extent, Scope};
-use seawall_l2_redis::{L2, Lease, Record};
+use seawall_l2_redis::{KeyNames, L2, Lease, Record};
 
 use super::{DeleteMode, RecordCache, Registry};
 
@@ -103,15 +103,24 @@ async fn delete_keys(
     }
     // Rule 3: a copy that is filled from here on is filled from the new primary.
     if let Some(slots) = after.as_ref().map(|record| &record.copies).filter(|it| !it.is_empty()) {
-        let copies =
-            keys.iter().flat_map(|key| slots.iter().map(|it| names.copy(key.as_bytes(), *it)));
-        let results = l2.entries().delete(copies.collect()).await;
-        let failed = (0..results.len()).filter(|place| results[*place].is_err());
-        deleted.failed.extend(failed.map(|place| place / slots.len()));
+        deleted.failed.extend(delete_copies(l2, names, keys, slots).await);
         deleted.notice = NoticeState::Unsent;
     }
     if !added || after.is_none() {
         deleted.failed.extend(0..keys.len());
     }
     deleted
+}
+
+/// Returns the places of the keys that may still have a copy.
+pub(super) async fn delete_copies(
+    l2: &L2,
+    names: &KeyNames,
+    keys: &[Arc<str>],
+    slots: &[u32],
+) -> Vec<usize> {
+    let copies = keys.iter().flat_map(|key| slots.iter().map(|it| names.copy(key.as_bytes(), *it)));
+    let results = l2.entries().delete(copies.collect()).await;
+    let failed = (0..results.len()).filter(|place| results[*place].is_err());
+    failed.map(|place| place / slots.len()).collect()
 }

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use seawall_invalidation::{Change, Journal, Notice, Progress, Scope};
+use seawall_invalidation::{Change, Extent, Journal, Notice, Progress, Scope};
 use seawall_l2_redis::{L2, Lease};
 use seawall_policy::Moment;
 use seawall_resilience::deadline_after;
@@ -25,8 +25,8 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, Span};
 
-use super::Registry;
-use super::delete::{Deleted, NoticeState, delete};
+use super::delete::{Deleted, NoticeState, delete, delete_copies};
+use super::{RecordCache, Registry};
 use crate::env::Env;
 use crate::{Delivery, Error};
 
@@ -198,6 +198,38 @@ impl Writer {
         // Rule 6: a read that began before the deletes may have put the old value in L1.
         self.registry.apply(change);
         (if confirmed { Delivery::Confirmed } else { Delivery::Queued }, deleted.lease)
+    }
+
+    /// The steps that follow a conditional delete of one key, which says whether it removed the
+    /// entry, or `None` if Redis failed. The journal cannot keep the condition, so a replay is an
+    /// ordinary invalidation. The caller sees to this instance's L1.
+    pub(crate) async fn apply_conditional(
+        &self,
+        l2: &L2,
+        (record, key): (&RecordCache, Arc<str>),
+        delete: impl Future<Output = Option<bool>>,
+    ) -> Delivery {
+        let (began, keys) = (self.journal.checkpoint(), vec![key]);
+        let mut removed = delete.await;
+        // Whoever did remove the entry may not have got as far as its copies.
+        if removed.is_some() {
+            let (known, names) = (record.for_write(l2).await, record.names());
+            let are_gone = match known {
+                Some(it) => delete_copies(l2, names, &keys, &it.copies).await.is_empty(),
+                None => false,
+            };
+            removed = removed.filter(|_| are_gone);
+        }
+        let change = record.change(Extent::Named(keys));
+        let progress = match removed {
+            Some(false) => return Delivery::Confirmed,
+            Some(true) => match l2.bus().publish(Notice::Change(change.clone()).encode(self.id)).await {
+                Ok(()) => Progress::Confirmed,
+                Err(_) => Progress::Applied,
+            },
+            None => Progress::Unapplied,
+        };
+        if self.journal.record(&change, progress, began) { Delivery::Confirmed } else { Delivery::Queued }
     }
 
     /// A loader that reads a replica may bring the old value back until the replica has caught up.

@@ -15,22 +15,33 @@ use crate::history::{Event, Load, Row};
 use crate::plan::{Key, Loads, Space};
 use crate::time::Time;
 
-pub(super) struct Keyspaces(Vec<Keyspace<u64, Row>>);
+pub(super) struct Keyspaces {
+    all: Vec<Keyspace<u64, Row>>,
+    loader: Arc<Loader>,
+}
 
 impl Keyspaces {
     pub(super) fn build(client: &Client, context: &Arc<Context>) -> Result<Self, Error> {
         let rng = Mutex::new(context.rng(0));
         let loader = Arc::new(Loader { context: context.clone(), rng });
         let built = context.plan().each_space().map(|it| keyspace(client, it, loader.clone()));
-        built.collect::<Result<_, _>>().map(Self)
+        Ok(Self { all: built.collect::<Result<_, _>>()?, loader })
     }
 
     pub(super) fn of(&self, space: Space) -> &Keyspace<u64, Row> {
-        &self.0[space.0]
+        &self.all[space.0]
+    }
+
+    pub(super) async fn get_scoped(&self, Key(space, id): Key) -> Result<Option<Arc<Row>>, Error> {
+        let load = async || {
+            let rows = self.loader.clone().load(space, vec![id]).await;
+            rows.map(|mut rows| rows.pop().map(|(_, row)| row))
+        };
+        self.of(space).get_scoped(&id, load).await
     }
 
     pub(super) fn refused_loads(&self) -> u64 {
-        self.0.iter().map(|keyspace| keyspace.stats().refused_loads).sum()
+        self.all.iter().map(|keyspace| keyspace.stats().refused_loads).sum()
     }
 }
 

@@ -67,6 +67,10 @@ impl Operator {
         self.keyspaces.as_ref().expect("only an instance with keyspaces reads").of(space)
     }
 
+    fn keyspaces_if_scoped(&self, key: Key) -> Option<&Keyspaces> {
+        self.keyspaces.as_ref().filter(|_| self.context.plan().of(key.0).scoped)
+    }
+
     /// The key and some more of its keyspace and kind, at most `most` in all.
     fn with_others(&self, first: Key, most: u64, rng: &mut Rng) -> Vec<Key> {
         let (plan, space) = (self.context.plan(), self.context.plan().of(first.0));
@@ -88,6 +92,11 @@ impl Operator {
     }
 
     pub(super) async fn read_any(&self, key: Key, rng: &mut Rng) {
+        // It promises the checker nothing, and must not break what the other calls promise.
+        if self.keyspaces_if_scoped(key).is_some() && rng.u8(..10) == 0 {
+            let rejected = self.keyspace(key.0).invalidate_if(&key.1, |row| row.version % 2 == 0);
+            rejected.await.expect("the client is open");
+        }
         match rng.u8(..10) {
             0..4 => self.read(ReadCall::Lookup, key).await,
             4 => self.read(ReadCall::Get, key).await,
@@ -100,6 +109,9 @@ impl Operator {
         let (keyspace, start) = (self.keyspace(key.0), self.context.now());
         let (answer, marks) = match call {
             ReadCall::Lookup => marked(keyspace.lookup(&key.1).await),
+            ReadCall::Get if let Some(keyspaces) = self.keyspaces_if_scoped(key) => {
+                (answer(keyspaces.get_scoped(key).await), None)
+            }
             ReadCall::Get => (answer(keyspace.get(&key.1).await), None),
             ReadCall::GetMany => return self.get_many(vec![key]).await,
             ReadCall::Peek => {

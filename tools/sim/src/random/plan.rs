@@ -22,6 +22,7 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
         ..SpacePlan::named("lagging")
     });
     plan.spaces.push(SpacePlan { verify_one_in: 50, tags: true, ..SpacePlan::named("verified") });
+    plan.spaces.push(SpacePlan { scoped: true, ..SpacePlan::named("scoped") });
     let keys = one_of([4, 8, 16], rng);
     let loads = Loads::Erratic { usual: ms(30), longest: ms(300) };
     plan.spaces.iter_mut().for_each(|space| (space.keys, space.loads) = (keys, loads));

@@ -17,6 +17,7 @@ pub(in crate::read) struct NewEntry<V> {
 
 pub(super) struct Encoded {
     pub(super) payload: Option<Bytes>,
+    pub(super) compressed: bool,
     pub(super) tags: Option<Vec<Arc<str>>>,
     pub(super) load_time: Duration,
 }

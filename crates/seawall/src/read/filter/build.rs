@@ -22,7 +22,7 @@ use crate::key::id_of;
 use crate::read::Context;
 use crate::read::functions::AllKeys;
 use crate::write::{RecordCache, Writer};
-use crate::{Error, ErrorKind, FilterState, Key, Value};
+use crate::{Error, ErrorKind, FilterState, Key, ThreadSafe};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// Longer than both the notice that writers get and the lease of a builder that has died.
@@ -42,7 +42,7 @@ pub(crate) struct FilterBuilder<K, V> {
     building: tokio::sync::Mutex<()>,
 }
 
-impl<K: Key, V: Value> FilterBuilder<K, V> {
+impl<K: Key, V: ThreadSafe> FilterBuilder<K, V> {
     pub(crate) fn new(
         context: Arc<Context<K, V>>,
         writer: Arc<Writer>,

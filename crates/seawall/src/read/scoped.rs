@@ -1,0 +1,113 @@
+//! `get_scoped`: a loader that borrows from its caller, and so must run in the caller's task.
+//!
+//! The flight gets a stand-in, and calls it like any loader: after the lease and the permit, and
+//! under `load_timeout`. The stand-in asks the caller to run the real one, and waits for the result.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tracing::{Instrument, Span};
+
+use super::origin::LoadChain;
+use super::{Context, OwnLoader};
+use crate::error::BoxError;
+use crate::{Error, ErrorKind, Lookup, ThreadSafe};
+
+/// The stand-in's error when the caller was dropped or its loader panicked. The flight then ends
+/// without an answer, and one of its waiters leads the next.
+#[derive(Debug)]
+pub(super) struct CallerGone;
+
+impl fmt::Display for CallerGone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the caller of `get_scoped` is gone")
+    }
+}
+
+impl StdError for CallerGone {}
+
+/// The flight's request to run the loader.
+struct Call<V> {
+    chain: Arc<LoadChain>,
+    span: Span,
+    result: oneshot::Sender<Result<Option<V>, BoxError>>,
+}
+
+/// The caller's end.
+pub(crate) struct ScopedLoad<V> {
+    call: oneshot::Receiver<Call<V>>,
+    refreshes: Arc<AtomicBool>,
+}
+
+impl<V: ThreadSafe> ScopedLoad<V> {
+    /// Also returns the stand-in.
+    pub(crate) fn new() -> (Self, OwnLoader<V>) {
+        let ((ask, call), refreshes) = (oneshot::channel(), Arc::<AtomicBool>::default());
+        let stand_in = OwnLoader::new(async move || {
+            let ((result, loaded), chain) = (oneshot::channel(), LoadChain::current().ok_or(CallerGone)?);
+            ask.send(Call { chain, span: Span::current(), result }).map_err(|_| CallerGone)?;
+            loaded.await.map_err(|_| CallerGone)?
+        });
+        (Self { call, refreshes: Arc::clone(&refreshes) }, stand_in.scoped(refreshes))
+    }
+
+    /// Waits for the read, and runs the loader if the flight asks for it.
+    pub(crate) async fn serve<K, F, E>(
+        self,
+        context: &Context<K, V>,
+        read: impl Future<Output = Result<Lookup<V>, Error>>,
+        loader: impl FnOnce() -> F,
+    ) -> Result<Lookup<V>, Error>
+    where
+        F: Future<Output = Result<Option<V>, E>>,
+        E: Into<BoxError>,
+    {
+        let (mut read, mut load) = (pin!(read), pin!(load_when_asked(self.call, loader)));
+        tokio::select! {
+            biased;
+            answer = &mut read => {
+                // The loader cannot outlive this call, so the read that starts a refresh waits for it.
+                if self.refreshes.load(SeqCst) {
+                    let _ = context.env.runtime().watch(load).await;
+                }
+                answer
+            }
+            loaded = &mut load => match loaded {
+                Err(panicked) if !self.refreshes.load(SeqCst) => {
+                    let result = Err(panicked);
+                    context.counters.count_read(&result);
+                    result
+                }
+                _ => read.await,
+            },
+        }
+    }
+}
+
+/// Returns when the loader is done, has timed out or is not needed. It fails if the loader panics.
+async fn load_when_asked<V, F, E>(
+    call: oneshot::Receiver<Call<V>>,
+    loader: impl FnOnce() -> F,
+) -> Result<(), Error>
+where
+    F: Future<Output = Result<Option<V>, E>>,
+    E: Into<BoxError>,
+{
+    let Ok(Call { chain, span, mut result }) = call.await else { return Ok(()) };
+    let loading = chain.scope(async { loader().await.map_err(Into::into) }).instrument(span);
+    let loaded = tokio::select! {
+        biased;
+        () = result.closed() => return Ok(()),
+        loaded = AssertUnwindSafe(loading).catch_unwind() => loaded,
+    };
+    // A panic's message can quote a value.
+    let _ = result.send(loaded.map_err(|_| Error::new(ErrorKind::Panicked, "the loader panicked"))?);
+    Ok(())
+}
