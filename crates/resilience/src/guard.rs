@@ -79,6 +79,11 @@ impl Guard {
         self.shared.admission.lock().set_share(share);
     }
 
+    /// Tells it from every other guard that exists at the same time.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.shared).addr()
+    }
+
     /// Whether both are clones of one guard.
     pub fn same_as(&self, other: &Guard) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)

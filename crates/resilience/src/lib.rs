@@ -8,6 +8,7 @@
 mod admission;
 mod breaker;
 mod deadline;
+mod eighth;
 mod failure_window;
 mod guard;
 mod keyed_throttle;
@@ -20,6 +21,7 @@ mod slots;
 pub use admission::{GuardSnapshot, Refusal};
 pub use breaker::BreakerState;
 pub use deadline::deadline_after;
+pub use eighth::{EighthOfGuard, EighthPlace};
 pub use guard::{Guard, ParentPermit, Permit, Priority};
 pub use keyed_throttle::KeyedThrottle;
 pub use limit::Share;

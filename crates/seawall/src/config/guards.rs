@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use seawall_resilience::{Guard, GuardSettings, Share};
+use seawall_invalidation::unique_id;
+use seawall_resilience::{EighthOfGuard, Guard, GuardSettings, Share};
 
 use super::Sections;
 use crate::fleet::Fleet;
@@ -20,11 +21,29 @@ pub(crate) struct SharedGuard {
     pub(super) name: Option<String>,
     /// The limits that the code gave it.
     coded: GuardLimits,
+    /// The first client to use it. Another may use it too, and leaves its limits alone.
+    owner: Arc<OnceLock<u64>>,
+    for_verifying: Arc<EighthOfGuard>,
 }
 
 impl SharedGuard {
     pub(crate) fn unnamed(coded: GuardLimits) -> Result<Self, Error> {
-        Ok(Self { guard: Guard::new(coded.checked()?), name: None, coded })
+        Ok(Self::new(coded.checked()?, None, coded))
+    }
+
+    fn new(settings: GuardSettings, name: Option<String>, coded: GuardLimits) -> Self {
+        let guard = Guard::new(settings);
+        let for_verifying = Arc::new(EighthOfGuard::new(guard.clone()));
+        Self { guard, name, coded, owner: Arc::default(), for_verifying }
+    }
+
+    pub(crate) fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    /// The part of it that all its keyspaces together may use to verify hits.
+    pub(crate) fn for_verifying(&self) -> &EighthOfGuard {
+        &self.for_verifying
     }
 
     pub(super) fn limits(&self, sections: &Sections) -> GuardLimits {
@@ -39,6 +58,8 @@ fn limits_of(name: Option<&str>, mut limits: GuardLimits, sections: &Sections) -
 
 /// A client's named guards.
 pub(super) struct NamedGuards {
+    /// Stands for the client.
+    id: u64,
     built: BTreeMap<String, SharedGuard>,
     /// `None` for a client without Redis, which is a fleet of one.
     fleet: Option<Arc<Fleet>>,
@@ -46,7 +67,12 @@ pub(super) struct NamedGuards {
 
 impl NamedGuards {
     pub(super) fn new(fleet: Option<Arc<Fleet>>) -> Self {
-        Self { built: BTreeMap::new(), fleet }
+        Self { id: unique_id(), built: BTreeMap::new(), fleet }
+    }
+
+    /// Makes the client the owner of a guard, named or not, unless another is. Says whether it is.
+    pub(super) fn claim(&self, guard: &SharedGuard) -> bool {
+        *guard.owner.get_or_init(|| self.id) == self.id
     }
 
     pub(super) fn all(&self) -> &BTreeMap<String, SharedGuard> {
@@ -68,7 +94,8 @@ impl NamedGuards {
             return same.then(|| built.clone()).ok_or_else(|| differs.within("guard", name));
         }
         let settings = limits.checked().map_err(|error| error.within("guard", name))?;
-        let shared = SharedGuard { guard: Guard::new(settings), name: Some(name.into()), coded };
+        let shared = SharedGuard::new(settings, Some(name.into()), coded);
+        self.claim(&shared);
         self.adjust(&shared, settings, limits.fleet_concurrent_loads);
         self.built.insert(name.into(), shared.clone());
         Ok(shared)

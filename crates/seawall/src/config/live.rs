@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use seawall_l2_redis::Override;
-use seawall_resilience::{Guard, GuardSnapshot};
+use seawall_resilience::GuardSnapshot;
 
 use super::guards::NamedGuards;
 use super::keyspace::KeyspaceSection;
@@ -55,7 +55,8 @@ struct State {
     /// Those that are in force.
     overrides: Vec<Override>,
     guards: NamedGuards,
-    /// Every keyspace that was built, by name. One that was dropped stays until its name is reused.
+    /// By name. One that was dropped stays until its guard has its own limits back, and for as long as
+    /// it has a section.
     keyspaces: BTreeMap<String, (Keyspace, Weak<dyn Adjustable>)>,
 }
 
@@ -75,7 +76,7 @@ impl LiveConfig {
         &self,
         name: &str,
         blueprint: Blueprint,
-        start: impl FnOnce(CheckedSettings, Guard) -> Result<Arc<A>, Error>,
+        start: impl FnOnce(CheckedSettings, SharedGuard) -> Result<Arc<A>, Error>,
     ) -> Result<Arc<A>, Error> {
         let state = &mut *self.0.lock();
         let section = state.sections.keyspaces.get(name);
@@ -87,13 +88,12 @@ impl LiveConfig {
         let settings = blueprint.configured(section, shares_guard)?;
         let guard = shared.map_or_else(|| SharedGuard::unnamed(settings.own_guard), Ok)?;
         let settings = CheckedSettings::new(settings, blueprint.provided, None)?;
-        let running = start(settings, guard.guard.clone())?;
+        let running = start(settings, guard.clone())?;
 
-        let keyspace = Keyspace { blueprint, guard, shares_guard, chosen_mode: None };
+        let owns_guard = state.guards.claim(&guard);
+        let keyspace = Keyspace { blueprint, guard, shares_guard, owns_guard, chosen_mode: None };
         state.keyspaces.insert(name.into(), (keyspace, Arc::<A>::downgrade(&running)));
-        if !state.overrides.is_empty() {
-            state.refresh();
-        }
+        if state.overrides.is_empty() { state.forget_dropped() } else { state.refresh() }
         Ok(running)
     }
 
@@ -184,7 +184,7 @@ impl State {
     }
 
     /// Gives every guard and keyspace what it should have now.
-    fn refresh(&self) {
+    fn refresh(&mut self) {
         // The sections have passed this for everything that is built.
         let Ok(mut plan) = Plan::of_sections(&self.sections, self.guards.all(), self.built())
         else {
@@ -201,6 +201,12 @@ impl State {
                 running.adjust(settings, overrides);
             }
         }
+        self.forget_dropped();
+    }
+
+    fn forget_dropped(&mut self) {
+        let sections = &self.sections.keyspaces;
+        self.keyspaces.retain(|name, (_, it)| it.strong_count() > 0 || sections.contains_key(name));
     }
 }
 

@@ -3,7 +3,7 @@
 //! Each layer overrides the one before: the code, the configuration, `set_mode`, and the operator's
 //! overrides in the order in which they were issued.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use seawall_l2_redis::Override;
 
@@ -20,6 +20,8 @@ pub(super) struct Keyspace {
     /// Its own, if it shares none.
     pub(super) guard: SharedGuard,
     pub(super) shares_guard: bool,
+    /// False if the guard is another client's.
+    pub(super) owns_guard: bool,
     /// What `set_mode` has asked for.
     pub(super) chosen_mode: Option<Mode>,
 }
@@ -31,9 +33,12 @@ pub(super) struct Adjustment {
 }
 
 /// What each keyspace, by name, and each guard is to be set to.
+#[derive(Default)]
 pub(super) struct Plan {
     pub(super) keyspaces: BTreeMap<String, Adjustment>,
     pub(super) guards: Vec<(SharedGuard, GuardLimits)>,
+    /// Each guard's place in that list, by its id.
+    places: HashMap<usize, usize>,
 }
 
 impl Plan {
@@ -43,21 +48,21 @@ impl Plan {
         named_guards: &BTreeMap<String, SharedGuard>,
         keyspaces: impl Iterator<Item = (&'a String, &'a Keyspace)>,
     ) -> Result<Self, Error> {
-        let mut plan = Self { keyspaces: BTreeMap::new(), guards: Vec::new() };
+        let mut plan = Self::default();
         for (name, guard) in named_guards {
             let limits = guard.limits(sections);
             check_limits(guard, limits).map_err(|error| error.within("guard", name))?;
-            plan.guards.push((guard.clone(), limits));
+            plan.add_guard(guard, limits);
         }
         for (name, keyspace) in keyspaces {
-            let Keyspace { blueprint, guard, shares_guard, chosen_mode } = keyspace;
+            let Keyspace { blueprint, guard, shares_guard, owns_guard, chosen_mode } = keyspace;
             let settings = blueprint.configured(sections.keyspaces.get(name), *shares_guard);
             let mut settings = settings.map_err(|error| error.within("keyspace", name))?;
             settings.mode = chosen_mode.unwrap_or(settings.mode);
-            if plan.limits_of(guard).is_none() {
+            if *owns_guard {
                 let limits =
                     if *shares_guard { guard.limits(sections) } else { settings.own_guard };
-                plan.guards.push((guard.clone(), limits));
+                plan.add_guard(guard, limits);
             }
             plan.keyspaces.insert(name.clone(), Adjustment { settings, overrides: Vec::new() });
         }
@@ -94,22 +99,25 @@ impl Plan {
         keyspace: &Keyspace,
         pairs: &[(&str, &str)],
     ) -> Result<(), Error> {
-        let guard = &keyspace.guard;
-        let (Some(place), Some(planned)) = (self.limits_of(guard), self.keyspaces.get_mut(name))
-        else {
-            return Ok(());
-        };
-        let (mut settings, mut limits) = (planned.settings.clone(), self.guards[place].1);
+        let Some(planned) = self.keyspaces.get_mut(name) else { return Ok(()) };
+        let guard = self.places.get(&keyspace.guard.guard.id()).map(|at| &mut self.guards[*at]);
+        let mut settings = planned.settings.clone();
+        let mut limits = guard.as_ref().map(|(_, limits)| *limits).unwrap_or_default();
         OverrideGroup::parse(pairs)?.apply(&mut settings, &mut limits)?;
         CheckedSettings::new(settings.clone(), keyspace.blueprint.provided, None)?;
-        check_limits(guard, limits)?;
-        (planned.settings, self.guards[place].1) = (settings, limits);
+        match guard {
+            Some((guard, planned)) => check_limits(guard, limits).map(|()| *planned = limits)?,
+            None => require(limits == GuardLimits::default(), "guard", "is another client's")?,
+        }
+        planned.settings = settings;
         Ok(())
     }
 
-    /// The guard's place in the plan.
-    fn limits_of(&self, guard: &SharedGuard) -> Option<usize> {
-        self.guards.iter().position(|(planned, _)| planned.guard.same_as(&guard.guard))
+    fn add_guard(&mut self, guard: &SharedGuard, limits: GuardLimits) {
+        self.places.entry(guard.guard.id()).or_insert_with(|| {
+            self.guards.push((guard.clone(), limits));
+            self.guards.len() - 1
+        });
     }
 }
 

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use seawall_invalidation::Scope;
 use seawall_l2_redis::{Requirement, slot_tag};
 use seawall_policy::copy_slots;
-use seawall_resilience::{self as resilience, Guard};
+use seawall_resilience::{self as resilience};
 use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
 
 use crate::background::{keep_pins_loaded, keep_verifying};
-use crate::config::Adjustable;
+use crate::config::{Adjustable, SharedGuard};
 use crate::error::require;
 use crate::instance::Instance;
 use crate::key::{id_of, name_of};
@@ -60,8 +60,9 @@ impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
     pub(super) fn start(
         instance: Arc<Instance>,
         context: Context<K, V>,
-        guard: Guard,
+        shared_guard: SharedGuard,
     ) -> Result<Arc<Self>, Error> {
+        let guard = shared_guard.guard();
         let (context, writer) = (Arc::new(context), Arc::clone(instance.writer()));
         let (Context { name, env, .. }, settings) = (&*context, context.settings());
         let record = writer.registry().record(&name_of(name));
@@ -160,7 +161,7 @@ impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
         env.spawn_until(&stop, declare_requirements(writer, record));
         env.spawn_until(&stop, Self::upkeep(weak));
         env.spawn_until(&stop, keep_pins_loaded(inner.refresher.clone(), inner.pins.clone()));
-        env.spawn_until(&stop, keep_verifying(inner.refresher.clone(), verifier, guard));
+        env.spawn_until(&stop, keep_verifying(inner.refresher.clone(), verifier, shared_guard));
         if let Some(filter) = &inner.filter {
             env.spawn_until(&stop, filter.clone().keep_following());
             env.spawn_until(&stop, filter.clone().keep_built());

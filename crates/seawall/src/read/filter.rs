@@ -15,13 +15,13 @@ use std::time::Duration;
 use seawall_invalidation::Extent;
 use seawall_l2_redis::transport::Fault;
 use seawall_policy::Purpose;
-use seawall_resilience::{Guard, Rate, Throttle};
+use seawall_resilience::{EighthOfGuard, Guard, Rate, Throttle};
 
 pub(crate) use self::build::FilterBuilder;
 pub(crate) use self::local::LocalFilter;
 use super::commit::Prepared;
 use super::leader::Leader;
-use super::{Context, EighthOfGuard, Origin};
+use super::{Context, Origin};
 use crate::key::text_of;
 use crate::write::{DeleteMode, RecordCache, Writer};
 use crate::{Error, ErrorKind, Key, Source, ThreadSafe};

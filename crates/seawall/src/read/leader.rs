@@ -7,11 +7,10 @@ use bytes::Bytes;
 use seawall_l1::{Entry, Held, Tags};
 use seawall_l2_redis::TagMark;
 use seawall_policy::{LeaseWait, Life, Moment, Purpose, ServeLimits};
-use seawall_resilience::deadline_after;
+use seawall_resilience::{EighthPlace, deadline_after};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-use super::eighth::Place;
 use super::flight::{Flight, FlightState, Found, Outcome};
 use super::origin::LoadChain;
 use super::shared::{EntryKey, HeldLease};
@@ -71,7 +70,7 @@ pub(super) struct Leader<K, V: ThreadSafe> {
     /// Its place among the refreshes.
     refresh_permit: Option<OwnedSemaphorePermit>,
     /// Its place among the loads that the Bloom filter could not check.
-    unchecked_permit: Option<Place>,
+    unchecked_permit: Option<EighthPlace>,
     compared: Option<Box<Compared<V>>>,
     /// No cache had the key, so its reads wait for a load, here or elsewhere.
     missed: bool,
@@ -282,7 +281,7 @@ impl<K, V: ThreadSafe> Leader<K, V> {
         (self.purpose, self.l2) = (Purpose::Audit, L2State::Uncached);
     }
 
-    pub(super) fn become_unchecked(&mut self, permit: Place) {
+    pub(super) fn become_unchecked(&mut self, permit: EighthPlace) {
         self.unchecked_permit = Some(permit);
     }
 

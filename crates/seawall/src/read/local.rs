@@ -101,8 +101,7 @@ impl<V: ThreadSafe> LocalLevel<V> {
     }
 
     /// Takes up the keyspace's new settings. If they begin or end a bypass, the caller must then
-    /// clear L1, which voids the flights that saw the old mode. L1 therefore stays empty in bypass,
-    /// and a hit need not ask for the mode.
+    /// clear L1, which voids the flights that saw the old mode.
     pub(crate) fn adjust<K: Key>(&self, context: &Context<K, V>) {
         self.mode.store(context.settings().mode as u8, SeqCst);
         self.l1.set_terms(terms(context, self.has_redis));
@@ -134,7 +133,7 @@ fn terms<K: Key, V: 'static>(context: &Context<K, V>, has_redis: bool) -> Terms 
         stale_window: settings.expiry.stale_window(),
         longest_life: context.longest_life(false),
         longest_absence: context.longest_life(true),
-        serves_hits: settings.mode != Mode::Shadow,
+        serves_hits: settings.mode == Mode::Normal,
         picked_share: if settings.mode == Mode::Normal { settings.verify } else { 0.0 },
     }
 }

@@ -239,8 +239,7 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
     /// Reads the key without a flight. If Redis does not answer, L1's unverified entry has to do.
     pub(super) async fn peek(&self, id: &[u8]) -> Option<Found<V>> {
         let now = self.local.now();
-        let ids = Vec::from_iter((!self.local.is_bypassed()).then_some(id));
-        let key = self.shared.locate(ids).await.pop()?;
+        let key = self.shared.locate(vec![id]).await.pop()?;
         let deadline = Some(deadline_after(self.context.settings().max_wait));
         let read = self.shared.read(Vec::from_iter(&key), deadline).await.pop().flatten();
         let (found, limits) = match read {

@@ -188,7 +188,8 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         leaders: &mut Vec<Leader<K, V>>,
     ) -> Step<V> {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
-        let (chain, shadow) = (read.request.chain.clone(), self.local.mode() == Mode::Shadow);
+        let (chain, mode) = (read.request.chain.clone(), self.local.mode());
+        let shadow = mode == Mode::Shadow;
         let fence = chain
             .as_ref()
             .filter(|_| !shadow)
@@ -210,7 +211,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             && (!read.has_waited || Instant::now() < wait_until);
         loop {
             let now = self.local.now();
-            let held = miss.held.as_ref().filter(|_| fence.is_none() && !shadow);
+            let held = miss.held.as_ref().filter(|_| fence.is_none() && mode == Mode::Normal);
             if let Some(found) = self.lookup.servable(&read.id, held, now) {
                 if now >= found.entry.life.refresh_at {
                     let key = (&read.key, &read.id[..]);
@@ -343,7 +344,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
     /// What a read would get without a load. It starts no flight, and so fills nothing.
     pub(crate) async fn peek(&self, key: &K) -> Result<Option<Lookup<V>>, Error> {
         let (id, l1, now) = (self.context.validate(key)?, self.local.l1(), self.local.now());
-        if self.local.mode() == Mode::Shadow {
+        if self.local.mode() != Mode::Normal {
             return Ok(None);
         }
         // A load that has answered its waiters is as good as cached, though its commit is under way.

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_invalidation::Extent;
+use seawall_invalidation::{Extent, Scope};
 use seawall_l1::KeyId;
 use seawall_policy::Moment;
 use tokio::sync::Notify;
 
 use super::leader::Compared;
-use super::origin::LoadedRow;
+use super::origin::{Basis, LoadedRow};
 use super::{Context, LocalLevel, Outcome};
 use crate::key::text_of;
 use crate::observe::{ShadowResult, Verdict};
@@ -132,8 +132,11 @@ impl<K: Key + Clone, V: ThreadSafe> Verifier<K, V> {
         let matches = self.are_equal(&found.entry.value, loaded);
         let result = if matches { ShadowResult::Hit } else { ShadowResult::Mismatch };
         leader.state().note_shadow(result);
-        // A row that the filter hides is the audit's matter.
-        if found.source == Source::Filter || !self.context.functions.provided().comparison {
+        // A row that the filter hides is the audit's matter, and a load that was made from a
+        // fallback or an unchecked entry is no better a witness than the cache.
+        let is_witness = leader.state().read(|progress| progress.basis) == Basis::Checked;
+        let can_compare = self.context.functions.provided().comparison;
+        if found.source == Source::Filter || !is_witness || !can_compare {
             return;
         }
 
@@ -161,7 +164,9 @@ impl<K: Key + Clone, V: ThreadSafe> Verifier<K, V> {
         let Some(gaps) = self.gaps_if_sound() else {
             return self.context.counters.count_verdict(Verdict::Raced);
         };
-        let due = self.local.now() + TIME_TO_INVALIDATE + self.record.replica_lag();
+        let tags_lag = self.context.functions.tags.as_ref().and_then(|_| self.writer.lag_in(&Scope::Tags));
+        let lag = self.record.replica_lag().max(tags_lag.unwrap_or_default());
+        let due = self.local.now() + TIME_TO_INVALIDATE + lag;
         let (key, loaded, mut state) = (key.clone(), loaded.clone(), self.state.lock());
         if state.suspects.len() < MAX_SUSPECTS {
             let suspect = Suspect { key, loaded, seen_at, gaps, due, next_try: due };

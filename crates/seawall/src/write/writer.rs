@@ -157,7 +157,7 @@ impl Writer {
     fn queue(&self, change: &Change) {
         self.journal.record(change, Progress::Unapplied, self.journal.checkpoint());
         self.registry.apply(change);
-        self.lag_of(change).inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
+        self.lag_in(&change.scope).inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
     }
 
     async fn apply_in_parts(&self, changes: &[Change]) -> Delivery {
@@ -234,7 +234,7 @@ impl Writer {
 
     /// A loader that reads a replica may bring the old value back until the replica has caught up.
     pub(crate) async fn repeat_after_lag(&self, change: &Change) {
-        let Some(lag) = self.lag_of(change) else { return };
+        let Some(lag) = self.lag_in(&change.scope) else { return };
         let deadline = deadline_after(MAX_WAIT_FOR_ROOM);
         while self.journal.is_worth_waiting(&change.scope, deadline)
             && self.l2.as_ref().is_none_or(|l2| l2.redis().health().iter().all(|it| it.reachable))
@@ -245,8 +245,9 @@ impl Writer {
         self.journal.repeat_at(change, deadline_after(lag));
     }
 
-    fn lag_of(&self, change: &Change) -> Option<Duration> {
-        let lag = match &change.scope {
+    /// After how long a write is repeated, if it is.
+    pub(crate) fn lag_in(&self, scope: &Scope) -> Option<Duration> {
+        let lag = match scope {
             Scope::Keyspace(name) => self.registry.known(name).map(|record| record.replica_lag()),
             Scope::Tags => {
                 let own = self.registry.records().iter().map(|record| record.replica_lag()).max();

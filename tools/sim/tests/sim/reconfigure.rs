@@ -172,3 +172,15 @@ fn the_age_counts_from_the_load_on_every_instance() {
         }
     });
 }
+
+#[test]
+fn a_client_leaves_the_limits_of_another_clients_guard_alone() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let limits = config(json!({"guards": {"database": {"max_concurrent_loads": 8}}}));
+        let (owner, guest) = (sim.link().client().config(limits).build().await, sim.client().await);
+        let guard = owner.unwrap().guard("database").build().unwrap();
+        rows(&guest, "user", &Origin::new()).guard(&guard).build().unwrap().set_mode(Mode::Bypass);
+        let _users = rows(&guest, "user", &Origin::new()).guard(&guard).build().unwrap();
+        assert_eq!(guest.health().keyspaces[0].load_limit, 8);
+    });
+}

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use seawall::Verified;
 use seawall_sim::redis::Snapshot;
 use seawall_sim::{Link, LinkFault, Simulation, Topology};
-use seawall_tests::Origin;
+use seawall_tests::{Behaviour, Origin, Row};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::service::{Rows, TOPOLOGIES, millis, rows, secs, version};
@@ -183,5 +183,23 @@ fn verifying_gives_way_to_a_busy_guard_and_no_read_waits_for_it() {
         }
         let stats = users.stats();
         assert!(stats.verified.matched > 5 && stats.refused_loads == 0, "{stats:?}");
+    });
+}
+
+#[test]
+fn a_load_that_was_made_from_a_fallback_convicts_no_entry() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows([0]));
+        let stand_in = |id, _| async move { Some(Row { id, version: 0 }) };
+        let users = rows(&client, "user", &origin).ttl(secs(1)).fallback(stand_in).build().unwrap();
+        let page_of = move |id| {
+            let users = users.clone();
+            async move { users.get(&id).await.map(|user| user.map(|user| *user)) }
+        };
+        let pages = client.keyspace("page").loader(page_of).verify(1.0).build().unwrap();
+        version(&pages, 0).await;
+        origin.set_behaviour(Behaviour::Fail);
+        read_for(&pages, 1, secs(10)).await;
+        assert_eq!((version(&pages, 0).await, pages.stats().verified.stale), (1, 0));
     });
 }
