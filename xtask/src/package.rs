@@ -11,7 +11,8 @@ use crate::run::{cargo, output, packages, run, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const QUICKSTART: &str = "crates/seawall/examples/quickstart.rs";
-const FEATURES: [&str; 6] = ["bincode", "derive", "opentelemetry-0-33", "test-util", "uuid", "zstd"];
+const FEATURES: [&str; 6] =
+    ["bincode", "derive", "opentelemetry-0-33", "test-util", "uuid", "zstd"];
 /// Appended to the quickstart, because a derive macro is run only where it is used.
 const DERIVED_KEY: &str = "#[derive(seawall::Key)]\npub struct Page(pub Option<u32>);\n";
 
@@ -19,7 +20,8 @@ pub(crate) fn run_as_a_user() -> Result<()> {
     let outside = TempDir::with_prefix("seawall-package-")?;
     let commit = output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace()))?;
     let (url, commit) = (format!("file://{}", workspace().display()), commit.trim());
-    let by_git = format!("seawall = {{ git = {url:?}, rev = {commit:?}, features = {FEATURES:?} }}");
+    let by_git =
+        format!("seawall = {{ git = {url:?}, rev = {commit:?}, features = {FEATURES:?} }}");
     run_quickstart(&outside.path().join("by-git"), &by_git)?;
 
     // The packages name each other by version, which a patch resolves without a registry.

@@ -127,7 +127,8 @@ impl State {
 impl Entry {
     fn new(body: &Body, age: Duration) -> Self {
         let stored = body.payload.as_deref();
-        let expanded = stored.filter(|_| body.compressed).and_then(|it| expand(it, MOST_SHOWN_BYTES));
+        let expanded =
+            stored.filter(|_| body.compressed).and_then(|it| expand(it, MOST_SHOWN_BYTES));
         let payload = if body.compressed { expanded.as_deref() } else { stored };
         let (codec, value) = match body.stamp.codec {
             1 => ("message_pack", payload.and_then(from_message_pack)),

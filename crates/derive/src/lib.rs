@@ -53,8 +53,8 @@ fn arm(path: TokenStream, first: Option<TokenStream>, fields: &Fields) -> TokenS
     let (members, out) = (fields.members(), quote!(__out));
     let names = Vec::from_iter((0..fields.len()).map(|place| format_ident!("__field{place}")));
     // With the type's own span, the error for a field that is no key points at that field.
-    let writes = fields.iter().map(|field| &field.ty).zip(&names).map(|(ty, name)| {
-        quote_spanned!(ty.span()=> <#ty as ::seawall::Key>::write_key(#name, #out);)
-    });
+    let writes = fields.iter().map(|field| &field.ty).zip(&names).map(
+        |(ty, name)| quote_spanned!(ty.span()=> <#ty as ::seawall::Key>::write_key(#name, #out);),
+    );
     quote!(#path { #(#members: ref #names),* } => { #first #(#writes)* })
 }

@@ -377,7 +377,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             return own;
         }
         let (gaps, checked_at) = *self.vouched.lock();
-        if gaps == stored.snapshot.gaps { own.max(self.terms.trusted_until(checked_at)) } else { own }
+        if gaps == stored.snapshot.gaps {
+            own.max(self.terms.trusted_until(checked_at))
+        } else {
+            own
+        }
     }
 
     #[inline]

@@ -110,7 +110,8 @@ impl Body {
         }
         let life = Duration::from_millis(bytes.try_get_uint(6).ok()?);
         let load_time = Duration::from_millis(bytes.try_get_u16().ok()?.into());
-        let flags = bytes.try_get_u8().ok().filter(|flags| flags & !(ABSENT | TAGGED | COMPRESSED) == 0)?;
+        let flags =
+            bytes.try_get_u8().ok().filter(|flags| flags & !(ABSENT | TAGGED | COMPRESSED) == 0)?;
         let stamp = Stamp {
             codec: bytes.try_get_u8().ok()?,
             schema: bytes.try_get_u32().ok()?,

@@ -204,7 +204,9 @@ impl Entries {
     /// Deletes an entry if it still has this [fingerprint](Raw::fingerprint), and says whether it
     /// had. A load that holds the key's lease keeps it.
     pub async fn delete_if(&self, name: Bytes, fingerprint: Bytes) -> Result<bool, Fault> {
-        flag(self.redis.run(Command::script(&scripts::DELETE_IF, vec![name]).arg(fingerprint)).await)
+        flag(
+            self.redis.run(Command::script(&scripts::DELETE_IF, vec![name]).arg(fingerprint)).await,
+        )
     }
 
     /// Deletes keys, one command each so that they may be in any slots.

@@ -1,8 +1,8 @@
 //! What the `seawall` command needs beyond the public interface. None of it is stable.
 
-use crate::{Compression, Error};
 use crate::config::OverrideGroup;
 pub use crate::instance::status::{GuardStatus, InstanceStatus, OverrideStatus};
+use crate::{Compression, Error};
 
 /// Fails for an override that is wrong whatever its keyspace's other settings are.
 pub fn check_override(pairs: &[(&str, &str)]) -> Result<(), Error> {

@@ -15,9 +15,7 @@ use crate::error::BoxError;
 use crate::invalidator::sealed::Sealed;
 use crate::key::id_of;
 use crate::read::{LocalLevel, OwnLoader, Request, ScopedLoad};
-use crate::{
-    Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Source, Stats, Warm,
-};
+use crate::{Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Source, Stats, Warm};
 
 static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
@@ -317,7 +315,10 @@ impl<K: Key, V: Send + Sync + 'static> fmt::Debug for Keyspace<K, V> {
     }
 }
 
-impl<K: Key + Clone, V: Send + Sync + 'static, Q: ToOwned<Owned = K> + ?Sized> KeyTarget<Q> for Keyspace<K, V> {}
+impl<K: Key + Clone, V: Send + Sync + 'static, Q: ToOwned<Owned = K> + ?Sized> KeyTarget<Q>
+    for Keyspace<K, V>
+{
+}
 
 impl<K: Key + Clone, V: Send + Sync + 'static> Sealed for Keyspace<K, V> {
     fn as_invalidator(&self) -> &Invalidator {

@@ -60,7 +60,10 @@ async fn no_two_values_share_a_key() {
             role: rng.bool().then(|| rng.bool().then(|| text(rng))),
             groups: list(rng, |rng| list(rng, text)),
             filter: filter(rng),
-            rest: (list(rng, |rng| rng.bool().then_some(Unit)), list(rng, |rng| rng.u8(b'9'..=b':'))),
+            rest: (
+                list(rng, |rng| rng.bool().then_some(Unit)),
+                list(rng, |rng| rng.u8(b'9'..=b':')),
+            ),
         };
         assert_eq!(*searches.get(&search).await.unwrap().unwrap(), search);
         seen.insert(search);
@@ -71,7 +74,8 @@ async fn no_two_values_share_a_key() {
 #[tokio::test]
 async fn the_written_form_is_pinned() {
     let server = Server::start().await;
-    let searches = connect("app", &server.url()).await.keyspace::<Search, u8>("search").build().unwrap();
+    let searches =
+        connect("app", &server.url()).await.keyspace::<Search, u8>("search").build().unwrap();
     let search = Search {
         role: Some(Some("a b".into())),
         groups: vec![vec!["x".into(), "".into()]],

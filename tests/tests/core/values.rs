@@ -62,7 +62,8 @@ async fn compression_can_be_turned_on_and_off_and_nothing_expands_past_the_limit
 async fn the_weigher_bounds_l1_for_loaded_values_and_those_from_redis() {
     let (server, origin) = (Server::start().await, Origin::with_rows(0..50));
     for source in [Source::Origin, Source::L2] {
-        let heavy = |rows: crate::instance::Settings| rows.l1_max_bytes(10_000).weigher(|_, _| 1000);
+        let heavy =
+            |rows: crate::instance::Settings| rows.l1_max_bytes(10_000).weigher(|_, _| 1000);
         let instance = Instance::with(&server.url(), &origin, heavy).await;
         for id in 0..50 {
             assert_eq!(instance.source(id).await, source);
@@ -90,7 +91,8 @@ async fn a_rejected_entry_goes_and_the_scoped_load_beside_it_is_stored() {
     origin.bump(1);
     let (hold, (reader, source)) = (origin.hold_next_load(), (instance.clone(), origin.clone()));
     // Spawning shows that the future is `Send` when its loader is.
-    let read = tokio::spawn(async move { reader.get_scoped(&1, async || source.load(1).await).await });
+    let read =
+        tokio::spawn(async move { reader.get_scoped(&1, async || source.load(1).await).await });
     hold.held().await;
     reject(1).await;
     hold.release();

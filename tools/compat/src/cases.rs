@@ -189,7 +189,9 @@ async fn only_the_current_release_follows_an_override(pair: Pair) {
 
 async fn a_compressed_entry_is_a_miss_to_the_released_one_only(pair: Pair) {
     let (server, mut released, mut current) = pair.start_released_and_current().await;
-    server.command(["HSET", "shop:#overrides", "row compression", "1 1 99999999999999 =zstd"]).await;
+    server
+        .command(["HSET", "shop:#overrides", "row compression", "1 1 99999999999999 =zstd"])
+        .await;
     let follows = async || current.ask(&["health"]).await["keyspaces"][0]["overrides"] != json!([]);
     eventually("the current release compresses", PATIENCE, follows).await;
     let key = "long".repeat(200);

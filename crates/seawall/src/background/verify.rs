@@ -24,9 +24,12 @@ pub(crate) async fn keep_verifying<K: Key + Clone, V: ThreadSafe>(
         let (now, taken) = (shared.guard().snapshot(), eighth.taken());
         if now.limit.min(partition) == 1 {
             let keyspace = &context.name;
-            warning.call_once(|| tracing::warn!(keyspace, "`verify` waits while the limit on loads is 1"));
+            warning.call_once(|| {
+                tracing::warn!(keyspace, "`verify` waits while the limit on loads is 1")
+            });
         }
-        let is_idle = now.waiting == 0 && now.running + taken < now.limit / 2 && taken < partition / 2;
+        let is_idle =
+            now.waiting == 0 && now.running + taken < now.limit / 2 && taken < partition / 2;
         (is_idle && now.breaker == BreakerState::Closed).then(|| eighth.take())?
     };
     loop {

@@ -40,7 +40,10 @@ pub trait ValueCodec<V>: Send + Sync + 'static {
 
 /// The `codec` that its methods take is the keyspace's setting, which only serde follows.
 pub(crate) enum Encoding<V> {
-    Serde { encode: fn(Codec, &V) -> Option<Vec<u8>>, decode: fn(Codec, &[u8]) -> Option<V> },
+    Serde {
+        encode: fn(Codec, &V) -> Option<Vec<u8>>,
+        decode: fn(Codec, &[u8]) -> Option<V>,
+    },
     Custom(Box<dyn ValueCodec<V>>),
     /// The values stay in the process, and encode to nothing.
     Local,

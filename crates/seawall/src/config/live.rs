@@ -93,7 +93,11 @@ impl LiveConfig {
         let owns_guard = state.guards.claim(&guard);
         let keyspace = Keyspace { blueprint, guard, shares_guard, owns_guard, chosen_mode: None };
         state.keyspaces.insert(name.into(), (keyspace, Arc::<A>::downgrade(&running)));
-        if state.overrides.is_empty() { state.forget_dropped() } else { state.refresh() }
+        if state.overrides.is_empty() {
+            state.forget_dropped()
+        } else {
+            state.refresh()
+        }
         Ok(running)
     }
 

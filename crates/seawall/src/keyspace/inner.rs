@@ -19,8 +19,9 @@ use crate::key::{id_of, name_of};
 use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
-    CacheLookup, Committer, ConditionalInvalidator, Context, Filter, FilterBuilder, Gate, LocalFilter, LocalLevel, Origin,
-    Pins, Pipeline, Reader, Refresher, Setter, SharedLevel, Verifier,
+    CacheLookup, Committer, ConditionalInvalidator, Context, Filter, FilterBuilder, Gate,
+    LocalFilter, LocalLevel, Origin, Pins, Pipeline, Reader, Refresher, Setter, SharedLevel,
+    Verifier,
 };
 use crate::settings::Settings;
 use crate::write::{LocalKeyspace, RecordCache, Writer};
@@ -110,8 +111,12 @@ impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
             shared.clone(),
             committer.clone(),
         );
-        let conditional =
- ConditionalInvalidator::new(writer.clone(), record.clone(), local.clone(), shared.clone());
+        let conditional = ConditionalInvalidator::new(
+            writer.clone(),
+            record.clone(),
+            local.clone(),
+            shared.clone(),
+        );
         let pipeline = Pipeline::new(
             context.clone(),
             shared,

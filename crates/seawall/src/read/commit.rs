@@ -106,7 +106,12 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
                 let smaller = payload.as_ref().filter(|_| is_shared);
                 let smaller = smaller.and_then(|bytes| settings.compression.compress(bytes));
                 let compressed = smaller.is_some();
-                Ok(Encoded { payload: smaller.map(Bytes::from).or(payload), compressed, tags, load_time })
+                Ok(Encoded {
+                    payload: smaller.map(Bytes::from).or(payload),
+                    compressed,
+                    tags,
+                    load_time,
+                })
             }
         });
         if let Err(why) = encoded
@@ -180,8 +185,14 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
             // the lease that its next holder will not store anything either.
             Err(Uncacheable::Unreadable) => {
                 let (stamp, zero) = (Stamp { generation: 0, ..key.stamp() }, Duration::ZERO);
-                let marker =
-                    Body { stamp, life: zero, load_time: zero, tagged: None, payload: None, compressed: false };
+                let marker = Body {
+                    stamp,
+                    life: zero,
+                    load_time: zero,
+                    tagged: None,
+                    payload: None,
+                    compressed: false,
+                };
                 return lease.store(key.identity(), &marker, zero, MARKER_LIFE);
             }
             Err(_) => return lease.discard(),

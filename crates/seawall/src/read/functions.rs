@@ -101,8 +101,8 @@ impl<K, V: 'static> Functions<K, V> {
             is_origin_failure: None,
             all_keys: None,
             is_equal: None,
- weigher: None,
- encoding,
+            weigher: None,
+            encoding,
         }
     }
 

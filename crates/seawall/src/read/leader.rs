@@ -151,7 +151,10 @@ impl<K, V: ThreadSafe> Leader<K, V> {
         // The caller of `get_scoped` has its answer by now, and waits only to run the refresh.
         let holds_up_caller = self.purpose == Purpose::Refresh
             && self.request.loader.as_ref().is_some_and(OwnLoader::is_scoped);
-        !self.is_optional() && !holds_up_caller && self.unchecked_permit.is_none() && !self.has_backup()
+        !self.is_optional()
+            && !holds_up_caller
+            && self.unchecked_permit.is_none()
+            && !self.has_backup()
     }
 
     /// Whether it is a read that the old value can answer if the load fails.

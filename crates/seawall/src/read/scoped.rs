@@ -51,7 +51,8 @@ impl<V: ThreadSafe> ScopedLoad<V> {
     pub(crate) fn new() -> (Self, OwnLoader<V>) {
         let ((ask, call), refreshes) = (oneshot::channel(), Arc::<AtomicBool>::default());
         let stand_in = OwnLoader::new(async move || {
-            let ((result, loaded), chain) = (oneshot::channel(), LoadChain::current().ok_or(CallerGone)?);
+            let ((result, loaded), chain) =
+                (oneshot::channel(), LoadChain::current().ok_or(CallerGone)?);
             ask.send(Call { chain, span: Span::current(), result }).map_err(|_| CallerGone)?;
             loaded.await.map_err(|_| CallerGone)?
         });
@@ -108,6 +109,7 @@ where
         loaded = AssertUnwindSafe(loading).catch_unwind() => loaded,
     };
     // A panic's message can quote a value.
-    let _ = result.send(loaded.map_err(|_| Error::new(ErrorKind::Panicked, "the loader panicked"))?);
+    let _ =
+        result.send(loaded.map_err(|_| Error::new(ErrorKind::Panicked, "the loader panicked"))?);
     Ok(())
 }

@@ -87,7 +87,8 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         };
         let ids: Vec<_> = ids.into_iter().map(|id| (!blocked(id)).then_some(id)).collect();
         let generation = self.record.for_read(l2).await.map(|record| record.generation);
-        let (codec, schema) = (self.context.functions.encoding.id(settings.codec), settings.schema_version);
+        let (codec, schema) =
+            (self.context.functions.encoding.id(settings.codec), settings.schema_version);
         let key = |id: Option<&[u8]>| {
             let stamp = Stamp { codec, schema, generation: generation? };
             Some(EntryKey::new(self.record.names().entry(id?), stamp, checkpoint))

@@ -164,7 +164,8 @@ impl<K: Key + Clone, V: ThreadSafe> Verifier<K, V> {
         let Some(gaps) = self.gaps_if_sound() else {
             return self.context.counters.count_verdict(Verdict::Raced);
         };
-        let tags_lag = self.context.functions.tags.as_ref().and_then(|_| self.writer.lag_in(&Scope::Tags));
+        let tags_lag =
+            self.context.functions.tags.as_ref().and_then(|_| self.writer.lag_in(&Scope::Tags));
         let lag = self.record.replica_lag().max(tags_lag.unwrap_or_default());
         let due = self.local.now() + TIME_TO_INVALIDATE + lag;
         let (key, loaded, mut state) = (key.clone(), loaded.clone(), self.state.lock());
@@ -200,7 +201,8 @@ impl<K: Key + Clone, V: ThreadSafe> Verifier<K, V> {
         let (Some(a), Some(b)) = (a, b) else { return a.is_none() && b.is_none() };
         let byte_counts = |value: &V| {
             let mut counts = [0usize; 256];
-            let encoded = self.context.functions.encoding.encode(self.context.settings().codec, value)?;
+            let encoded =
+                self.context.functions.encoding.encode(self.context.settings().codec, value)?;
             encoded.into_iter().for_each(|byte| counts[usize::from(byte)] += 1);
             Some(counts)
         };

@@ -157,7 +157,8 @@ impl Writer {
     fn queue(&self, change: &Change) {
         self.journal.record(change, Progress::Unapplied, self.journal.checkpoint());
         self.registry.apply(change);
-        self.lag_in(&change.scope).inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
+        self.lag_in(&change.scope)
+            .inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
     }
 
     async fn apply_in_parts(&self, changes: &[Change]) -> Delivery {
@@ -223,13 +224,19 @@ impl Writer {
         let change = record.change(Extent::Named(keys));
         let progress = match removed {
             Some(false) => return Delivery::Confirmed,
-            Some(true) => match l2.bus().publish(Notice::Change(change.clone()).encode(self.id)).await {
-                Ok(()) => Progress::Confirmed,
-                Err(_) => Progress::Applied,
-            },
+            Some(true) => {
+                match l2.bus().publish(Notice::Change(change.clone()).encode(self.id)).await {
+                    Ok(()) => Progress::Confirmed,
+                    Err(_) => Progress::Applied,
+                }
+            }
             None => Progress::Unapplied,
         };
-        if self.journal.record(&change, progress, began) { Delivery::Confirmed } else { Delivery::Queued }
+        if self.journal.record(&change, progress, began) {
+            Delivery::Confirmed
+        } else {
+            Delivery::Queued
+        }
     }
 
     /// A loader that reads a replica may bring the old value back until the replica has caught up.

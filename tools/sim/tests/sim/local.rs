@@ -54,7 +54,8 @@ fn it_obeys_the_fleet_lasts_its_ttl_and_stores_nothing_in_redis() {
 
 #[test]
 fn a_missed_notice_costs_3_s_and_being_cut_off_costs_l1_ttl() {
-    for (fault, served, bound) in [(LinkFault::SilentSubscription, 1, 3), (LinkFault::Cut, 50, 60)] {
+    for (fault, served, bound) in [(LinkFault::SilentSubscription, 1, 3), (LinkFault::Cut, 50, 60)]
+    {
         Simulation::run(1, Topology::Single, async |sim| {
             let (origin, link) = (Origin::with_rows([1]), sim.link());
             let ours = templates(&link.client().build().await.unwrap(), &origin).build().unwrap();

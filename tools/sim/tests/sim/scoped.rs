@@ -24,7 +24,8 @@ async fn read(users: &Rows, origin: &Origin) -> u64 {
 fn it_is_one_load_for_all_and_an_invalidation_elsewhere_keeps_its_value_out() {
     for topology in TOPOLOGIES {
         Simulation::run(1, topology, async |sim| {
-            let (origin, fleet) = (Origin::with_rows([1]), [start(sim).await.1, start(sim).await.1]);
+            let (origin, fleet) =
+                (Origin::with_rows([1]), [start(sim).await.1, start(sim).await.1]);
             origin.set_latency(millis(100));
             let write = async {
                 sleep(millis(50)).await;
@@ -55,7 +56,10 @@ fn a_waiter_takes_over_at_once_from_a_leader_that_is_dropped_or_panics() {
                 read(&waiters, &origin).await
             };
             let (led, waited) = tokio::join!(biased; timeout(millis(110), leader), waiter);
-            assert_eq!(led.ok().map(|it| it.unwrap_err().kind()), panics.then_some(ErrorKind::Panicked));
+            assert_eq!(
+                led.ok().map(|it| it.unwrap_err().kind()),
+                panics.then_some(ErrorKind::Panicked)
+            );
             assert!(waited == 1 && began.elapsed() < millis(140), "{:?}", began.elapsed());
             assert_eq!(client.health().keyspaces[0].running_loads, 0);
         });

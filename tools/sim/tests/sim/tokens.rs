@@ -46,7 +46,8 @@ fn a_refresh_goes_on_and_is_stored_while_its_old_value_is_served_no_more() {
     for has_redis in [true, false] {
         Simulation::run(1, Topology::Single, async |sim| {
             let origin = Origin::with_rows([1]);
-            let client = if has_redis { sim.client().await } else { sim.client_without_redis().await };
+            let client =
+                if has_redis { sim.client().await } else { sim.client_without_redis().await };
             let tokens = rows(&client, "token", &origin).ttl(secs(10)).jitter(0.0).build().unwrap();
             version(&tokens, 1).await;
             sleep(secs(9)).await;

@@ -87,7 +87,10 @@ impl LoadChain {
         CURRENT.try_with(|chain| chain.fence.is_some()).unwrap_or(false)
     }
 
-    pub(in crate::read) fn scope<F: Future>(self: Arc<Self>, loader: F) -> impl Future<Output = F::Output> {
+    pub(in crate::read) fn scope<F: Future>(
+        self: Arc<Self>,
+        loader: F,
+    ) -> impl Future<Output = F::Output> {
         CURRENT.scope(self, loader)
     }
 
