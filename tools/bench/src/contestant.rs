@@ -51,6 +51,7 @@ impl Contestant {
         Accelerator,
         QuickCache,
     ];
+    pub(crate) const WITHOUT_REDIS: &[Self] = &[Seawall, Released, Moka, QuickCache];
     pub(crate) const WITH_L2: &[Self] =
         &[Seawall, Released, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator, RawFred];
     pub(crate) const WITH_BOTH: &[Self] =
@@ -76,6 +77,15 @@ impl Contestant {
             RawFred => raw_fred::open(setup).await,
         };
         opened.context(self)
+    }
+
+    /// Starts one of [`WITHOUT_REDIS`](Self::WITHOUT_REDIS) with L1 alone.
+    pub(crate) async fn open_without_redis(self, setup: &Setup) -> Result<Instance> {
+        match self {
+            Seawall => subject::open_without_redis(setup).await,
+            Released => released::open_without_redis(setup).await,
+            _ => self.open(setup).await,
+        }
     }
 
     /// The size of a product in the encoding that the contestant stores.

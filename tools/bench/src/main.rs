@@ -9,6 +9,7 @@ mod rows;
 mod stage;
 mod subject;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -27,12 +28,16 @@ const NAMESPACE: &str = "seawall";
 struct Arguments {
     /// The rows to run [default: all]
     rows: Vec<Row>,
+    /// For the row `traces`: big-endian 32-bit keys, compressed with xz. May be given several times
+    #[arg(long = "trace", value_name = "FILE")]
+    traces: Vec<PathBuf>,
 }
 
 fn main() -> ExitCode {
-    let chosen = Arguments::parse().rows;
+    let Arguments { rows: chosen, traces } = Arguments::parse();
     let mut rows = Row::value_variants().to_vec();
-    rows.retain(|row| chosen.is_empty() || chosen.contains(row));
+    let is_default = |row: &Row| *row != Row::Traces || !traces.is_empty();
+    rows.retain(|row| chosen.is_empty() && is_default(row) || chosen.contains(row));
     // It watches the resident size, in which memory that another row has freed would hide growth.
     rows.sort_by_key(|row| *row != Row::Frozen);
 
@@ -40,7 +45,7 @@ fn main() -> ExitCode {
     for row in rows {
         eprint!("{row} ... ");
         let began = Instant::now();
-        report.add(row, row.run());
+        report.add(row, row.run(&traces));
         eprintln!("{:.0} s", began.elapsed().as_secs_f64());
     }
     print!("{report}");

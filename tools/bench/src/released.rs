@@ -6,7 +6,7 @@ mod subject;
 
 use seawall_released as library;
 
-pub(crate) use self::subject::open;
+pub(crate) use self::subject::{open, open_without_redis};
 
 /// It differs from the current library's so that the two share no keys, and is as long.
 const NAMESPACE: &str = "release";

@@ -1,7 +1,12 @@
 //! The measurements. Each starts servers of its own and returns lines for the report.
 
 mod batch;
+mod churn;
 mod cold_miss;
+mod compression;
+mod idle;
+mod settling;
+mod traces;
 mod filter;
 mod frozen;
 mod growth;
@@ -14,6 +19,7 @@ mod stampede;
 mod tags;
 
 use std::fmt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -29,8 +35,20 @@ pub(crate) enum Row {
     Zipf,
     /// The share of reads that a small L1 answers
     HitRatio,
+    /// Real access traces without Redis
+    Traces,
+    /// How soon a full L1 takes in a new working set
+    Settling,
+    /// The heap while large values pass through a small L1
+    Churn,
     /// L2 hits with L1 off
     L2,
+    /// The same on a Cluster
+    L2Cluster,
+    /// A large value in Redis, compressed and not
+    Compression,
+    /// A client and keyspaces that nobody uses
+    Idle,
     /// Round trips in a miss
     ColdMiss,
     /// 2,000 reads of one cold key
@@ -49,15 +67,24 @@ pub(crate) enum Row {
     Tags,
     /// A minute against a frozen Redis
     Frozen,
+    /// L2 hits under a tracing subscriber. It is last, because the subscriber stays
+    L2Traced,
 }
 
 impl Row {
-    pub(crate) fn run(self) -> Result<Vec<Line>> {
+    pub(crate) fn run(self, trace_files: &[PathBuf]) -> Result<Vec<Line>> {
         match self {
             Self::Hot => l1_hit::hot(),
             Self::Zipf => l1_hit::zipf(),
             Self::HitRatio => hit_ratio::run(),
-            Self::L2 => l2_hit::run(),
+            Self::Traces => traces::run(trace_files),
+            Self::Settling => settling::run(),
+            Self::Churn => churn::run(),
+            Self::L2 => l2_hit::on_one_server(),
+            Self::L2Cluster => l2_hit::on_a_cluster(),
+            Self::L2Traced => l2_hit::traced(),
+            Self::Compression => compression::run(),
+            Self::Idle => idle::run(),
             Self::ColdMiss => cold_miss::run(),
             Self::Stampede => stampede::run(),
             Self::Invalidation => invalidation::run(),

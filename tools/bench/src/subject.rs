@@ -16,7 +16,7 @@ use peers::workload::{Key, KeyType, Product};
 use peers::{Cache, Instance, Setup};
 
 use super::NAMESPACE;
-use super::library::{self, Client, Keyspace, KeyspaceBuilder};
+use super::library::{self, Client, ClientBuilder, Keyspace, KeyspaceBuilder};
 
 static METRICS: LazyLock<SdkMeterProvider> = LazyLock::new(|| {
     let reader = PeriodicReader::builder(Discard).with_interval(Duration::from_secs(10));
@@ -44,9 +44,12 @@ impl PushMetricExporter for Discard {
     }
 }
 
+pub(crate) fn builder() -> ClientBuilder {
+    Client::builder(NAMESPACE).meter_0_33(&METRICS.meter("seawall"))
+}
+
 pub(crate) async fn client(setup: &Setup) -> Result<Client> {
-    let builder = Client::builder(NAMESPACE).redis(&setup.url).require_redis(true);
-    Ok(builder.meter_0_33(&METRICS.meter("seawall")).build().await?)
+    Ok(builder().redis(&setup.url).require_redis(true).build().await?)
 }
 
 pub(crate) fn keyspace<K: KeyType + library::Key>(
@@ -65,6 +68,11 @@ pub(crate) async fn open(setup: &Setup) -> Result<Instance> {
         true => Instance::new(Subject(keyspace::<String>(&client, "product", setup).build()?)),
         false => Instance::new(Subject(keyspace::<u64>(&client, "product", setup).build()?)),
     })
+}
+
+pub(crate) async fn open_without_redis(setup: &Setup) -> Result<Instance> {
+    let client = builder().build().await?;
+    Ok(Instance::new(Subject(keyspace::<u64>(&client, "product", setup).build()?)))
 }
 
 pub(crate) struct Subject<K: library::Key>(pub(crate) Keyspace<K, Product>);

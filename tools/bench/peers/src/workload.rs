@@ -136,22 +136,30 @@ pub fn zipf(universe: u64, reads: usize, seed: u64) -> Vec<Key> {
 
 /// The database: it has every row, and counts its loads.
 pub struct Origin {
-    delay: Duration,
+    /// `None` answers at the first poll.
+    delay: Option<Duration>,
     loads: AtomicU64,
 }
 
 impl Origin {
     /// It is never freed, so that a loader's closure captures it without touching a shared count.
     pub fn new(delay: Duration) -> &'static Self {
-        Box::leak(Box::new(Self { delay, loads: AtomicU64::new(0) }))
+        Box::leak(Box::new(Self { delay: Some(delay), loads: AtomicU64::new(0) }))
     }
 
-    /// It is never ready at the first poll, which tells a miss from a hit in any cache.
+    /// An origin that takes no time, so that a miss costs only what the cache makes it cost.
+    pub fn instant() -> &'static Self {
+        Box::leak(Box::new(Self { delay: None, loads: AtomicU64::new(0) }))
+    }
+
+    /// Unless the origin is instant, this is never ready at the first poll, which tells a miss from
+    /// a hit in any cache.
     pub async fn load(&self, id: u64) -> Product {
         self.loads.fetch_add(1, Relaxed);
-        match self.delay.is_zero() {
-            true => tokio::task::yield_now().await,
-            false => tokio::time::sleep(self.delay).await,
+        match self.delay {
+            None => {}
+            Some(Duration::ZERO) => tokio::task::yield_now().await,
+            Some(delay) => tokio::time::sleep(delay).await,
         }
         Product::new(id)
     }

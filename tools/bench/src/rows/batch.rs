@@ -48,10 +48,14 @@ fn on(label: &str, topology: Topology, contestants: &[Contestant]) -> Result<Vec
         Ok(peak(&sent.chain([waited]).collect::<Vec<_>>()))
     })?;
 
+    let time_target = match contestants.contains(&Contestant::Accelerator) {
+        true => Target::AtMostTimes(1.0, Contestant::Accelerator),
+        false => Target::None,
+    };
     let work = |what| format!("100 keys in L2, {label}: {what}");
     Ok(vec![
         Line::new(work("round trips per node"), trips, Unit::COUNT, Target::AtMost(1.0)),
-        Line::new(work("time"), times, Unit(" µs", 0), Target::None),
+        Line::new(work("time"), times, Unit(" µs", 0), time_target),
         Line::new(work("time over 100 `get`s"), shares, Unit("×", 3), Target::AtMost(0.1)),
     ])
 }

@@ -37,7 +37,7 @@ fn hot_with(kind: &str, text_keys: bool) -> Result<Vec<Line>> {
     for (threads, label) in THREADS {
         let time = |instance: &Instance, _| time(&stage, instance, &vec![&run[..]; threads], 400);
         let figures = only_hits(&stage, &setup, || interleave(&entrants, 15, time))?;
-        let target = Target::AtMostTimes(0.33, Contestant::Moka);
+        let target = Target::AtMostTimes(if text_keys { 0.3 } else { 0.25 }, Contestant::Moka);
         lines.push(
             Line::new(format!("Hot {kind} key, {label}"), figures, NANOSECONDS, target)
                 .no_worse_than_released(),
@@ -72,7 +72,7 @@ pub(super) fn zipf() -> Result<Vec<Line>> {
             time(&stage, instance, &runs.collect::<Vec<_>>(), 1)
         };
         let figures = only_hits(&stage, &setup, || interleave(&entrants, ROUNDS, time))?;
-        let target = Target::AtMostTimes(0.9, Contestant::Moka);
+        let target = Target::AtMostTimes(0.5, Contestant::Moka);
         let work = format!("Zipf over 100,000 keys, {label}");
         lines.push(Line::new(work, figures, NANOSECONDS, target).no_worse_than_released());
     }

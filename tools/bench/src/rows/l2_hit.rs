@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use peers::Setup;
 use peers::workload::{Key, keys};
+use seawall_tests::{Deployment, Topology};
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::contestant::Contestant;
 use crate::report::{Line, Target, Unit};
@@ -12,11 +14,33 @@ use crate::rounds::interleave;
 use crate::stage::{Stage, seconds};
 
 const READERS: usize = 128;
+const SEAWALL_AND_YARDSTICKS: &[Contestant] =
+    &[Contestant::Seawall, Contestant::Released, Contestant::RawFred];
 
-pub(super) fn run() -> Result<Vec<Line>> {
+pub(super) fn on_one_server() -> Result<Vec<Line>> {
+    run("one server", Topology::Single, Contestant::WITH_L2, 1.3)
+}
+
+pub(super) fn on_a_cluster() -> Result<Vec<Line>> {
+    run("Cluster", Topology::Cluster, SEAWALL_AND_YARDSTICKS, 1.0)
+}
+
+pub(super) fn traced() -> Result<Vec<Line>> {
+    let subscriber = tracing_subscriber::fmt().with_max_level(LevelFilter::INFO);
+    subscriber.with_writer(std::io::sink).try_init().map_err(Error::from_boxed)?;
+    run("traced at `INFO`", Topology::Single, SEAWALL_AND_YARDSTICKS, 1.0)
+}
+
+fn run(
+    label: &str,
+    topology: Topology,
+    contestants: &[Contestant],
+    times_raw: f64,
+) -> Result<Vec<Line>> {
     let stage = Stage::new()?;
-    let setup = Setup { l1_capacity: 0, ..stage.setup() };
-    let entrants = stage.open(Contestant::WITH_L2, &setup)?;
+    let deployment = stage.run(Deployment::start(topology));
+    let setup = Setup { l1_capacity: 0, ..Setup::new(deployment.url()) };
+    let entrants = stage.open(contestants, &setup)?;
     // Each reader has keys of its own, so that no two reads share a `GET`.
     let keys = keys(0..50 * READERS as u64);
     let reads: Arc<[Key]> = keys.chunks(50).flat_map(|own| [own; 6].concat()).collect();
@@ -31,7 +55,7 @@ pub(super) fn run() -> Result<Vec<Line>> {
         ensure!(setup.origin.loads() == loads, "reads missed L2");
         Ok(reads.len() as f64 / took / 1e3)
     })?;
-    let target = Target::AtLeastTimes(0.8, Contestant::RawFred);
-    let line = Line::new("L2 hits a second, 128 readers", figures, Unit("k", 0), target);
+    let target = Target::AtLeastTimes(times_raw, Contestant::RawFred);
+    let line = Line::new(format!("L2 hits a second, 128 readers, {label}"), figures, Unit("k", 0), target);
     Ok(vec![line.no_worse_than_released()])
 }

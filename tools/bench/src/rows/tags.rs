@@ -18,7 +18,7 @@ use crate::stage::{LATENCY, Stage, round_trips};
 use crate::subject::{self, Subject};
 
 pub(super) fn run() -> Result<Vec<Line>> {
-    let mut lines = vec![one_tag()?];
+    let mut lines = vec![tagged_hit()?, one_tag()?];
     lines.extend(many_tags()?);
     Ok(lines)
 }
@@ -28,6 +28,21 @@ async fn tagged_keyspace(setup: &Setup) -> Result<(Client, Instance)> {
     let builder = subject::keyspace::<u64>(&client, "product", setup);
     let products = builder.tags(|_, _| vec!["all".to_owned()]).build()?;
     Ok((client, Instance::new(Subject(products))))
+}
+
+fn tagged_hit() -> Result<Line> {
+    let stage = Stage::new()?;
+    let trips = stage.run(async {
+        let (link, keys) = (Link::start(&stage.server).await, keys(0..1).into());
+        let setup = Setup { l1_capacity: 0, ..Setup::new(link.url()) };
+        let (_client, products) = tagged_keyspace(&setup).await?;
+        // The first read loads, and with the second the server learns the scripts.
+        products.fill(&keys).await?;
+        products.fill(&keys).await?;
+        link.set_latency(LATENCY);
+        round_trips(products.read(&keys[0])).await
+    })?;
+    Ok(Line::alone("Tagged hit in L2, round trips", trips, Unit::COUNT, Target::AtMost(1.0)))
 }
 
 fn one_tag() -> Result<Line> {
