@@ -6,7 +6,7 @@
 //! is good until, and the level checks both on every hit.
 //!
 //! About one read in [`READS_PER_SAMPLE`] is a sample. Hot keys are found from the samples, and a
-//! sample skips the table, which keeps moka's idea of what is popular true.
+//! sample skips the table, which tells moka that the entry is in use.
 
 use std::sync::Arc;
 
@@ -17,13 +17,15 @@ use crate::sync::{Mutex, MutexGuard, ThreadLocal};
 
 /// On average, one in this many reads is a sample.
 pub const READS_PER_SAMPLE: u32 = 64;
-/// A table grows between these sizes, 16 KiB and 2 MiB, while keys compete for its slots.
+/// A table grows between these sizes, 16 KiB and 4 MiB, while keys compete for its slots.
 const FEWEST_SLOTS: usize = 256;
-const MOST_SLOTS: usize = 32_768;
+const MOST_SLOTS: usize = 65_536;
+/// A table is freed when it has had no hit for this many sweeps.
+const IDLE_SWEEPS: u8 = 10;
 /// How many conflicting keys a much-read slot outlasts.
 const MAX_CREDIT: u8 = 4;
-/// moka counts a key's reads up to 15. After as many samples since the last sweep, only ever rarer
-/// ones go on to it, to keep the entry recent: its bookkeeping allocates.
+/// After this many samples of a key since the last sweep, only ever rarer ones go on to moka. They
+/// keep the entry recent, but moka's bookkeeping allocates.
 const SAMPLES_THAT_COUNT: u32 = 15;
 
 /// A value that was a hit, and the terms on which it still is.
@@ -71,17 +73,27 @@ struct Slot<V> {
     samples: u32,
 }
 
+impl<V> Slot<V> {
+    fn retain(&mut self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
+        if self.shortcut.until > Moment::PAST && !keep(&self.key, &self.shortcut) {
+            self.shortcut = Shortcut::VOID;
+        }
+    }
+}
+
 /// The threads' tables lie side by side, and every hit writes to its own. The alignment keeps
 /// them out of each other's cache lines, which processors fetch in pairs.
 #[repr(align(128))]
 pub(crate) struct Table<V> {
     /// Empty until the thread has its first hit, and again when it has gone idle.
     slots: Vec<Slot<V>>,
+    most_slots: usize,
     /// How often a key has found its slot taken, since the last sweep or growth.
     conflicts: usize,
     until_sample: u32,
     hits: Hits,
     hits_at_sweep: Hits,
+    idle_sweeps: u8,
 }
 
 /// The reads that were hits.
@@ -136,7 +148,7 @@ impl<V> Table<V> {
     /// Gives `key` its slot, unless another key there has been read more of late.
     #[inline]
     pub(crate) fn offer(&mut self, hash: u64, key: &[u8], make: impl FnOnce() -> Shortcut<V>) {
-        if self.conflicts >= self.slots.len() / 2 && self.slots.len() < MOST_SLOTS {
+        if self.conflicts >= self.slots.len() / 2 && self.slots.len() < self.most_slots {
             self.grow();
         }
         let place = self.place(hash);
@@ -170,7 +182,7 @@ impl<V> Table<V> {
     /// Starts afresh: the hot keys are back within a few reads.
     #[cold]
     fn grow(&mut self) {
-        let slots = (self.slots.len() * 16).clamp(FEWEST_SLOTS, MOST_SLOTS);
+        let slots = (self.slots.len() * 16).clamp(FEWEST_SLOTS, self.most_slots);
         let vacant = |_| Slot {
             key: KeyId::new(),
             shortcut: Shortcut::VOID,
@@ -187,16 +199,21 @@ fn sample_gap(mean: u32) -> u32 {
     fastrand::u32(1..2 * mean)
 }
 
-pub(crate) struct Front<V: Send + Sync>(ThreadLocal<Mutex<Table<V>>>);
+pub(crate) struct Front<V: Send + Sync> {
+    tables: ThreadLocal<Mutex<Table<V>>>,
+    most_slots: usize,
+}
 
 impl<V: Send + Sync> Front<V> {
-    pub(crate) fn new() -> Self {
-        Self(ThreadLocal::new())
+    /// For a level that holds this many entries at most.
+    pub(crate) fn new(entries: u64) -> Self {
+        let slots = entries.saturating_mul(2).clamp(FEWEST_SLOTS as u64, MOST_SLOTS as u64);
+        Self { tables: ThreadLocal::new(), most_slots: (slots as usize).next_power_of_two() }
     }
 
     #[inline]
     pub(crate) fn own(&self, reads_per_sample: impl FnOnce() -> u32) -> MutexGuard<'_, Table<V>> {
-        self.0.get().unwrap_or_else(|| self.first_own(reads_per_sample())).lock()
+        self.tables.get().unwrap_or_else(|| self.first_own(reads_per_sample())).lock()
     }
 
     #[cold]
@@ -204,36 +221,48 @@ impl<V: Send + Sync> Front<V> {
         let hits = Hits::default();
         let new = || Table {
             slots: vec![],
+            most_slots: self.most_slots,
             conflicts: 0,
             until_sample: sample_gap(reads_per_sample),
             hits,
             hits_at_sweep: hits,
+            idle_sweeps: 0,
         };
-        self.0.get_or(|| Mutex::new(new()))
+        self.tables.get_or(|| Mutex::new(new()))
     }
 
     pub(crate) fn restart_sampling(&self, reads_per_sample: u32) {
-        self.0.iter().for_each(|table| table.lock().until_sample = sample_gap(reads_per_sample));
+        self.tables.iter().for_each(|table| table.lock().until_sample = sample_gap(reads_per_sample));
     }
 
     pub(crate) fn hits(&self) -> Hits {
-        self.0.iter().map(|table| table.lock().hits).fold(Hits::default(), |sum, hits| Hits {
+        self.tables.iter().map(|table| table.lock().hits).fold(Hits::default(), |sum, hits| Hits {
             values: sum.values + hits.values,
             absences: sum.absences + hits.absences,
         })
     }
 
-    /// Lets go of every value, so that none outlives its eviction for long, and of idle tables.
-    pub(crate) fn sweep(&self) {
-        for table in self.0.iter() {
+    /// Frees the idle tables, and otherwise does as [`retain`](Self::retain).
+    pub(crate) fn sweep(&self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
+        for table in self.tables.iter() {
             let mut table = table.lock();
-            if table.hits == table.hits_at_sweep {
+            let is_idle = table.hits == table.hits_at_sweep;
+            table.idle_sweeps = if is_idle { IDLE_SWEEPS.min(table.idle_sweeps + 1) } else { 0 };
+            if table.idle_sweeps == IDLE_SWEEPS {
                 table.slots = Vec::new();
             }
             (table.hits_at_sweep, table.conflicts) = (table.hits, 0);
             for slot in &mut table.slots {
-                (slot.shortcut, slot.samples) = (Shortcut::VOID, 0);
+                slot.samples = 0;
+                slot.retain(&keep);
             }
+        }
+    }
+
+    /// Lets go of the value of each shortcut that is not to be kept, given its key.
+    pub(crate) fn retain(&self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
+        for table in self.tables.iter() {
+            table.lock().slots.iter_mut().for_each(|slot| slot.retain(&keep));
         }
     }
 }
@@ -244,7 +273,7 @@ mod tests {
 
     #[test]
     fn a_table_grows_only_while_keys_compete_and_up_to_its_bound() {
-        let front = Front::<u32>::new();
+        let front = Front::<u32>::new(u64::MAX);
         let mut table = front.own(|| READS_PER_SAMPLE);
         for (keys, slots) in [(FEWEST_SLOTS, FEWEST_SLOTS), (10 * MOST_SLOTS, MOST_SLOTS)] {
             for key in 0..keys as u64 {
@@ -256,7 +285,7 @@ mod tests {
 
     #[test]
     fn a_hot_keys_samples_reach_moka_ever_more_rarely_until_the_next_sweep() {
-        let front = Front::<u32>::new();
+        let front = Front::<u32>::new(u64::MAX);
         for _ in 0..2 {
             let mut table = front.own(|| READS_PER_SAMPLE);
             table.offer(7, b"k", || Shortcut::VOID);
@@ -266,7 +295,7 @@ mod tests {
                 (1..=100).filter(|_| table.find(7, b"k", true).is_none()).collect();
             assert_eq!(passed, (1..=16).chain([32, 64]).collect::<Vec<_>>());
             drop(table);
-            front.sweep();
+            front.sweep(|_, _| false);
         }
     }
 }

@@ -66,7 +66,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let terms = CurrentTerms::default();
         terms.set(settings.terms);
         Self {
-            front: Front::new(),
+            front: Front::new(settings.entries),
             store: Store::new(settings.entries, settings.bytes, hasher.clone()),
             flights: Flights::new(),
             stripes: Box::new(std::array::from_fn(|_| AtomicU64::new(0))),
@@ -104,14 +104,19 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             return Err(self.picked(hash, key, now));
         }
         if let Some(shortcut) = table.find(hash, key, is_sample)
-            && now < shortcut.until
-            && shortcut.version.is_current(self.version(hash), || self.trust.latest_tag())
+            && now < shortcut.until.min(self.trust.live_until())
+            && self.is_current(hash, shortcut)
         {
             let hit = Hit { value: shortcut.value.clone(), age: now.since(shortcut.loaded_at) };
             table.count(&hit.value);
             return Ok(hit);
         }
         self.hit_in_store(&mut table, hash, key, now)
+    }
+
+    #[inline(always)]
+    fn is_current(&self, hash: u64, shortcut: &Shortcut<V>) -> bool {
+        shortcut.version.is_current(self.version(hash), || self.trust.latest_tag())
     }
 
     /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
@@ -147,7 +152,6 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         key: &[u8],
         now: Moment,
     ) -> Result<Hit<V>, Miss<V>> {
-        let live_until = self.trust.live_until();
         let mut miss = self.look(hash, key, now);
         let is_hit = |held: &mut Held<V>| now < held.hit_until() && self.terms.serves_hits();
         let Some(held) = miss.held.take_if(is_hit) else { return Err(miss) };
@@ -156,7 +160,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         table.offer(hash, key, || Shortcut {
             value: held.entry.value.clone(),
             loaded_at,
-            until: held.hit_until().min(live_until),
+            until: held.hit_until(),
             version: Version::new(miss.version, is_tagged.then_some(miss.latest_tag)),
         });
         Ok(Hit { value: held.entry.value, age: now.since(loaded_at) })
@@ -255,13 +259,15 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         checked_at: Moment,
         may_fill: impl FnOnce(&Shard<P>) -> bool,
     ) {
-        if self.store.is_none() {
-            return;
-        }
+        let Some(store) = &self.store else { return };
         let shard = self.flights.lock(flight.hash);
         if may_fill(&shard) {
             let stored = entry.map(|entry| Stored { entry, snapshot: flight.snapshot, checked_at });
             self.replace(flight.hash, &flight.key, stored);
+        }
+        drop(shard);
+        if store.take_has_removed_much() {
+            self.front.retain(|_, _| false);
         }
     }
 
@@ -288,14 +294,18 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         self.invalidate_in(&mut self.flights.lock(hash), hash, key);
     }
 
-    /// Removes the key's entry if it holds this very value, and leaves its flights alone.
-    pub fn remove_value(&self, key: &[u8], value: &Arc<V>) {
+    /// Removes the key's entry if it holds this very value, and leaves its flights alone. The key's
+    /// shortcuts go in any case, because they can outlast an entry that was evicted.
+    pub fn remove_value(&self, key: &[u8], value: Option<&Arc<V>>) {
         let hash = self.hash(key);
         let _shard = self.flights.lock(hash);
-        let held = self.store.as_ref().and_then(|store| store.get(key)?.entry.value);
-        if held.is_some_and(|held| Arc::ptr_eq(&held, value)) {
-            self.replace(hash, key, None);
+        if let Some((store, value)) = self.store.as_ref().zip(value)
+            && let Some(held) = store.get(key).and_then(|stored| stored.entry.value)
+            && Arc::ptr_eq(&held, value)
+        {
+            store.remove(key);
         }
+        self.stripe(hash).fetch_add(1, SeqCst);
     }
 
     /// All of the key's flights.
@@ -333,13 +343,17 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Lets go of evicted and invalidated values. Meant to run about once a second.
     pub fn tidy(&self) {
-        self.front.sweep();
-        self.store.iter().for_each(Store::flush);
+        let Some(store) = &self.store else { return };
+        store.flush();
+        // An eviction changes no version, so any shortcut could be to an evicted value.
+        let has_evicted = store.take_has_evicted();
+        self.front.sweep(|key, it| !has_evicted && self.is_current(self.hash(key), it));
     }
 
     /// Frees expired and void entries. It visits every entry.
     pub fn sweep(&self, now: Moment) {
         self.store.iter().for_each(|store| store.sweep(|stored| !self.is_of_use(stored, now)));
+        self.front.retain(|_, shortcut| now < shortcut.until);
     }
 
     /// What it shares with the client's other levels.
@@ -400,12 +414,17 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// The caller holds the key's shard.
     fn replace(&self, hash: u64, key: &[u8], stored: Option<Stored<V>>) {
-        match (&self.store, stored) {
-            (Some(store), Some(stored)) => store.insert(key, stored),
-            (Some(store), None) => store.remove(key),
-            (None, _) => return,
+        let Some(store) = &self.store else { return };
+        let has_changed = match stored {
+            Some(stored) => store.insert(key, stored),
+            None => {
+                store.remove(key);
+                true
+            }
+        };
+        if has_changed {
+            self.stripe(hash).fetch_add(1, SeqCst);
         }
-        self.stripe(hash).fetch_add(1, SeqCst);
     }
 
     fn snapshot(&self) -> Snapshot {

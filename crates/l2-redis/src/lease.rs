@@ -117,7 +117,7 @@ impl Entries {
         raw(self.redis.get(name, options).await)
     }
 
-    /// Reads each key with a plain `GET`, in one round trip per node.
+    /// Reads the keys in one round trip per node.
     pub async fn read_all(
         &self,
         names: Vec<Bytes>,

@@ -20,8 +20,9 @@ impl<V> Store<V> {
         self.0.lock().get(key).cloned()
     }
 
-    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>) {
+    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>) -> bool {
         self.0.lock().insert(key.to_vec(), stored);
+        true
     }
 
     pub(crate) fn remove(&self, key: &[u8]) {
@@ -37,6 +38,14 @@ impl<V> Store<V> {
     }
 
     pub(crate) fn flush(&self) {}
+
+    pub(crate) fn take_has_evicted(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn take_has_removed_much(&self) -> bool {
+        false
+    }
 
     pub(crate) fn usage(&self) -> Usage {
         Usage

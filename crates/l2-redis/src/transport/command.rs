@@ -197,6 +197,11 @@ impl Command {
         }
     }
 
+    /// The key of a `GET` that may share an `MGET` with others.
+    pub(super) fn key_for_mget(&self) -> Option<Bytes> {
+        self.sizes.as_ref().filter(|sizes| sizes.are_small()).and(self.args.first().cloned())
+    }
+
     pub(super) fn note_reply(&self, reply: &Result<Reply, Failure>) {
         self.sizes.iter().for_each(|sizes| sizes.note_reply(reply));
     }

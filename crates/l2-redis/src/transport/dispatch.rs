@@ -11,7 +11,7 @@ use super::cluster::{Redirect, discover};
 use super::command::Request;
 use super::destination::Address;
 use super::fault::Failure;
-use super::link::{Link, Route};
+use super::link::{Link, Route, Turn};
 use super::node::Node;
 use super::room::Queue;
 use super::routes::Router;
@@ -87,9 +87,7 @@ async fn pipeline(
         let Ok(link) = node.link_within(router.context.command_timeout).await else { break };
         let Ok(turn) = link.turn(route, weights(rest)).await else { break };
         let slice = &rest[..turn.count];
-        let requests =
-            slice.iter().map(|command| request(&link, command, slice.len() > 1)).collect();
-        let mut replies = link.call_all(turn, requests, first.longest_part()).await;
+        let Some(mut replies) = call_slice(&link, turn, slice).await else { continue };
         if matches!(replies.first(), Some(Err(Failure::NotSent))) {
             break;
         }
@@ -111,6 +109,23 @@ async fn pipeline(
         }
     }
     results
+}
+
+/// `None` if the commands must be sent again, because the server has refused an `MGET`.
+async fn call_slice(
+    link: &Link,
+    turn: Turn<'_>,
+    slice: &[&Command],
+) -> Option<Vec<Result<Reply, Failure>>> {
+    let are_several = slice.len() > 1;
+    if are_several
+        && link.takes_mget()
+        && let Some(keys) = slice.iter().map(|command| command.key_for_mget()).collect()
+    {
+        return link.mget(turn, keys).await;
+    }
+    let requests = slice.iter().map(|command| request(link, command, are_several)).collect();
+    Some(link.call_all(turn, requests, slice.first()?.longest_part()).await)
 }
 
 fn weights<'a>(commands: &'a [&'a Command]) -> impl Iterator<Item = usize> + Clone + Send + 'a {

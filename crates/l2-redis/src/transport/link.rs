@@ -28,6 +28,9 @@ use super::server::Server;
 use super::stopwatch::Stopwatch;
 use super::{Address, ConnectError, Failure, Reply, Request, Value};
 
+/// An `MGET` is one reply, so a long one would look like silence.
+const KEYS_PER_MGET: usize = 64;
+
 pub(super) struct Link {
     reads: Lane,
     writes: Lane,
@@ -135,30 +138,35 @@ impl Link {
         replies
     }
 
-    /// Reads keys with one `MGET`, because fred's work for each command is most of what a hit costs.
-    /// `None` if that is refused, as an ACL or a proxy that shards may do.
+    /// Reads keys with as few `MGET`s as will do, because fred's work for each command is most of
+    /// what a hit costs. `None` if that is refused, as an ACL or a proxy that shards may do.
     pub(super) async fn mget(
         &self,
         turn: Turn<'_>,
-        mut keys: Vec<Bytes>,
+        keys: Vec<Bytes>,
     ) -> Option<Vec<Result<Reply, Failure>>> {
-        let count = keys.len();
         // fred takes a reply of three or four items for pub/sub if the first is a word such as
         // `message`, which another program could have left under an entry's name.
-        if let 3 | 4 = count {
-            keys.resize(5, keys[0].clone());
-        }
-        let asked = keys.len();
-        match self.call(turn, Request { name: "MGET", args: keys }).await {
-            Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == asked => Some(
-                values.into_iter().take(count).map(|value| Ok(Reply { value, now_ms })).collect(),
-            ),
-            Err(failure) if !failure.is_refusal() => Some(vec![Err(failure); count]),
-            _ => {
-                self.takes_mget.store(false, Relaxed);
-                None
+        let padded = |count| if let 3 | 4 = count { 5 } else { count };
+        let request = |keys: &[Bytes]| {
+            let args = keys.iter().cycle().take(padded(keys.len())).cloned().collect();
+            Request { name: "MGET", args }
+        };
+        let requests = keys.chunks(KEYS_PER_MGET).map(request).collect();
+        let (replies, mut all) = (self.call_all(turn, requests, 1).await, Vec::new());
+        for (count, reply) in keys.chunks(KEYS_PER_MGET).map(<[_]>::len).zip(replies) {
+            match reply {
+                Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == padded(count) => {
+                    all.extend(values.into_iter().take(count).map(|value| Ok(Reply { value, now_ms })));
+                }
+                Err(failure) if !failure.is_refusal() => all.extend(vec![Err(failure); count]),
+                _ => {
+                    self.takes_mget.store(false, Relaxed);
+                    return None;
+                }
             }
         }
+        Some(all)
     }
 
     pub(super) fn takes_mget(&self) -> bool {

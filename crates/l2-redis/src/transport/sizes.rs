@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::room::{UNIT_BYTES, weight};
 use super::{Failure, Reply, Value};
 
-/// A full group of such values is 1 MiB.
+/// The longest `MGET` of such values is 2 MiB.
 const SMALL_BYTES: usize = 32 << 10;
 
 /// The guess before the first reply. It lets 128 reads into one pipeline.

@@ -314,6 +314,11 @@ impl<K: Key + Clone, V: ThreadSafe> LocalKeyspace for KeyspaceInner<K, V> {
         self.context.settings().replica_lag
     }
 
+    fn l1_hits(&self) -> u64 {
+        let hits = self.local.l1().hits();
+        hits.values + hits.absences
+    }
+
     fn health(&self) -> KeyspaceHealth {
         let guard = self.gate.guard().snapshot();
         KeyspaceHealth {

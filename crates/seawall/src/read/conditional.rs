@@ -105,6 +105,7 @@ impl<K: Key, V: ThreadSafe> ConditionalInvalidator<K, V> {
     fn remove_from_l1(&self, id: &[u8], accepts: Predicate<'_, V>) -> bool {
         let held = self.local.l1().probe(id, self.local.now()).held;
         let value = held.filter(|held| accepts(&held.entry)).and_then(|held| held.entry.value);
-        value.inspect(|value| self.local.l1().remove_value(id, value)).is_some()
+        self.local.l1().remove_value(id, value.as_ref());
+        value.is_some()
     }
 }

@@ -17,6 +17,11 @@ use tokio::time::Instant;
 use crate::KeyspaceHealth;
 use crate::observe::KeyspaceSnapshot;
 
+/// A record is polled until it has had no use for this many polls.
+const POLLS_AFTER_USE: u64 = 3;
+/// An unused keyspace declares its requirements after this many polls. They lapse after 30 s.
+const POLLS_PER_DECLARATION: u64 = 10;
+
 /// A keyspace that this client has built, whatever its types.
 pub(crate) trait LocalKeyspace: Send + Sync {
     fn name(&self) -> &str;
@@ -28,6 +33,8 @@ pub(crate) trait LocalKeyspace: Send + Sync {
     /// What it needs of every writer.
     fn requirements(&self) -> &[Requirement];
     fn replica_lag(&self) -> Duration;
+    /// How many reads its L1 has answered.
+    fn l1_hits(&self) -> u64;
     fn health(&self) -> KeyspaceHealth;
     fn snapshot(&self) -> KeyspaceSnapshot;
 }
@@ -52,6 +59,9 @@ struct State {
     last_clear: Option<u64>,
     /// L1 has been cleared since `known` was read.
     l1_cleared: bool,
+    /// The polls since the keyspace was last read or written here.
+    unused_polls: u64,
+    l1_hits_at_poll: u64,
     /// One caller is fetching the record for all who need it.
     fetching: bool,
     /// The result of the last such fetch. It serves the callers that came before this serial number.
@@ -118,6 +128,7 @@ impl RecordCache {
             *attached = Some(keyspace);
             // Nothing has kept the record current, or declared this keyspace's requirements.
             self.state.lock().raise(Doubt::Gap);
+            self.note_use();
         }
         free
     }
@@ -128,6 +139,7 @@ impl RecordCache {
 
     /// The record for a read. `None` means that the read must do without Redis.
     pub(crate) async fn for_read(&self, l2: &L2) -> Option<Arc<Record>> {
+        self.note_use();
         if let Some(record) = self.known(Doubt::None) {
             return Some(record);
         }
@@ -140,6 +152,27 @@ impl RecordCache {
         }
     }
 
+    /// To be called once a second. Says whether the record is to be fetched now.
+    ///
+    /// A record that is not polled may miss a clear, so the next read fetches it first.
+    pub(super) fn is_poll_due(&self) -> bool {
+        let Some(keyspace) = self.keyspace() else { return false };
+        // The first load after a pause needs the writes before it to have been repeated.
+        let (hits, has_lag) = (keyspace.l1_hits(), !keyspace.replica_lag().is_zero());
+        let mut state = self.state.lock();
+        let is_used = std::mem::replace(&mut state.l1_hits_at_poll, hits) != hits || has_lag;
+        state.unused_polls = if is_used { 1 } else { state.unused_polls + 1 };
+        if state.unused_polls <= POLLS_AFTER_USE {
+            return true;
+        }
+        state.raise(Doubt::Gap);
+        !keyspace.requirements().is_empty() && state.unused_polls % POLLS_PER_DECLARATION == 0
+    }
+
+    fn note_use(&self) {
+        self.state.lock().unused_polls = 0;
+    }
+
     /// Reads the record, unless that has been done since then.
     pub(crate) async fn confirm(&self, l2: &L2, since: Instant) -> Result<(), Fault> {
         let read_since = || Some(self.state.lock().known.clone().filter(|(_, at)| *at >= since)?.0);
@@ -148,6 +181,7 @@ impl RecordCache {
 
     /// The record for a write: a recent one, or while its node is down the last known.
     pub(super) async fn for_write(&self, l2: &L2) -> Option<Arc<Record>> {
+        self.note_use();
         match self.recent() {
             Some(record) => Some(record),
             None => {
@@ -247,6 +281,8 @@ impl RecordCache {
     }
 
     pub(super) fn missed_notices(&self) {
+        // The server may be a new one, which has yet to hear of the requirements.
+        self.note_use();
         self.state.lock().raise(Doubt::Gap);
         self.keyspace().inspect(|keyspace| keyspace.unverify());
     }

@@ -21,8 +21,8 @@ const AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// Leaves room between batches for a server that has just come back, and for the subscribers.
 const BETWEEN_BATCHES: Duration = Duration::from_millis(1);
 
-/// Reads each keyspace's record once a second, which finds a clear whose notice was lost, keeps
-/// this instance's requirements declared, and keeps the record from eviction.
+/// Reads the record of each keyspace in use once a second, which finds a clear whose notice was lost,
+/// keeps this instance's requirements declared, and keeps the record from eviction.
 pub(crate) async fn poll_records(writer: Weak<Writer>) {
     loop {
         sleep(POLL_RECORDS_EVERY).await;
@@ -40,8 +40,8 @@ pub(crate) async fn poll_records(writer: Weak<Writer>) {
         let went_to_silent = |scope: &Scope| writer.registry().writes_in(&silent, scope);
         journal.forget_safe(l2.redis().oldest_good_reply(), lately, went_to_silent);
         let records = writer.registry().records();
-        let built = records.iter().filter(|record| record.keyspace().is_some());
-        join_all(built.map(|record| record.fetch(l2))).await;
+        let due = records.iter().filter(|record| record.is_poll_due());
+        join_all(due.map(|record| record.fetch(l2))).await;
     }
 }
 
