@@ -4,12 +4,14 @@
 //! It knows neither Redis nor the cache. This crate is a part of `seawall` and has no stable
 //! interface of its own.
 
+mod catch_up;
 mod change;
 mod id;
 mod journal;
 mod notice;
 mod subscription;
 
+pub use catch_up::CatchUp;
 pub use change::{Change, Clear, Extent, Scope};
 #[cfg(feature = "__simulation")]
 pub use id::seed_ids;

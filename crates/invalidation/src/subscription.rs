@@ -13,9 +13,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Change, Notice, Unreadable};
+use crate::{CatchUp, Change, Notice, Unreadable};
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
 /// How long after the sending of a heartbeat that came back the subscription counts as live.
@@ -68,9 +68,9 @@ pub trait Listener: Send + Sync {
 }
 
 /// Listens for ever as the instance `own_id`, and subscribes again whenever that fails.
-pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, own_id: u64) -> Infallible {
+pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, catch_up: &CatchUp, own_id: u64) -> Infallible {
     let heartbeats =
-        Heartbeats { own_id, start: Instant::now(), beats: 0.into(), failure: None.into() };
+        Heartbeats { catch_up, own_id, start: Instant::now(), beats: 0.into(), failure: None.into() };
     loop {
         let cause = match bus.subscribe().await {
             Ok(mut feed) => tokio::select! {
@@ -89,7 +89,8 @@ pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, own_id: u64) -> Infa
     }
 }
 
-struct Heartbeats {
+struct Heartbeats<'a> {
+    catch_up: &'a CatchUp,
     own_id: u64,
     start: Instant,
     beats: AtomicU64,
@@ -97,14 +98,14 @@ struct Heartbeats {
     failure: Mutex<Option<BusError>>,
 }
 
-impl Heartbeats {
+impl Heartbeats<'_> {
     async fn beat(&self, bus: &dyn Bus) -> Infallible {
         loop {
             let number = self.beats.fetch_add(1, Relaxed);
             let beat = Notice::Beat { number, sent: self.start.elapsed().as_micros() as u64 };
             let failure = bus.beat(beat.encode(self.own_id)).await.err();
             *self.failure.lock() = failure;
-            sleep(BEAT_EVERY).await;
+            let _ = timeout(BEAT_EVERY, self.catch_up.beat_wanted()).await;
         }
     }
 
@@ -141,6 +142,7 @@ impl Heartbeats {
                     expected = Some(number.wrapping_add(1));
                     live_until = self.start + sent + LIVE_FOR;
                     listener.live(live_until);
+                    self.catch_up.advance(self.start + sent);
                 }
                 Err(unreadable) => {
                     listener.unreadable();

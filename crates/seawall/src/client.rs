@@ -60,6 +60,7 @@ impl Client {
     /// With nothing in Redis to check them against, entries are loaded again after a gap in the
     /// subscription, and `l1_ttl` limits only how long an instance that is cut off serves them.
     /// `l1_max_bytes` counts only the keys, unless there is a [`weigher`](KeyspaceBuilder::weigher).
+    /// Shadow mode can tell two such values apart only after [`verify`](KeyspaceBuilder::verify).
     pub fn local_keyspace<K: Key + Clone, V: Send + Sync + 'static>(
         &self,
         name: impl Into<String>,

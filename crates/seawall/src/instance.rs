@@ -92,7 +92,7 @@ impl Instance {
             let listener = Arc::clone(&subscription);
             env.spawn_until(
                 env.stop(),
-                async move { match listen(l2.bus(), &*listener, id).await {} },
+                async move { match listen(l2.bus(), &*listener, listener.catch_up(), id).await {} },
             );
             // Entries cached before the subscription is live would all have to be checked again.
             // The overrides are read meanwhile, so that they hold from the first read on.

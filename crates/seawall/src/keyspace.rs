@@ -82,7 +82,8 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// key takes over with its own loader.
     ///
     /// The loader cannot outlive the call. So the one read that finds a value due for a refresh waits
-    /// for that refresh, while the others are served, and `soft_timeout` cancels the loader.
+    /// for that refresh, while the others are served. For the same reason `soft_timeout` does not
+    /// apply to the read that runs the loader.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {

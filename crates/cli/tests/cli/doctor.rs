@@ -61,7 +61,12 @@ async fn every_primary_is_checked_and_what_is_forbidden_is_unknown(deployment: D
     deployment.command_for(big, ["SETRANGE", big, "1048575", "x"]).await;
     deployment.command_for("shopping:1", ["SETRANGE", "shopping:1", "2000000", "x"]).await;
     deployment.command_for("shop:list", ["RPUSH", "shop:list", "x"]).await;
-    let (tool, keys) = (Tool(deployment.url()), deployment.keys("*").await);
+    // The client writes its status meanwhile.
+    let keys_but_statuses = async || {
+        let keys = deployment.keys("*").await.into_iter();
+        Vec::from_iter(keys.filter(|key| !key.starts_with(b"shop:#status:")))
+    };
+    let (tool, keys) = (Tool(deployment.url()), keys_but_statuses().await);
 
     let report = Report::of(&tool, &[]).await;
     let warnings = "absent big_keys eviction flushall memory persistence replication";
@@ -74,7 +79,7 @@ async fn every_primary_is_checked_and_what_is_forbidden_is_unknown(deployment: D
         let nodes = report.0.iter().filter(|it| it["check"] == check).count();
         assert_eq!(nodes, deployment.primaries().await.len());
     }
-    assert_eq!(deployment.keys("*").await, keys);
+    assert_eq!(keys_but_statuses().await, keys);
 
     deployment.command_on_primaries(documented_acl()).await;
     let report = Report::of(&tool, &["--username", "seawall", "--password", "secret"]).await;

@@ -163,6 +163,9 @@ impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
         let weak = Arc::downgrade(&inner);
         require(record.attach(weak.clone()), "name", "is taken: clone the keyspace that has it")?;
         inner.diagnoser.record(inner.sample(), Mode::Normal);
+        if context.functions.encoding.is_local() && context.functions.tags.is_some() {
+            env.spawn_until(&stop, declare_lag_for_tags(writer.clone(), settings.replica_lag));
+        }
         env.spawn_until(&stop, declare_requirements(writer, record));
         env.spawn_until(&stop, Self::upkeep(weak));
         env.spawn_until(&stop, keep_pins_loaded(inner.refresher.clone(), inner.pins.clone()));
@@ -252,6 +255,14 @@ impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
 async fn declare_requirements(writer: Arc<Writer>, record: Arc<RecordCache>) {
     if let Some(l2) = writer.l2() {
         let _ = record.fetch(l2).await;
+    }
+}
+
+/// Writers of tags learn the lag from the tag log. Other keyspaces put it there with each load.
+async fn declare_lag_for_tags(writer: Arc<Writer>, lag: Duration) {
+    while let Some(l2) = writer.l2().filter(|_| !lag.is_zero()) {
+        let _ = l2.tag_log().mark(lag, None).await;
+        sleep(Duration::from_secs(1)).await;
     }
 }
 

@@ -99,6 +99,8 @@ pub(super) struct Starter {
     /// A loader made it, and needs an answer that is newer than this.
     pub(super) fence: Option<Instant>,
     pub(super) has_own_loader: bool,
+    /// It runs the loader in its own task.
+    pub(super) is_scoped: bool,
     /// What the cache has is not served, but compared with a load: in shadow mode, and to verify.
     pub(super) compares: bool,
 }

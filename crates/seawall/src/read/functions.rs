@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::codec::Encoding;
 use crate::error::BoxError;
@@ -55,8 +56,15 @@ pub(crate) struct Functions<K, V> {
 pub(crate) struct OwnLoader<V> {
     /// The lock only makes it `Sync`.
     call: Mutex<Once<V>>,
-    /// For `get_scoped`: tells the caller that a refresh is going to need its loader.
-    refreshes: Option<Arc<AtomicBool>>,
+    caller: Option<Arc<ScopedCaller>>,
+}
+
+/// What the caller of `get_scoped` and its flight tell each other, besides the load.
+#[derive(Default)]
+pub(super) struct ScopedCaller {
+    /// A refresh is going to need the caller's loader.
+    pub(super) refreshes: AtomicBool,
+    pub(super) gone: CancellationToken,
 }
 
 impl<V: ThreadSafe> OwnLoader<V> {
@@ -65,19 +73,23 @@ impl<V: ThreadSafe> OwnLoader<V> {
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        Self { call: Mutex::new(Box::new(|| erase(loader()))), refreshes: None }
+        Self { call: Mutex::new(Box::new(|| erase(loader()))), caller: None }
     }
 
-    pub(super) fn scoped(self, refreshes: Arc<AtomicBool>) -> Self {
-        Self { refreshes: Some(refreshes), ..self }
+    pub(super) fn scoped(self, caller: Arc<ScopedCaller>) -> Self {
+        Self { caller: Some(caller), ..self }
     }
 
     pub(super) fn is_scoped(&self) -> bool {
-        self.refreshes.is_some()
+        self.caller.is_some()
+    }
+
+    pub(super) fn scoped_caller(&self) -> Option<Arc<ScopedCaller>> {
+        self.caller.clone()
     }
 
     pub(super) fn note_refresh(&self) {
-        self.refreshes.iter().for_each(|refreshes| refreshes.store(true, SeqCst));
+        self.caller.iter().for_each(|caller| caller.refreshes.store(true, SeqCst));
     }
 }
 

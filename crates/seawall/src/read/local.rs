@@ -61,7 +61,7 @@ impl<V: ThreadSafe> LocalLevel<V> {
             key.write_key(written);
             written.text()
         });
-        if LoadChain::is_fenced() && self.has_redis && !self.is_local {
+        if LoadChain::is_fenced() && self.has_redis {
             return Err(self.l1.probe(id, self.clock.now()));
         }
         self.l1.hit(id, self.clock.now(), |hash, reads| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{join, join_all};
+use seawall_invalidation::LIVE_FOR;
 use seawall_l1::Held;
 use seawall_l2_redis::transport::Fault;
 use seawall_policy::{
@@ -263,6 +264,29 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         Some(fence)
     }
 
+    /// Whether a loader's read has yet to [catch up](Self::catch_up).
+    pub(super) fn is_behind(&self, chain: &LoadChain) -> bool {
+        chain.fence().is_some_and(|fence| self.shared.notices_to_await(fence).is_some())
+    }
+
+    /// Waits for the notices up to the loader's fence, which is how a local keyspace passes it.
+    pub(super) async fn catch_up(&self, chain: &LoadChain) {
+        let Some(fence) = chain.fence() else { return };
+        let Some(notices) = self.shared.notices_to_await(fence) else { return };
+        // A loader that reads again and again waits only once for a silent subscription.
+        if self.is_subscribed() && chain.basis() == Basis::Checked {
+            let deadline = deadline_after(self.context.command_timeout);
+            self.context.env.runtime().timeout_at(deadline, notices.reach(fence)).await;
+        }
+        if !notices.has_reached(fence) {
+            chain.weaken(Basis::Unchecked);
+        }
+    }
+
+    fn is_subscribed(&self) -> bool {
+        self.local.now() < self.local.l1().trust().live_until()
+    }
+
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
         self.shared.is_out_of_reach(id)
     }
@@ -272,6 +296,17 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         let verification = match (held.verified, cut_off) {
             (true, _) => Verification::Verified { trusted_until },
             (false, true) => Verification::CutOff { trusted_until },
+            // It cannot be checked, and each read would be a load. For a short time after its own
+            // load, a notice that it has missed is recent enough to be within the promise.
+            (false, false) if self.shared.is_local() && !self.is_subscribed() => {
+                let checked_at = trusted_until - self.context.settings().l1_ttl;
+                match self.local.now() < checked_at + LIVE_FOR {
+                    true => Verification::CutOff {
+                        trusted_until: trusted_until.min(checked_at + LIVE_FOR),
+                    },
+                    false => Verification::Unverified { trusted_until },
+                }
+            }
             (false, false) => Verification::Unverified { trusted_until },
         };
         self.with_limits(Found { entry: held.entry.clone(), source: Source::L1 }, verification)

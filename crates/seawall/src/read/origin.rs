@@ -23,7 +23,7 @@ use self::gate::{LoadPermit, Partition, Turns};
 use super::flight::Stage;
 use super::functions::Loaded;
 use super::leader::{L2State, Leader};
-use super::scoped::CallerGone;
+use super::scoped::Abandoned;
 use super::{Context, Outcome, Request};
 use crate::observe::{Ending, Spans};
 use crate::{Error, ErrorKind, Key, ThreadSafe};
@@ -114,12 +114,24 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         &self,
         mut group: Vec<Leader<K, V>>,
     ) -> (Vec<LoadedRow<K, V>>, Duration) {
-        let Some(permit) = self.permit(&mut group).await else { return Default::default() };
-        group.iter().for_each(|leader| leader.state().enter(Stage::Load));
-        let began = Instant::now();
-        let Some(results) = self.call(&mut group, permit).await else {
+        // A flight whose loader has gone with its caller gives up its lease and its place at once.
+        let caller = group.first().and_then(|it| it.request().loader.as_ref()?.scoped_caller());
+        let permit = match caller {
+            Some(caller) => caller.gone.run_until_cancelled(self.permit(&mut group)).await.flatten(),
+            None => self.permit(&mut group).await,
+        };
+        let Some(permit) = permit else {
             group.into_iter().for_each(|leader| leader.end(Outcome::Passed));
             return Default::default();
+        };
+        group.iter().for_each(|leader| leader.state().enter(Stage::Load));
+        let began = Instant::now();
+        let results = match self.call(&mut group, permit).await {
+            Ok(results) => results,
+            Err(why) => {
+                group.into_iter().for_each(|leader| self.abandon(leader, &why));
+                return Default::default();
+            }
         };
         let (took, mut rows) = (began.elapsed(), Vec::with_capacity(group.len()));
         for (place, (leader, result)) in group.into_iter().zip(results).enumerate() {
@@ -180,8 +192,18 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         }
     }
 
-    /// Returns a result for each flight, or `None` if the caller whose loader it is has gone.
-    async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Option<Vec<Loaded<V>>> {
+    /// The waiters have loaders of their own, so a panic is the error of the leader alone.
+    fn abandon(&self, leader: Leader<K, V>, why: &Abandoned) {
+        let Abandoned::Panicked = why else { return leader.end(Outcome::Passed) };
+        self.context.counters.loads(leader.purpose(), Ending::Failed).add();
+        match leader.is_awaited() {
+            true => leader.end(Outcome::Declined(loader_panicked())),
+            false => self.fail_and_back_off(leader, loader_panicked()),
+        }
+    }
+
+    /// Returns a result for each flight.
+    async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Result<Vec<Loaded<V>>, Abandoned> {
         let Context { name, env, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {
@@ -192,7 +214,7 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         };
         let batch = || functions.call_batch(group.iter().map(|it| it.key().clone()).collect());
         let Some(loading) = single.or_else(batch) else {
-            return Some(vec![Err(Error::setting("loader", "is not set")); group.len()]);
+            return Ok(vec![Err(Error::setting("loader", "is not set")); group.len()]);
         };
         let parent = group.iter().find_map(|leader| leader.request().chain.clone());
         let keys = group.iter().map(|leader| KeyId::from_slice(leader.id())).collect();
@@ -204,23 +226,31 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let deadline = deadline_after(self.context.settings().load_timeout);
         let mut task = env.spawn(Arc::clone(&chain).scope(loading).instrument(span));
+        let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());
         let mut is_a_tenants = false;
         let error = match timeout_at(deadline, &mut task).await {
             Ok(Ok(Ok(results))) => {
                 permit.succeeded();
                 group.iter().for_each(|leader| leader.state().weaken(chain.basis()));
-                return Some(results);
+                return Ok(results);
             }
-            Ok(Ok(Err(error))) if error.is::<CallerGone>() => return None,
             Ok(Ok(Err(error))) => {
+                let error = match error.downcast::<Abandoned>() {
+                    Ok(why) => {
+                        if let Abandoned::Panicked = *why {
+                            permit.failed(subject);
+                        }
+                        return Err(*why);
+                    }
+                    Err(error) => error,
+                };
                 let is_failure = functions.is_origin_failure.as_ref().is_none_or(|it| it(&*error));
                 let nested = chain.read_behind(&*error);
                 is_a_tenants = nested.is_some() && chain.has_failed_partition();
                 Error::of_loader(is_failure, error, nested)
             }
             Ok(Err(cause)) if cause.is_cancelled() => Error::closed(),
-            // A panic's message can quote a value.
-            Ok(Err(_)) => Error::new(ErrorKind::Panicked, "the loader panicked"),
+            Ok(Err(_)) => loader_panicked(),
             Err(_) => {
                 task.abort();
                 // The permit is free only once the loader is gone, unless it blocks its thread.
@@ -234,9 +264,9 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
             (_, ErrorKind::CallerLimited | ErrorKind::Closed) => drop(permit),
             // The partition of the read that failed has had the verdict, and it is no other's.
             _ if is_a_tenants => drop(permit),
-            _ => permit.failed(group.iter().fold(0, |subject, leader| subject ^ leader.hash())),
+            _ => permit.failed(subject),
         }
-        Some(vec![Err(error); group.len()])
+        Ok(vec![Err(error); group.len()])
     }
 
     pub(super) fn refuse(&self, leader: Leader<K, V>, error: Error) {
@@ -289,6 +319,11 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
     fn can_load(&self, request: &Request<V>) -> bool {
         request.loader.is_some() || self.context.functions.can_load()
     }
+}
+
+/// It leaves out the panic's message, which can quote a value.
+fn loader_panicked() -> Error {
+    Error::new(ErrorKind::Panicked, "the loader panicked")
 }
 
 fn highest_priority<K, V: ThreadSafe>(group: &[Leader<K, V>]) -> Option<Priority> {

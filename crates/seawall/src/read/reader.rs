@@ -23,7 +23,7 @@ use super::flight::{Flight, FlightState, Found, Stage, Starter};
 use super::leader::Leader;
 use super::origin::{Basis, LoadChain};
 use super::waiter::{Waited, Waiter, follow, too_late, wait_for_any};
-use super::{CacheLookup, Context, LocalLevel, Origin, Pipeline, Refresher, Request, Verifier};
+use super::{CacheLookup, Context, LocalLevel, Origin, OwnLoader, Pipeline, Refresher, Request, Verifier};
 use crate::{Error, ErrorKind, Key, Lookup, Mode, Source, ThreadSafe};
 
 /// A larger batch is read in parts, so that it leaves room in the table of flights.
@@ -85,6 +85,8 @@ enum Step<V> {
     /// A loader's read has found a flight that is older than its fence. That flight's value will
     /// be in Redis in a moment, and a flight of its own could only wait for the same lease.
     Follow(Arc<Flight<V>>),
+    /// A loader reads a local keyspace, which may not have had the notices up to its fence.
+    CatchUp(Arc<LoadChain>),
 }
 
 impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
@@ -177,7 +179,15 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             Ok(id) => (read.id, read.picked) = (id, miss.picked),
             Err(error) => return Step::Done(Err(error)),
         }
-        self.join_or_lead(read, miss, leaders)
+        match read.request.chain.as_ref().filter(|chain| self.lookup.is_behind(chain)) {
+            Some(chain) => Step::CatchUp(Arc::clone(chain)),
+            // It may have caught up only since the miss.
+            None if read.request.chain.is_some() && self.context.functions.encoding.is_local() => {
+                let miss = self.local.l1().probe(&read.id, self.local.now());
+                self.join_or_lead(read, miss, leaders)
+            }
+            None => self.join_or_lead(read, miss, leaders),
+        }
     }
 
     /// Serves what L1 holds if that will do, and otherwise joins or starts the key's flight.
@@ -198,6 +208,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         let starter = Starter {
             fence: fence.map(|it| if read.has_waited { Instant::now() } else { it }),
             has_own_loader: read.request.loader.is_some(),
+            is_scoped: read.request.loader.as_ref().is_some_and(OwnLoader::is_scoped),
             compares: shadow,
         };
         let priority = self.origin.priority(chain.as_deref());
@@ -301,6 +312,10 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
                 }
                 Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
                 Step::Follow(ahead) => Box::pin(follow(env, ahead, wait_until)).await,
+                Step::CatchUp(chain) => {
+                    Box::pin(self.lookup.catch_up(&chain)).await;
+                    Waited::Retry
+                }
             };
             match (waited, env.runtime().check()) {
                 (Waited::Done(Ok(lookup)), _) => break Ok(lookup),
@@ -359,7 +374,9 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         let found = found.map(|found| found.lookup(now));
         if let Some((chain, found)) = LoadChain::current().zip(found.clone()) {
             // A look without a flight passes no fence.
-            self.lookup.fence_for(&chain, &id).inspect(|_| chain.weaken(Basis::Unchecked));
+            if self.lookup.fence_for(&chain, &id).is_some() || self.lookup.is_behind(&chain) {
+                chain.weaken(Basis::Unchecked);
+            }
             chain.note(&Ok(found));
         }
         Ok(found)

@@ -8,30 +8,34 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
 use tracing::{Instrument, Span};
 
+use self::Abandoned::CallerGone;
+use super::functions::ScopedCaller;
 use super::origin::LoadChain;
 use super::{Context, OwnLoader};
 use crate::error::BoxError;
-use crate::{Error, ErrorKind, Lookup, ThreadSafe};
+use crate::{Error, Lookup, ThreadSafe};
 
-/// The stand-in's error when the caller was dropped or its loader panicked. The flight then ends
-/// without an answer, and one of its waiters leads the next.
+/// The stand-in's error when it has no result. One of the flight's waiters then leads the next.
 #[derive(Debug)]
-pub(super) struct CallerGone;
+pub(super) enum Abandoned {
+    CallerGone,
+    Panicked,
+}
 
-impl fmt::Display for CallerGone {
+impl fmt::Display for Abandoned {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the caller of `get_scoped` is gone")
+        f.write_str("the caller of `get_scoped` did not finish its load")
     }
 }
 
-impl StdError for CallerGone {}
+impl StdError for Abandoned {}
 
 /// The flight's request to run the loader.
 struct Call<V> {
@@ -43,20 +47,22 @@ struct Call<V> {
 /// The caller's end.
 pub(crate) struct ScopedLoad<V> {
     call: oneshot::Receiver<Call<V>>,
-    refreshes: Arc<AtomicBool>,
+    caller: Arc<ScopedCaller>,
+    _tell_when_gone: DropGuard,
 }
 
 impl<V: ThreadSafe> ScopedLoad<V> {
     /// Also returns the stand-in.
     pub(crate) fn new() -> (Self, OwnLoader<V>) {
-        let ((ask, call), refreshes) = (oneshot::channel(), Arc::<AtomicBool>::default());
+        let ((ask, call), caller) = (oneshot::channel(), Arc::<ScopedCaller>::default());
         let stand_in = OwnLoader::new(async move || {
             let ((result, loaded), chain) =
                 (oneshot::channel(), LoadChain::current().ok_or(CallerGone)?);
             ask.send(Call { chain, span: Span::current(), result }).map_err(|_| CallerGone)?;
             loaded.await.map_err(|_| CallerGone)?
         });
-        (Self { call, refreshes: Arc::clone(&refreshes) }, stand_in.scoped(refreshes))
+        let (stand_in, gone) = (stand_in.scoped(Arc::clone(&caller)), caller.gone.clone());
+        (Self { call, caller, _tell_when_gone: gone.drop_guard() }, stand_in)
     }
 
     /// Waits for the read, and runs the loader if the flight asks for it.
@@ -75,41 +81,31 @@ impl<V: ThreadSafe> ScopedLoad<V> {
             biased;
             answer = &mut read => {
                 // The loader cannot outlive this call, so the read that starts a refresh waits for it.
-                if self.refreshes.load(SeqCst) {
+                if self.caller.refreshes.load(SeqCst) {
                     let _ = context.env.runtime().watch(load).await;
                 }
                 answer
             }
-            loaded = &mut load => match loaded {
-                Err(panicked) if !self.refreshes.load(SeqCst) => {
-                    let result = Err(panicked);
-                    context.counters.count_read(&result);
-                    result
-                }
-                _ => read.await,
-            },
+            () = &mut load => read.await,
         }
     }
 }
 
-/// Returns when the loader is done, has timed out or is not needed. It fails if the loader panics.
+/// Returns when the loader is done, has timed out or is not needed.
 async fn load_when_asked<V, F, E>(
     call: oneshot::Receiver<Call<V>>,
     loader: impl FnOnce() -> F,
-) -> Result<(), Error>
+)
 where
     F: Future<Output = Result<Option<V>, E>>,
     E: Into<BoxError>,
 {
-    let Ok(Call { chain, span, mut result }) = call.await else { return Ok(()) };
+    let Ok(Call { chain, span, mut result }) = call.await else { return };
     let loading = chain.scope(async { loader().await.map_err(Into::into) }).instrument(span);
     let loaded = tokio::select! {
         biased;
-        () = result.closed() => return Ok(()),
+        () = result.closed() => return,
         loaded = AssertUnwindSafe(loading).catch_unwind() => loaded,
     };
-    // A panic's message can quote a value.
-    let _ =
-        result.send(loaded.map_err(|_| Error::new(ErrorKind::Panicked, "the loader panicked"))?);
-    Ok(())
+    let _ = result.send(loaded.unwrap_or_else(|_| Err(Abandoned::Panicked.into())));
 }

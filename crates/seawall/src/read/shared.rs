@@ -8,7 +8,7 @@ mod tags;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use seawall_invalidation::Scope;
+use seawall_invalidation::{CatchUp, Scope};
 use seawall_l1::{Entry, Tags};
 use seawall_l2_redis::transport::{EntrySizes, Fault, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark, Tagged};
@@ -123,6 +123,13 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     pub(super) async fn confirm_record(&self, fence: Instant) -> Result<(), Fault> {
         let Some(l2) = self.l2() else { return Ok(()) };
         self.record.confirm(l2, fence).await
+    }
+
+    /// For a local keyspace, what a read behind this fence must wait for, unless that is over.
+    pub(super) fn notices_to_await(&self, fence: Instant) -> Option<&CatchUp> {
+        let catch_up = self.writer.registry().catch_up();
+        let is_needed = self.is_local() && self.writer.l2().is_some();
+        (is_needed && !catch_up.has_reached(fence)).then_some(catch_up)
     }
 
     /// One of the key's hot copies, if every writer knows of it by now and its node answers.

@@ -61,7 +61,10 @@ impl<V: ThreadSafe> Waiter<V> {
     ) -> Waited<V> {
         let (state, id) = (&self.flight.payload, self.flight.key());
         let runtime = context.env.runtime();
-        let mut wake_at = context.settings().soft_timeout.map_or(end, deadline_after).min(end);
+        // If the read that runs the loader left, no load would ever end.
+        let runs_loader = self.joined == Joined::AsLeader && state.starter().is_scoped;
+        let soft_timeout = context.settings().soft_timeout.filter(|_| !runs_loader);
+        let mut wake_at = soft_timeout.map_or(end, deadline_after).min(end);
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();

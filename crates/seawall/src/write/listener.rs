@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seawall_invalidation::{BusError, Change, Listener};
+use seawall_invalidation::{BusError, CatchUp, Change, Listener};
 use seawall_policy::Moment;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -39,6 +39,10 @@ impl Subscription {
     /// Waits until the first attempt to subscribe has succeeded or failed.
     pub(crate) async fn first_result(&self) {
         self.changed.notified().await;
+    }
+
+    pub(crate) fn catch_up(&self) -> &CatchUp {
+        self.registry.catch_up()
     }
 
     /// Why notices may be going unheard, if they may.

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
-use seawall_invalidation::{Change, Extent, Scope, Selection};
+use seawall_invalidation::{CatchUp, Change, Extent, Scope, Selection};
 use seawall_l1::{KeyHasher, Trust};
 use seawall_l2_redis::transport::Slots;
 use seawall_l2_redis::{TagLog, TagLogSize};
@@ -19,6 +19,7 @@ pub(crate) struct Registry {
     namespace: Arc<str>,
     records: RwLock<BTreeMap<Arc<str>, Arc<RecordCache>>>,
     trust: Arc<Trust>,
+    catch_up: CatchUp,
     /// About how many tags the fleet has invalidated in the last minute.
     recent_tags: AtomicU64,
     /// How many seconds `recent_tags` has been counting.
@@ -33,6 +34,7 @@ impl Registry {
             namespace,
             records: RwLock::default(),
             trust: Arc::new(trust),
+            catch_up: CatchUp::default(),
             recent_tags: 0.into(),
             ticks: 0.into(),
         }
@@ -44,6 +46,10 @@ impl Registry {
 
     pub(crate) fn trust(&self) -> &Arc<Trust> {
         &self.trust
+    }
+
+    pub(crate) fn catch_up(&self) -> &CatchUp {
+        &self.catch_up
     }
 
     /// The record of the keyspace with this name, whether or not this client has built it.

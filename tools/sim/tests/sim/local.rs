@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::TryFutureExt;
-use seawall::{Client, Keyspace, KeyspaceBuilder};
+use seawall::{Client, Keyspace, KeyspaceBuilder, Source};
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::time::sleep;
@@ -78,5 +78,66 @@ fn a_setting_that_needs_redis_is_refused() {
         let (client, origin) = (sim.client().await, Origin::new());
         let error = templates(&client, &origin).bloom(9, 0.1).build().unwrap_err().to_string();
         assert_eq!(error, "keyspace `template`: `bloom` is not for a local keyspace");
+    });
+}
+
+#[test]
+fn a_loader_takes_it_from_l1_but_shares_nothing_made_from_an_invalidated_value() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, link) = (Origin::with_rows([1]), sim.link());
+        let start = |client: Client| {
+            let templates = templates(&client, &origin).build().unwrap();
+            let own = templates.clone();
+            let render = move |_: u64| {
+                let templates = own.clone();
+                async move { std::io::Result::Ok(Some(version(&templates).await)) }
+            };
+            (templates, client.keyspace("page").loader(render).build().unwrap())
+        };
+        let (_, deaf) = start(link.client().build().await.unwrap());
+        let (templates, pages) = start(sim.client().await);
+        for page in 2..12 {
+            deaf.get(&page).await.unwrap();
+        }
+        sleep(millis(10)).await;
+        assert_eq!(pages.lookup(&11).await.unwrap().source, Source::L2);
+        assert_eq!(origin.loads(), 1);
+
+        link.inject(LinkFault::SilentSubscription);
+        origin.bump(1);
+        templates.invalidate(&1).await.unwrap();
+        pages.invalidate(&1).await.unwrap();
+        deaf.get(&1).await.unwrap();
+        sleep(millis(10)).await;
+        assert_eq!(pages.get(&1).await.unwrap().as_deref(), Some(&2));
+    });
+}
+
+#[test]
+fn it_still_spares_the_origin_while_only_the_subscription_is_down() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, link) = (Origin::with_rows([1]), sim.link());
+        let ours = templates(&link.client().build().await.unwrap(), &origin).build().unwrap();
+        link.inject(LinkFault::SilentSubscription);
+        for _ in 0..1000 {
+            version(&ours).await;
+            sleep(millis(10)).await;
+        }
+        assert!(origin.loads() <= 10, "{}", origin.loads());
+    });
+}
+
+#[test]
+fn a_writer_of_its_tags_learns_its_replica_lag() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([1]);
+        let ours = templates(&sim.client().await, &origin).replica_lag(secs(2)).build().unwrap();
+        let writer = sim.client().await;
+        writer.invalidate_tag("all").await.unwrap();
+        sleep(millis(10)).await;
+        assert_eq!(version(&ours).await, 1);
+        origin.bump(1);
+        sleep(secs(3)).await;
+        assert_eq!(version(&ours).await, 2);
     });
 }

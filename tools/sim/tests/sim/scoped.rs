@@ -111,3 +111,47 @@ fn its_own_reads_borrow_its_permit_and_cannot_ask_for_its_key() {
         assert_eq!(found.await.unwrap().unwrap().id, 2);
     });
 }
+
+#[test]
+fn a_load_that_outlasts_soft_timeout_still_renews_the_value() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, users) = (Origin::with_rows([1]), sim.client().await.keyspace("user"));
+        let users = users.ttl(secs(10)).stale_if_error(secs(3600)).soft_timeout(millis(100));
+        let users = users.build().unwrap();
+        read(&users, &origin).await;
+        sleep(secs(20)).await;
+        origin.bump(1);
+        origin.set_latency(millis(150));
+        assert_eq!(read(&users, &origin).await, 2);
+    });
+}
+
+#[test]
+fn a_leader_that_is_dropped_in_the_guards_queue_leaves_it_at_once() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, (client, users)) = (Origin::with_rows([1, 2]), start(sim).await);
+        origin.set_latency(secs(1));
+        let dropped = async {
+            sleep(millis(20)).await;
+            assert!(timeout(millis(20), read(&users, &origin)).await.is_err());
+            sleep(millis(20)).await;
+            assert_eq!(client.health().keyspaces[0].waiting_loads, 0);
+            assert!(!sim.shard_of("soak:user:1").keys().contains(&"soak:user:1".into()));
+        };
+        tokio::join!(biased; users.get_scoped(&2, || origin.load(2)), dropped).0.unwrap();
+    });
+}
+
+#[test]
+fn a_panic_is_a_failure_like_any_other_to_its_caller() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, users) = (Origin::with_rows([1]), sim.client().await.keyspace("user"));
+        let users = users.ttl(secs(10)).stale_if_error(secs(3600)).build().unwrap();
+        read(&users, &origin).await;
+        sleep(secs(20)).await;
+        let found = users.get_scoped(&1, async || -> Result<Option<Row>, Infallible> {
+            std::panic::resume_unwind(Box::new(()))
+        });
+        assert_eq!(found.await.unwrap().unwrap().version, 1);
+    });
+}

@@ -8,7 +8,8 @@
 //! invalidates a row and then the page that shows it, and the page is loaded on an instance that has
 //! not had the notices yet. The page's lease is from after both deletes, so it stands, and the old
 //! row in L1 would go to the whole fleet. A load that has a lease therefore sets a *fence*: its reads
-//! pass over L1, and take only what Redis or the origin has said since the load began.
+//! pass over L1, and take only what Redis or the origin has said since the load began. A local
+//! keyspace has nothing in Redis, so its reads wait for the notices up to the fence instead.
 
 use std::collections::HashSet;
 use std::error::Error as StdError;
@@ -98,7 +99,7 @@ impl LoadChain {
         self.fence
     }
 
-    pub(super) fn basis(&self) -> Basis {
+    pub(in crate::read) fn basis(&self) -> Basis {
         *self.basis.lock()
     }
 
