@@ -1,4 +1,4 @@
-//! The failure drill, run with `cargo xtask drill`. `docs/drill.md` describes it.
+//! The failure drill, run with `cargo xtask drill`. `tools/drill/README.md` describes it.
 //!
 //! A [`Trial`] is one scenario under one defence, with a Redis server and instances of its own.
 
@@ -28,7 +28,7 @@ use crate::plan::{READERS, Scenario};
 use crate::stress::{Case, Outcome};
 use crate::trial::Trial;
 
-const PAGE: &str = "docs/drill.md";
+const PAGE: &str = "tools/drill/results.md";
 
 /// Measures the load on a database while its cache is attacked or fails.
 #[derive(Parser)]
@@ -50,7 +50,7 @@ struct Options {
     /// Where to draw the picture
     #[arg(long, value_name = "PATH", default_value = "target/drill.svg")]
     picture: PathBuf,
-    /// Replace the results in docs/drill.md, and their picture
+    /// Replace the results in tools/drill/results.md, and their picture
     #[arg(long, conflicts_with_all = ["only", "picture"])]
     write_docs: bool,
 }

@@ -1,4 +1,4 @@
-//! The results as Markdown, which reads as well in a terminal as in the manual.
+//! The results as Markdown, which reads as well in a terminal as on the results page.
 
 use std::env::consts::{ARCH, OS};
 use std::process::Command;
@@ -38,7 +38,7 @@ pub(crate) fn conditions(took: Duration) -> Result<String> {
     Ok(format!("{cores} cores, {ARCH} {OS}; {server}; {seconds} s in all."))
 }
 
-/// The manual's page, with `results` as the text of the section that has this title.
+/// The results page, with `results` as the text of the section that has this title.
 pub(crate) fn replace_section(page: &str, title: &str, results: &str) -> Result<String> {
     let heading = format!("\n## {title}\n\n");
     let (before, rest) =

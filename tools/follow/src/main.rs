@@ -1,4 +1,4 @@
-//! What `cargo xtask follow` runs. `docs/postgres.md` describes both measurements.
+//! What `cargo xtask follow` runs. `tools/follow/README.md` describes both measurements.
 
 mod bench;
 mod fleet;
