@@ -59,6 +59,9 @@ impl Follower {
 
     /// Drops the slot, which would otherwise keep the database's log until its disk is full, and
     /// tells readers to expect no more heartbeats. It fails while a follower is running.
+    ///
+    /// With the database alone at hand, run `SELECT pg_drop_replication_slot('seawall_shop')`, with
+    /// the slot's own name. Readers then report a late follower until this is called.
     pub async fn remove(client: &Client, url: &str, rules: Rules) -> Result<(), Error> {
         let Plan { cache, database, names, .. } = plan(client, url, rules)?;
         let connection = Connection::open(&database).await?;

@@ -31,6 +31,20 @@ use crate::{Error, sql};
 /// "#.parse()?;
 /// # Ok::<(), seawall_postgres::Error>(())
 /// ```
+///
+/// Names are as the catalogue has them, with their case, and the default schema is `public`. For a
+/// partitioned table, name the root. Views, unlogged tables and tables with inheritance are
+/// refused.
+///
+/// | Before the first table | Default | |
+/// |---|---|---|
+/// | `slot` | `seawall_` and the namespace, with a hash if that is no plain name | Set it if one namespace follows two databases |
+/// | `publication` | The slot's name | |
+/// | `late_after` | `"10s"` | When readers call the follower late |
+///
+/// `REPLICA IDENTITY FULL` logs whole old rows, which can double the log. To avoid it, create a
+/// unique index on the key and the rule's columns, which must be `NOT NULL`, and set `REPLICA
+/// IDENTITY USING INDEX` before running the printed SQL.
 #[derive(Clone, Debug)]
 pub struct Rules {
     slot: Option<String>,
@@ -73,6 +87,12 @@ impl Rules {
 
     /// The SQL that prepares a database for these rules and the client's namespace. It is for the
     /// tables' owner to run, and changes nothing when it is run a second time.
+    ///
+    /// It creates a publication, adds the tables, and sets `REPLICA IDENTITY FULL` where a rule
+    /// needs old values that the primary key lacks. Run it again when the rules gain a table or a
+    /// column, and for each new partition of a table that is `FULL`. It changes nothing if that
+    /// would break the table's `UPDATE`, as another publication's column list or an unpublished
+    /// generated column does.
     pub fn setup_sql(&self, namespace: &str) -> String {
         let tables = self.tables().into_iter().map(|table| (table, self.columns_of(table)));
         let tables = tables.map(|(table, columns)| (table.quoted(), columns));

@@ -62,6 +62,16 @@ impl OriginGuardBuilder {
 
     /// Lowers the limit on loads at once while they take longer than this, and raises it again when
     /// they do not. Set it well above the time of a load on an idle origin. Off by default.
+    ///
+    /// With `target_latency`, the guard counts its loads in rounds of as many as its limit, from 8
+    /// to 1,024. If over a quarter of a round took longer than the target, the limit falls to 70%,
+    /// and otherwise it rises by one. It stays between 1 and the instance's share or
+    /// `max_concurrent_loads`. The reads that no longer fit wait in the guard, for `max_wait`.
+    ///
+    /// Choose several times a load's usual time, batches included. A target that the idle database
+    /// misses holds the limit at 1. With partitions, the slow loads must also come from at least
+    /// two of them, and from over a quarter of those in the round. Give queries of very different
+    /// lengths guards of their own.
     pub fn target_latency(mut self, latency: Duration) -> Self {
         self.limits.target_latency = Some(latency);
         self
@@ -73,6 +83,22 @@ impl OriginGuardBuilder {
     ///
     /// A new instance has one permit for its first seconds. No load asks Redis for a permit, and the
     /// budget holds while Redis is away.
+    ///
+    /// Each instance signs a *roll* in Redis once a second. Its *share* is `fleet_concurrent_loads`
+    /// divided by the members, rounded down: at least 1, and at most its `max_concurrent_loads`. No
+    /// load asks Redis for a permit. A share falls at once, and rises by doubling once it has been
+    /// fair for 2 s.
+    ///
+    /// | When | The database sees |
+    /// |---|---|
+    /// | Instances start | At most the budget and one load for each new instance, for a second and one load's time. If loads take over a second, up to twice the budget for that long. A new instance has one permit for 2 s, and a new fleet for 5 s |
+    /// | An instance shuts down | The others begin to take its share within 3 s. Its queued reads finish, one load at a time |
+    /// | An instance crashes | Less than the budget for two minutes, since it may only be cut off and still loading |
+    /// | Redis is flushed, restarts or is away | The same as before. No share rises until everyone has had 5 s to sign again |
+    ///
+    /// With a budget of 240, going from 8 instances to 80 at once, with loads of 400 ms, peaks at
+    /// 312 loads and is back at 240 within 2 s. That, and the first row's bound under random
+    /// starts, stops and faults, are tests in the simulator.
     pub fn fleet_concurrent_loads(mut self, loads: usize) -> Self {
         self.limits.fleet_concurrent_loads = Some(loads);
         self

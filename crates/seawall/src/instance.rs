@@ -1,4 +1,16 @@
 //! One running client: what its handles share, from its start to its shutdown.
+//!
+//! A client has one of each of these parts. `keyspace/inner.rs` lists those of a keyspace.
+//!
+//! | Type | In | Owns |
+//! |---|---|---|
+//! | `Instance` | `instance.rs` | Start-up, health and shutdown |
+//! | `Env` | `env.rs` | The clock, hash keys, tasks and spans: all that the simulator replaces |
+//! | `Writer` | `write/writer.rs` | The connection to Redis, the journal and the running writes |
+//! | `Registry` | `write/registry.rs` | The keyspaces by name, and what the process knows of tags |
+//! | `Subscription` | `write/listener.rs` | Whether notices are being heard |
+//! | `Fleet` | `fleet.rs` | Signing the guards' rolls, and their shares |
+//! | `KnownFollowers` | `observe/followers.rs` | The followers' latest reports, for `health` |
 
 mod check_in;
 mod overrides;

@@ -35,6 +35,18 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// instances, it is loaded once.
     ///
     /// `Ok(None)` means that the origin has no such row, and never that something failed.
+    ///
+    /// # A key under constant writes
+    ///
+    /// A key that is written faster than it loads cannot be cached, because each write voids the
+    /// load that is running. So the instances stop waiting for each other: one that has lost a
+    /// lease to a write loads for its own readers, and stores nothing in Redis. That costs each
+    /// instance at most one load for each write, and two at a time. A read that finds two running
+    /// waits for one of them to end, and shares the next. Only a loader's own reads, and a read
+    /// that has waited for all of `max_wait`, start a third.
+    ///
+    /// If the loads fail or their values cannot be stored, an instance waits for two other
+    /// instances in turn and then loads for itself, unless `after_wait` is `fail`.
     #[inline]
     pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>, Error>
     where
@@ -139,6 +151,26 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// Reads many keys: L1, then one round trip per Redis node, then the
     /// [`batch_loader`](KeyspaceBuilder::batch_loader) for what is still missing. There is one
     /// result for each key, in order.
+    ///
+    /// A key that is asked for twice is loaded once, and one that another read is loading, on any
+    /// instance, is waited for and left out of the query. Batches that overlap cannot deadlock, in
+    /// whatever order they name their keys.
+    ///
+    /// # Cost
+    ///
+    /// A cluster's nodes are asked at the same time, each for its own keys.
+    ///
+    /// | Call | Round trips per node | Commands for *n* keys |
+    /// |---|---|---|
+    /// | `get_many`, all in L1 | 0 | None |
+    /// | `get_many`, all in Redis | 1 | *n* `GET`s |
+    /// | `get_many`, none cached | 2 before the loader, and 1 after the caller has its answer | *n* `GET`s, *n* scripts that take the leases, *n* that store |
+    /// | `invalidate_many` | 2 for each 512 keys | *n* `DEL`s, and one notice for each 512 |
+    ///
+    /// A pipeline has at most 512 commands or about 2 MiB, and a larger read takes one more round
+    /// trip for each pipeline on a node. A keyspace's first has at most 128 keys, because their
+    /// size is unknown. Redis can serve other clients between the commands. Tags, a Bloom filter
+    /// and hot copies add their own.
     pub fn get_many<'k, Q>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
@@ -226,6 +258,9 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     ///
     /// `keys` is called once every write also reaches the new filter, so start the query inside
     /// it. If the stream fails or the future is dropped, the live filter stays.
+    ///
+    /// Run the query on the primary database: a replica that lags can leave out a row for good.
+    /// Deleted rows leave the filter only by a rebuild.
     pub async fn rebuild_bloom<S, E>(&self, keys: impl FnOnce() -> S + Send) -> Result<u64, Error>
     where
         S: Stream<Item = Result<K, E>> + Send,
@@ -246,6 +281,12 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// assert_eq!((summary.progress.loaded, summary.failures.len()), (100, 0));
     /// # Ok(()) }
     /// ```
+    ///
+    /// It uses the `batch_loader` if there is one, and `jitter` spreads the expiries. A key that is
+    /// cached and not yet due is skipped. So is one that another instance is loading, which is how
+    /// instances that warm the same keys load each once; a failure then shows only in that
+    /// instance's summary. A key that gets no permit within `max_wait` is a failure, so under a low
+    /// `load_rate`, lower the concurrency.
     pub fn warm<'a>(
         &self,
         keys: impl IntoIterator<Item = K, IntoIter: Send + 'a>,
@@ -260,6 +301,11 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
 
     /// Keeps the key loaded whether or not anyone reads it, and loads it again after an
     /// invalidation or a flush. A keyspace can have 10,000 pins.
+    ///
+    /// It is refreshed in the last 20% of its life, or earlier if `refresh_ahead` says so. It is
+    /// loaded again at once after an invalidation or a `clear`, and within about a second of a
+    /// flush, an eviction or the invalidation of one of its tags. Each pin costs its instance one
+    /// `GET` a second.
     pub fn pin<Q>(&self, key: &Q) -> Result<(), Error>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
@@ -277,6 +323,10 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
 
     /// A handle whose loads count against the [`caller_rate`](KeyspaceBuilder::caller_rate) of
     /// this caller: an address, a user or a tenant.
+    ///
+    /// Each key that is loaded counts; hits and the Bloom filter's rejections are free. A read that
+    /// joined a refused caller's load goes on under its own rate. The 100,000 heaviest callers are
+    /// remembered.
     pub fn for_caller(&self, id: impl Hash) -> Self {
         Self { caller: Some(CALLER_HASHER.hash_one(id)), ..self.clone() }
     }

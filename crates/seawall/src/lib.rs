@@ -23,6 +23,31 @@
 //! A service builds one [`Client`] at start-up and one [`Keyspace`] for each kind of data.
 //! [`KeyspaceBuilder`] lists every policy. The database is called the *origin*, the in-process
 //! cache *L1*, and Redis *L2*.
+//!
+//! # Bounds
+//!
+//! Every queue and table has a bound, so that an outage or a burst cannot exhaust the memory.
+//!
+//! | What | Bound | Beyond it |
+//! |---|---|---|
+//! | Flights, per keyspace | about 130,000 | `QueueFull` |
+//! | Flights of one `get_many` | 32,768 | It goes on in parts |
+//! | Loads of one key, per instance | 2 | Reads wait for one to end, within `max_wait` |
+//! | Loads waiting for a guard | 10,000 | `QueueFull`; background work goes first |
+//! | Loads waiting for a partition | 1,000, and 10,000 for all of a keyspace | `QueueFull` |
+//! | Failing partitions, per keyspace | 16,384 | The one that was asked for longest ago is forgotten |
+//! | Refreshes under way, per keyspace | 256 | A later read tries again |
+//! | In flight, per connection and queue | 2,048 commands or 8 MiB; 1,024 lease requests; 2 MiB of large commits | A read waits until `max_wait`, a write while Redis answers |
+//! | One pipeline | 512 commands or 2 MiB | The rest follow it |
+//! | Writes running | 10,000 | The callers wait for their turn |
+//! | Journal: queued, recent and delayed writes | `journal_max_bytes` | The keyspace with the most is cleared in place of their replay |
+//! | Invalidated tags remembered, in Redis and in the process | The tag log | Entries that have not been read since are misses |
+//! | Tasks that move entries up the tag log, per keyspace | 4,096 | The next check tries again |
+//! | Callers tracked for `caller_rate` | 100,000 | The lightest is forgotten |
+//! | Front table, per thread and keyspace | 32,768 slots: 2 MiB, plus their keys of over 16 bytes. Nothing when idle | Reads go to moka |
+//! | Followers in `health` | 64 | The rest are left out |
+//! | A follower's keys | 16 MiB for one transaction, 16 MiB queued, and 4 MiB unconfirmed | The transaction is a clear; the others wait in the slot |
+//! | Pins, per keyspace | 10,000 | `pin` fails |
 
 mod answer;
 mod background;

@@ -1,6 +1,17 @@
 //! Writes, and what they do to this process, whether they were made here or heard of.
 //!
 //! Start with [`writer`], which has the steps of a write in order.
+//!
+//! A keyspace's record in Redis holds what every writer must know, whatever its own settings: the
+//! generation, which `clear` changes, and the readers' *requirements* (hot copies, a filter, a
+//! replica lag). Writers use a record at most 2.5 s old, and readers rely on a requirement only
+//! once it is 3 s old, so a write costs no extra round trip. While the record's node is down, the
+//! last known record stands.
+//!
+//! A write runs in its own task. A timeout means that the outcome is unknown, so a write with a
+//! failed step goes into the journal and is replayed whole. Until its deletes are confirmed, this
+//! instance does not read that key from Redis. `set` is a write whose delete leaves a lease, and
+//! then an ordinary commit.
 
 mod delete;
 mod listener;

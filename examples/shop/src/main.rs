@@ -1,4 +1,4 @@
-//! A small shop on axum, sqlx and seawall. `docs/example-service.md` describes it.
+//! A small shop on axum, sqlx and seawall. Its `README.md` describes it.
 //!
 //! `shop.rs` is the part that uses the cache. This file starts the service and stops it.
 

@@ -1,4 +1,4 @@
-//! The costs that `docs/batches.md` and `docs/tags.md` give.
+//! The costs that the documentation of `get_many` and `tags` gives.
 
 use seawall::{Delivery, Source};
 use seawall_tests::{Deployment, Origin, words};

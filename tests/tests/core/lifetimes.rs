@@ -1,4 +1,4 @@
-//! Ordinary and unusual lifetimes, as `docs/staleness.md` gives them.
+//! Ordinary and unusual lifetimes.
 
 use std::time::Duration;
 

@@ -37,6 +37,66 @@ impl ClientBuilder {
     /// `redis-cluster://a:6379,b:6379`, any of them with `rediss` for TLS, or `unix:///path`.
     ///
     /// Without it the client runs on L1 alone, and assumes that it is the only process.
+    ///
+    /// The user, password, port and database are optional, and an IPv6 address goes in brackets.
+    /// Percent-encode `/`, `?`, `#`, `@`, `&`, `+` and `%` in a password, or give `username` and
+    /// `password` as settings. In `redis://word@host` the word is the password, unless another is
+    /// given, which makes it the user. A server that needs no password accepts a client that has
+    /// one.
+    ///
+    /// A password is sent exactly as it is given. If Redis refuses it, the error points at what
+    /// looks like an accident, such as a line break, a space or quotes. Quotes and spaces around a
+    /// whole URL are dropped.
+    ///
+    /// The spellings of other clients work too:
+    ///
+    /// | For | Also accepted |
+    /// |---|---|
+    /// | The scheme | `valkey` for `redis`, `+` for `-`, `redis+ssl`, `redis+tls`, `redis+unix`, `redis-socket` |
+    /// | More hosts | `?node=b:6379&node=c:6379` |
+    /// | The database | `?db=`, `?database=` |
+    /// | Credentials | `?user=`, `?username=`, `?pass=`, `?password=` |
+    /// | The Sentinel service | `#mymaster`, `?sentinelServiceName=`, `?sentinelMasterId=` |
+    /// | The sentinels' credentials | `?sentinelUsername=`, `?sentinelPassword=` |
+    /// | The protocol | `?protocol=resp2` |
+    ///
+    /// Any other scheme or parameter fails `build`, by name. So does a value given twice and
+    /// differently.
+    ///
+    /// # One server
+    ///
+    /// An address must lead to one server: the client does not use two connections that report
+    /// different `run_id`s.
+    ///
+    /// A managed service fails over by moving its name to another server, and may leave the old
+    /// sockets open to what is now a replica. The client asks for the server's role twice a second,
+    /// and reconnects when that or a `READONLY` reply shows a replica. A write that meets the
+    /// replica is `Queued`.
+    ///
+    /// No command is `CONFIG`, `KEYS`, `SCAN` or `PSUBSCRIBE`, and only one has keys in more than
+    /// one slot: concurrent reads of small values share an `MGET`. If a sharding proxy or a managed
+    /// service answers it with an error, that connection sends `GET`s from then on.
+    ///
+    /// # Sentinel
+    ///
+    /// List every sentinel, because the client does not discover others. It asks each for the
+    /// primary four times a second and follows the newest answer, so a dead, frozen or lagging
+    /// sentinel delays nothing. Commands and the subscription are on the new primary within 2 s of
+    /// its promotion, also when the old one is frozen or still takes writes. Deletes that only the
+    /// old primary saw are replayed.
+    ///
+    /// # Cluster
+    ///
+    /// One reachable node in the URL is enough. The slot map is read again every 5 s, and after a
+    /// redirect or a fault. Nodes are reached by the addresses or host names that they announce.
+    /// Replicas are not read.
+    ///
+    /// Resharding keeps hits and invalidations, also to a node that has just joined. While the slot
+    /// of a keyspace's record is in migration, its Bloom filter can neither check nor add keys.
+    /// Reads then treat it as when Redis is away, and writes are `Queued` until the slot has moved.
+    ///
+    /// A cluster does not guarantee to pass a message between its nodes. Every instance therefore
+    /// publishes and subscribes on the node that owns the bus's slot.
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.settings.redis = Some(url.into());
         self
@@ -75,6 +135,18 @@ impl ClientBuilder {
     ///     .await?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// | When | What happens |
+    /// |---|---|
+    /// | A connection opens | The function is called, once for all connections within a second. If it takes longer than `connect_timeout`, the last credentials stand in while they are good. |
+    /// | Half of `expires_in` has passed | The function is called, and each connection sends `AUTH` on its open socket. Nothing reconnects, and no notice is missed. |
+    /// | The function fails, panics or takes 10 s | It is called again every second. Open connections stay open, and new ones use the last credentials until they lapse. After that it is an outage, and reads go to L1 and the origin. |
+    /// | It fails at `build` | The client starts without Redis, unless `require_redis` is set. Credentials that Redis refuses fail `build` either way. |
+    /// | Redis refuses a renewal | The connection stays logged in as it was, and tries new credentials every second. |
+    ///
+    /// With `expires_in` the subscription uses RESP3, because RESP2 takes no `AUTH` from a
+    /// subscriber. A server without RESP3 may close the subscription when its token lapses, which
+    /// costs one gap in the notices.
     pub fn credentials<F, E>(mut self, function: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Credentials, E>> + Send + 'static,
@@ -98,6 +170,16 @@ impl ClientBuilder {
 
     /// A PEM file of the authorities to trust, in place of the system's, or of the server's own
     /// self-signed certificate. This file and the next two are read again for each connection.
+    ///
+    /// The same settings serve for the sentinels. seawall uses rustls's ring provider for its own
+    /// connections and installs no default, so a program may link aws-lc-rs as well.
+    ///
+    /// | Case | What happens |
+    /// |---|---|
+    /// | A file is renewed | The next connection uses it. A file that is missing or cut short, or a certificate beside another's key, leaves the last good one in use, with a warning. The system's roots are read once. |
+    /// | The server's certificate is self-signed | Give it as `tls_ca_file`. It must be X.509 version 3 and in date, and if it has alternative names, one must match. |
+    /// | A cluster or a sentinel announces addresses that the certificate lacks | `tls_server_name` is the name to verify, and to send, on every connection. |
+    /// | The URL and the port disagree about TLS | `build` fails, and it or `health()` says which scheme to use. To find that out, a failed handshake is followed by one greeting of the other kind, with no password. |
     pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.connection.tls_ca_file = Some(path.into());
         self
@@ -131,6 +213,19 @@ impl ClientBuilder {
 
     /// How long a command may take, and so the most that trouble in Redis adds to a read. A command
     /// is tried once. 500 ms by default.
+    ///
+    /// A command times out when its connection has owed a reply and given none for
+    /// `command_timeout`, or when heartbeats show that every round trip takes longer than that.
+    /// Time in which the process is too busy to read its sockets counts for a tenth.
+    ///
+    /// The client's own queue is not an outage. In a burst, or behind large values, a read waits
+    /// for its turn until `max_wait` (for one `command_timeout` at least), and only then goes on
+    /// without Redis. A write waits for as long as Redis answers.
+    ///
+    /// Only whole replies count, so one value must cross the network within `command_timeout`.
+    /// Concurrent reads share a reply while their keyspace's values have been at most 32 KiB for a
+    /// minute. If many values of megabytes are then read at once, by single reads, that one burst
+    /// can time out.
     pub fn command_timeout(mut self, timeout: Duration) -> Self {
         self.settings.connection.command_timeout = timeout;
         self
@@ -152,6 +247,29 @@ impl ClientBuilder {
     /// The most memory for writes that may have to be replayed. Past it, the keyspace with the most
     /// of them is cleared in place of its replay. 256 MiB by default, which carries a minute's outage
     /// at 10,000 distinct keys a second, and at least 1 KiB.
+    ///
+    /// | It holds | Until |
+    /// |---|---|
+    /// | Writes that Redis has not confirmed | Their replay |
+    /// | Confirmed writes, which a failover or a restart from disk can still lose | Their server has answered 30 s later. If another process takes that server's place first, they are replayed. The other shards' writes are not |
+    /// | Repeats for `replica_lag` | They are due |
+    ///
+    /// A proxy can keep its sockets open through a failover. To notice that, a writer advances a
+    /// small key, a *watermark*, behind its deletes: at most ten times a second for each sixteenth
+    /// of the Cluster slots. If one goes back, or the server stops answering before it is advanced,
+    /// the writes since are replayed within about a second. A failover can still go unseen if it
+    /// loses no more than the last 100 ms of a writer's deletes and interrupts nothing, or if the
+    /// proxy has more than about 16 shards.
+    ///
+    /// A key is held once however often it is written, and its repeats once for each 50 ms. It
+    /// counts as its length and 128 bytes more. The default `journal_max_bytes` of 256 MiB
+    /// therefore holds 1.6 million keys of 36 bytes, where a minute's outage at 10,000 distinct
+    /// keys a second needs 900,000.
+    ///
+    /// While Redis answers, a write waits up to 5 s for its keyspace's repeats to make room. Past
+    /// the bound no invalidation is lost: the keyspace that takes the most room gives up its keys,
+    /// and is cleared when they would have been replayed. Tags count as one keyspace. A warning,
+    /// the counter `journal_overflows`, the finding `overflow` and an alert say so.
     pub fn journal_max_bytes(mut self, bytes: usize) -> Self {
         self.settings.journal_max_bytes = bytes;
         self
@@ -161,6 +279,10 @@ impl ClientBuilder {
     /// is set up: one from before reports nothing.
     ///
     /// A hit costs no more with it, and the meter does not keep the client alive.
+    ///
+    /// A client that is dropped or shut down stops reporting its counters and gauges. The SDK
+    /// cannot remove a callback, so each client ever built leaves a few small ones in the meter. A
+    /// later version of `opentelemetry` will get a feature and a method of its own beside these.
     #[cfg(feature = "opentelemetry-0-33")]
     pub fn meter_0_33(mut self, meter: &opentelemetry_0_33::metrics::Meter) -> Self {
         self.exporter = Some(crate::observe::exporter_0_33(meter.clone()));
@@ -168,6 +290,9 @@ impl ClientBuilder {
     }
 
     /// Puts keys and tags in spans. Off by default, because they may be personal data.
+    ///
+    /// The spans `read`, `wait`, `write` and `refresh` then have a field `key` with up to 16 keys
+    /// or tags.
     pub fn trace_keys(mut self, on: bool) -> Self {
         self.settings.trace_keys = on;
         self
@@ -193,6 +318,18 @@ impl ClientBuilder {
 
     /// Connects, or names the setting that is wrong. The client's tasks run on the tokio runtime
     /// that this is called on.
+    ///
+    /// Any thread or runtime may call it while that one runs. Once that runtime is gone, or has run
+    /// nothing for about 3 s, calls that need it fail with `Closed`, and `health().closed` is set.
+    /// Each `#[tokio::test]` has its own runtime, so build a client in each test and not in a
+    /// `static`. One case is not noticed: `Handle::block_on` on a current-thread runtime that
+    /// nothing drives waits for ever, as tokio's own timers do there.
+    ///
+    /// `build` fails with `RedisRefused`, and the server's reason, for a wrong password, an
+    /// untrusted certificate, a URL for another kind of server, or a user who cannot run scripts,
+    /// publish or use the namespace's keys. It fails too if scripts may not call `TIME`. That holds
+    /// whatever `require_redis` says. A refusal that comes later, or of `subscribe`, shows in
+    /// `Client::health()`.
     pub async fn build(self) -> Result<Client, Error> {
         let Self { mut settings, config, exporter, clock } = self;
         let coded = settings.clone();

@@ -1,4 +1,26 @@
 //! Puts a keyspace's parts together, and keeps them up for as long as it has a handle.
+//!
+//! | One for each keyspace | In | Owns |
+//! |---|---|---|
+//! | `KeyspaceInner` | `keyspace/inner.rs` | The parts below, which it puts together, and their background tasks |
+//! | `Context` | `read/context.rs` | The settings, the user's functions and the counters |
+//! | `RecordCache` | `write/record.rs` | The keyspace's record in Redis, and how far it is trusted |
+//! | `LocalLevel` | `read/local.rs` | L1 with its table of flights, the hot keys and the mode |
+//! | `SharedLevel` | `read/shared.rs` | Finding, decoding and checking entries in Redis, and hot copies |
+//! | `Reader` | `read/reader.rs` | A read in its caller's task, and its deadline |
+//! | `Refresher` | `read/refresher.rs` | Starting the flights of refreshes, pins and warm-ups |
+//! | `Pipeline` | `read/pipeline.rs` | The order of the stages |
+//! | `CacheLookup`, `Filter`, `Batcher`, `Leases`, `Committer` | `read/` | One stage each |
+//! | `Gate` | `read/origin/gate.rs` | The guard and the partitions, as one permit |
+//! | `Origin` | `read/origin.rs` | Callers' rates, the backoff of failing keys, and calling a loader |
+//! | `Setter`, `Pins` | `read/` | `set`; the pinned keys |
+//!
+//! | One for each flight | In | Owns |
+//! |---|---|---|
+//! | `Leader` | `read/leader.rs` | The lease and the permits. Dropping it ends the flight, so no path leaves a waiter hanging |
+//! | `FlightState` | `read/flight.rs` | What the leader and the waiters tell each other |
+//! | `Waiter` | `read/waiter.rs` | One read's wait |
+//! | `LoadChain` | `read/origin/chain.rs` | A running loader call: what its own reads must check, and what they found |
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;

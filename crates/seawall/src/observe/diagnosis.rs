@@ -56,6 +56,25 @@ pub struct Finding {
 }
 
 /// A way in which load gets past a cache, or fails behind it.
+///
+/// The advice depends on what the keyspace has set already. Only loads that a read waited for
+/// count, so refreshes and warm-ups raise nothing, and neither does a failure that a policy
+/// absorbs.
+///
+/// | Finding | When |
+/// |---|---|
+/// | `penetration` | At least 100 loads found nothing. They are at least half of the loads and 1% of the reads. |
+/// | `breakdown` | At least 100 reads waited in crowds, of 20 or more for one load. They are at least 2% of the reads, or one crowd had 100. |
+/// | `avalanche` | Within 5 s, at least 100 existing keys were missing. They are at least 20% of those seconds' reads, and the odds of a miss are seven times those of the minute before. |
+/// | `avalanche` | The guard had no room for 100 or more loads of existing keys. |
+/// | `avalanche` | A Redis primary is out of reach, or was for about 3 s of the minute. |
+/// | `overflow` | A full journal has cleared the keyspace, or at least 100 entries were older than the tag log. |
+/// | `origin_down` | The breaker is open, or at least 20 loads and half of all failed. |
+///
+/// A **cold start** lasts until nine reads in ten are hits, or for a minute after the first read,
+/// and begins again on leaving bypass. Its missing keys are no avalanche, and its crowds are a
+/// breakdown only if they outnumber the missing keys ten to one. The thresholds are not settings,
+/// and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -113,6 +113,10 @@ impl ShadowReads {
 }
 
 /// A key that is read often. Its `Debug` output leaves the key out.
+///
+/// One read in 64, L1 hits included, reports to a table of 512 counters that lose a quarter each
+/// second. A key shows from about 55 reads a second. Hits on a hot key are counted exactly; with L1
+/// off its rate is an estimate, and keys whose rates are close can change places in the list.
 #[derive(Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HotKey {

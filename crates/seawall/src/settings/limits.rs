@@ -39,6 +39,10 @@ impl Rate {
 
 /// When the origin's circuit breaker opens. By default: for 2 s, once half of at least 20 calls in
 /// 10 s have failed. A key that fails again within the window counts once.
+///
+/// Errors, panics and `load_timeout` are failures. An absent row is a success, and so is an error
+/// that `is_origin_failure` excuses. Since one bad row cannot open the breaker, lower `min_calls`
+/// for a keyspace with fewer than 20 keys in use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Breaker {
     pub(crate) settings: BreakerSettings,

@@ -35,6 +35,20 @@ macro_rules! with_settings {
             AnyTime l1_ttl(ttl: Duration) from Time => Duration = Duration::from_secs(60);
             /// A read refreshes a value in the background when this share of its life is left, or
             /// earlier if its loader is slow. From 0, which is off, to below 1; 0.2 by default.
+            ///
+            /// By default a read in the last 20% of a value's life returns it and refreshes it in
+            /// the background. If the last load was slow, the refresh begins twice that load's time
+            /// before the end, but not earlier than half the life for that reason. A key that is
+            /// read steadily is thus loaded once per 80% of its lifetime, and one that nobody reads
+            /// expires.
+            ///
+            /// - A refresh looks in Redis first, and takes the value if another instance has
+            ///   refreshed it.
+            /// - One that fails keeps the value. The next try comes after about 100 ms, doubling up
+            ///   to 2 s.
+            /// - One that finds the row gone makes the entry absent.
+            /// - At most 256 are under way per keyspace and instance. Other keys keep their value,
+            ///   and a later read refreshes them.
             AnyTime refresh_ahead(share: f64) from f64 => f64 = 0.2;
             /// For this long past its lifetime, a value is returned at once and refreshed in the
             /// background. With `Duration::MAX` it never expires in Redis. Off by default.
@@ -66,6 +80,18 @@ macro_rules! with_settings {
             /// Spreads the Redis reads of a hot or pinned key over this many copies, in different
             /// cluster slots. Every write then deletes as many keys more. 0 by default, and at most
             /// 64.
+            ///
+            /// With `hot_copies(n)`, a key that is pinned, or read `hot_threshold` times a second
+            /// on this instance, is read from one of `n` copies, picked at random. Their slots are
+            /// evenly spaced, so choose a multiple of the number of primaries. On three primaries
+            /// with six copies and no L1, the busiest serves 34% of one key's reads in place of all
+            /// of them (`cargo test -p seawall-tests --test breakdown six_copies -- --nocapture`).
+            ///
+            /// - A copy is filled by a read and lasts at most 2 s. A cold key has none.
+            /// - Every write to the keyspace deletes `n` more Redis keys, since the writer cannot
+            ///   know what is hot elsewhere. It returns only when they are gone.
+            /// - Writers learn `n` from Redis and need no setting, so a deploy may change it.
+            ///   Readers use a new `n` after 3 s, when every writer knows it.
             AtStart hot_copies(copies: u8) from u8 => u8 = 0;
             /// The reads a second, on this instance, from which a key is hot. 100 by default.
             AnyTime hot_threshold(reads_per_second: u32) from u32 => u32 = 100;
@@ -73,6 +99,9 @@ macro_rules! with_settings {
             AnyTime max_batch_size(keys: usize) from usize => usize = 500;
             /// Holds a load back for this long, to make one batch of the single reads that miss
             /// meanwhile. It needs a `batch_loader`. Off by default.
+            ///
+            /// A batch that reaches `max_batch_size` leaves at once. Hits, a `get_with` and a read
+            /// made by a loader are never held back.
             AnyTime batch_window(window: Duration) from Time => Duration = Duration::ZERO;
             /// How values are encoded in Redis.
             AtStart codec(codec: Codec) from Codec => Codec = Codec::MessagePack;
@@ -80,6 +109,13 @@ macro_rules! with_settings {
             AnyTime compression(compression: Compression) from Compression => Compression = Compression::None;
             /// Raise it when old entries must not be read as the new type. An entry of another
             /// version is a miss; invalidations reach all versions. 0 by default.
+            ///
+            /// The first version to load a key has its entry. While that entry is fresh, another
+            /// version keeps its value in a side entry, which counts only as long as the first is
+            /// unchanged. So whoever deletes the key, an older release of seawall or a shell script
+            /// too, invalidates both. A hit on a side entry takes two round trips, and in a tagged
+            /// keyspace it is loaded again when the first entry moves up the tag log. Once the old
+            /// release is gone, its entries expire and the new one takes their place.
             AtStart schema_version(version: u32) from u32 => u32 = 0;
             /// A key that is longer, as written in Redis, is refused. 1 KiB by default.
             AtStart max_key_bytes(bytes: usize) from Size => usize = 1 << 10;

@@ -1,4 +1,4 @@
-//! What counts as each failure, and what to advise. `docs/observability.md` states the thresholds.
+//! What counts as each failure, and what to advise. [`Failure`] states the thresholds.
 
 use super::history::{Counts, MANY, Minute, Stretch};
 use super::{Failure, Finding, counted};
