@@ -1,4 +1,4 @@
-//! Compiles the Rust samples of the README and of every page under `docs/`.
+//! Compiles the Rust samples of the README, of every page under `docs/`, and of the cloud recipes.
 
 macro_rules! pages {
     ($($name:ident: $path:literal,)*) => {$(
@@ -9,17 +9,13 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    batches: "docs/batches.md",
     configuration: "docs/configuration.md",
-    credentials: "docs/credentials.md",
     fleets: "docs/fleets.md",
     guide: "docs/guide.md",
-    breakdown: "docs/breakdown.md",
-    batches: "docs/batches.md",
-    nested_reads: "docs/nested-reads.md",
-    deploys: "docs/deploys.md",
-    tags: "docs/tags.md",
-    penetration: "docs/penetration.md",
+    live_settings: "docs/live-settings.md",
     observability: "docs/observability.md",
-    postgres: "docs/postgres.md",
-    other_writers: "docs/other-writers.md",
+    recipes: "docs/recipes.md",
+    tags: "docs/tags.md",
+    cloud_credentials: "examples/cloud-credentials.md",
 }
