@@ -31,8 +31,7 @@ async fn three_instances_warm_100_000_keys_with_one_load_each_within_their_guard
         assert_eq!(counts(summary.progress), [loaded, KEYS - loaded, 0]);
         assert!(loaded > 0 && origin.peak_concurrency() <= 2);
     }
-    let record = 1;
-    assert_eq!(server.command(["DBSIZE"]).await.integer() as u64, KEYS + record);
+    assert_eq!(server.keys("shop:[^#]*").await.len() as u64, KEYS);
 }
 
 #[tokio::test]

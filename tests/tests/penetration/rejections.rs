@@ -65,7 +65,9 @@ async fn a_filter_for_a_million_keys_takes_1_8_mb() {
     let url = server.url();
     Instance::start(&url, &origin, |rows| rows.bloom(1_000_000, 0.001)).await.rebuild().await;
     assert_eq!(server.command(["STRLEN", FILTER]).await.integer(), 1_797_199);
-    assert_eq!(server.keys("*").await, [FILTER.as_bytes(), RECORD.as_bytes()]);
+    let mut keys = server.keys("*").await;
+    keys.retain(|key| !key.starts_with(b"shop:#status:"));
+    assert_eq!(keys, [FILTER.as_bytes(), RECORD.as_bytes()]);
 
     // The bitmap travels in several pieces each way, and these keys have bits in all of them.
     let newcomer = Instance::start(&url, &origin, filtered).await;

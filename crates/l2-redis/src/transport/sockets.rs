@@ -17,6 +17,7 @@ use fred::types::config::{
     Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig,
 };
 use futures_util::stream::unfold;
+use tokio::sync::broadcast::error::RecvError;
 use tokio::time::timeout;
 
 use self::socket::Socket;
@@ -25,8 +26,10 @@ use super::tls::Tls;
 use super::tokens::{Token, Tokens};
 use super::{Address, ConnectSettings, Connection, Failure, Messages, Network, Request};
 
-/// How many messages a subscriber may fall behind before it has a gap.
-const MESSAGE_BACKLOG: usize = 4096;
+/// How many messages a subscriber may fall behind before it has a gap. fred sets aside 800 bytes for
+/// each, so the longer backlog is only for a client that has once outrun the shorter.
+const SHORT_BACKLOG: usize = 1024;
+const LONG_BACKLOG: usize = 8192;
 
 /// The Cluster slot of a key.
 pub fn slot_of(key: &[u8]) -> u16 {
@@ -45,6 +48,7 @@ pub(super) struct Sockets {
     connect_timeout: Duration,
     command_timeout: Duration,
     has_connected: AtomicBool,
+    has_fallen_behind: Arc<AtomicBool>,
 }
 
 /// One attempt to connect.
@@ -94,7 +98,8 @@ impl Network for Sockets {
 impl Sockets {
     pub(super) fn new(logins: Logins, tls: Option<Arc<Tls>>, settings: &ConnectSettings) -> Self {
         let ConnectSettings { connect_timeout, command_timeout, .. } = *settings;
-        Self { logins, tls, connect_timeout, command_timeout, has_connected: false.into() }
+        let (has_connected, has_fallen_behind) = Default::default();
+        Self { logins, tls, connect_timeout, command_timeout, has_connected, has_fallen_behind }
     }
 
     fn tokens(&self) -> Option<&Arc<Tokens>> {
@@ -123,8 +128,13 @@ impl Sockets {
             (_, token) => token.ok_or(Failure::NotSent)?.login(),
         };
         let client = self.client(attempt, login).await?;
-        let messages = unfold(client.message_rx(), |mut messages| async {
-            Some((messages.recv().await.ok()?.value.into_bytes()?, messages))
+        let receiver = (client.message_rx(), Arc::clone(&self.has_fallen_behind));
+        let messages = unfold(receiver, |(mut messages, has_fallen_behind)| async {
+            let message = messages.recv().await;
+            if let Err(RecvError::Lagged(_)) = message {
+                has_fallen_behind.store(true, Relaxed);
+            }
+            Some((message.ok()?.value.into_bytes()?, (messages, has_fallen_behind)))
         });
         let logged_in = Arc::<AtomicBool>::default();
         let connection: Box<dyn Connection> =
@@ -225,7 +235,11 @@ impl Sockets {
         // Every caller brings a deadline, so fred's command timeout would only be a second timer.
         let performance = PerformanceConfig {
             default_command_timeout: Duration::ZERO,
-            broadcast_channel_capacity: if attempt.subscribes { MESSAGE_BACKLOG } else { 1 },
+            broadcast_channel_capacity: match attempt.subscribes {
+                true if self.has_fallen_behind.load(Relaxed) => LONG_BACKLOG,
+                true => SHORT_BACKLOG,
+                false => 1,
+            },
             ..PerformanceConfig::default()
         };
         Ok(Client::new(config, Some(performance), Some(connection), None))
