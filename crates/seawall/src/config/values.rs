@@ -1,6 +1,7 @@
 //! Durations, sizes and passwords, as people write them.
 
 use std::fmt;
+use std::panic::catch_unwind;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -28,7 +29,10 @@ impl<'de> Deserialize<'de> for Time {
         if text.contains('M') {
             return Err(wrong(&"units are in lower case"));
         }
-        humantime::parse_duration(&text).map(Self).map_err(|why| wrong(&why))
+        // It panics if the parts add up to exactly 2^64 s, and an override brings any text here.
+        let parsed = catch_unwind(|| humantime::parse_duration(&text));
+        let parsed = parsed.unwrap_or(Err(humantime::DurationError::NumberOverflow));
+        parsed.map(Self).map_err(|why| wrong(&why))
     }
 }
 
