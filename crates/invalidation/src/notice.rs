@@ -111,4 +111,16 @@ mod tests {
             assert_eq!(Notice::decode(rubbish), Err(Unreadable::Malformed));
         }
     }
+
+    #[test]
+    fn fuzzed_notices_do_no_harm() {
+        let samples = [
+            "sw1 c0de keys user 42 a%20b",
+            "sw1 c0de clear user beef",
+            "sw1 0 tags sale new",
+            "sw1 c0de all-tags beef",
+            "sw1 c0de beat 10 ff",
+        ];
+        seawall_fuzz::run(&samples, |message| Notice::decode(message).is_ok());
+    }
 }

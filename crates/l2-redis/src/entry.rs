@@ -268,4 +268,25 @@ mod tests {
             assert!(unreadable(&flipped, NAME), "byte {at}");
         }
     }
+
+    fn is_entry(bytes: &[u8]) -> bool {
+        let raw = Raw { bytes: Some(Bytes::copy_from_slice(bytes)), now_ms: 1250 };
+        assert!(raw.lease_left().is_none_or(|left| left < 2 * LEASE));
+        assert!(raw.fingerprint().len() <= FINGERPRINT_END - LEASE_END);
+        matches!(raw.open(NAME), Content::Entry { .. })
+    }
+
+    #[test]
+    fn fuzzed_entries_do_no_harm() {
+        seawall_fuzz::run(&[stored(&body()), stored(&tagged_absence())], is_entry);
+    }
+
+    #[test]
+    fn fuzzed_bodies_and_tags_with_a_right_checksum_do_no_harm() {
+        let samples = [stored(&body()), stored(&tagged_absence())];
+        let head = &samples[0][..22];
+        seawall_fuzz::run(&[&samples[0][30..], &samples[1][30..]], |rest| {
+            is_entry(&[head, &checksum(NAME, rest).to_be_bytes()[..], rest].concat())
+        });
+    }
 }

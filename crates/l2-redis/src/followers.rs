@@ -119,4 +119,11 @@ mod tests {
         assert_eq!(Report::decode(&Report::default().encode(9), 9), Some(Report::default()));
         assert_eq!(Report::decode("2 49600 10000 3 4096 2 ", 0), None);
     }
+
+    #[test]
+    fn fuzzed_reports_do_no_harm() {
+        seawall_fuzz::run(&["1 49600 10000 3 4096 2 no table `users`"], |text| {
+            Report::decode(&String::from_utf8_lossy(text), 50_000).is_some()
+        });
+    }
 }

@@ -119,4 +119,16 @@ mod tests {
         }
         assert_eq!(Override::decode("user ttl", "2 5 9 =1h"), None);
     }
+
+    #[test]
+    fn fuzzed_overrides_are_refused_or_read_back() {
+        seawall_fuzz::run(&["user ttl\n1 5 9 =1h 30m", "user mode\n1 5 9 lifted"], |lines| {
+            let lines = String::from_utf8_lossy(lines);
+            let (field, text) = lines.split_once('\n').unwrap_or_default();
+            let Some(read) = Override::decode(field, text) else { return false };
+            let [field, text] = read.encode();
+            assert_eq!(Override::decode(&field, &text), Some(read));
+            true
+        });
+    }
 }

@@ -71,6 +71,28 @@ pub struct Record {
     pub lag: Duration,
 }
 
+impl Record {
+    fn decode(mut items: Items) -> Result<Self, Fault> {
+        items.number()?;
+        let (birth, generation, filter) = (items.id()?, items.id()?, items.number()? == 1);
+        let mut record = Self { birth, generation, filter, ..Self::default() };
+        while !items.is_empty() {
+            let (requirement, age) =
+                (Requirement::parse(&items.text()?), Duration::from_millis(items.number()?));
+            match requirement {
+                Some(Requirement::Copies(tags)) => {
+                    record.usable_copies.extend(tags.iter().filter(|_| age >= KNOWN_TO_WRITERS));
+                    record.copies.extend(tags);
+                }
+                Some(Requirement::Filter) => record.filter = true,
+                Some(Requirement::Lag(lag)) => record.lag = record.lag.max(lag),
+                None => {}
+            }
+        }
+        Ok(record)
+    }
+}
+
 /// What a record says to someone who only looks.
 #[derive(Clone, Copy, Debug)]
 pub struct PeekedRecord {
@@ -78,6 +100,19 @@ pub struct PeekedRecord {
     pub generation: u64,
     /// The longest replica lag that any reader has declared, even if that has lapsed.
     pub lag: Duration,
+}
+
+impl PeekedRecord {
+    fn decode(fields: &Value) -> Option<Self> {
+        let lag = |name: &Value| match Requirement::parse(name.text()?.strip_prefix("want:")?)? {
+            Requirement::Lag(lag) => Some(lag),
+            Requirement::Copies(_) | Requirement::Filter => None,
+        };
+        let lag = fields.items().iter().step_by(2).filter_map(lag).max().unwrap_or_default();
+        let generation = fields.field("generation").and_then(Value::text);
+        let generation = generation.and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        generation.map(|generation| Self { generation, lag })
+    }
 }
 
 /// The records of a namespace's keyspaces.
@@ -107,36 +142,48 @@ impl Records {
             .iter()
             .fold(command, |command, requirement| command.arg(requirement.to_string()));
 
-        let mut items = Items::of(self.redis.run(command).await)?;
-        items.number()?;
-        let (birth, generation, filter) = (items.id()?, items.id()?, items.number()? == 1);
-        let mut record = Record { birth, generation, filter, ..Record::default() };
-        while !items.is_empty() {
-            let (requirement, age) =
-                (Requirement::parse(&items.text()?), Duration::from_millis(items.number()?));
-            match requirement {
-                Some(Requirement::Copies(tags)) => {
-                    record.usable_copies.extend(tags.iter().filter(|_| age >= KNOWN_TO_WRITERS));
-                    record.copies.extend(tags);
-                }
-                Some(Requirement::Filter) => record.filter = true,
-                Some(Requirement::Lag(lag)) => record.lag = record.lag.max(lag),
-                None => {}
-            }
-        }
-        Ok(record)
+        Record::decode(Items::of(self.redis.run(command).await)?)
     }
 
     /// The keyspace's record, if there is one. Creates nothing and runs no script.
     pub async fn peek(&self, names: &KeyNames) -> Result<Option<PeekedRecord>, Fault> {
         let fields = self.redis.run(Command::new("HGETALL", names.record().clone())).await?.value;
-        let lag = |name: &Value| match Requirement::parse(name.text()?.strip_prefix("want:")?)? {
-            Requirement::Lag(lag) => Some(lag),
-            Requirement::Copies(_) | Requirement::Filter => None,
-        };
-        let lag = fields.items().iter().step_by(2).filter_map(lag).max().unwrap_or_default();
-        let generation = fields.field("generation").and_then(Value::text);
-        let generation = generation.and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        Ok(generation.map(|generation| PeekedRecord { generation, lag }))
+        Ok(PeekedRecord::decode(&fields))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reply::from_lines;
+
+    #[test]
+    fn fuzzed_records_do_no_harm() {
+        let samples = [
+            ":1\n00000000000000a1\n00000000000000b2\n:0",
+            ":1\na1\nb2\n:1\ncopies:3,14\n:4000\nfilter\n:9\nlag:250\n:0",
+        ];
+        seawall_fuzz::run(&samples, |lines| {
+            Items::of(Ok(from_lines(lines))).and_then(Record::decode).is_ok()
+        });
+    }
+
+    #[test]
+    fn fuzzed_fields_of_a_record_do_no_harm() {
+        let sample = "format\n1\ngeneration\nb2\nwant:lag:250\n5 9\nwant:copies:3,14\n5 9";
+        seawall_fuzz::run(&[sample], |lines| {
+            PeekedRecord::decode(&from_lines(lines).value).is_some()
+        });
+    }
+
+    #[test]
+    fn fuzzed_requirements_are_refused_or_read_back() {
+        seawall_fuzz::run(&["copies:3,14", "filter", "lag:250"], |text| {
+            let Some(read) = Requirement::parse(&String::from_utf8_lossy(text)) else {
+                return false;
+            };
+            assert_eq!(Requirement::parse(&read.to_string()), Some(read));
+            true
+        });
     }
 }

@@ -52,3 +52,15 @@ impl Items {
 pub(crate) fn hex(id: u64) -> String {
     format!("{id:016x}")
 }
+
+/// A reply with an item for each line, for fuzzing. `:7` is an integer, and an empty line is nil.
+#[cfg(test)]
+pub(crate) fn from_lines(lines: &[u8]) -> Reply {
+    let number = |line: &[u8]| str::from_utf8(line).ok()?.strip_prefix(':')?.parse::<i64>().ok();
+    let item = |line: &[u8]| match number(line) {
+        Some(number) => Value::Int(number),
+        None if line.is_empty() => Value::Nil,
+        None => Value::Bytes(line.to_vec().into()),
+    };
+    Reply { value: Value::Array(lines.split(|byte| *byte == b'\n').map(item).collect()), now_ms: 0 }
+}

@@ -25,6 +25,14 @@ pub struct Status {
     pub text: String,
 }
 
+impl Status {
+    fn decode([instance, value]: &[Value; 2], now_ms: u64) -> Option<Self> {
+        let (at, text) = value.text()?.strip_prefix(FORMAT)?.strip_prefix(' ')?.split_once(' ')?;
+        let age = Duration::from_millis(now_ms.saturating_sub(at.parse().ok()?));
+        Some(Self { instance: instance.text()?.into(), age, text: text.into() })
+    }
+}
+
 /// One instance's access to the statuses of a namespace. Times are by Redis's clock.
 pub struct Statuses {
     redis: Redis,
@@ -46,12 +54,7 @@ impl Statuses {
 
     /// The instances that were heard from in this minute or the last, and have not shut down.
     pub async fn read(&self, now_ms: u64) -> Result<Vec<Status>, Fault> {
-        let decode = |[instance, value]: &[Value; 2]| {
-            let (at, text) =
-                value.text()?.strip_prefix(FORMAT)?.strip_prefix(' ')?.split_once(' ')?;
-            let age = Duration::from_millis(now_ms.saturating_sub(at.parse().ok()?));
-            Some(Status { instance: instance.text()?.into(), age, text: text.into() })
-        };
+        let decode = |field: &[Value; 2]| Status::decode(field, now_ms);
         let mut latest = BTreeMap::new();
         for minute in [now_ms.saturating_sub(MINUTE_MS), now_ms] {
             let fields = self.redis.run(Command::new("HGETALL", self.key(minute))).await?.value;
@@ -63,5 +66,19 @@ impl Statuses {
 
     fn key(&self, at_ms: u64) -> Bytes {
         format!("{}{}", self.prefix, at_ms / MINUTE_MS).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reply::from_lines;
+
+    #[test]
+    fn fuzzed_statuses_do_no_harm() {
+        seawall_fuzz::run(&["c0de\n1 5000 {\"pid\":7}", "c0de\n1 5000 "], |lines| {
+            let fields = from_lines(lines).value;
+            fields.items().first_chunk().and_then(|field| Status::decode(field, 6000)).is_some()
+        });
     }
 }

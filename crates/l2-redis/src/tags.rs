@@ -30,6 +30,17 @@ pub enum TagCheck {
     FellOff,
 }
 
+impl TagCheck {
+    fn decode(mut items: Items, mark: TagMark) -> Result<Self, Fault> {
+        Ok(match (items.number()?, items.number()?) {
+            (1, _) => Self::Stands,
+            (2, number) => Self::Ageing(TagMark { number, ..mark }),
+            (3, _) => Self::FellOff,
+            _ => Self::Void,
+        })
+    }
+}
+
 /// How large a writer wants the log to be.
 #[derive(Clone, Copy)]
 pub struct TagLogSize {
@@ -79,15 +90,8 @@ impl TagLog {
             let check = Command::script(&scripts::TAGS_CHECK, vec![self.key.clone()]).arg("check");
             check.int(mark.birth).int(mark.number).names(names).until(deadline)
         };
-        let parse = |(reply, tagged): (_, &&Tagged)| {
-            let mut items = Items::of(reply)?;
-            Ok(match (items.number()?, items.number()?) {
-                (1, _) => TagCheck::Stands,
-                (2, number) => TagCheck::Ageing(TagMark { number, ..tagged.mark }),
-                (3, _) => TagCheck::FellOff,
-                _ => TagCheck::Void,
-            })
-        };
+        let parse =
+            |(reply, tagged): (_, &&Tagged)| TagCheck::decode(Items::of(reply)?, tagged.mark);
         let commands = entries.iter().copied().map(check).collect();
         self.redis.run_all(commands).await.into_iter().zip(entries).map(parse).collect()
     }
@@ -141,5 +145,20 @@ impl TagLog {
 
     fn command(&self, step: &'static str) -> Command {
         Command::script(&scripts::TAGS, vec![self.key.clone()]).arg(step)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reply::from_lines;
+
+    /// The log's other replies are plain numbers, which `Items` reads in the same way.
+    #[test]
+    fn fuzzed_replies_of_the_tag_log_do_no_harm() {
+        let mark = TagMark { birth: 9, number: 3 };
+        seawall_fuzz::run(&[":0\n:0", ":1\n:0", ":2\n:70000", ":3\n:0"], |lines| {
+            Items::of(Ok(from_lines(lines))).and_then(|items| TagCheck::decode(items, mark)).is_ok()
+        });
     }
 }

@@ -58,4 +58,10 @@ mod tests {
         assert_eq!(Heartbeat::decode(&heartbeat.encode()), Some(heartbeat));
         assert_eq!([&[][..], &[2], &[1, 0]].map(Heartbeat::decode), [None, None, None]);
     }
+
+    #[test]
+    fn fuzzed_heartbeats_do_no_harm() {
+        let sample = Heartbeat::from_iter([(1, 2), (3, 4)]).encode();
+        seawall_fuzz::run(&[sample], |bytes| Heartbeat::decode(bytes).is_some());
+    }
 }

@@ -128,3 +128,38 @@ impl<'a> Decoder<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RULES: &str = "[[table]]\nname = 'users'\ntags = ['name-{name}']\n\
+                         keys = [{ keyspace = 'user', columns = ['id', 'name'] }]";
+    /// A `citext` type, and table 1 with a `bytea` column and one of that type.
+    const DEFINITIONS: &[u8] = b"Y\0\0\x40\0public\0citext\0\n\
+        R\0\0\0\x01public\0users\0f\0\x02\x01id\0\0\0\0\x11\0\0\0\0\x01name\0\0\0\x40\0\0\0\0\0\n";
+
+    /// Each line is a message, so that a row also meets a definition that it does not fit.
+    #[test]
+    fn fuzzed_pgoutput_does_no_harm() {
+        let changes: [&[u8]; 5] = [
+            b"I\0\0\0\x01N\0\x02t\0\0\0\x04\\x2at\0\0\0\x03Ann",
+            b"U\0\0\0\x01N\0\x02t\0\0\0\x04\\x2an",
+            b"U\0\0\0\x01O\0\x02t\0\0\0\x04\\x2at\0\0\0\x03AnnN\0\x02ut\0\0\0\x02Bo",
+            b"D\0\0\0\x01O\0\x02t\0\0\0\x04\\x2at\0\0\0\x03Ann",
+            b"T\0\0\0\x02\0\0\0\0\x01\0\0\0\x02",
+        ];
+        let rules: Rules = RULES.parse().unwrap();
+        seawall_fuzz::run(&changes.map(|change| [DEFINITIONS, change].concat()), |lines| {
+            let mut decoder = Decoder::new(&rules, "slot");
+            let begin =
+                ReplicationEvent::Begin { final_lsn: Lsn(1), xid: 1, commit_time_micros: 0 };
+            decoder.take(begin).unwrap();
+            lines.split(|byte| *byte == b'\n').all(|line| {
+                let Some(message) = Message::decode(line) else { return false };
+                decoder.take_message(message);
+                true
+            })
+        });
+    }
+}

@@ -76,3 +76,28 @@ fn read<T: serde::de::DeserializeOwned>(table: Map<String, Value>) -> Result<T, 
     serde_path_to_error::deserialize(Value::Object(table))
         .map_err(|error| Error::new(ErrorKind::Config, error.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_values_of_overrides_do_no_harm() {
+        let samples = [
+            "ttl=1h 30m\nabsent_ttl=1.5s\njitter=0.2",
+            "mode=bypass\nmax_value_bytes=2 MiB\nverify=0.5",
+            "load_rate=100\nload_rate.per=500 ms\nabsent_rate=10",
+            "breaker.threshold=0.5\nbreaker.enabled=true\nfleet_concurrent_loads=24",
+        ];
+        seawall_fuzz::run(&samples, |lines| {
+            let lines = String::from_utf8_lossy(lines);
+            let pairs = Vec::from_iter(lines.lines().filter_map(|line| line.split_once('=')));
+            OverrideGroup::parse(&pairs).is_ok()
+        });
+    }
+
+    #[test]
+    fn a_duration_that_overflows_by_its_last_carry_is_refused() {
+        assert!(OverrideGroup::parse(&[("ttl", "18446744073709551615s 1000ms")]).is_err());
+    }
+}

@@ -108,3 +108,16 @@ fn problems(health: &Health) -> Vec<String> {
     let followers = followers.map(|it| format!("the follower `{}` has a problem", it.slot));
     nodes.chain(subscription).chain(breakers).chain(followers).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_json_of_a_status_does_no_harm() {
+        let sample = r#"{"version":"0.1.1","host":null,"pid":7,"healthy":false,"problems":["late"],
+            "guards":[{"name":"db","running":1,"limit":64,"share":8}],"modes":{"user":"bypass"},
+            "overrides":[{"keyspace":"user","setting":"ttl","value":"1h"}],"later":[[1.5]]}"#;
+        seawall_fuzz::run(&[sample], |json| serde_json::from_slice::<InstanceStatus>(json).is_ok());
+    }
+}
