@@ -5,8 +5,13 @@
 //! strings, and it answers each with one line of JSON. It ends with its input, or on any error.
 
 use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::stream;
 use seawall::{Client, Config, Delivery, Keyspace, Lookup};
 use serde::{Deserialize, Serialize};
@@ -22,6 +27,8 @@ struct Setup {
     name: String,
     /// Whether each entry has the tag `tag of KEY`.
     tagged: bool,
+    /// A directory that stands for the origin, as `src/rolling.rs` describes.
+    table: Option<PathBuf>,
     config: Config,
 }
 
@@ -62,13 +69,17 @@ async fn main() -> Result<()> {
 }
 
 impl Service {
-    async fn start(Setup { name, tagged, config }: Setup) -> Result<Self> {
+    async fn start(Setup { name, tagged, table, config }: Setup) -> Result<Self> {
         let client = tokio::spawn(Client::builder("shop").config(config).build()).await??;
         let slow_load = Arc::new(Gate::default());
         let (author, gate) = (name.clone(), Arc::clone(&slow_load));
         let mut rows = client.keyspace("row").loader(move |key: String| {
             let (row, gate) = (row(&key, &author), Arc::clone(&gate));
+            let table = table.clone();
             async move {
+                if let Some(table) = table {
+                    return Ok(load_from(&table, &key).await);
+                }
                 if key.starts_with("slow") {
                     gate.reached.notify_one();
                     gate.opened.notified().await;
@@ -87,6 +98,12 @@ impl Service {
         let (command, arguments) = words.split_first().ok_or("the command is empty")?;
         Ok(match (command.as_str(), arguments) {
             ("lookup", [key]) => describe(key, &rows.lookup(key).await?)?,
+            ("lookup_all", keys) => {
+                let reads = Vec::from_iter(keys.iter().map(|key| rows.lookup(key)));
+                let found = join_all(reads).await;
+                let answers = keys.iter().zip(found).map(|(key, found)| describe(key, &found?));
+                Value::Array(answers.collect::<Result<_>>()?)
+            }
             ("begin_read", [key]) => {
                 let (rows, key) = (rows.clone(), key.clone());
                 tokio::spawn(async move { rows.get(&key).await });
@@ -109,6 +126,7 @@ impl Service {
                 let keys = keys.iter().cloned().map(Ok::<_, Infallible>).collect::<Vec<_>>();
                 json!(rows.rebuild_bloom(|| stream::iter(keys)).await?)
             }
+            ("shutdown", []) => json!(client.shutdown().await.unconfirmed_writes),
             ("stats", []) => json!(rows.stats()),
             ("health", []) => json!(client.health()),
             _ => return Err(format!("unknown command {words:?}").into()),
@@ -118,6 +136,16 @@ impl Service {
 
 fn row(key: &str, author: &str) -> Row {
     Row { key: key.into(), author: author.into(), length: key.len() }
+}
+
+/// The row's author is the length of the key's file. Each load adds a line to the file `loads`.
+async fn load_from(table: &Path, key: &str) -> Option<Row> {
+    let log = File::options().create(true).append(true).open(table.join("loads"));
+    log.and_then(|mut log| log.write_all(format!("{key}\n").as_bytes())).expect("it is logged");
+    let length = fs::metadata(table.join(key)).expect("every key has a file").len();
+    // So that writes overtake loads.
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    (length > 0).then(|| row(key, &length.to_string()))
 }
 
 fn describe(key: &str, found: &Lookup<Row>) -> Result<Value> {

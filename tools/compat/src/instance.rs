@@ -47,9 +47,10 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    /// `settings` is the keyspace's section of a `Config`, and may also have `"tagged": true`.
+    /// `settings` is the keyspace's section of a `Config`, and may also have `tagged` and `table`.
     pub(crate) async fn start(program: &Program, server: &Server, mut settings: Value) -> Self {
         let tagged = settings.as_object_mut().and_then(|settings| settings.remove("tagged"));
+        let table = settings.as_object_mut().and_then(|settings| settings.remove("table"));
         settings["load_timeout"] = json!("1m");
         settings["max_wait"] = json!("1m");
         let config = json!({
@@ -60,7 +61,8 @@ impl Instance {
             "keyspaces": { "row": settings },
         });
         let tagged = tagged.unwrap_or(json!(false));
-        let setup = json!({ "name": program.name, "tagged": tagged, "config": config });
+        let setup =
+            json!({ "name": program.name, "tagged": tagged, "table": table, "config": config });
         let mut command = Command::new(&program.path);
         command.arg(setup.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let process = command.kill_on_drop(true).spawn();

@@ -3,6 +3,7 @@
 mod api;
 mod cases;
 mod instance;
+mod rolling;
 mod side_by_side;
 
 use clap::Parser;

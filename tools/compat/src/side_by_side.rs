@@ -1,4 +1,4 @@
-//! Runs every case in both directions, each time on a server of its own.
+//! Runs every case in both directions and then the rolling upgrade, each on a server of its own.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use tokio::task::LocalSet;
 
 use crate::cases::{CASES, Pair};
 use crate::instance::Program;
+use crate::rolling;
 
 /// The cases mostly wait on timers, so they run together. Each takes three processes.
 const RUNS_AT_ONCE: usize = 8;
@@ -42,6 +43,14 @@ impl SideBySide {
                 });
                 runs.push((title, run));
             }
+        }
+        if rolling::NAME.contains(&self.filter) {
+            let run = tasks.spawn_local(async move {
+                // It runs alone, because it keeps the machine busy.
+                let _permits = permits.acquire_many(RUNS_AT_ONCE as u32).await;
+                rolling::upgrade_and_go_back(released, current).await;
+            });
+            runs.push((rolling::NAME.to_owned(), run));
         }
         ensure!(!runs.is_empty(), "no case has `{}` in its name", self.filter);
 
