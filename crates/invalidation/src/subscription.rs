@@ -68,9 +68,19 @@ pub trait Listener: Send + Sync {
 }
 
 /// Listens for ever as the instance `own_id`, and subscribes again whenever that fails.
-pub async fn listen(bus: &dyn Bus, listener: &dyn Listener, catch_up: &CatchUp, own_id: u64) -> Infallible {
-    let heartbeats =
-        Heartbeats { catch_up, own_id, start: Instant::now(), beats: 0.into(), failure: None.into() };
+pub async fn listen(
+    bus: &dyn Bus,
+    listener: &dyn Listener,
+    catch_up: &CatchUp,
+    own_id: u64,
+) -> Infallible {
+    let heartbeats = Heartbeats {
+        catch_up,
+        own_id,
+        start: Instant::now(),
+        beats: 0.into(),
+        failure: None.into(),
+    };
     loop {
         let cause = match bus.subscribe().await {
             Ok(mut feed) => tokio::select! {

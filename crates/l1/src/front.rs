@@ -232,7 +232,9 @@ impl<V: Send + Sync> Front<V> {
     }
 
     pub(crate) fn restart_sampling(&self, reads_per_sample: u32) {
-        self.tables.iter().for_each(|table| table.lock().until_sample = sample_gap(reads_per_sample));
+        self.tables
+            .iter()
+            .for_each(|table| table.lock().until_sample = sample_gap(reads_per_sample));
     }
 
     pub(crate) fn hits(&self) -> Hits {

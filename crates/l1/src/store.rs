@@ -148,7 +148,8 @@ impl<V: Send + Sync + 'static> Store<V> {
             return &self.counted;
         }
         let replaced = self.parts().filter(|part| part.contains(key));
-        let replaced = replaced.filter_map(|part| part.get(key)).find(|it| it.entry.value.is_some());
+        let replaced =
+            replaced.filter_map(|part| part.get(key)).find(|it| it.entry.value.is_some());
         let growth = bytes.saturating_sub(replaced.map_or(0, |it| it.entry.bytes.into()));
         let weighed = self.weighed.get_or_init(|| {
             *self.leaving.lock() = self.counted.iter().map(|(key, _)| key).collect();

@@ -102,10 +102,9 @@ impl Instance {
             let round_trip = l2.redis().health().iter().filter_map(|node| node.round_trip).max();
             let patience = patience + round_trip.unwrap_or_default() * 10;
             let listener = Arc::clone(&subscription);
-            env.spawn_until(
-                env.stop(),
-                async move { match listen(l2.bus(), &*listener, listener.catch_up(), id).await {} },
-            );
+            env.spawn_until(env.stop(), async move {
+                match listen(l2.bus(), &*listener, listener.catch_up(), id).await {}
+            });
             // Entries cached before the subscription is live would all have to be checked again.
             // The overrides are read meanwhile, so that they hold from the first read on.
             let _ = timeout(patience, join(subscription.first_result(), check_in.follow())).await;

@@ -156,8 +156,12 @@ impl Link {
         let (replies, mut all) = (self.call_all(turn, requests, 1).await, Vec::new());
         for (count, reply) in keys.chunks(KEYS_PER_MGET).map(<[_]>::len).zip(replies) {
             match reply {
-                Ok(Reply { value: Value::Array(values), now_ms }) if values.len() == padded(count) => {
-                    all.extend(values.into_iter().take(count).map(|value| Ok(Reply { value, now_ms })));
+                Ok(Reply { value: Value::Array(values), now_ms })
+                    if values.len() == padded(count) =>
+                {
+                    all.extend(
+                        values.into_iter().take(count).map(|value| Ok(Reply { value, now_ms })),
+                    );
                 }
                 Err(failure) if !failure.is_refusal() => all.extend(vec![Err(failure); count]),
                 _ => {

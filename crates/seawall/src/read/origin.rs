@@ -117,7 +117,9 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         // A flight whose loader has gone with its caller gives up its lease and its place at once.
         let caller = group.first().and_then(|it| it.request().loader.as_ref()?.scoped_caller());
         let permit = match caller {
-            Some(caller) => caller.gone.run_until_cancelled(self.permit(&mut group)).await.flatten(),
+            Some(caller) => {
+                caller.gone.run_until_cancelled(self.permit(&mut group)).await.flatten()
+            }
             None => self.permit(&mut group).await,
         };
         let Some(permit) = permit else {
@@ -203,7 +205,11 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
     }
 
     /// Returns a result for each flight.
-    async fn call(&self, group: &mut [Leader<K, V>], permit: LoadPermit) -> Result<Vec<Loaded<V>>, Abandoned> {
+    async fn call(
+        &self,
+        group: &mut [Leader<K, V>],
+        permit: LoadPermit,
+    ) -> Result<Vec<Loaded<V>>, Abandoned> {
         let Context { name, env, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {

@@ -23,7 +23,9 @@ use super::flight::{Flight, FlightState, Found, Stage, Starter};
 use super::leader::Leader;
 use super::origin::{Basis, LoadChain};
 use super::waiter::{Waited, Waiter, follow, too_late, wait_for_any};
-use super::{CacheLookup, Context, LocalLevel, Origin, OwnLoader, Pipeline, Refresher, Request, Verifier};
+use super::{
+    CacheLookup, Context, LocalLevel, Origin, OwnLoader, Pipeline, Refresher, Request, Verifier,
+};
 use crate::{Error, ErrorKind, Key, Lookup, Mode, Source, ThreadSafe};
 
 /// A larger batch is read in parts, so that it leaves room in the table of flights.

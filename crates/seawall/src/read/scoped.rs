@@ -92,10 +92,7 @@ impl<V: ThreadSafe> ScopedLoad<V> {
 }
 
 /// Returns when the loader is done, has timed out or is not needed.
-async fn load_when_asked<V, F, E>(
-    call: oneshot::Receiver<Call<V>>,
-    loader: impl FnOnce() -> F,
-)
+async fn load_when_asked<V, F, E>(call: oneshot::Receiver<Call<V>>, loader: impl FnOnce() -> F)
 where
     F: Future<Output = Result<Option<V>, E>>,
     E: Into<BoxError>,
