@@ -31,8 +31,15 @@ impl<V> Clone for Entry<V> {
 pub struct Hit<V> {
     /// `None` if the origin has no such row.
     pub value: Option<Arc<V>>,
+    pub(crate) loaded_at: Moment,
+    pub(crate) read_at: Moment,
+}
+
+impl<V> Hit<V> {
     /// The time since its load.
-    pub age: Duration,
+    pub fn age(&self) -> Duration {
+        self.read_at.since(self.loaded_at)
+    }
 }
 
 /// An entry that is not known to be invalid, and how far it can be trusted.

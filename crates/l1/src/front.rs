@@ -170,7 +170,7 @@ impl<V> Table<V> {
     #[inline]
     fn slot_of(&mut self, hash: u64, key: &[u8]) -> Option<&mut Slot<V>> {
         let place = self.place(hash);
-        self.slots.get_mut(place).filter(|slot| *slot.key == *key)
+        self.slots.get_mut(place).filter(|slot| are_equal(&slot.key, key))
     }
 
     /// The number of slots is a power of two, or zero.
@@ -192,6 +192,22 @@ impl<V> Table<V> {
         };
         (self.slots, self.conflicts) = ((0..slots).map(vacant).collect(), 0);
     }
+}
+
+/// For a short key, the call of `memcmp` would be a tenth of a hit.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => ends_match::<4>(a, b),
+            8..16 => ends_match::<8>(a, b),
+            16..=32 => ends_match::<16>(a, b),
+            _ => a == b,
+        }
 }
 
 /// The gaps are random so that no pattern of reads can fall between them.
@@ -272,6 +288,16 @@ impl<V: Send + Sync> Front<V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn keys_that_differ_in_any_byte_are_not_equal() {
+        for len in 0..40 {
+            let key = vec![0; len];
+            assert!(are_equal(&key, &key) && !are_equal(&key, &vec![0; len + 1]));
+            let other = |at| Vec::from_iter((0..len).map(|it| u8::from(it == at)));
+            assert!((0..len).all(|at| !are_equal(&key, &other(at))));
+        }
+    }
 
     #[test]
     fn a_table_grows_only_while_keys_compete_and_up_to_its_bound() {

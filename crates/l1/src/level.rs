@@ -107,7 +107,8 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             && now < shortcut.until.min(self.trust.live_until())
             && self.is_current(hash, shortcut)
         {
-            let hit = Hit { value: shortcut.value.clone(), age: now.since(shortcut.loaded_at) };
+            let hit =
+                Hit { value: shortcut.value.clone(), loaded_at: shortcut.loaded_at, read_at: now };
             table.count(&hit.value);
             return Ok(hit);
         }
@@ -163,7 +164,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             until: held.hit_until(),
             version: Version::new(miss.version, is_tagged.then_some(miss.latest_tag)),
         });
-        Ok(Hit { value: held.entry.value, age: now.since(loaded_at) })
+        Ok(Hit { value: held.entry.value, loaded_at, read_at: now })
     }
 
     /// What the level has for the key, whatever its state. Nothing is counted.

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
-use seawall_l1::{Hit, Miss};
+use seawall_l1::Miss;
 
 pub use self::builder::KeyspaceBuilder;
 use self::inner::KeyspaceInner;
@@ -132,7 +132,8 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let slow = match self.local.hit(key) {
-            Ok(Hit { value, age }) => {
+            Ok(hit) => {
+                let (age, value) = (hit.age(), hit.value);
                 return Ok(Lookup { value, source: Source::L1, stale: false, age });
             }
             Err(miss) => self.read(key.to_owned(), miss, None),

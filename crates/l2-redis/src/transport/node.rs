@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::destination::Address;
 use super::fault::Failure;
 use super::link::Link;
-use super::reads::ReadQueue;
-use super::{ConnectError, Network, Observer, Slots, pings};
+use super::reads::Read;
+use super::{ConnectError, Groups, Network, Observer, Slots, pings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
@@ -74,7 +74,7 @@ pub(super) struct Node {
     /// The address as text.
     pub(super) name: String,
     pub(super) created: Instant,
-    pub(super) reads: ReadQueue,
+    pub(super) reads: Groups<Read>,
     state: RwLock<State>,
     /// Every slot that it has owned, or that a redirect has sent to it.
     slots: RwLock<Slots>,
@@ -96,7 +96,7 @@ impl Node {
             address: address.clone(),
             name: address.to_string(),
             created: Instant::now(),
-            reads: ReadQueue::default(),
+            reads: Groups::default(),
             state: RwLock::default(),
             slots: RwLock::default(),
             tried: CancellationToken::new(),

@@ -1,20 +1,17 @@
 //! Single reads that are issued at about the same moment go to their node as one group.
 //!
 //! One timer, one command and one write to the socket for a group cost far less than one of each
-//! for every read. Nobody waits for a group to fill: it is sent as soon as the tasks that were ready
-//! to run have had their turn. A task of its own sends it, so a reader that is cancelled takes
-//! nothing from the others. A read never joins a group that has been sent, so it sees every write
-//! that was confirmed before it began.
+//! for every read. A task of its own sends the group, so a reader that is cancelled takes nothing from
+//! the others. A read never joins a group that has been sent, so it sees every write that was
+//! confirmed before it began.
 //!
-//! A node has one open group, of at most [`MAX_READS`]. Each of its reads takes room on the link by
-//! the size of its keyspace's entries, so a group of large ones goes out a few at a time.
+//! Each read takes room on the link by the size of its keyspace's entries, so a group of large ones
+//! goes out a few at a time.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
-use tokio::task::yield_now;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::dispatch::follow;
@@ -22,12 +19,9 @@ use super::link::{Link, Route, Turn};
 use super::node::Node;
 use super::room::Queue;
 use super::routes::Router;
-use super::{Command, Failure, Fault, ReadOptions, Reply, Request};
+use super::{Command, Failure, Fault, Group, ReadOptions, Reply, Request};
 
-/// Several short groups keep Redis and this process busy at once. With one long one they take turns.
-const MAX_READS: usize = 32;
-
-struct Read {
+pub(super) struct Read {
     key: Bytes,
     options: ReadOptions,
     /// Takes the reply, and when the group was closed. Dropped if the read was not sent.
@@ -59,7 +53,7 @@ pub(super) async fn get(
     reply
 }
 
-async fn send(router: Arc<Router>, node: Arc<Node>, group: Arc<Group>) {
+async fn send(router: Arc<Router>, node: Arc<Node>, group: Arc<Group<Read>>) {
     let (context, mut reads) = (&router.context, node.reads.close(&group).await);
     reads.retain(|read| !read.answer.is_closed());
     while !reads.is_empty() {
@@ -110,52 +104,5 @@ async fn read_slice(
             link.mget(turn, reads.iter().map(|read| read.key.clone()).collect()).await
         }
         _ => Some(link.call_all(turn, reads.iter().map(get).collect(), 1).await),
-    }
-}
-
-/// Forms one node's groups.
-#[derive(Default)]
-pub(super) struct ReadQueue {
-    /// Weak, so that a group whose task was dropped with its runtime fails its readers.
-    open: Mutex<Weak<Group>>,
-}
-
-struct Group {
-    reads: Mutex<Vec<Read>>,
-    full: Notify,
-}
-
-impl ReadQueue {
-    /// Adds a read to the open group. Returns the group if it is new, for the caller to send.
-    fn join(&self, read: Read) -> Option<Arc<Group>> {
-        let mut open = self.open.lock();
-        let mut new = None;
-        let group = open.upgrade().unwrap_or_else(|| {
-            let reads = Mutex::new(Vec::with_capacity(MAX_READS));
-            let group = Arc::new(Group { reads, full: Notify::new() });
-            *open = Arc::downgrade(&group);
-            new.insert(group).clone()
-        });
-        let mut reads = group.reads.lock();
-        reads.push(read);
-        if reads.len() >= MAX_READS {
-            *open = Weak::new();
-            group.full.notify_one();
-        }
-        new
-    }
-
-    /// Lets the tasks that are ready join the group, unless it is full first, and takes its reads.
-    async fn close(&self, group: &Arc<Group>) -> Vec<Read> {
-        tokio::select! {
-            biased;
-            () = group.full.notified() => {}
-            () = yield_now() => {}
-        }
-        let mut open = self.open.lock();
-        if open.as_ptr() == Arc::as_ptr(group) {
-            *open = Weak::new();
-        }
-        std::mem::take(&mut group.reads.lock())
     }
 }

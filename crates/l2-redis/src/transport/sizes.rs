@@ -76,7 +76,7 @@ impl EntrySizes {
     }
 
     /// Whether many such entries may come as one reply.
-    pub(crate) fn are_small(&self) -> bool {
+    pub fn are_small(&self) -> bool {
         let until = self.wary_until.load(Relaxed);
         if until > 0 {
             if self.created.elapsed() < Duration::from_millis(until) {

@@ -102,12 +102,15 @@ impl Runtime {
             return timeout_at(deadline, work).await.ok();
         }
         let timer = async move { sleep_until(deadline).await };
-        tokio::select! {
-            biased;
-            output = work => Some(output),
-            _ = AbortOnDropHandle::new(self.handle.spawn(timer)) => None,
-            _ = Box::pin(self.stopped()) => None,
-        }
+        let from_elsewhere = async {
+            tokio::select! {
+                biased;
+                output = work => Some(output),
+                _ = AbortOnDropHandle::new(self.handle.spawn(timer)) => None,
+                _ = self.stopped() => None,
+            }
+        };
+        Box::pin(from_elsewhere).await
     }
 
     async fn stopped(&self) -> Error {
@@ -125,7 +128,8 @@ impl Runtime {
         }
     }
 
-    fn is_current(&self) -> bool {
+    /// Whether the calling thread is in this runtime.
+    pub(crate) fn is_current(&self) -> bool {
         Handle::try_current().is_ok_and(|current| current.id() == self.handle.id())
     }
 }

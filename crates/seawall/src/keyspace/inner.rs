@@ -100,7 +100,7 @@ impl<K: Key + Clone, V: ThreadSafe> KeyspaceInner<K, V> {
         let shared =
             Arc::new(SharedLevel::new(context.clone(), writer.clone(), record.clone(), copies));
         let gate = Gate::new(guard.clone(), settings.max_loads_per_partition);
-        let origin = Arc::new(Origin::new(context.clone(), gate.clone()));
+        let origin = Arc::new(Origin::new(context.clone(), gate.clone(), shared.l2().is_some()));
         let committer = Arc::new(Committer::new(context.clone(), shared.clone()));
         let verifier =
             Arc::new(Verifier::new(context.clone(), local.clone(), writer.clone(), record.clone()));

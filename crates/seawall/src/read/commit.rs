@@ -138,7 +138,9 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
                 leader.end(Outcome::Answer(new.found()));
             }
         }
-        self.commit(leased).await;
+        if !leased.is_empty() {
+            Box::pin(self.commit(leased)).await;
+        }
     }
 
     /// Ends each lease, and fills L1 unless Redis says that the lease was gone.

@@ -74,6 +74,8 @@ pub(super) struct Leader<K, V: ThreadSafe> {
     compared: Option<Box<Compared<V>>>,
     /// No cache had the key, so its reads wait for a load, here or elsewhere.
     missed: bool,
+    /// It shares its task with the flights of other callers.
+    among_strangers: bool,
     outcome: Option<Outcome<V>>,
 }
 
@@ -89,7 +91,8 @@ impl<K, V: ThreadSafe> Leader<K, V> {
     ) -> Self {
         let l2 = if local.is_bypassed() { L2State::Uncached } else { L2State::LocalOnly };
         let (local, checked_at) = (Arc::clone(local), local.now());
-        let (refresh_permit, unchecked_permit, compared, missed, outcome) = Default::default();
+        let (refresh_permit, unchecked_permit, compared, missed, among_strangers, outcome) =
+            Default::default();
         Self {
             local,
             flight,
@@ -105,6 +108,7 @@ impl<K, V: ThreadSafe> Leader<K, V> {
             unchecked_permit,
             compared,
             missed,
+            among_strangers,
             outcome,
         }
     }
@@ -288,6 +292,15 @@ impl<K, V: ThreadSafe> Leader<K, V> {
         self.unchecked_permit = Some(permit);
     }
 
+    pub(super) fn set_among_strangers(&mut self, among_strangers: bool) {
+        self.among_strangers = among_strangers;
+    }
+
+    /// Whether, without Redis, the lookup would only pass it on.
+    pub(super) fn has_nothing_to_check(&self) -> bool {
+        self.held.is_none() && !self.compares()
+    }
+
     pub(super) fn mark_missed(&mut self) {
         self.missed = self.is_awaited() && self.compared.is_none();
     }
@@ -351,10 +364,15 @@ impl<K, V: ThreadSafe> Drop for Leader<K, V> {
         self.local.l1().finish(&self.flight);
         let outcome = self.outcome.take().unwrap_or_else(|| {
             // Only a panic, or a runtime that shuts down, drops a leader that has no outcome.
-            Outcome::Failed(match std::thread::panicking() {
-                true => Error::new(ErrorKind::Panicked, "a function of the keyspace panicked"),
-                false => Error::closed(),
-            })
+            match std::thread::panicking() {
+                // It may be another key's fault. Each read goes round again, in a task of its own.
+                true if self.among_strangers => Outcome::Passed,
+                true => Outcome::Failed(Error::new(
+                    ErrorKind::Panicked,
+                    "a function of the keyspace panicked",
+                )),
+                false => Outcome::Failed(Error::closed()),
+            }
         });
         self.state().publish(|it| (it.outcome, it.finished) = (Some(outcome), true));
     }

@@ -47,10 +47,12 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
     }
 
     /// Yields the batch in groups that are ready to load: they have their lease, or go without one.
-    pub(super) fn acquire(&self, mut batch: Vec<Leader<K, V>>) -> BoxStream<'_, Vec<Leader<K, V>>> {
-        batch.iter_mut().for_each(Leader::mark_missed);
+    pub(super) fn acquire<'a>(
+        &'a self,
+        l2: &'a L2,
+        batch: Vec<Leader<K, V>>,
+    ) -> BoxStream<'a, Vec<Leader<K, V>>> {
         batch.iter().for_each(|leader| leader.state().enter(Stage::Lease));
-        let Some(l2) = self.shared.l2() else { return stream::iter([batch]).boxed() };
         let began = Instant::now();
         let next = move |(mut asking, mut pause, mut span): (
             Vec<Leader<K, V>>,

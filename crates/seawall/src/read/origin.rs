@@ -3,7 +3,9 @@
 mod backoff;
 mod chain;
 mod gate;
+mod pace;
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,11 +22,13 @@ use self::backoff::Backoff;
 pub(super) use self::chain::{Basis, LoadChain};
 pub(crate) use self::gate::Gate;
 use self::gate::{LoadPermit, Partition, Turns};
+use self::pace::Pace;
 use super::flight::Stage;
 use super::functions::Loaded;
 use super::leader::{L2State, Leader};
 use super::scoped::Abandoned;
 use super::{Context, Outcome, Request};
+use crate::env::poll_once;
 use crate::observe::{Ending, Spans};
 use crate::{Error, ErrorKind, Key, ThreadSafe};
 
@@ -41,12 +45,19 @@ pub(crate) struct Origin<K, V> {
     gate: Gate,
     refreshes: Arc<Semaphore>,
     backoff: Backoff,
+    /// `None` if the keyspace is in Redis, where a load takes round trips whatever the loader does.
+    pace: Option<Pace>,
 }
 
 impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
-    pub(crate) fn new(context: Arc<Context<K, V>>, gate: Gate) -> Self {
+    pub(crate) fn new(context: Arc<Context<K, V>>, gate: Gate, is_in_redis: bool) -> Self {
         let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
-        Self { context, id: unique_id(), gate, refreshes, backoff: Backoff::default() }
+        let pace = (!is_in_redis).then(Pace::default);
+        Self { context, id: unique_id(), gate, refreshes, backoff: Backoff::default(), pace }
+    }
+
+    pub(super) fn is_instant(&self) -> bool {
+        self.pace.as_ref().is_some_and(Pace::is_instant)
     }
 
     /// Ends a flight that is not going to be allowed its load.
@@ -118,7 +129,7 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         let caller = group.first().and_then(|it| it.request().loader.as_ref()?.scoped_caller());
         let permit = match caller {
             Some(caller) => {
-                caller.gone.run_until_cancelled(self.permit(&mut group)).await.flatten()
+                Box::pin(caller.gone.run_until_cancelled(self.permit(&mut group))).await.flatten()
             }
             None => self.permit(&mut group).await,
         };
@@ -136,6 +147,7 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
             }
         };
         let (took, mut rows) = (began.elapsed(), Vec::with_capacity(group.len()));
+        self.pace.iter().for_each(|pace| pace.note(took));
         for (place, (leader, result)) in group.into_iter().zip(results).enumerate() {
             let ending = match &result {
                 Ok(Some(_)) => Ending::Found,
@@ -165,6 +177,15 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
             Ok(permit) => return Some(permit),
             Err(refusal) => refusal,
         };
+        Box::pin(self.wait_for_permit(group, partition, refusal)).await
+    }
+
+    async fn wait_for_permit(
+        &self,
+        group: &mut Vec<Leader<K, V>>,
+        partition: Partition,
+        refusal: Refusal,
+    ) -> Option<LoadPermit> {
         let impatient = group.extract_if(.., |leader| !leader.may_queue());
         impatient.for_each(|leader| self.refuse(leader, Error::refused(refusal)));
 
@@ -210,7 +231,7 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         group: &mut [Leader<K, V>],
         permit: LoadPermit,
     ) -> Result<Vec<Loaded<V>>, Abandoned> {
-        let Context { name, env, functions, .. } = &*self.context;
+        let Context { name, functions, .. } = &*self.context;
         let single = match group {
             [leader] => {
                 let (own, old) = (leader.take_loader(), leader.value_to_reload());
@@ -227,20 +248,18 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         let has_lease = group.iter().any(|it| matches!(it.l2(), L2State::Leased { .. }));
         let chain = LoadChain::new(parent, self.id, keys, permit.as_parent(), has_lease);
 
-        // In its own task, a loader that panics or blocks its thread cannot stop the leases' extension.
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
-        let deadline = deadline_after(self.context.settings().load_timeout);
-        let mut task = env.spawn(Arc::clone(&chain).scope(loading).instrument(span));
+        let loading = Box::pin(Arc::clone(&chain).scope(loading).instrument(span));
         let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());
         let mut is_a_tenants = false;
-        let error = match timeout_at(deadline, &mut task).await {
-            Ok(Ok(Ok(results))) => {
+        let error = match self.run_loader(loading).await {
+            Ok(Ok(results)) => {
                 permit.succeeded();
                 group.iter().for_each(|leader| leader.state().weaken(chain.basis()));
                 return Ok(results);
             }
-            Ok(Ok(Err(error))) => {
+            Ok(Err(error)) => {
                 let error = match error.downcast::<Abandoned>() {
                     Ok(why) => {
                         if let Abandoned::Panicked = *why {
@@ -255,14 +274,7 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
                 is_a_tenants = nested.is_some() && chain.has_failed_partition();
                 Error::of_loader(is_failure, error, nested)
             }
-            Ok(Err(cause)) if cause.is_cancelled() => Error::closed(),
-            Ok(Err(_)) => loader_panicked(),
-            Err(_) => {
-                task.abort();
-                // The permit is free only once the loader is gone, unless it blocks its thread.
-                let _ = timeout_at(deadline_after(Duration::from_millis(100)), task).await;
-                Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`")
-            }
+            Err(error) => error,
         };
         match (error.kind(), error.root_kind()) {
             (ErrorKind::Rejected, _) => permit.succeeded(),
@@ -273,6 +285,31 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
             _ => permit.failed(subject),
         }
         Ok(vec![Err(error); group.len()])
+    }
+
+    /// In its own task, a loader that panics or blocks its thread cannot stop the leases' extension.
+    async fn run_loader<T: Send + 'static>(
+        &self,
+        mut loading: Pin<Box<impl Future<Output = T> + Send + 'static>>,
+    ) -> Result<T, Error> {
+        if self.is_instant()
+            && let Some(ended) = poll_once(loading.as_mut())
+        {
+            return ended.map_err(|_| loader_panicked());
+        }
+        let deadline = deadline_after(self.context.settings().load_timeout);
+        let mut task = self.context.env.spawn(loading);
+        match timeout_at(deadline, &mut task).await {
+            Ok(Ok(output)) => Ok(output),
+            Ok(Err(cause)) if cause.is_cancelled() => Err(Error::closed()),
+            Ok(Err(_)) => Err(loader_panicked()),
+            Err(_) => {
+                task.abort();
+                // The permit is free only once the loader is gone, unless it blocks its thread.
+                let _ = timeout_at(deadline_after(Duration::from_millis(100)), task).await;
+                Err(Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`"))
+            }
+        }
     }
 
     pub(super) fn refuse(&self, leader: Leader<K, V>, error: Error) {

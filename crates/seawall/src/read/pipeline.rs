@@ -5,19 +5,26 @@
 //! ends the flights that it can, and returns the [`Leader`]s of the rest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use seawall_l2_redis::transport::{Group, Groups};
 use tracing::{Instrument, Span};
 
 use super::batch::Batcher;
 use super::leader::Leader;
 use super::lease::Leases;
+use super::origin::LoadedRow;
 use super::{CacheLookup, Committer, Context, Filter, Origin, SharedLevel, Verifier};
+use crate::env::poll_once;
 use crate::{Key, ThreadSafe};
 
 pub(crate) struct Pipeline<K: Key, V: ThreadSafe> {
     context: Arc<Context<K, V>>,
+    shared: Arc<SharedLevel<K, V>>,
     lookup: Arc<CacheLookup<K, V>>,
+    /// The flights of single reads, which look in Redis together.
+    lookups: Groups<Leader<K, V>>,
     filter: Option<Filter<K, V>>,
     origin: Arc<Origin<K, V>>,
     batcher: Batcher<K, V>,
@@ -36,10 +43,12 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
         verifier: Arc<Verifier<K, V>>,
         committer: Arc<Committer<K, V>>,
     ) -> Self {
-        let leases = Leases::new(Arc::clone(&context), shared, Arc::clone(&lookup));
+        let leases = Leases::new(Arc::clone(&context), Arc::clone(&shared), Arc::clone(&lookup));
         Self {
             context,
+            shared,
             lookup,
+            lookups: Groups::default(),
             filter,
             origin,
             batcher: Batcher::new(),
@@ -58,64 +67,114 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
         }
     }
 
-    async fn run(self: Arc<Self>, leaders: Vec<Leader<K, V>>, mut span: Span) {
+    /// As [`spawn`](Self::spawn), for the first flight of a single read. The task is most of what a
+    /// hit in Redis or an instant load costs, so the flight shares one, or begins without one.
+    pub(super) fn start(self: &Arc<Self>, mut leaders: Vec<Leader<K, V>>) {
+        let [leader] = &leaders[..] else { return self.spawn(leaders) };
+        let (env, span) = (&self.context.env, self.span(&leaders));
+        let is_plain = leader.is_awaited() && leader.request().chain.is_none();
+        if is_plain && self.origin.is_instant() && env.runtime().is_current() {
+            let mut run = Box::pin(Arc::clone(self).run(leaders, span));
+            // After a panic, the flight has told its waiters.
+            if poll_once(run.as_mut()).is_none() {
+                env.spawn(run);
+            }
+        // A command belongs to one trace, so a traced read does not share its lookup.
+        } else if is_plain && span.is_disabled() && self.shared.can_share_lookups() {
+            if let Some(group) = leaders.pop().and_then(|leader| self.lookups.join(leader)) {
+                env.spawn(Arc::clone(self).look_up_together(group));
+            }
+        } else {
+            env.spawn(Arc::clone(self).run(leaders, span));
+        }
+    }
+
+    /// The flights share the first stage and nothing else.
+    async fn look_up_together(self: Arc<Self>, group: Arc<Group<Leader<K, V>>>) {
+        let mut leaders = self.lookups.close(&group).await;
+        leaders.iter_mut().for_each(|leader| leader.set_among_strangers(true));
+        for mut leader in self.lookup.run(leaders).await {
+            leader.set_among_strangers(false);
+            let (this, missing) = (Arc::clone(&self), vec![leader]);
+            let span = self.span(&missing);
+            self.context.env.spawn(async move { this.load(missing).await }.instrument(span));
+        }
+    }
+
+    async fn run(self: Arc<Self>, mut leaders: Vec<Leader<K, V>>, mut span: Span) {
         // 1. Look in Redis. An entry that may be served answers its flight, and fills L1.
         //    In shadow mode and to verify, the flight goes on, and compares the entry with its load.
         let awaited = Leader::any_awaited(&leaders);
-        let mut missing = self.lookup.run(leaders).instrument(span.clone()).await;
-        if missing.is_empty() {
+        if self.shared.l2().is_some() || !leaders.iter().all(Leader::has_nothing_to_check) {
+            // The stages are boxed, so that a flight pays only for the state of those that it needs.
+            leaders = Box::pin(self.lookup.run(leaders)).instrument(span.clone()).await;
+        }
+        if leaders.is_empty() {
             return;
         }
-        if awaited && !Leader::any_awaited(&missing) {
+        if awaited && !Leader::any_awaited(&leaders) {
             // Only refreshes are left, and the callers' trace must not last as long as they do.
-            span = span.in_scope(|| self.span(&missing));
+            span = span.in_scope(|| self.span(&leaders));
         }
+        Box::pin(self.load(leaders)).instrument(span).await;
+    }
 
-        let this = &*self;
-        let load = async move {
-            // 2. The Bloom filter answers for keys that do not exist.
-            if let Some(filter) = &this.filter {
-                missing = filter.check(missing, &this.origin).await;
-            }
-            // 3. Refuse what the breaker or a caller's rate does not allow, before it takes a lease.
-            let admitted = missing.into_iter().filter_map(|leader| this.origin.admit(leader));
-            // 4. Form the batches for the loader. Only as many go on at once as could be loading.
-            let limits = (this.context.batch_size(), this.context.settings().batch_window);
-            let batches = this
-                .batcher
-                .form(admitted.collect(), limits, |it| this.origin.partition_of(it))
-                .await;
-            let turns = &this.origin.turns(&batches);
-            let each_batch =
-                stream::iter(batches).for_each_concurrent(None, |mut batch| async move {
-                    let _turn = this.origin.wait_for_turn(turns, &batch).await;
-                    let max_wait = this.context.settings().max_wait;
-                    batch.iter_mut().for_each(|leader| leader.restart_background_wait(max_wait));
-                    // 5. Take the leases. Keys that another instance is loading wait for its value, and
-                    //    come out in a later group only if that does not arrive.
-                    let groups = this.leases.acquire(batch);
-                    let each_group = groups.for_each_concurrent(None, |group| async move {
-                        // 6. Get a permit from the origin guard, and call the loader.
-                        let extensions = this.leases.keep_extending(&group);
-                        let (loaded, took) = tokio::select! {
-                            biased;
-                            loaded = this.origin.load(group) => loaded,
-                            never = extensions => match never {},
-                        };
-                        loaded.iter().for_each(|row| this.verifier.compare(row));
-                        let mut entries = this.committer.prepare(loaded, took);
-                        if let Some(filter) = &this.filter {
-                            entries = filter.finish_audits(entries).await;
-                        }
-                        // 7. Answer the waiters, store each value if its lease still stands, fill L1.
-                        this.committer.answer_and_commit(entries).await;
-                    });
-                    each_group.await;
-                });
-            each_batch.await;
+    async fn load(&self, mut missing: Vec<Leader<K, V>>) {
+        // 2. The Bloom filter answers for keys that do not exist.
+        if let Some(filter) = &self.filter {
+            missing = Box::pin(filter.check(missing, &self.origin)).await;
+        }
+        // 3. Refuse what the breaker or a caller's rate does not allow, before it takes a lease.
+        let admitted = Vec::from_iter(missing.into_iter().filter_map(|it| self.origin.admit(it)));
+        // 4. Form the batches for the loader. Only as many go on at once as could be loading.
+        let (size, window) = (self.context.batch_size(), self.context.settings().batch_window);
+        if admitted.len() == 1 && window.is_zero() {
+            return self.load_batch(admitted).await;
+        }
+        let in_batches = async {
+            let partition_of = |leader: &Leader<K, V>| self.origin.partition_of(leader);
+            let batches = self.batcher.form(admitted, (size, window), partition_of).await;
+            let turns = &self.origin.turns(&batches);
+            let in_turn = |batch: Vec<_>| async move {
+                let _turn = self.origin.wait_for_turn(turns, &batch).await;
+                self.load_batch(batch).await;
+            };
+            stream::iter(batches).for_each_concurrent(None, in_turn).await;
         };
-        // Boxed, so that a hit in Redis does not pay for the state of a load.
-        Box::pin(load).instrument(span).await;
+        Box::pin(in_batches).await;
+    }
+
+    async fn load_batch(&self, mut batch: Vec<Leader<K, V>>) {
+        let max_wait = self.context.settings().max_wait;
+        batch.iter_mut().for_each(|leader| leader.restart_background_wait(max_wait));
+        batch.iter_mut().for_each(Leader::mark_missed);
+        let Some(l2) = self.shared.l2() else {
+            let loaded = self.origin.load(batch).await;
+            return self.store(loaded).await;
+        };
+        // 5. Take the leases. Keys that another instance is loading wait for its value, and come out
+        //    in a later group only if that does not arrive.
+        let load_group = |group: Vec<_>| async move {
+            // 6. Get a permit from the origin guard, and call the loader.
+            let extensions = self.leases.keep_extending(&group);
+            let loaded = tokio::select! {
+                biased;
+                loaded = self.origin.load(group) => loaded,
+                never = extensions => match never {},
+            };
+            self.store(loaded).await;
+        };
+        self.leases.acquire(l2, batch).for_each_concurrent(None, load_group).await;
+    }
+
+    async fn store(&self, (loaded, took): (Vec<LoadedRow<K, V>>, Duration)) {
+        loaded.iter().for_each(|row| self.verifier.compare(row));
+        let mut entries = self.committer.prepare(loaded, took);
+        if let Some(filter) = &self.filter {
+            entries = Box::pin(filter.finish_audits(entries)).await;
+        }
+        // 7. Answer the waiters, store each value if its lease still stands, fill L1.
+        self.committer.answer_and_commit(entries).await;
     }
 
     fn span(&self, leaders: &[Leader<K, V>]) -> Span {

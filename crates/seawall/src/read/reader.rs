@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
+use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::flight::{Flight, FlightState, Found, Stage, Starter};
@@ -112,9 +113,10 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         miss: Miss<V>,
         request: Request<V>,
     ) -> BoxFuture<'_, Result<Lookup<V>, Error>> {
-        let (mut read, mut leaders) = (Read::new(key, request, self.start()), Vec::new());
+        let (mut read, mut leaders) =
+            (Read::new(key, request, self.start()), Vec::with_capacity(1));
         let step = self.begin(&mut read, miss, &mut leaders);
-        self.pipeline.spawn(leaders);
+        self.pipeline.start(leaders);
         self.finish(read, step, |leaders| self.pipeline.spawn(leaders)).boxed()
     }
 
@@ -305,6 +307,8 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             let waited = match step {
                 Step::Done(result) => break result,
                 Step::Wait(waiter) => {
+                    // A run of instant loads would otherwise never let another task run.
+                    consume_budget().await;
                     let waited = waiter.wait(&self.context, &self.local, &self.lookup, end).await;
                     if let Waited::Done(Ok(_)) = &waited {
                         read.request.chain.as_ref().inspect(|chain| chain.weaken(waiter.basis()));
@@ -343,7 +347,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             && error.allows_backup()
             && let fallback = fallback(read.key, error.clone())
             && let deadline = deadline_after(self.context.settings().load_timeout)
-            && let Some(Some(value)) = env.runtime().timeout_at(deadline, fallback).await
+            && let Some(Some(value)) = Box::pin(env.runtime().timeout_at(deadline, fallback)).await
         {
             let (value, source) = (Some(Arc::new(value)), Source::Fallback);
             result = Ok(Lookup { value, source, stale: false, age: Duration::ZERO });

@@ -65,7 +65,7 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     }
 
     /// `None` if the keyspace stores nothing in Redis.
-    pub(super) fn l2(&self) -> Option<&L2> {
+    pub(crate) fn l2(&self) -> Option<&L2> {
         self.writer.l2().filter(|_| !self.is_local())
     }
 
@@ -99,6 +99,12 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     /// For a read that waits for room on a connection until `deadline`.
     pub(super) fn options(&self, deadline: Option<Instant>) -> ReadOptions {
         ReadOptions { sizes: Arc::clone(&self.sizes), deadline }
+    }
+
+    /// Whether reads lose nothing by waiting for each other's replies: these are small, and come from
+    /// one server.
+    pub(super) fn can_share_lookups(&self) -> bool {
+        self.l2().is_some_and(|l2| !l2.redis().is_cluster()) && self.sizes.are_small()
     }
 
     /// Redis holds a value of this size, or is about to.

@@ -166,7 +166,8 @@ impl RecordCache {
             return true;
         }
         state.raise(Doubt::Gap);
-        !keyspace.requirements().is_empty() && state.unused_polls % POLLS_PER_DECLARATION == 0
+        !keyspace.requirements().is_empty()
+            && state.unused_polls.is_multiple_of(POLLS_PER_DECLARATION)
     }
 
     fn note_use(&self) {

@@ -15,7 +15,7 @@ pub(super) fn run() -> Result<Vec<Line>> {
     let stage = Stage::on_one_thread()?;
     let setup = stage.setup();
     // What all clients of a process share is set up by the first.
-    drop(stage.run(subject::client(&setup))?);
+    let _first = stage.run(subject::client(&setup))?;
     let (client, heap) = stage.weigh(async {
         let client = subject::client(&setup).await?;
         sleep(Duration::from_secs(2)).await;

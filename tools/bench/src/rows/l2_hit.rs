@@ -39,7 +39,9 @@ fn run(
 ) -> Result<Vec<Line>> {
     let stage = Stage::new()?;
     let deployment = stage.run(Deployment::start(topology));
-    let setup = Setup { l1_capacity: 0, ..Setup::new(deployment.url()) };
+    // fred takes one address, and learns the others from it.
+    let url = deployment.url().split(',').take(1).collect();
+    let setup = Setup { l1_capacity: 0, ..Setup::new(url) };
     let entrants = stage.open(contestants, &setup)?;
     // Each reader has keys of its own, so that no two reads share a `GET`.
     let keys = keys(0..50 * READERS as u64);

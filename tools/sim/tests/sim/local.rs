@@ -100,7 +100,7 @@ fn a_loader_takes_it_from_l1_but_shares_nothing_made_from_an_invalidated_value()
             deaf.get(&page).await.unwrap();
         }
         sleep(millis(10)).await;
-        assert_eq!(pages.lookup(&11).await.unwrap().source, Source::L2);
+        assert_eq!(pages.lookup(&11).await.unwrap().source(), Source::L2);
         assert_eq!(origin.loads(), 1);
 
         link.inject(LinkFault::SilentSubscription);

@@ -1,6 +1,6 @@
 //! The metrics as instruments of `opentelemetry` 0.33.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,19 +14,51 @@ use super::catalogue::{Kind, METRICS};
 use super::{DURATION_BOUNDS, Identity, Label, Text, call_labels, keyspace_label, load_labels};
 use crate::observe::{Ending, Exporter, Recorder, TakeSnapshot};
 
-/// Addresses come and go with failovers. Past this many, all are forgotten.
-const MAX_ADDRESSES: usize = 1024;
+/// Addresses come and go with failovers, and keyspaces may too. Past this many, all are forgotten.
+const MAX_NAMES: usize = 1024;
 
-/// By address, the attributes of each operation that has succeeded there.
-type KnownCalls = HashMap<String, Vec<(&'static str, Vec<KeyValue>)>>;
+/// Attributes by the name of a server or a keyspace, and by what happened there. Each load and each
+/// call of Redis would otherwise build them again.
+struct KnownAttributes<E>(RwLock<BTreeMap<String, Vec<(E, Attributes)>>>);
+
+type Attributes = Vec<KeyValue>;
+
+impl<E: PartialEq> KnownAttributes<E> {
+    fn new() -> Self {
+        Self(RwLock::default())
+    }
+
+    fn record(
+        &self,
+        histogram: &Histogram<f64>,
+        took: Duration,
+        (name, event): (&str, E),
+        build: impl FnOnce() -> Attributes,
+    ) {
+        if let Some(known) = self.0.read().get(name)
+            && let Some((_, attributes)) = known.iter().find(|(it, _)| *it == event)
+        {
+            return histogram.record(took.as_secs_f64(), attributes);
+        }
+        let attributes = build();
+        histogram.record(took.as_secs_f64(), &attributes);
+        let mut names = self.0.write();
+        if names.len() >= MAX_NAMES {
+            names.clear();
+        }
+        let known = names.entry(name.into()).or_default();
+        known.retain(|(it, _)| *it != event);
+        known.push((event, attributes));
+    }
+}
 
 struct Instruments {
     meter: Meter,
     identity: Identity,
     loads: Histogram<f64>,
     calls: Histogram<f64>,
-    /// Every hit in L2 is a call, and would otherwise build its attributes again.
-    known_calls: RwLock<KnownCalls>,
+    known_loads: KnownAttributes<(Purpose, Ending)>,
+    known_calls: KnownAttributes<&'static str>,
 }
 
 pub(crate) fn exporter(meter: Meter) -> Exporter {
@@ -42,7 +74,8 @@ pub(crate) fn exporter(meter: Meter) -> Exporter {
                 "db.client.operation.duration",
                 "Duration of database client operations",
             ),
-            known_calls: RwLock::default(),
+            known_loads: KnownAttributes::new(),
+            known_calls: KnownAttributes::new(),
             meter,
         })
     })
@@ -74,8 +107,10 @@ impl Recorder for Instruments {
     }
 
     fn load(&self, keyspace: &str, purpose: Purpose, ending: Ending, took: Duration) {
-        let labels = load_labels(purpose, ending).into_iter().chain([keyspace_label(keyspace)]);
-        self.loads.record(took.as_secs_f64(), &attributes(self.identity.labels(), labels));
+        self.known_loads.record(&self.loads, took, (keyspace, (purpose, ending)), || {
+            let labels = load_labels(purpose, ending).into_iter().chain([keyspace_label(keyspace)]);
+            attributes(self.identity.labels(), labels)
+        });
     }
 
     fn redis_call(
@@ -85,22 +120,10 @@ impl Recorder for Instruments {
         took: Duration,
         fault: Option<&Fault>,
     ) {
-        if fault.is_none()
-            && let Some(known) = self.known_calls.read().get(address)
-            && let Some((_, attributes)) = known.iter().find(|(name, _)| *name == operation)
-        {
-            return self.calls.record(took.as_secs_f64(), attributes);
-        }
-        let attributes = attributes(self.identity.labels(), call_labels(operation, address, fault));
-        self.calls.record(took.as_secs_f64(), &attributes);
-        if fault.is_none() {
-            let mut known_calls = self.known_calls.write();
-            if known_calls.len() >= MAX_ADDRESSES {
-                known_calls.clear();
-            }
-            let known = known_calls.entry(address.into()).or_default();
-            known.retain(|(name, _)| *name != operation);
-            known.push((operation, attributes));
+        let build = || attributes(self.identity.labels(), call_labels(operation, address, fault));
+        match fault {
+            None => self.known_calls.record(&self.calls, took, (address, operation), build),
+            Some(_) => self.calls.record(took.as_secs_f64(), &build()),
         }
     }
 }

@@ -11,7 +11,6 @@
 //! pass over L1, and take only what Redis or the origin has said since the load began. A local
 //! keyspace has nothing in Redis, so its reads wait for the notices up to the fence instead.
 
-use std::collections::HashSet;
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -46,7 +45,8 @@ pub(in crate::read) enum Basis {
 pub(in crate::read) struct LoadChain {
     parent: Option<Arc<LoadChain>>,
     keyspace: u64,
-    keys: HashSet<KeyId>,
+    /// Sorted.
+    keys: Vec<KeyId>,
     permit: ParentPermit,
     fence: Option<Instant>,
     basis: Mutex<Basis>,
@@ -59,10 +59,11 @@ impl LoadChain {
     pub(super) fn new(
         parent: Option<Arc<Self>>,
         keyspace: u64,
-        keys: HashSet<KeyId>,
+        mut keys: Vec<KeyId>,
         permit: ParentPermit,
         has_lease: bool,
     ) -> Arc<Self> {
+        keys.sort_unstable();
         let fence = has_lease.then(Instant::now).or_else(|| parent.as_ref()?.fence);
         let (basis, errors, has_failed_partition) = Default::default();
         Arc::new(Self {
@@ -146,7 +147,9 @@ impl LoadChain {
     }
 
     pub(super) fn is_loading(&self, keyspace: u64, key: &[u8]) -> bool {
-        self.calls().any(|call| call.keyspace == keyspace && call.keys.contains(key))
+        self.calls().any(|call| {
+            call.keyspace == keyspace && call.keys.binary_search_by(|it| it[..].cmp(key)).is_ok()
+        })
     }
 
     /// The permit of the innermost call that runs under `guard`.

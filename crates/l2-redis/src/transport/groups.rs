@@ -1,0 +1,67 @@
+//! Gathering what is issued at about the same moment.
+//!
+//! Nobody waits for a group to fill: it is closed as soon as the tasks that were ready to run have
+//! had their turn. Nothing joins a group that has been closed.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::yield_now;
+
+/// Several short groups keep Redis and this process busy at once. With one long one they take turns.
+const MAX_MEMBERS: usize = 32;
+
+/// Has at most one open group.
+pub struct Groups<T> {
+    /// Weak, so that a group whose task was dropped with its runtime drops its members.
+    open: Mutex<Weak<Group<T>>>,
+}
+
+/// A group that is still open to members.
+pub struct Group<T> {
+    members: Mutex<Vec<T>>,
+    full: Notify,
+}
+
+impl<T> Default for Groups<T> {
+    fn default() -> Self {
+        Self { open: Mutex::default() }
+    }
+}
+
+impl<T> Groups<T> {
+    /// Adds a member to the open group. Returns the group if it is new, and the caller then starts a
+    /// task that [closes](Self::close) it.
+    pub fn join(&self, member: T) -> Option<Arc<Group<T>>> {
+        let mut open = self.open.lock();
+        let mut new = None;
+        let group = open.upgrade().unwrap_or_else(|| {
+            let members = Mutex::new(Vec::with_capacity(MAX_MEMBERS));
+            let group = Arc::new(Group { members, full: Notify::new() });
+            *open = Arc::downgrade(&group);
+            new.insert(group).clone()
+        });
+        let mut members = group.members.lock();
+        members.push(member);
+        if members.len() >= MAX_MEMBERS {
+            *open = Weak::new();
+            group.full.notify_one();
+        }
+        new
+    }
+
+    /// Lets the tasks that are ready join the group, unless it is full first, and takes its members.
+    pub async fn close(&self, group: &Arc<Group<T>>) -> Vec<T> {
+        tokio::select! {
+            biased;
+            () = group.full.notified() => {}
+            () = yield_now() => {}
+        }
+        let mut open = self.open.lock();
+        if open.as_ptr() == Arc::as_ptr(group) {
+            *open = Weak::new();
+        }
+        std::mem::take(&mut group.members.lock())
+    }
+}
