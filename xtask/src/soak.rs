@@ -21,6 +21,9 @@ pub(crate) struct Soak {
     /// single, sentinel or cluster [default: single]
     #[arg(long)]
     topology: Option<OsString>,
+    /// Make thousands of reads and hundreds of writes a second, in a release build
+    #[arg(long)]
+    busy: bool,
     /// Also write the history to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     save: Option<OsString>,
@@ -31,9 +34,10 @@ pub(crate) struct Soak {
 
 impl Soak {
     pub(crate) fn run(self) -> Result<()> {
-        // Not a release build: a run mostly waits, and debug assertions are more checks.
         let mut soak = cargo();
-        soak.args(["run", "--quiet", "--package", "seawall-soak", "--"]);
+        soak.args(["run", "--quiet", "--package", "seawall-soak"]);
+        // At the usual pace a run mostly waits, and debug assertions are more checks.
+        soak.args(if self.busy { &["--release", "--", "--busy"][..] } else { &["--"] });
         if self.check.is_none() {
             soak.env("REDIS_SERVER", self.server.find_or_install()?);
         }

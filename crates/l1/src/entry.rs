@@ -86,3 +86,11 @@ impl<V> Clone for Stored<V> {
         Self { entry: self.entry.clone(), ..*self }
     }
 }
+
+/// What a full level does with the entry of a key that it does not have.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenFull {
+    /// It takes the entry if the key looks likely to be read again.
+    Choose,
+    MakeRoom,
+}

@@ -20,8 +20,12 @@ pub const READS_PER_SAMPLE: u32 = 64;
 /// A table grows between these sizes, 16 KiB and 4 MiB, while keys compete for its slots.
 const FEWEST_SLOTS: usize = 256;
 const MOST_SLOTS: usize = 65_536;
-/// A table is freed when it has had no hit for this many sweeps.
+/// Above the smallest size, a table takes at most this fraction of the level's limit on bytes.
+const BYTES_DIVISOR: u64 = 32;
+/// A table is freed when, for so many sweeps in a row, it has had so many slots for each hit. What a
+/// thread keeps thus follows the rate at which it reads.
 const IDLE_SWEEPS: u8 = 10;
+const IDLE_SLOTS_PER_HIT: u64 = 64;
 /// How many conflicting keys a much-read slot outlasts.
 const MAX_CREDIT: u8 = 4;
 /// After this many samples of a key since the last sweep, only ever rarer ones go on to moka. They
@@ -105,6 +109,12 @@ pub struct Hits {
     pub absences: u64,
 }
 
+impl Hits {
+    fn total(self) -> u64 {
+        self.values + self.absences
+    }
+}
+
 impl<V> Table<V> {
     /// Counts a read, and says whether it is a sample. The caller must then [take](Self::sample) it.
     #[inline]
@@ -182,7 +192,7 @@ impl<V> Table<V> {
     /// Starts afresh: the hot keys are back within a few reads.
     #[cold]
     fn grow(&mut self) {
-        let slots = (self.slots.len() * 16).clamp(FEWEST_SLOTS, self.most_slots);
+        let slots = (self.slots.len() * 4).clamp(FEWEST_SLOTS, self.most_slots);
         let vacant = |_| Slot {
             key: KeyId::new(),
             shortcut: Shortcut::VOID,
@@ -221,10 +231,12 @@ pub(crate) struct Front<V: Send + Sync> {
 }
 
 impl<V: Send + Sync> Front<V> {
-    /// For a level that holds this many entries at most.
-    pub(crate) fn new(entries: u64) -> Self {
-        let slots = entries.saturating_mul(2).clamp(FEWEST_SLOTS as u64, MOST_SLOTS as u64);
-        Self { tables: ThreadLocal::new(), most_slots: (slots as usize).next_power_of_two() }
+    /// For a level with these limits.
+    pub(crate) fn new(entries: u64, bytes: u64) -> Self {
+        let affordable = bytes / BYTES_DIVISOR / size_of::<Slot<V>>() as u64;
+        let slots = entries.saturating_mul(4).min(affordable);
+        let slots = slots.clamp(FEWEST_SLOTS as u64, MOST_SLOTS as u64);
+        Self { tables: ThreadLocal::new(), most_slots: 1 << slots.ilog2() }
     }
 
     #[inline]
@@ -264,10 +276,11 @@ impl<V: Send + Sync> Front<V> {
     pub(crate) fn sweep(&self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
         for table in self.tables.iter() {
             let mut table = table.lock();
-            let is_idle = table.hits == table.hits_at_sweep;
-            table.idle_sweeps = if is_idle { IDLE_SWEEPS.min(table.idle_sweeps + 1) } else { 0 };
+            let hits = table.hits.total() - table.hits_at_sweep.total();
+            let is_idle = hits * IDLE_SLOTS_PER_HIT <= table.slots.len() as u64;
+            table.idle_sweeps = if is_idle { table.idle_sweeps + 1 } else { 0 };
             if table.idle_sweeps == IDLE_SWEEPS {
-                table.slots = Vec::new();
+                (table.slots, table.idle_sweeps) = (Vec::new(), 0);
             }
             (table.hits_at_sweep, table.conflicts) = (table.hits, 0);
             for slot in &mut table.slots {
@@ -301,7 +314,7 @@ mod tests {
 
     #[test]
     fn a_table_grows_only_while_keys_compete_and_up_to_its_bound() {
-        let front = Front::<u32>::new(u64::MAX);
+        let front = Front::<u32>::new(u64::MAX, u64::MAX);
         let mut table = front.own(|| READS_PER_SAMPLE);
         for (keys, slots) in [(FEWEST_SLOTS, FEWEST_SLOTS), (10 * MOST_SLOTS, MOST_SLOTS)] {
             for key in 0..keys as u64 {
@@ -312,8 +325,22 @@ mod tests {
     }
 
     #[test]
+    fn a_table_keeps_to_its_share_of_the_bytes_and_is_freed_when_its_hits_are_few() {
+        let front = Front::<u32>::new(u64::MAX, 8 << 20);
+        let table = || front.own(|| READS_PER_SAMPLE);
+        (0..100_000_u64).for_each(|key| table().offer(key, &key.to_be_bytes(), || Shortcut::VOID));
+        for (hits, slots) in [(100, 4096), (10, 0)] {
+            for _ in 0..IDLE_SWEEPS {
+                (0..hits).for_each(|_| table().count(&None));
+                front.sweep(|_, _| true);
+            }
+            assert_eq!(table().slots.len(), slots);
+        }
+    }
+
+    #[test]
     fn a_hot_keys_samples_reach_moka_ever_more_rarely_until_the_next_sweep() {
-        let front = Front::<u32>::new(u64::MAX);
+        let front = Front::<u32>::new(u64::MAX, u64::MAX);
         for _ in 0..2 {
             let mut table = front.own(|| READS_PER_SAMPLE);
             table.offer(7, b"k", || Shortcut::VOID);

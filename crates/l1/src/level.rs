@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
-use crate::entry::{Entry, Held, Hit, Snapshot, Stored};
+use crate::entry::{Entry, Held, Hit, Snapshot, Stored, WhenFull};
 use crate::flights::{Flight, Flights, Shard};
 use crate::front::{Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Version};
 use crate::joining::{Joiner, Joining, Phase};
@@ -66,7 +66,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let terms = CurrentTerms::default();
         terms.set(settings.terms);
         Self {
-            front: Front::new(settings.entries),
+            front: Front::new(settings.entries, settings.bytes),
             store: Store::new(settings.entries, settings.bytes, hasher.clone()),
             flights: Flights::new(),
             stripes: Box::new(std::array::from_fn(|_| AtomicU64::new(0))),
@@ -158,12 +158,14 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let Some(held) = miss.held.take_if(is_hit) else { return Err(miss) };
         let (loaded_at, is_tagged) = (held.entry.life.loaded_at, !held.entry.tags.is_empty());
         table.count(&held.entry.value);
-        table.offer(hash, key, || Shortcut {
-            value: held.entry.value.clone(),
-            loaded_at,
-            until: held.hit_until(),
-            version: Version::new(miss.version, is_tagged.then_some(miss.latest_tag)),
-        });
+        if self.store.as_ref().is_some_and(|store| store.allows_shortcut(held.entry.bytes)) {
+            table.offer(hash, key, || Shortcut {
+                value: held.entry.value.clone(),
+                loaded_at,
+                until: held.hit_until(),
+                version: Version::new(miss.version, is_tagged.then_some(miss.latest_tag)),
+            });
+        }
         Ok(Hit { value: held.entry.value, loaded_at, read_at: now })
     }
 
@@ -238,9 +240,19 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
     /// invalidated or another has begun since. `checked_at` is when the finding was last known to be
-    /// true.
+    /// true. A full level may turn away a key that it does not have.
     pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry<V>>, checked_at: Moment) {
-        self.fill_if(flight, entry, checked_at, |shard| shard.is_current(flight));
+        self.fill_if(flight, entry, checked_at, WhenFull::Choose, |it| it.is_current(flight));
+    }
+
+    /// As [`fill`](Self::fill), but a full level makes room.
+    pub fn fill_even_if_full(
+        &self,
+        flight: &Flight<P>,
+        entry: Option<Entry<V>>,
+        checked_at: Moment,
+    ) {
+        self.fill_if(flight, entry, checked_at, WhenFull::MakeRoom, |it| it.is_current(flight));
     }
 
     /// As [`fill`](Self::fill), for one of several flights that overlap all the time.
@@ -250,7 +262,8 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         entry: Option<Entry<V>>,
         checked_at: Moment,
     ) {
-        self.fill_if(flight, entry, checked_at, |_| self.stands(flight, &Tags::default()));
+        let stands = |_: &Shard<P>| self.stands(flight, &Tags::default());
+        self.fill_if(flight, entry, checked_at, WhenFull::Choose, stands);
     }
 
     fn fill_if(
@@ -258,13 +271,14 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         flight: &Flight<P>,
         entry: Option<Entry<V>>,
         checked_at: Moment,
+        when_full: WhenFull,
         may_fill: impl FnOnce(&Shard<P>) -> bool,
     ) {
         let Some(store) = &self.store else { return };
         let shard = self.flights.lock(flight.hash);
         if may_fill(&shard) {
             let stored = entry.map(|entry| Stored { entry, snapshot: flight.snapshot, checked_at });
-            self.replace(flight.hash, &flight.key, stored);
+            self.replace(flight.hash, &flight.key, stored.map(|it| (it, when_full)));
         }
         drop(shard);
         if store.take_has_removed_much() {
@@ -414,10 +428,10 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     /// The caller holds the key's shard.
-    fn replace(&self, hash: u64, key: &[u8], stored: Option<Stored<V>>) {
+    fn replace(&self, hash: u64, key: &[u8], stored: Option<(Stored<V>, WhenFull)>) {
         let Some(store) = &self.store else { return };
         let has_changed = match stored {
-            Some(stored) => store.insert(key, stored),
+            Some((stored, when_full)) => store.insert(key, stored, when_full),
             None => {
                 store.remove(key);
                 true

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use self::part::{Part, Scale};
 use self::tally::Tally;
 use crate::KeyHasher;
-use crate::entry::{KeyId, Stored};
+use crate::entry::{KeyId, Stored, WhenFull};
 
 /// Absences get this fraction of the values' limits, on top of them.
 const ABSENT_DIVISOR: u64 = 10;
@@ -29,6 +29,10 @@ const ABSENT_DIVISOR: u64 = 10;
 const FLUSH_DIVISOR: u64 = 64;
 /// The fraction of the limit on bytes that may have left the store, and still be held by shortcuts.
 const LINGERING_DIVISOR: u64 = 8;
+/// Letting go of shortcuts visits every thread's table, which a few large values must not bring
+/// about. So an entry gets none if it is above both this fraction of the limit and this size.
+const SHORTCUT_DIVISOR: u64 = 1024;
+const ALWAYS_SHORTCUT_BYTES: u64 = 4 << 10;
 
 /// How full a level is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +61,7 @@ pub(crate) struct Store<V> {
 impl<V: Send + Sync + 'static> Store<V> {
     /// `None` if either limit is zero.
     pub(crate) fn new(entries: u64, bytes: u64, hasher: KeyHasher) -> Option<Self> {
-        let tally = Arc::default();
+        let tally = Arc::new(Tally::new(ALWAYS_SHORTCUT_BYTES.max(bytes / SHORTCUT_DIVISOR)));
         let share = |limit: u64| limit.div_ceil(ABSENT_DIVISOR);
         (entries > 0 && bytes > 0).then(|| Self {
             counted: Part::new(Scale::counting(entries), &tally, &hasher),
@@ -78,7 +82,7 @@ impl<V: Send + Sync + 'static> Store<V> {
     }
 
     /// Returns false if nothing has changed: the key had no entry, and was turned away.
-    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>) -> bool {
+    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>, when_full: WhenFull) -> bool {
         let bytes = stored.entry.bytes;
         let own = match stored.entry.value {
             _ if u64::from(bytes) > self.bytes => {
@@ -91,6 +95,7 @@ impl<V: Send + Sync + 'static> Store<V> {
         match self.parts().find(|part| part.contains(key)) {
             Some(holder) if std::ptr::eq(holder, own) => {}
             Some(other) => drop(other.remove(key)),
+            None if when_full == WhenFull::MakeRoom => {}
             None if own.admits(self.hasher.hash_one(key), bytes) => {}
             None => {
                 self.tally.evicted();
@@ -126,6 +131,12 @@ impl<V: Send + Sync + 'static> Store<V> {
         self.parts().for_each(Part::flush);
     }
 
+    /// Whether an entry of this size may have shortcuts.
+    #[inline]
+    pub(crate) fn allows_shortcut(&self, bytes: u32) -> bool {
+        self.tally.may_linger(bytes)
+    }
+
     /// Whether an entry was evicted since the last call.
     pub(crate) fn take_has_evicted(&self) -> bool {
         self.tally.take_has_evicted()
@@ -133,7 +144,7 @@ impl<V: Send + Sync + 'static> Store<V> {
 
     /// True for one caller, each time that so much has left that shortcuts must let go of it.
     pub(crate) fn take_has_removed_much(&self) -> bool {
-        self.tally.has_removed_another(self.bytes / LINGERING_DIVISOR)
+        self.tally.has_lingering_grown_by(self.bytes / LINGERING_DIVISOR)
     }
 
     pub(crate) fn usage(&self) -> Usage {

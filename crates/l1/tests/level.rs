@@ -127,6 +127,18 @@ fn both_limits_hold_and_absences_push_out_no_value() {
 }
 
 #[test]
+fn much_read_entries_cannot_keep_a_new_working_set_out() {
+    let (level, _) = level(1_000, 1 << 20);
+    let misses_in_a_pass = |keys: std::ops::Range<u32>| {
+        let missed =
+            keys.map(u32::to_be_bytes).filter(|key| level.hit(key, NOW, |_, _| ()).is_err());
+        missed.inspect(|key| put(&level, key, entry(Some(1)))).count()
+    };
+    assert_eq!((0..100).map(|_| misses_in_a_pass(0..1_000)).sum::<usize>(), 1_000);
+    assert!((0..10).any(|_| misses_in_a_pass(1_000..1_500) == 0));
+}
+
+#[test]
 fn an_expired_value_is_let_go() {
     let (level, _) = level(10, 10_000);
     let mut entry = entry(Some(1));

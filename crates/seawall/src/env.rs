@@ -5,14 +5,10 @@
 mod clock;
 mod runtime;
 
-use std::panic::AssertUnwindSafe;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
 
-use futures_util::FutureExt;
 use seawall_l1::KeyHasher;
 use seawall_policy::Moment;
 use tokio::task::JoinHandle;
@@ -112,12 +108,6 @@ impl Env {
     pub(crate) fn stop(&self) -> &CancellationToken {
         &self.stop
     }
-}
-
-/// Runs a future as far as it gets without waiting. `None` if it has not ended: it has no waker then,
-/// and must be polled again.
-pub(crate) fn poll_once<T>(future: Pin<&mut impl Future<Output = T>>) -> Option<thread::Result<T>> {
-    AssertUnwindSafe(future).catch_unwind().now_or_never()
 }
 
 /// Makes the ids and the random choices of this thread's clients follow from `seed`.

@@ -84,7 +84,7 @@ async fn a_tag_on_100_000_entries_is_invalidated_in_two_round_trips(deployment: 
     let a = tagging(&wires.url, &origin, |rows| rows).await;
     assert_eq!(a.version(1).await, Some(1));
     multiply(&deployment, ENTRIES).await;
-    assert_eq!(deployment.keys("shop:row:*").await.len() as u64, ENTRIES);
+    assert_eq!(deployment.keys("app:row:*").await.len() as u64, ENTRIES);
     let reader = tagging(&wires.url, &origin, |rows| rows.l1_capacity(0)).await;
     let sample = Vec::from_iter((2..=ENTRIES).step_by(499));
     let found = async || {

@@ -251,3 +251,33 @@ async fn sections_that_nobody_built_are_reported() {
         "nothing was built from the configuration's `keyspaces.ordres`, `guards.api`"
     );
 }
+
+#[tokio::test]
+async fn the_manual_says_rightly_which_settings_can_change() {
+    let values = "7; 0.25; true; '7s'; 'shadow'; 'fail'; 'json'; 'zstd'; { loads = 7 }; \
+        { min_calls = 7 }; { capacity = 7, error_rate = 0.1 }";
+    let (mut prefix, mut checked) = ("", 0);
+    for line in MANUAL.lines() {
+        prefix = if line == "## Keyspace" { "keyspaces.user." } else { prefix };
+        let cells = Vec::from_iter(line.split('|').map(|cell| cell.trim_matches([' ', '`'])));
+        let [_, name, _, change @ ("live" | "fixed"), ..] = cells[..] else { continue };
+        // Its table says what cannot change, and only a named guard has it.
+        if name == "fleet_concurrent_loads" {
+            continue;
+        }
+        let is_fixed = async |config| {
+            let client = client().build().await.unwrap();
+            let _database = client.guard("shadow").build().unwrap();
+            let users = rows(&client, "user", &Origin::new()).partition_by(|id| *id);
+            let _users = users.build().unwrap();
+            client.reconfigure(config).is_err_and(|it| it.to_string().contains("cannot change"))
+        };
+        let files = values.split("; ").map(|value| format!("{prefix}{name} = {value}"));
+        let configs = files.filter_map(|file| toml::from_str(&file).ok());
+        let refusals = join_all(configs.map(is_fixed)).await;
+        assert!(!refusals.is_empty(), "no value fits `{name}`");
+        assert_eq!(refusals.contains(&true), change == "fixed", "{name}");
+        checked += 1;
+    }
+    assert!(checked > 50, "{checked}");
+}

@@ -181,6 +181,33 @@ impl Plan {
         }
     }
 
+    /// The [standard](Self::standard) keyspaces and three more, at the rates of a busy service:
+    /// thousands of reads and hundreds of writes a second.
+    pub fn busy() -> Self {
+        let (mut plan, space) = (Self::standard(), SpacePlan::named);
+        plan.spaces.extend([
+            SpacePlan { pins: 4, tags: true, ..space("pinned") },
+            SpacePlan { verify_one_in: 50, tags: true, ..space("verified") },
+            SpacePlan { scoped: true, ..space("scoped") },
+        ]);
+        let (usual, longest) = (Duration::from_millis(10), Duration::from_millis(100));
+        for space in &mut plan.spaces {
+            (space.keys, space.max_concurrent_loads) = (64, 12);
+            space.loads = Loads::Erratic { usual, longest };
+        }
+        plan.tags = 32;
+        plan.pace = Pace {
+            lanes: 40,
+            pause: Duration::from_millis(40),
+            writer_pause: Duration::from_millis(100),
+            further_gets: 1,
+            write_one_in: 7,
+            cancel_one_in: 20,
+            ..plan.pace
+        };
+        plan
+    }
+
     /// The settings of a keyspace.
     pub fn of(&self, space: Space) -> &SpacePlan {
         &self.spaces[space.0]

@@ -35,7 +35,8 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Check a saved history, and run nothing
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["save", "seed", "duration", "topology"])]
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["save", "seed", "duration", "topology", "busy"])]
     check: Option<PathBuf>,
     /// Be one instance of a run, with these orders
     #[arg(long, hide = true)]

@@ -22,6 +22,7 @@ use crate::worker::Orders;
 
 /// The history is checked in memory, and takes some hundreds of megabytes an hour.
 const LONGEST: Duration = Duration::from_secs(6 * 3600);
+const LONGEST_BUSY: Duration = Duration::from_secs(30 * 60);
 const NEWCOMER_STAYS: Duration = Duration::from_secs(4);
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
@@ -36,6 +37,9 @@ pub(crate) struct Settings {
     /// How Redis is deployed
     #[arg(long, default_value = "single")]
     topology: Topology,
+    /// Make thousands of reads and hundreds of writes a second
+    #[arg(long)]
+    busy: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -49,9 +53,10 @@ enum Topology {
 }
 
 pub(crate) async fn run(settings: &Settings, save: Option<&Path>) -> Result<History> {
-    let Settings { seed, duration, topology } = *settings;
+    let Settings { seed, duration, topology, busy } = *settings;
     let usable = !duration.is_zero() && duration <= LONGEST;
     ensure!(usable, "--duration must be above zero and at most six hours");
+    ensure!(!busy || duration <= LONGEST_BUSY, "with --busy, --duration is at most 30 minutes");
     let directory = TempDir::with_prefix("seawall-soak-")?;
     let path = save.map_or_else(|| directory.path().join("history"), Path::to_owned);
     let mut history = File::create(&path).with_context(|| format!("cannot create {path:?}"))?;
@@ -64,7 +69,8 @@ pub(crate) async fn run(settings: &Settings, save: Option<&Path>) -> Result<Hist
         Topology::Cluster => seawall_tests::Topology::Cluster,
     };
     let origin = directory.path().join("origin");
-    let stage = Stage::set_up(Plan::standard(), topology, seed, origin).await?;
+    let plan = if busy { Plan::busy() } else { Plan::standard() };
+    let stage = Stage::set_up(plan, topology, seed, origin).await?;
     let residents: Result<Vec<_>> = (0..RESIDENTS).map(|n| Worker::start(&stage, n)).collect();
     let (residents, end) = (residents?, Instant::now() + duration);
     let (faults, newcomers, ()) = tokio::try_join!(

@@ -45,6 +45,7 @@ fn bad_input_is_named() {
     for (arguments, named) in [
         (["--duration", "0s"], "--duration"),
         (["--duration", "7h"], "six hours"),
+        (["--busy", "--duration=1h"], "30 minutes"),
         (["--duration", "soon"], "--duration"),
         (["--topology", "ring"], "--topology"),
         (["--check", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")], "line 1 of"),

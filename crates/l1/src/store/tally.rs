@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 #[derive(Default)]
 pub(super) struct Tally {
     added: Bytes,
-    removed: Bytes,
+    removed: AtomicU64,
+    /// The removed entries that a shortcut may still hold, which are those up to `largest_lingering`.
+    lingering: Bytes,
+    largest_lingering: u64,
     evictions: AtomicU64,
     has_evicted: AtomicBool,
 }
@@ -27,12 +30,24 @@ impl Bytes {
 }
 
 impl Tally {
+    pub(super) fn new(largest_lingering: u64) -> Self {
+        Self { largest_lingering, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn may_linger(&self, bytes: u32) -> bool {
+        u64::from(bytes) <= self.largest_lingering
+    }
+
     pub(super) fn added(&self, bytes: u32) {
         self.added.total.fetch_add(bytes.into(), Relaxed);
     }
 
     pub(super) fn removed(&self, bytes: u32) {
-        self.removed.total.fetch_add(bytes.into(), Relaxed);
+        self.removed.fetch_add(bytes.into(), Relaxed);
+        if self.may_linger(bytes) {
+            self.lingering.total.fetch_add(bytes.into(), Relaxed);
+        }
     }
 
     pub(super) fn evicted(&self) {
@@ -41,7 +56,7 @@ impl Tally {
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        let removed = self.removed.total.load(Relaxed);
+        let removed = self.removed.load(Relaxed);
         self.added.total.load(Relaxed).saturating_sub(removed)
     }
 
@@ -54,9 +69,9 @@ impl Tally {
         self.added.has_stepped(bytes)
     }
 
-    /// True for one caller, each time that so many more bytes have left.
-    pub(super) fn has_removed_another(&self, bytes: u64) -> bool {
-        self.removed.has_stepped(bytes)
+    /// True for one caller, each time that so many more bytes have left that may linger.
+    pub(super) fn has_lingering_grown_by(&self, bytes: u64) -> bool {
+        self.lingering.has_stepped(bytes)
     }
 
     /// Whether an entry was evicted since the last call.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::KeyHasher;
-use crate::entry::Stored;
+use crate::entry::{Stored, WhenFull};
 use crate::sync::Mutex;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl<V> Store<V> {
         self.0.lock().get(key).cloned()
     }
 
-    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>) -> bool {
+    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>, _: WhenFull) -> bool {
         self.0.lock().insert(key.to_vec(), stored);
         true
     }
@@ -38,6 +38,10 @@ impl<V> Store<V> {
     }
 
     pub(crate) fn flush(&self) {}
+
+    pub(crate) fn allows_shortcut(&self, _bytes: u32) -> bool {
+        true
+    }
 
     pub(crate) fn take_has_evicted(&self) -> bool {
         false

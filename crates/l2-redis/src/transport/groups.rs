@@ -4,13 +4,18 @@
 //! had their turn. Nothing joins a group that has been closed.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
+use tokio::time::Instant;
 
 /// Several short groups keep Redis and this process busy at once. With one long one they take turns.
 const MAX_MEMBERS: usize = 32;
+/// The task of a group that is open for longer is stuck behind one that blocks its thread. Members
+/// from other threads must not get stuck with it.
+const MAX_AGE: Duration = Duration::from_millis(1);
 
 /// Has at most one open group.
 pub struct Groups<T> {
@@ -22,6 +27,7 @@ pub struct Groups<T> {
 pub struct Group<T> {
     members: Mutex<Vec<T>>,
     full: Notify,
+    opened: Instant,
 }
 
 impl<T> Default for Groups<T> {
@@ -34,11 +40,11 @@ impl<T> Groups<T> {
     /// Adds a member to the open group. Returns the group if it is new, and the caller then starts a
     /// task that [closes](Self::close) it.
     pub fn join(&self, member: T) -> Option<Arc<Group<T>>> {
+        let (now, mut new) = (Instant::now(), None);
         let mut open = self.open.lock();
-        let mut new = None;
-        let group = open.upgrade().unwrap_or_else(|| {
+        let group = open.upgrade().filter(|it| now - it.opened <= MAX_AGE).unwrap_or_else(|| {
             let members = Mutex::new(Vec::with_capacity(MAX_MEMBERS));
-            let group = Arc::new(Group { members, full: Notify::new() });
+            let group = Arc::new(Group { members, full: Notify::new(), opened: now });
             *open = Arc::downgrade(&group);
             new.insert(group).clone()
         });
@@ -63,5 +69,23 @@ impl<T> Groups<T> {
             *open = Weak::new();
         }
         std::mem::take(&mut group.members.lock())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_joins_a_group_that_is_closed_or_whose_task_is_held_up() {
+        let groups = Groups::default();
+        let held_up = groups.join(1).unwrap();
+        assert!(groups.join(2).is_none());
+        tokio::time::advance(2 * MAX_AGE).await;
+        let next = groups.join(3).unwrap();
+        assert_eq!(groups.close(&held_up).await, [1, 2]);
+        assert!(groups.join(4).is_none());
+        assert_eq!(groups.close(&next).await, [3, 4]);
+        assert!(groups.join(5).is_some());
     }
 }

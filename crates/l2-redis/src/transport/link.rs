@@ -28,8 +28,9 @@ use super::server::Server;
 use super::stopwatch::Stopwatch;
 use super::{Address, ConnectError, Failure, Reply, Request, Value};
 
-/// An `MGET` is one reply, so a long one would look like silence.
-const KEYS_PER_MGET: usize = 64;
+/// An `MGET` is one reply, so a long one would look like silence if its values turned out large. This
+/// many keys save most of the cost of their commands.
+const KEYS_PER_MGET: usize = 8;
 
 pub(super) struct Link {
     reads: Lane,

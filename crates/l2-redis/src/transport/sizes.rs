@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::room::{UNIT_BYTES, weight};
 use super::{Failure, Reply, Value};
 
-/// The longest `MGET` of such values is 2 MiB.
+/// The longest `MGET` of such values is 256 KiB.
 const SMALL_BYTES: usize = 32 << 10;
 
 /// The guess before the first reply. It lets 128 reads into one pipeline.
@@ -36,7 +36,8 @@ pub struct ReadOptions {
 pub struct EntrySizes {
     /// The largest of late. It falls by an eighth with each smaller one.
     largest: AtomicUsize,
-    seen_value: AtomicBool,
+    /// A small value has been read since the last large entry or timeout.
+    seen_small: AtomicBool,
     created: Instant,
     /// In milliseconds from `created`, or zero.
     wary_until: AtomicU64,
@@ -46,7 +47,7 @@ impl Default for EntrySizes {
     fn default() -> Self {
         Self {
             largest: AtomicUsize::new(FIRST_GUESS),
-            seen_value: AtomicBool::new(false),
+            seen_small: AtomicBool::new(false),
             created: Instant::now(),
             wary_until: AtomicU64::new(0),
         }
@@ -60,8 +61,8 @@ impl EntrySizes {
         if bytes > UNIT_BYTES {
             self.note(bytes);
         }
-        if !self.seen_value.load(Relaxed) {
-            self.seen_value.store(true, Relaxed);
+        if bytes <= SMALL_BYTES && !self.seen_small.load(Relaxed) {
+            self.seen_small.store(true, Relaxed);
         }
     }
 
@@ -84,7 +85,7 @@ impl EntrySizes {
             }
             let _ = self.wary_until.compare_exchange(until, 0, Relaxed, Relaxed);
         }
-        self.seen_value.load(Relaxed)
+        self.seen_small.load(Relaxed)
     }
 
     /// The room that one read takes.
@@ -104,6 +105,27 @@ impl EntrySizes {
     }
 
     fn be_wary(&self) {
+        self.seen_small.store(false, Relaxed);
         self.wary_until.store((self.created.elapsed() + WARY_FOR).as_millis() as u64, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn after_a_large_value_only_time_and_a_small_value_together_make_entries_small() {
+        let sizes = EntrySizes::default();
+        sizes.note_value(100);
+        assert!(sizes.are_small());
+        sizes.note_value(2 << 20);
+        sizes.note_value(100);
+        assert!(!sizes.are_small());
+        sizes.note_value(2 << 20);
+        tokio::time::advance(2 * WARY_FOR).await;
+        assert!(!sizes.are_small());
+        sizes.note_value(100);
+        assert!(sizes.are_small());
     }
 }

@@ -128,8 +128,7 @@ impl Runtime {
         }
     }
 
-    /// Whether the calling thread is in this runtime.
-    pub(crate) fn is_current(&self) -> bool {
+    fn is_current(&self) -> bool {
         Handle::try_current().is_ok_and(|current| current.id() == self.handle.id())
     }
 }

@@ -307,10 +307,13 @@ impl<K, V: ThreadSafe> Leader<K, V> {
 
     /// Replaces or removes L1's entry, unless the key was invalidated during the flight (rule 5).
     pub(super) fn fill_l1(&self, entry: Option<Entry<V>>) {
-        match self.compares() && self.is_awaited() {
+        let (l1, flight, at) = (self.local.l1(), &self.flight, self.checked_at);
+        match self.purpose {
             // Each read of a busy key in shadow mode starts a flight before the last has ended.
-            true => self.local.l1().fill_unless_invalidated(&self.flight, entry, self.checked_at),
-            false => self.local.l1().fill(&self.flight, entry, self.checked_at),
+            Purpose::Read if self.compares() => l1.fill_unless_invalidated(flight, entry, at),
+            // The user has asked for this very key to be cached.
+            Purpose::Set | Purpose::Pin | Purpose::Warm => l1.fill_even_if_full(flight, entry, at),
+            _ => l1.fill(flight, entry, at),
         }
     }
 

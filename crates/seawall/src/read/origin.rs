@@ -5,10 +5,12 @@ mod chain;
 mod gate;
 mod pace;
 
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::select_all;
 use seawall_invalidation::unique_id;
 use seawall_l1::KeyId;
@@ -28,7 +30,6 @@ use super::functions::Loaded;
 use super::leader::{L2State, Leader};
 use super::scoped::Abandoned;
 use super::{Context, Outcome, Request};
-use crate::env::poll_once;
 use crate::observe::{Ending, Spans};
 use crate::{Error, ErrorKind, Key, ThreadSafe};
 
@@ -54,10 +55,6 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
         let pace = (!is_in_redis).then(Pace::default);
         Self { context, id: unique_id(), gate, refreshes, backoff: Backoff::default(), pace }
-    }
-
-    pub(super) fn is_instant(&self) -> bool {
-        self.pace.as_ref().is_some_and(Pace::is_instant)
     }
 
     /// Ends a flight that is not going to be allowed its load.
@@ -292,12 +289,16 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
         &self,
         mut loading: Pin<Box<impl Future<Output = T> + Send + 'static>>,
     ) -> Result<T, Error> {
-        if self.is_instant()
-            && let Some(ended) = poll_once(loading.as_mut())
-        {
-            return ended.map_err(|_| loader_panicked());
-        }
         let deadline = deadline_after(self.context.settings().load_timeout);
+        if self.pace.as_ref().is_some_and(Pace::is_instant)
+            && let Some(ended) = AssertUnwindSafe(loading.as_mut()).catch_unwind().now_or_never()
+        {
+            return match ended {
+                Ok(output) if Instant::now() <= deadline => Ok(output),
+                Ok(_) => Err(load_timed_out()),
+                Err(_) => Err(loader_panicked()),
+            };
+        }
         let mut task = self.context.env.spawn(loading);
         match timeout_at(deadline, &mut task).await {
             Ok(Ok(output)) => Ok(output),
@@ -307,7 +308,7 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
                 task.abort();
                 // The permit is free only once the loader is gone, unless it blocks its thread.
                 let _ = timeout_at(deadline_after(Duration::from_millis(100)), task).await;
-                Err(Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`"))
+                Err(load_timed_out())
             }
         }
     }
@@ -365,6 +366,10 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
 }
 
 /// It leaves out the panic's message, which can quote a value.
+fn load_timed_out() -> Error {
+    Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`")
+}
+
 fn loader_panicked() -> Error {
     Error::new(ErrorKind::Panicked, "the loader panicked")
 }

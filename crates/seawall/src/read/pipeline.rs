@@ -15,8 +15,7 @@ use super::batch::Batcher;
 use super::leader::Leader;
 use super::lease::Leases;
 use super::origin::LoadedRow;
-use super::{CacheLookup, Committer, Context, Filter, Origin, SharedLevel, Verifier};
-use crate::env::poll_once;
+use super::{CacheLookup, Committer, Context, Filter, Origin, Request, SharedLevel, Verifier};
 use crate::{Key, ThreadSafe};
 
 pub(crate) struct Pipeline<K: Key, V: ThreadSafe> {
@@ -67,25 +66,19 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
         }
     }
 
-    /// As [`spawn`](Self::spawn), for the first flight of a single read. The task is most of what a
-    /// hit in Redis or an instant load costs, so the flight shares one, or begins without one.
+    /// As [`spawn`](Self::spawn), for the first flight of a single read. A task is much of what a
+    /// hit in Redis costs, so flights that begin together share one for their lookup.
     pub(super) fn start(self: &Arc<Self>, mut leaders: Vec<Leader<K, V>>) {
         let [leader] = &leaders[..] else { return self.spawn(leaders) };
         let (env, span) = (&self.context.env, self.span(&leaders));
-        let is_plain = leader.is_awaited() && leader.request().chain.is_none();
-        if is_plain && self.origin.is_instant() && env.runtime().is_current() {
-            let mut run = Box::pin(Arc::clone(self).run(leaders, span));
-            // After a panic, the flight has told its waiters.
-            if poll_once(run.as_mut()).is_none() {
-                env.spawn(run);
-            }
+        // Another key's panic ends a shared lookup, and would take a caller's own loader with it.
+        let Request { chain, loader, .. } = leader.request();
+        let is_plain = leader.is_awaited() && chain.is_none() && loader.is_none();
         // A command belongs to one trace, so a traced read does not share its lookup.
-        } else if is_plain && span.is_disabled() && self.shared.can_share_lookups() {
-            if let Some(group) = leaders.pop().and_then(|leader| self.lookups.join(leader)) {
-                env.spawn(Arc::clone(self).look_up_together(group));
-            }
-        } else {
+        if !(is_plain && span.is_disabled() && self.shared.can_share_lookups()) {
             env.spawn(Arc::clone(self).run(leaders, span));
+        } else if let Some(group) = leaders.pop().and_then(|leader| self.lookups.join(leader)) {
+            env.spawn(Arc::clone(self).look_up_together(group));
         }
     }
 

@@ -17,7 +17,6 @@ use parking_lot::Mutex;
 use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
-use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::flight::{Flight, FlightState, Found, Stage, Starter};
@@ -307,8 +306,6 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             let waited = match step {
                 Step::Done(result) => break result,
                 Step::Wait(waiter) => {
-                    // A run of instant loads would otherwise never let another task run.
-                    consume_budget().await;
                     let waited = waiter.wait(&self.context, &self.local, &self.lookup, end).await;
                     if let Waited::Done(Ok(_)) = &waited {
                         read.request.chain.as_ref().inspect(|chain| chain.weaken(waiter.basis()));

@@ -18,7 +18,7 @@ use crate::KeyspaceHealth;
 use crate::observe::KeyspaceSnapshot;
 
 /// A record is polled until it has had no use for this many polls.
-const POLLS_AFTER_USE: u64 = 3;
+const POLLS_AFTER_USE: u64 = 10;
 /// An unused keyspace declares its requirements after this many polls. They lapse after 30 s.
 const POLLS_PER_DECLARATION: u64 = 10;
 
@@ -37,6 +37,15 @@ pub(crate) trait LocalKeyspace: Send + Sync {
     fn l1_hits(&self) -> u64;
     fn health(&self) -> KeyspaceHealth;
     fn snapshot(&self) -> KeyspaceSnapshot;
+}
+
+/// When a record is fetched in the background.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Poll {
+    Now,
+    /// The idle keyspaces share one fetch a second. A write that cannot reach the record goes by the
+    /// last one that was read, which must not be days old.
+    InTurn,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -152,22 +161,23 @@ impl RecordCache {
         }
     }
 
-    /// To be called once a second. Says whether the record is to be fetched now.
+    /// To be called once a second. `None` if this client only writes to the keyspace.
     ///
     /// A record that is not polled may miss a clear, so the next read fetches it first.
-    pub(super) fn is_poll_due(&self) -> bool {
-        let Some(keyspace) = self.keyspace() else { return false };
+    pub(super) fn next_poll(&self) -> Option<Poll> {
+        let keyspace = self.keyspace()?;
         // The first load after a pause needs the writes before it to have been repeated.
         let (hits, has_lag) = (keyspace.l1_hits(), !keyspace.replica_lag().is_zero());
         let mut state = self.state.lock();
         let is_used = std::mem::replace(&mut state.l1_hits_at_poll, hits) != hits || has_lag;
         state.unused_polls = if is_used { 1 } else { state.unused_polls + 1 };
         if state.unused_polls <= POLLS_AFTER_USE {
-            return true;
+            return Some(Poll::Now);
         }
         state.raise(Doubt::Gap);
-        !keyspace.requirements().is_empty()
-            && state.unused_polls.is_multiple_of(POLLS_PER_DECLARATION)
+        let declares = !keyspace.requirements().is_empty()
+            && state.unused_polls.is_multiple_of(POLLS_PER_DECLARATION);
+        Some(if declares { Poll::Now } else { Poll::InTurn })
     }
 
     fn note_use(&self) {
@@ -294,6 +304,8 @@ impl RecordCache {
         let keyspace = self.keyspace();
         let mut state = self.state.lock();
         state.raise(Doubt::Cleared);
+        // Until the new generation is read, an outage of the record's shard cuts off every key.
+        state.unused_polls = 0;
         let repeat = state.last_clear.replace(clear.id) == Some(clear.id);
         state.l1_cleared |= !repeat;
         if let Some(keyspace) = &keyspace {

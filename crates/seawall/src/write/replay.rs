@@ -9,6 +9,7 @@ use seawall_l2_redis::L2;
 use seawall_resilience::deadline_after;
 use tokio::time::{Instant, sleep};
 
+use super::record::Poll;
 use super::writer::NAMES_PER_NOTICE;
 use super::{DeleteMode, Writer};
 use crate::Delivery;
@@ -24,7 +25,7 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(1);
 /// Reads the record of each keyspace in use once a second, which finds a clear whose notice was lost,
 /// keeps this instance's requirements declared, and keeps the record from eviction.
 pub(crate) async fn poll_records(writer: Weak<Writer>) {
-    loop {
+    for turn in 0.. {
         sleep(POLL_RECORDS_EVERY).await;
         let Some(writer) = writer.upgrade() else { return };
         writer.registry().tick();
@@ -40,8 +41,10 @@ pub(crate) async fn poll_records(writer: Weak<Writer>) {
         let went_to_silent = |scope: &Scope| writer.registry().writes_in(&silent, scope);
         journal.forget_safe(l2.redis().oldest_good_reply(), lately, went_to_silent);
         let records = writer.registry().records();
-        let due = records.iter().filter(|record| record.is_poll_due());
-        join_all(due.map(|record| record.fetch(l2))).await;
+        let polled = records.iter().filter_map(|record| Some((record, record.next_poll()?)));
+        let (mut due, idle): (Vec<_>, Vec<_>) = polled.partition(|(_, poll)| *poll == Poll::Now);
+        due.extend(idle.get(turn % idle.len().max(1)));
+        join_all(due.iter().map(|(record, _)| record.fetch(l2))).await;
     }
 }
 

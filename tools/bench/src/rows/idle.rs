@@ -10,6 +10,8 @@ use crate::stage::Stage;
 use crate::subject;
 
 const WINDOW: Duration = Duration::from_secs(6);
+/// A keyspace is idle after 10 s without a read or a write.
+const UNTIL_IDLE: Duration = Duration::from_secs(12);
 
 pub(super) fn run() -> Result<Vec<Line>> {
     let stage = Stage::on_one_thread()?;
@@ -33,7 +35,7 @@ pub(super) fn run() -> Result<Vec<Line>> {
             keyspace.get(&1).await?;
             keyspaces.push(keyspace);
         }
-        sleep(WINDOW).await;
+        sleep(UNTIL_IDLE).await;
         anyhow::Ok(commands_a_second().await - without)
     })?;
     let work = "20 keyspaces that nobody reads any more: more commands a second";

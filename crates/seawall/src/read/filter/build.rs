@@ -128,6 +128,8 @@ impl<K: Key, V: ThreadSafe> FilterBuilder<K, V> {
         let Some(l2) = self.writer.l2() else { return Ok(None) };
         let deadline = Instant::now() + patience;
         let obstacle = loop {
+            // If the keyspace is idle, a record that Redis has lost would not ask for a filter in time.
+            self.record.for_read(l2).await;
             match l2
                 .filters()
                 .begin_build(self.record.names(), shape)

@@ -1,7 +1,8 @@
 //! Whether a keyspace's loads take less time than a task of their own would add.
 //!
-//! Such a load is begun in its caller's task, and gets a task only if it has to wait. A loader that
-//! blocks its thread then holds up that one caller, and ends the streak.
+//! Such a load is begun in its flight's task, and gets another only if it has to wait. It never runs
+//! in a caller's task, where it would see that caller's task-locals, and where no deadline could end
+//! the read if it blocked its thread.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;

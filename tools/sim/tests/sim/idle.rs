@@ -1,0 +1,113 @@
+//! Keyspaces that nobody reads.
+
+use std::io;
+
+use futures_util::stream;
+use seawall_sim::{LinkFault, Simulation, Topology};
+use seawall_tests::Origin;
+use tokio::time::sleep;
+
+use crate::service::{TOPOLOGIES, millis, rows, secs, version};
+
+async fn commands_in_a_minute(sim: &Simulation) -> u64 {
+    sleep(secs(15)).await;
+    sim.take_counts();
+    sleep(secs(60)).await;
+    sim.take_counts().commands()
+}
+
+#[test]
+fn idle_traffic_does_not_grow_with_the_keyspaces() {
+    for topology in TOPOLOGIES {
+        Simulation::run(1, topology, async |sim| {
+            let (client, origin) = (sim.client().await, Origin::with_rows([1]));
+            let (mut keyspaces, mut commands) = (Vec::new(), Vec::new());
+            for count in [1, 100] {
+                for number in keyspaces.len()..count {
+                    keyspaces.push(rows(&client, &format!("k{number}"), &origin).build().unwrap());
+                    version(&keyspaces[number], 1).await;
+                }
+                commands.push(commands_in_a_minute(sim).await);
+            }
+            assert!(commands[1] <= commands[0] + 10, "{commands:?}");
+        });
+    }
+}
+
+#[test]
+fn the_first_read_after_a_pause_obeys_a_clear_whose_notice_was_lost() {
+    for (topology, l1) in TOPOLOGIES.into_iter().flat_map(|it| [(it, 0), (it, 100)]) {
+        Simulation::run(1, topology, async |sim| {
+            let (origin, link) = (Origin::with_rows([1]), sim.link());
+            let users = rows(&link.client().build().await.unwrap(), "user", &origin);
+            let users = users.l1_capacity(l1).build().unwrap();
+            version(&users, 1).await;
+            sleep(secs(15)).await;
+            link.inject(LinkFault::SilentSubscription);
+            origin.bump(1);
+            sim.client().await.invalidator("user").clear().await.unwrap();
+            sleep(secs(3)).await;
+            link.mend();
+            sleep(secs(20)).await;
+            assert_eq!(version(&users, 1).await, 2);
+        });
+    }
+}
+
+#[test]
+fn the_first_write_after_a_pause_deletes_hot_copies_that_were_turned_on_meanwhile() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let origin = Origin::with_rows([1]);
+        let writer = rows(&sim.client().await, "user", &origin).build().unwrap();
+        version(&writer, 1).await;
+        sleep(secs(30)).await;
+        let reader = rows(&sim.client().await, "user", &origin).l1_capacity(0);
+        let reader = reader.hot_copies(3).hot_threshold(0).build().unwrap();
+        for _ in 0..500 {
+            version(&reader, 1).await;
+            sleep(millis(10)).await;
+        }
+        origin.bump(1);
+        writer.invalidate(&1).await.unwrap();
+        for _ in 0..20 {
+            assert_eq!(version(&reader, 1).await, 2);
+        }
+    });
+}
+
+#[test]
+fn a_write_during_an_outage_is_repeated_for_a_lag_that_was_set_during_the_pause() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, link) = (Origin::with_rows([1]), sim.link());
+        let writer = rows(&link.client().build().await.unwrap(), "user", &origin).build().unwrap();
+        sleep(secs(30)).await;
+        let reader = rows(&sim.client().await, "user", &origin).replica_lag(secs(10));
+        let reader = reader.build().unwrap();
+        sleep(secs(30)).await;
+        link.inject(LinkFault::Cut);
+        writer.invalidate(&1).await.unwrap();
+        link.mend();
+        sleep(secs(5)).await;
+        assert_eq!(version(&reader, 1).await, 1, "the replica is still behind");
+        origin.bump(1);
+        sleep(secs(6)).await;
+        assert_eq!(version(&reader, 1).await, 2);
+    });
+}
+
+#[test]
+fn a_filter_can_be_rebuilt_at_any_moment_after_a_flush() {
+    for pause in 20..30 {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (client, origin) = (sim.client().await, Origin::new());
+            let users = rows(&client, "user", &origin).bloom(1000, 0.01).build().unwrap();
+            // They take turns with it.
+            let other = |number| rows(&client, &format!("k{number}"), &origin).build().unwrap();
+            let _others = Vec::from_iter((0..50).map(other));
+            sleep(secs(pause)).await;
+            sim.shards()[0].flush();
+            let built = users.rebuild_bloom(|| stream::iter([io::Result::Ok(1)])).await;
+            assert_eq!(built.unwrap(), 1);
+        });
+    }
+}
