@@ -4,6 +4,7 @@
 //! had their turn. Nothing joins a group that has been closed.
 
 use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -28,6 +29,7 @@ pub struct Group<T> {
     members: Mutex<Vec<T>>,
     full: Notify,
     opened: Instant,
+    opener: ThreadId,
 }
 
 impl<T> Default for Groups<T> {
@@ -42,9 +44,17 @@ impl<T> Groups<T> {
     pub fn join(&self, member: T) -> Option<Arc<Group<T>>> {
         let (now, mut new) = (Instant::now(), None);
         let mut open = self.open.lock();
-        let group = open.upgrade().filter(|it| now - it.opened <= MAX_AGE).unwrap_or_else(|| {
+        let is_joinable = |group: &Arc<Group<T>>| {
+            now - group.opened <= MAX_AGE || group.opener == thread::current().id()
+        };
+        let group = open.upgrade().filter(is_joinable).unwrap_or_else(|| {
             let members = Mutex::new(Vec::with_capacity(MAX_MEMBERS));
-            let group = Arc::new(Group { members, full: Notify::new(), opened: now });
+            let group = Arc::new(Group {
+                members,
+                full: Notify::new(),
+                opened: now,
+                opener: thread::current().id(),
+            });
             *open = Arc::downgrade(&group);
             new.insert(group).clone()
         });
@@ -77,12 +87,14 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn nothing_joins_a_group_that_is_closed_or_whose_task_is_held_up() {
+    async fn no_other_thread_joins_a_group_that_is_held_up_and_nothing_joins_a_closed_one() {
         let groups = Groups::default();
         let held_up = groups.join(1).unwrap();
-        assert!(groups.join(2).is_none());
         tokio::time::advance(2 * MAX_AGE).await;
-        let next = groups.join(3).unwrap();
+        assert!(groups.join(2).is_none());
+        let runtime = tokio::runtime::Handle::current();
+        let from_elsewhere = || runtime.block_on(async { groups.join(3) });
+        let next = thread::scope(|scope| scope.spawn(from_elsewhere).join()).unwrap().unwrap();
         assert_eq!(groups.close(&held_up).await, [1, 2]);
         assert!(groups.join(4).is_none());
         assert_eq!(groups.close(&next).await, [3, 4]);

@@ -42,9 +42,9 @@ async fn concurrent_reads_share_a_command_and_a_lone_read_is_a_get() {
     record.calls.lock().clear();
 
     read_together(&redis, &keys).await;
-    assert_eq!(mgets_and_gets(&server).await, (3, 0));
+    assert_eq!(mgets_and_gets(&server).await, (9, 0), "eight keys a command");
     read_together(&redis, &keys[..1]).await;
-    assert_eq!(mgets_and_gets(&server).await, (3, 1));
+    assert_eq!(mgets_and_gets(&server).await, (9, 1));
     assert_eq!(*record.calls.lock(), ["PIPELINE", "PIPELINE", "PIPELINE", "GET"]);
 }
 
