@@ -87,7 +87,11 @@ impl Codec {
 
     fn encode<V: Value>(self, value: &V) -> Option<Vec<u8>> {
         match self {
-            Self::MessagePack => rmp_serde::to_vec_named(value).ok(),
+            Self::MessagePack => {
+                // From nothing, the buffer would move four times for a row of ordinary size.
+                let mut bytes = Vec::with_capacity(512);
+                rmp_serde::encode::write_named(&mut bytes, value).ok().map(|()| bytes)
+            }
             Self::Json => serde_json::to_vec(value).ok(),
             #[cfg(feature = "bincode")]
             Self::Bincode => bincode::serde::encode_to_vec(value, BINCODE).ok(),

@@ -77,7 +77,8 @@ impl Env {
         stop: &CancellationToken,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        self.spawn(stop.clone().run_until_cancelled_owned(task));
+        // Unboxed, the wrapper would have room for the task twice.
+        self.spawn(stop.clone().run_until_cancelled_owned(Box::pin(task)));
     }
 
     /// Runs work that keeps a thread busy. The simulator has only one thread.
