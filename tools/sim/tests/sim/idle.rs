@@ -3,11 +3,12 @@
 use std::io;
 
 use futures_util::stream;
+use seawall::Client;
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::time::sleep;
 
-use crate::service::{TOPOLOGIES, millis, rows, secs, version};
+use crate::service::{Rows, TOPOLOGIES, millis, rows, secs, version};
 
 async fn commands_in_a_minute(sim: &Simulation) -> u64 {
     sleep(secs(15)).await;
@@ -34,21 +35,25 @@ fn idle_traffic_does_not_grow_with_the_keyspaces() {
     }
 }
 
+/// They take turns with another idle keyspace to read their records.
+fn neighbours(client: &Client) -> Vec<Rows> {
+    let neighbour = |number| rows(client, &format!("k{number}"), &Origin::new()).build().unwrap();
+    (0..100).map(neighbour).collect()
+}
+
 #[test]
-fn the_first_read_after_a_pause_obeys_a_clear_whose_notice_was_lost() {
-    for (topology, l1) in TOPOLOGIES.into_iter().flat_map(|it| [(it, 0), (it, 100)]) {
+fn the_first_read_after_a_pause_finds_a_new_generation_that_no_notice_announced() {
+    for topology in TOPOLOGIES {
         Simulation::run(1, topology, async |sim| {
-            let (origin, link) = (Origin::with_rows([1]), sim.link());
-            let users = rows(&link.client().build().await.unwrap(), "user", &origin);
-            let users = users.l1_capacity(l1).build().unwrap();
+            let (client, origin) = (sim.client().await, Origin::with_rows([1]));
+            let users = rows(&client, "user", &origin).l1_capacity(0).build().unwrap();
+            let _neighbours = neighbours(&client);
             version(&users, 1).await;
             sleep(secs(15)).await;
-            link.inject(LinkFault::SilentSubscription);
             origin.bump(1);
-            sim.client().await.invalidator("user").clear().await.unwrap();
+            let record = "soak:#record:{soak:user}".into();
+            sim.shard_of(&record).evict(&record);
             sleep(secs(3)).await;
-            link.mend();
-            sleep(secs(20)).await;
             assert_eq!(version(&users, 1).await, 2);
         });
     }
@@ -101,9 +106,7 @@ fn a_filter_can_be_rebuilt_at_any_moment_after_a_flush() {
         Simulation::run(1, Topology::Single, async |sim| {
             let (client, origin) = (sim.client().await, Origin::new());
             let users = rows(&client, "user", &origin).bloom(1000, 0.01).build().unwrap();
-            // They take turns with it.
-            let other = |number| rows(&client, &format!("k{number}"), &origin).build().unwrap();
-            let _others = Vec::from_iter((0..50).map(other));
+            let _neighbours = neighbours(&client);
             sleep(secs(pause)).await;
             sim.shards()[0].flush();
             let built = users.rebuild_bloom(|| stream::iter([io::Result::Ok(1)])).await;

@@ -83,6 +83,25 @@ fn one_that_was_lifted_does_not_come_back_from_a_snapshot() {
 }
 
 #[test]
+fn one_that_is_put_back_after_a_flush_does_not_replace_a_later_one() {
+    for pause in (0..20).map(|tenths| millis(100) * tenths) {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let link = sim.link();
+            let client = link.client().build().await.unwrap();
+            let users = rows(&client, "user", &Origin::new()).build().unwrap();
+            store(sim, "mode", Some("bypass"), secs(600));
+            sleep(secs(2)).await;
+            link.set_latency(millis(400));
+            sim.shard_of(HASH).flush();
+            sleep(pause).await;
+            store(sim, "mode", Some("shadow"), secs(600));
+            sleep(secs(5)).await;
+            assert_eq!(mode(&(client, users)), Mode::Shadow, "{pause:?}");
+        });
+    }
+}
+
+#[test]
 fn an_instance_refuses_what_does_not_fit_and_follows_the_rest() {
     Simulation::run(1, Topology::Single, async |sim| {
         let origin = Origin::with_rows([1]);

@@ -22,6 +22,8 @@ fn a_panic_in_a_shared_lookup_fails_only_its_own_read() {
             100
         });
         let (users, ids) = (users.build().unwrap(), Vec::from_iter(0..20));
+        // Lookups are shared once the values are known to be small.
+        version(&users, 0).await;
         let own = users.get_with(&20, async || io::Result::Ok(Some(Row { id: 20, version: 9 })));
         let (results, own) = tokio::join!(join_all(ids.iter().map(|id| users.get(id))), own);
         for (id, result) in (0..).zip(results) {
