@@ -18,6 +18,7 @@ mod listener;
 mod record;
 mod registry;
 mod replay;
+mod unrepeated;
 mod watermarks;
 mod writer;
 

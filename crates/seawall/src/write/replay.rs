@@ -9,9 +9,9 @@ use seawall_l2_redis::L2;
 use seawall_resilience::deadline_after;
 use tokio::time::{Instant, sleep};
 
+use super::Writer;
 use super::record::Poll;
 use super::writer::NAMES_PER_NOTICE;
-use super::{DeleteMode, Writer};
 use crate::Delivery;
 
 const POLL_RECORDS_EVERY: Duration = Duration::from_secs(1);
@@ -64,6 +64,7 @@ pub(crate) async fn replay(writer: Weak<Writer>) {
         sleep(pause).await;
         let Some(writer) = writer.upgrade() else { return };
         pause = REPLAY_EVERY;
+        writer.forget_replayed();
         let is_away = |l2: &L2| l2.redis().health().iter().all(|node| !node.reachable);
         if writer.journal().depth() == 0 || writer.l2().is_some_and(is_away) {
             continue;
@@ -72,7 +73,7 @@ pub(crate) async fn replay(writer: Weak<Writer>) {
         while let Some(change) = writer.journal().next_in(&mut round, NAMES_PER_NOTICE) {
             match within_reach(&writer, change) {
                 None => pause = pause.max(REPLAY_EVERY * 4),
-                Some(change) => match writer.apply(&change, DeleteMode::Plain).await.0 {
+                Some(change) => match writer.replay(&change).await {
                     Delivery::Confirmed => {}
                     Delivery::Queued => pause = AFTER_FAILURE,
                 },

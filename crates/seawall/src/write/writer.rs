@@ -26,6 +26,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument, Span};
 
 use super::delete::{Deleted, NoticeState, delete, delete_copies};
+use super::unrepeated::Unrepeated;
 use super::{RecordCache, Registry};
 use crate::env::Env;
 use crate::{Delivery, Error};
@@ -56,6 +57,7 @@ pub(crate) struct Writer {
     l2: Option<L2>,
     journal: Arc<Journal>,
     registry: Arc<Registry>,
+    unrepeated: Unrepeated,
     running: TaskTracker,
     turns: Arc<Semaphore>,
     /// The users' writes that run inside `invalidate_after`.
@@ -74,8 +76,19 @@ impl Writer {
         registry: Arc<Registry>,
     ) -> Self {
         let turns = Arc::new(Semaphore::new(MAX_RUNNING_WRITES));
-        let (running, user_writes, turned_away) = Default::default();
-        Self { env, id, l2, journal, registry, running, turns, user_writes, turned_away }
+        let (unrepeated, running, user_writes, turned_away) = Default::default();
+        Self {
+            env,
+            id,
+            l2,
+            journal,
+            registry,
+            unrepeated,
+            running,
+            turns,
+            user_writes,
+            turned_away,
+        }
     }
 
     /// Carries out the changes one after the other.
@@ -157,7 +170,7 @@ impl Writer {
     fn queue(&self, change: &Change) {
         self.journal.record(change, Progress::Unapplied, self.journal.checkpoint());
         self.registry.apply(change);
-        self.lag_in(&change.scope)
+        self.lag_after_write(&change.scope)
             .inspect(|lag| self.journal.repeat_at(change, deadline_after(*lag)));
     }
 
@@ -241,7 +254,7 @@ impl Writer {
 
     /// A loader that reads a replica may bring the old value back until the replica has caught up.
     pub(crate) async fn repeat_after_lag(&self, change: &Change) {
-        let Some(lag) = self.lag_in(&change.scope) else { return };
+        let Some(lag) = self.lag_after_write(&change.scope) else { return };
         let deadline = deadline_after(MAX_WAIT_FOR_ROOM);
         while self.journal.is_worth_waiting(&change.scope, deadline)
             && self.l2.as_ref().is_none_or(|l2| l2.redis().health().iter().all(|it| it.reachable))
@@ -250,6 +263,31 @@ impl Writer {
             sleep(Duration::from_millis(10)).await;
         }
         self.journal.repeat_at(change, deadline_after(lag));
+    }
+
+    /// Carries out a change from the journal, and sees to a repeat that its write did not know of.
+    pub(super) async fn replay(&self, change: &Change) -> Delivery {
+        let began = Instant::now();
+        let (delivery, _) = self.apply(change, DeleteMode::Plain).await;
+        if let Some(lag) = self.lag_in(&change.scope)
+            && let Some(written) = self.unrepeated.last_in(&change.scope)
+            && began < written + lag
+        {
+            self.journal.repeat_at(change, written + lag);
+        }
+        delivery
+    }
+
+    pub(super) fn forget_replayed(&self) {
+        self.unrepeated.forget_if_replayed(&self.journal);
+    }
+
+    fn lag_after_write(&self, scope: &Scope) -> Option<Duration> {
+        if self.journal.depth() > 0 && self.lag_in(scope).is_none() {
+            self.unrepeated.note(scope);
+        }
+        // Asked again, because the replay may have learnt it just before the note.
+        self.lag_in(scope)
     }
 
     /// After how long a write is repeated, if it is.
