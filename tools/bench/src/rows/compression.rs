@@ -42,8 +42,8 @@ pub(super) fn run() -> Result<Vec<Line>> {
 /// A page of search results. Its ids, numbers and choice of words are random.
 fn document() -> Value {
     const WORDS: [&str; 12] = [
-        "enamel", "kettle", "green", "steel", "two", "litre", "pan", "oak", "board", "linen", "cup",
-        "set",
+        "enamel", "kettle", "green", "steel", "two", "litre", "pan", "oak", "board", "linen",
+        "cup", "set",
     ];
     let mut random = fastrand::Rng::with_seed(1);
     let item = |_| {

@@ -31,7 +31,8 @@ pub(super) fn run() -> Result<Vec<Line>> {
         };
         let (without, mut keyspaces) = (commands_a_second().await, Vec::new());
         for number in 0..20 {
-            let keyspace = subject::keyspace::<u64>(&client, &format!("k{number}"), &setup).build()?;
+            let keyspace =
+                subject::keyspace::<u64>(&client, &format!("k{number}"), &setup).build()?;
             keyspace.get(&1).await?;
             keyspaces.push(keyspace);
         }

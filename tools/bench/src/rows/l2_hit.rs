@@ -58,6 +58,7 @@ fn run(
         Ok(reads.len() as f64 / took / 1e3)
     })?;
     let target = Target::AtLeastTimes(times_raw, Contestant::RawFred);
-    let line = Line::new(format!("L2 hits a second, 128 readers, {label}"), figures, Unit("k", 0), target);
+    let line =
+        Line::new(format!("L2 hits a second, 128 readers, {label}"), figures, Unit("k", 0), target);
     Ok(vec![line.no_worse_than_released()])
 }

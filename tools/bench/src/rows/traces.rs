@@ -27,7 +27,8 @@ pub(super) fn run(files: &[PathBuf]) -> Result<Vec<Line>> {
             let times = interleave(&entrants, rounds, |&(contestant, origin), _| {
                 let setup = Setup { l1_capacity, origin, ..stage.setup() };
                 let instance = stage.run(contestant.open_without_redis(&setup))?;
-                Ok(stage.run(seconds(instance.read_in_tasks(&trace, 1)))? * 1e9 / trace.len() as f64)
+                Ok(stage.run(seconds(instance.read_in_tasks(&trace, 1)))? * 1e9
+                    / trace.len() as f64)
             })?;
             let reads = ((rounds + 1) * trace.len()) as f64;
             let percent = |origin: &Origin| 100.0 * (1.0 - origin.loads() as f64 / reads);
