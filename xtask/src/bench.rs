@@ -16,7 +16,7 @@ pub(crate) const MANIFEST: &str = "tools/bench/Cargo.toml";
 pub(crate) struct Bench {
     #[command(flatten)]
     server: ServerChoice,
-    /// The rows to run, by their names in docs/performance.md [default: all], and
+    /// The rows to run, by their names in tools/bench/README.md [default: all], and
     /// `--trace FILE` for each access trace
     #[arg(allow_hyphen_values = true)]
     rows: Vec<OsString>,

@@ -44,7 +44,8 @@
 //! | Invalidated tags remembered, in Redis and in the process | The tag log | Entries that have not been read since are misses |
 //! | Tasks that move entries up the tag log, per keyspace | 4,096 | The next check tries again |
 //! | Callers tracked for `caller_rate` | 100,000 | The lightest is forgotten |
-//! | Front table, per thread and keyspace | 32,768 slots: 2 MiB, plus their keys of over 16 bytes. Nothing when idle | Reads go to moka |
+//! | Front table, per thread and keyspace | 65,536 slots of 64 bytes or a 32nd of `l1_max_bytes`, plus their keys of over 16 bytes. It is freed when its hits are few | Reads go to moka, as do those of an entry above both 4 KiB and a 1,024th of `l1_max_bytes` |
+//! | Notices received and not yet handled | 1,024, and 8,192 once that has been exceeded | It counts as a gap: L1 is checked against Redis, and local keyspaces load again |
 //! | Followers in `health` | 64 | The rest are left out |
 //! | A follower's keys | 16 MiB for one transaction, 16 MiB queued, and 4 MiB unconfirmed | The transaction is a clear; the others wait in the slot |
 //! | Pins, per keyspace | 10,000 | `pin` fails |

@@ -1,5 +1,5 @@
-//! Measures seawall beside its peers, and prints the results as Markdown. `docs/performance.md`
-//! gives the method. Run it with `cargo xtask bench`.
+//! Measures seawall beside its peers, and prints the results as Markdown. The README beside
+//! this crate gives the method. Run it with `cargo xtask bench`.
 
 mod contestant;
 mod released;
