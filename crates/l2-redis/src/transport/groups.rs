@@ -29,7 +29,8 @@ pub struct Group<T> {
     members: Mutex<Vec<T>>,
     full: Notify,
     opened: Instant,
-    opener: ThreadId,
+    /// Where its task runs, or until then where it was started.
+    thread: Mutex<ThreadId>,
 }
 
 impl<T> Default for Groups<T> {
@@ -45,7 +46,7 @@ impl<T> Groups<T> {
         let (now, mut new) = (Instant::now(), None);
         let mut open = self.open.lock();
         let is_joinable = |group: &Arc<Group<T>>| {
-            now - group.opened <= MAX_AGE || group.opener == thread::current().id()
+            now - group.opened <= MAX_AGE || *group.thread.lock() == thread::current().id()
         };
         let group = open.upgrade().filter(is_joinable).unwrap_or_else(|| {
             let members = Mutex::new(Vec::with_capacity(MAX_MEMBERS));
@@ -53,7 +54,7 @@ impl<T> Groups<T> {
                 members,
                 full: Notify::new(),
                 opened: now,
-                opener: thread::current().id(),
+                thread: Mutex::new(thread::current().id()),
             });
             *open = Arc::downgrade(&group);
             new.insert(group).clone()
@@ -69,6 +70,7 @@ impl<T> Groups<T> {
 
     /// Lets the tasks that are ready join the group, unless it is full first, and takes its members.
     pub async fn close(&self, group: &Arc<Group<T>>) -> Vec<T> {
+        *group.thread.lock() = thread::current().id();
         tokio::select! {
             biased;
             () = group.full.notified() => {}
@@ -84,6 +86,8 @@ impl<T> Groups<T> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     #[tokio::test(start_paused = true)]
@@ -99,5 +103,15 @@ mod tests {
         assert!(groups.join(4).is_none());
         assert_eq!(groups.close(&next).await, [3, 4]);
         assert!(groups.join(5).is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_opener_does_not_join_a_group_that_is_held_up_on_another_thread() {
+        let groups = Groups::default();
+        let held_up = groups.join(1).unwrap();
+        let begin_to_close = || groups.close(&held_up).now_or_never();
+        assert_eq!(thread::scope(|scope| scope.spawn(begin_to_close).join()).unwrap(), None);
+        tokio::time::advance(2 * MAX_AGE).await;
+        assert!(groups.join(2).is_some());
     }
 }
