@@ -189,7 +189,8 @@ impl Journal {
             && (own.pending.len() > 0 || own.delayed.first_due().is_some_and(|due| due <= deadline))
     }
 
-    /// Makes the delayed writes that are due at `now` pending, and returns them.
+    /// Makes delayed writes that are due at `now` pending, and returns them. It takes a few thousand
+    /// of each scope at most, because reads and writes wait meanwhile. Call it until it returns none.
     pub fn fall_due(&self, now: Instant) -> Vec<Change> {
         self.update(|ledgers| {
             let mut due = Vec::new();
@@ -243,9 +244,10 @@ impl Journal {
         self.depth.load(SeqCst)
     }
 
-    /// How many writes wait for their repeat.
-    pub fn delayed(&self) -> usize {
-        self.ledgers.lock().values().map(|ledger| ledger.delayed.len()).sum()
+    /// How many writes are pending or wait for their repeat. One that is passing from the second
+    /// state to the first is counted too.
+    pub fn outstanding(&self) -> usize {
+        self.ledgers.lock().values().map(|it| it.pending.len() + it.delayed.len()).sum()
     }
 
     /// About how much memory it takes.

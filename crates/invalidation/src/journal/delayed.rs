@@ -11,6 +11,7 @@ use crate::{Clear, Extent};
 
 /// Repeats that are due within this of each other are made together, and those of one name once.
 const STEP: Duration = Duration::from_millis(50);
+pub(super) const MOST_TAKEN: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Delayed {
@@ -51,12 +52,17 @@ impl Delayed {
 
     pub(super) fn take_due(&mut self, now: Instant) -> Vec<Extent> {
         let (mut names, mut clears) = (Vec::new(), false);
-        while let Some(step) = self.steps.first_entry().filter(|step| *step.key() <= now) {
-            for name in step.remove() {
+        while names.len() < MOST_TAKEN
+            && let Some(mut step) = self.steps.first_entry().filter(|step| *step.key() <= now)
+        {
+            if let Some(name) = step.get_mut().pop_first() {
                 self.len -= 1;
                 self.bytes -= weight(name.as_deref().unwrap_or_default());
                 clears |= name.is_none();
                 names.extend(name);
+            }
+            if step.get().is_empty() {
+                step.remove();
             }
         }
         if let Some((_, last)) = self.overflow.take_if(|(next, _)| *next <= now) {

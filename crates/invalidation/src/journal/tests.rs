@@ -117,7 +117,7 @@ fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
         journal.repeat_at(&keys(0..=last), now + AT_RISK);
         assert_eq!(journal.fall_due(now + AT_RISK - Duration::from_millis(1)), []);
         let due = journal.fall_due(now + 2 * AT_RISK);
-        assert_eq!((&due, journal.delayed()), (&pending(&journal), 0));
+        assert_eq!((&due, journal.outstanding()), (&pending(&journal), journal.depth()));
         assert_eq!(due == [keys(0..=last)], !clears);
         assert_eq!(journal.overflows(|_| true), u64::from(clears));
     }
@@ -174,4 +174,16 @@ fn a_repeat_that_falls_due_passes_the_backlog() {
     journal.repeat_at(&keys(50..60), now);
     journal.fall_due(now + Duration::from_secs(1));
     assert_eq!(pending(&journal)[0], keys(50..60));
+}
+
+#[test]
+fn many_repeats_fall_due_in_parts_and_stay_outstanding_throughout() {
+    let (journal, now, count) = (Journal::new(usize::MAX), Instant::now(), delayed::MOST_TAKEN + 7);
+    journal.repeat_at(&keys(0..count), now);
+    for expected in [delayed::MOST_TAKEN, 7, 0] {
+        let due = journal.fall_due(now + Duration::from_secs(1));
+        assert_eq!(due.iter().map(Change::size).sum::<usize>(), expected);
+        assert_eq!(journal.outstanding(), count);
+    }
+    assert_eq!(journal.depth(), count);
 }

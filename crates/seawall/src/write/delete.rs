@@ -68,7 +68,7 @@ async fn delete_keys(
 ) -> Deleted {
     let names = record.names();
     let has_filter = |record: &Option<Arc<Record>>| record.as_ref().is_some_and(|it| it.filter);
-    let before = record.for_write(l2).await;
+    let before = record.for_write(l2).await.ok();
     let mut added = !has_filter(&before) || l2.filters().add(names, keys).await.is_ok();
 
     let mut deleted = Deleted::default();
@@ -96,7 +96,7 @@ async fn delete_keys(
 
     // A reader may have begun to use copies or a filter while the delete was under way. Only a
     // record that is recent *after* the delete names everything that can hold the old answer.
-    let after = record.for_write(l2).await;
+    let after = record.for_write(l2).await.ok();
     if has_filter(&after) && !has_filter(&before) {
         added = l2.filters().add(names, keys).await.is_ok();
         deleted.notice = NoticeState::Unsent;

@@ -191,12 +191,13 @@ impl RecordCache {
     }
 
     /// The record for a write: a recent one, or while its node is down the last known.
-    pub(super) async fn for_write(&self, l2: &L2) -> Option<Arc<Record>> {
+    pub(super) async fn for_write(&self, l2: &L2) -> Result<Arc<Record>, Fault> {
         self.note_use();
         match self.recent() {
-            Some(record) => Some(record),
+            Some(record) => Ok(record),
             None => {
-                self.fetch_together(l2, || self.recent()).await.ok().or_else(|| self.last_known())
+                let fetched = self.fetch_together(l2, || self.recent()).await;
+                fetched.or_else(|fault| self.last_known().ok_or(fault))
             }
         }
     }
@@ -286,9 +287,8 @@ impl RecordCache {
         // journal lets reads back to Redis.
         self.state.lock().raise(Doubt::Cleared);
         cleared?;
-        // The writer needs the readers' replica lag next.
-        self.for_write(l2).await;
-        Ok(())
+        // The writer needs the readers' replica lag next, so the clear is not done without it.
+        self.for_write(l2).await.map(drop)
     }
 
     pub(super) fn missed_notices(&self) {

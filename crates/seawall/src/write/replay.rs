@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use seawall_invalidation::{Change, Extent, Scope};
 use seawall_l2_redis::L2;
 use seawall_resilience::deadline_after;
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
 
 use super::Writer;
@@ -54,7 +55,13 @@ pub(crate) async fn start_repeats(writer: Weak<Writer>) {
     loop {
         sleep(REPLAY_EVERY).await;
         let Some(writer) = writer.upgrade() else { return };
-        writer.journal().fall_due(Instant::now()).iter().for_each(|it| writer.registry().apply(it));
+        let now = Instant::now();
+        while let due = writer.journal().fall_due(now)
+            && !due.is_empty()
+        {
+            due.iter().for_each(|change| writer.registry().apply(change));
+            yield_now().await;
+        }
     }
 }
 

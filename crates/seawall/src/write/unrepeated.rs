@@ -1,26 +1,29 @@
-//! Writes that were queued while no `replica_lag` was known for them.
+//! Writes that were queued while their `replica_lag` may not have been known.
 //!
 //! A writer learns the readers' lag from Redis. If its first write to a scope meets an outage, only
-//! the replay finds out that the write has to be repeated.
+//! the replay finds out that the write has to be repeated, or repeated later than was thought.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use seawall_invalidation::{Journal, Scope};
 use tokio::time::Instant;
 
-/// When each scope had its last such write. It has at most one entry for each keyspace.
+/// When each scope had its last such write, by the lag that was known then. It has at most one entry
+/// for each lag that the scope's readers have declared during one outage.
 #[derive(Default)]
-pub(super) struct Unrepeated(Mutex<BTreeMap<Scope, Instant>>);
+pub(super) struct Unrepeated(Mutex<BTreeMap<Scope, BTreeMap<Duration, Instant>>>);
 
 impl Unrepeated {
     /// To be called once the write is in the journal.
-    pub(super) fn note(&self, scope: &Scope) {
-        self.0.lock().insert(scope.clone(), Instant::now());
+    pub(super) fn note(&self, scope: &Scope, known_lag: Duration) {
+        self.0.lock().entry(scope.clone()).or_default().insert(known_lag, Instant::now());
     }
 
-    pub(super) fn last_in(&self, scope: &Scope) -> Option<Instant> {
-        self.0.lock().get(scope).copied()
+    /// The time of the last write that reckoned with a shorter lag than this.
+    pub(super) fn last_unaware_of(&self, scope: &Scope, lag: Duration) -> Option<Instant> {
+        self.0.lock().get(scope)?.range(..lag).map(|(_, written)| *written).max()
     }
 
     /// To be called between rounds of the replay.

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use seawall_invalidation::{Change, Extent, Journal, Notice, Progress, Scope};
+use seawall_invalidation::{Change, Checkpoint, Extent, Journal, Notice, Progress, Scope};
 use seawall_l2_redis::{L2, Lease};
 use seawall_policy::Moment;
 use seawall_resilience::deadline_after;
@@ -192,6 +192,12 @@ impl Writer {
         mode: DeleteMode,
     ) -> (Delivery, Option<Lease>) {
         let began = self.journal.checkpoint();
+        let (deleted, progress) = self.apply_in_redis(change, mode).await;
+        (self.apply_here(change, &deleted, progress, began), deleted.lease)
+    }
+
+    /// The deletes and the notice. The progress is that of the names whose deletes succeeded.
+    async fn apply_in_redis(&self, change: &Change, mode: DeleteMode) -> (Deleted, Progress) {
         let (mut deleted, mut progress) = (Deleted::default(), Progress::Confirmed);
         if let Some(l2) = &self.l2 {
             let notice = Notice::Change(change.clone()).encode(self.id);
@@ -203,7 +209,17 @@ impl Writer {
             };
             progress = if published { Progress::Confirmed } else { Progress::Applied };
         }
+        (deleted, progress)
+    }
 
+    /// The journal, and then this instance's L1.
+    fn apply_here(
+        &self,
+        change: &Change,
+        deleted: &Deleted,
+        progress: Progress,
+        began: Checkpoint,
+    ) -> Delivery {
         let record = |failed: bool, progress| {
             let part = change.select(|place| deleted.failed.contains(&place) == failed);
             part.is_none_or(|part| self.journal.record(&part, progress, began))
@@ -211,7 +227,7 @@ impl Writer {
         let confirmed = record(true, Progress::Unapplied) & record(false, progress);
         // Rule 6: a read that began before the deletes may have put the old value in L1.
         self.registry.apply(change);
-        (if confirmed { Delivery::Confirmed } else { Delivery::Queued }, deleted.lease)
+        if confirmed { Delivery::Confirmed } else { Delivery::Queued }
     }
 
     /// The steps that follow a conditional delete of one key, which says whether it removed the
@@ -227,7 +243,7 @@ impl Writer {
         let mut removed = delete.await;
         // Whoever did remove the entry may not have got as far as its copies.
         if removed.is_some() {
-            let (known, names) = (record.for_write(l2).await, record.names());
+            let (known, names) = (record.for_write(l2).await.ok(), record.names());
             let are_gone = match known {
                 Some(it) => delete_copies(l2, names, &keys, &it.copies).await.is_empty(),
                 None => false,
@@ -267,15 +283,16 @@ impl Writer {
 
     /// Carries out a change from the journal, and sees to a repeat that its write did not know of.
     pub(super) async fn replay(&self, change: &Change) -> Delivery {
-        let began = Instant::now();
-        let (delivery, _) = self.apply(change, DeleteMode::Plain).await;
+        let (began_at, began) = (Instant::now(), self.journal.checkpoint());
+        let (deleted, progress) = self.apply_in_redis(change, DeleteMode::Plain).await;
+        // Before the change leaves the journal, or a shutdown could find nothing left to wait for.
         if let Some(lag) = self.lag_in(&change.scope)
-            && let Some(written) = self.unrepeated.last_in(&change.scope)
-            && began < written + lag
+            && let Some(written) = self.unrepeated.last_unaware_of(&change.scope, lag)
+            && began_at < written + lag
         {
             self.journal.repeat_at(change, written + lag);
         }
-        delivery
+        self.apply_here(change, &deleted, progress, began)
     }
 
     pub(super) fn forget_replayed(&self) {
@@ -283,8 +300,8 @@ impl Writer {
     }
 
     fn lag_after_write(&self, scope: &Scope) -> Option<Duration> {
-        if self.journal.depth() > 0 && self.lag_in(scope).is_none() {
-            self.unrepeated.note(scope);
+        if self.journal.depth() > 0 {
+            self.unrepeated.note(scope, self.lag_in(scope).unwrap_or_default());
         }
         // Asked again, because the replay may have learnt it just before the note.
         self.lag_in(scope)
@@ -304,7 +321,7 @@ impl Writer {
 
     /// The writes that are running, queued, or waiting for their repeat.
     pub(crate) fn unconfirmed(&self) -> usize {
-        self.running.len() + self.journal.depth() + self.journal.delayed()
+        self.running.len() + self.journal.outstanding()
     }
 
     pub(crate) fn turned_away(&self) -> usize {

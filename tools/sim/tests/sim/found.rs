@@ -87,3 +87,61 @@ fn a_first_write_that_meets_an_outage_is_repeated_once_its_replay_has_learnt_the
         });
     }
 }
+
+#[test]
+fn a_queued_tag_is_repeated_after_a_longer_lag_than_its_writer_knew() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows([1]));
+        let (reader, writer) = (sim.client().await, link.client().build().await.unwrap());
+        let users = reader.keyspace("user").replica_lag(ms(5000)).loader(origin.loader());
+        let users = users.tags(|_, _| vec!["all".into()]).build().unwrap();
+        users.get(&1).await.unwrap();
+        let orders = writer.keyspace("order").replica_lag(ms(500)).loader(origin.loader());
+        let _orders = orders.build().unwrap();
+
+        link.inject(LinkFault::Cut);
+        writer.invalidate_tag("all").await.unwrap();
+        link.mend();
+        sleep(ms(3000)).await;
+        // The write has been replayed and repeated, and the replica still does not have it.
+        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
+        origin.bump(1);
+
+        sleep(ms(2500)).await;
+        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
+    });
+}
+
+#[test]
+fn a_first_clear_is_repeated_whichever_of_its_commands_times_out() {
+    for fault_begins in (0..600).step_by(50) {
+        Simulation::run(1, Topology::Shards(3), async |sim| {
+            let (link, origin) = (sim.link(), Origin::with_rows([1]));
+            let writer = link.client().command_timeout(ms(500)).build().await.unwrap();
+            let reader = sim.client().await;
+            let users = reader.keyspace("user").replica_lag(ms(8000)).loader(origin.loader());
+            let users = users.build().unwrap();
+            users.get(&1).await.unwrap();
+
+            // The notice gets through, because it goes to another shard.
+            let shard = sim.shard_of("soak:#record:{soak:user}").number();
+            assert_ne!(shard, sim.shard_of("soak:#bus").number());
+            link.set_latency(ms(100));
+            let fault = async {
+                sleep(ms(fault_begins)).await;
+                link.inject_towards(shard, LinkFault::BlackHole);
+                sleep(ms(600)).await;
+                link.mend();
+            };
+            let invalidator = writer.invalidator("user");
+            tokio::join!(invalidator.clear(), fault).0.unwrap();
+            sleep(ms(4000)).await;
+            // The replica does not have the write yet.
+            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
+            origin.bump(1);
+
+            sleep(ms(6000)).await;
+            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2, "{fault_begins} ms");
+        });
+    }
+}
