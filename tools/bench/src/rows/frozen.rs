@@ -18,7 +18,7 @@ use crate::stage::Stage;
 use crate::subject;
 
 const CALLERS: u64 = 256;
-/// Ten times what L1 holds, and thirty times what the journal does.
+/// Ten times what L1 holds.
 const KEYS: u64 = 1_000_000;
 const SAMPLES: usize = 600;
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);

@@ -82,7 +82,8 @@ fn many_tags() -> Result<Vec<Line>> {
         let ((), growth) = stage.weigh(async {
             invalidate_tags(&client, step * STEP..(step + 1) * STEP).await?;
             if step == 99 {
-                sleep(Duration::from_secs(3)).await;
+                // The journal keeps each confirmed write for 30 s.
+                sleep(Duration::from_secs(35)).await;
             }
             Ok(())
         })?;
