@@ -155,7 +155,8 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
                     Held { entry: held.entry.clone(), verified: held.verified && !fenced, ..*held };
                 let cut_off = match self.shared.is_local() {
                     true => self.is_out_of_reach(leader.id()),
-                    false => !answered || self.shared.is_useless(),
+                    false if answered => self.shared.is_useless(),
+                    false => !self.shared.awaits_own_replay(leader.id()),
                 };
                 self.of_l1(&held, cut_off)
             }),

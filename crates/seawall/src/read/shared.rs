@@ -291,6 +291,16 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         })
     }
 
+    /// Whether Redis is up, and a read may have left it out only because this instance's own write of
+    /// the key was being replayed. That is no outage, so it is no reason to trust an unverified entry.
+    /// The replay may have ended since, which is why confirmed writes count too.
+    pub(super) fn awaits_own_replay(&self, id: &[u8]) -> bool {
+        self.l2().is_some_and(|l2| {
+            self.writer.journal().has_written(&self.record.scope(), &String::from_utf8_lossy(id))
+                && l2.redis().health().iter().all(|node| node.reachable)
+        })
+    }
+
     /// Without the tag log no tagged load is stored in Redis, and without the bus none is verified
     /// in L1. Each read would be a load, unless L1 is used as it is when Redis is away.
     pub(super) fn is_useless(&self) -> bool {

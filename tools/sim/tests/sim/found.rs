@@ -145,3 +145,29 @@ fn a_first_clear_is_repeated_whichever_of_its_commands_times_out() {
         });
     }
 }
+
+#[test]
+fn a_replay_of_its_own_write_does_not_make_an_instance_trust_l1_after_a_gap() {
+    for pause in (0..300).step_by(10) {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (link, origin) = (sim.link(), Origin::with_rows([1]));
+            let (reader, writer) = (link.client().build().await.unwrap(), sim.client().await);
+            let users = reader.keyspace("user").loader(origin.loader()).build().unwrap();
+            users.invalidate(&1).await.unwrap();
+            users.get(&1).await.unwrap();
+            sleep(ms(500)).await;
+
+            link.inject(LinkFault::SilentSubscription);
+            origin.bump(1);
+            writer.invalidator("user").invalidate(&1).await.unwrap();
+            link.mend();
+            sleep(ms(5000)).await;
+
+            // With its next write the reader finds its watermark gone, and replays the first.
+            sim.shards()[0].flush();
+            users.invalidate_many(&Vec::from_iter(2..100)).await.unwrap();
+            sleep(ms(pause)).await;
+            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2, "after {pause} ms");
+        });
+    }
+}
