@@ -88,8 +88,8 @@ impl<K: Key, V: ThreadSafe> ConditionalInvalidator<K, V> {
     /// Says whether it removed an entry. `None` if that is not known.
     async fn delete_in_redis(&self, l2: &L2, id: &[u8], accepts: Predicate<'_, V>) -> Option<bool> {
         for _ in 0..TRIES {
-            let key = self.shared.locate(vec![id]).await.pop()??;
-            let read = self.shared.read(vec![&key], None).await.pop()??;
+            let key = self.shared.locate(vec![id]).await.pop()?.ok()?;
+            let read = self.shared.read(vec![&key], None).await.pop()?.ok()?;
             if !read.found.is_some_and(|(entry, _)| accepts(&entry)) {
                 return Some(false);
             }

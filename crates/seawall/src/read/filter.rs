@@ -21,6 +21,7 @@ pub(crate) use self::build::FilterBuilder;
 pub(crate) use self::local::LocalFilter;
 use super::commit::Prepared;
 use super::leader::Leader;
+use super::shared::Unread;
 use super::{Context, Origin};
 use crate::key::text_of;
 use crate::write::{DeleteMode, RecordCache, Writer};
@@ -88,7 +89,7 @@ impl<K: Key + Clone, V: ThreadSafe> Filter<K, V> {
                 Ok(Err(_incomplete)) => passed.extend(asking),
                 Err(fault) => {
                     if let Fault::Timeout | Fault::Disconnected = fault {
-                        asking.iter_mut().for_each(Leader::cut_off);
+                        asking.iter_mut().for_each(|it| it.cut_off(Unread::Failed));
                     }
                     unknown.extend(asking);
                 }

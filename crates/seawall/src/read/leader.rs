@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::flight::{Flight, FlightState, Found, Outcome};
 use super::origin::LoadChain;
-use super::shared::{EntryKey, HeldLease};
+use super::shared::{EntryKey, HeldLease, Unread};
 use super::{LocalLevel, OwnLoader};
 use crate::{Error, ErrorKind, Source, ThreadSafe};
 
@@ -37,8 +37,11 @@ pub(super) enum L2State {
     /// Nowhere: the keyspace is in bypass, or the load only tests the cache, or it gave up waiting
     /// for a lease.
     Uncached,
-    /// In L1 alone. A flight that Redis has failed stays here, so it costs one timeout at most.
+    /// In L1 alone.
     LocalOnly,
+    /// The same, because Redis was not to be had. The flight stays here, so it costs one timeout at
+    /// most.
+    CutOff(Unread),
     /// `seen` is the fingerprint of the last body that Redis had, and that would not do.
     Located { key: EntryKey, seen: Bytes },
     /// `tag_mark` is the tag log's position before the load, if the keyspace has tags.
@@ -271,8 +274,8 @@ impl<K, V: ThreadSafe> Leader<K, V> {
     }
 
     /// Goes on without Redis.
-    pub(super) fn cut_off(&mut self) {
-        self.l2 = L2State::LocalOnly;
+    pub(super) fn cut_off(&mut self, why: Unread) {
+        self.l2 = L2State::CutOff(why);
         self.state().publish(|progress| progress.cut_off = true);
     }
 

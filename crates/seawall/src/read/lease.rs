@@ -18,6 +18,7 @@ use tracing::{Instrument, Span};
 
 use super::flight::Stage;
 use super::leader::{L2State, Leader};
+use super::shared::Unread;
 use super::{CacheLookup, Context, SharedLevel};
 use crate::observe::Spans;
 use crate::{AfterWait, Error, ErrorKind, Key, ThreadSafe};
@@ -133,13 +134,15 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
                     raws.push((key, Ok(raw)));
                 }
                 _ => {
-                    leader.cut_off();
+                    leader.cut_off(Unread::Failed);
                     round.ready.push(leader);
                 }
             }
         }
         let reads = changed.into_iter().zip(self.shared.check(l2, raws, asked_at, deadline).await);
-        round.changed.extend(reads.filter_map(|(it, read)| self.lookup.decide(it, read, asked_at)));
+        round
+            .changed
+            .extend(reads.filter_map(|(it, read)| self.lookup.decide(it, Some(read), asked_at)));
         round.changed.iter_mut().for_each(Leader::rejected_entry);
         round
     }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::flight::Found;
 use super::leader::{L2State, Leader};
 use super::origin::{Basis, LoadChain};
-use super::shared::L2Read;
+use super::shared::{Asked, Unread};
 use super::{Context, LocalLevel, Origin, Outcome, Pins, SharedLevel};
 use crate::{Key, Source, ThreadSafe};
 
@@ -47,14 +47,14 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         let ids = Vec::from_iter(leaders.iter().filter(|it| it.is_cached()).map(Leader::id));
         let keys = match leaders.iter().filter_map(|it| it.state().starter().fence).max() {
             Some(fence) if !Box::pin(self.confirm_record(fence, &leaders)).await => {
-                vec![None; ids.len()]
+                vec![Err(Unread::Failed); ids.len()]
             }
             _ => self.shared.locate(ids).await,
         };
         for (leader, key) in leaders.iter_mut().filter(|it| it.is_cached()).zip(keys) {
             match key {
-                Some(key) => drop(leader.set_l2(L2State::Located { key, seen: Bytes::new() })),
-                None => leader.cut_off(),
+                Ok(key) => drop(leader.set_l2(L2State::Located { key, seen: Bytes::new() })),
+                Err(why) => leader.cut_off(why),
             }
         }
 
@@ -72,7 +72,7 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
             let mut reads =
                 self.shared.read(keys, Leader::first_deadline(&leaders)).await.into_iter();
             let decide = |leader: Leader<K, V>| {
-                let read = leader.located().and_then(|_| reads.next()).flatten();
+                let read = leader.located().and_then(|_| reads.next());
                 self.decide(leader, read, asked_at)
             };
             Vec::from_iter(leaders.into_iter().filter_map(decide))
@@ -117,23 +117,21 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         asked_at: Moment,
     ) -> Option<Leader<K, V>> {
         let read = match leader.located() {
-            Some(key) => self.shared.read_copy(key, copy, leader.deadline()).await,
+            Some(key) => Some(self.shared.read_copy(key, copy, leader.deadline()).await),
             None => None,
         };
         self.decide(leader, read, asked_at)
     }
 
     /// Answers the flight if the cache can, and returns it if a load is due. That may be a refresh,
-    /// whose waiters have the old value. `read` is `None` if Redis was not to be had.
+    /// whose waiters have the old value. `read` is `None` if Redis was not asked.
     pub(super) fn decide(
         &self,
         mut leader: Leader<K, V>,
-        read: Option<L2Read<V>>,
+        read: Option<Asked<V>>,
         asked_at: Moment,
     ) -> Option<Leader<K, V>> {
-        if read.is_none() && leader.located().is_some() {
-            leader.cut_off();
-        }
+        let read = read.and_then(|read| read.map_err(|why| leader.cut_off(why)).ok());
         if let Some(key) = read.as_ref().and_then(|read| read.side.clone()) {
             leader.move_aside(key);
         }
@@ -153,10 +151,10 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
                 // To a loader, L1's entry is unverified: its notice may be on the way.
                 let held =
                     Held { entry: held.entry.clone(), verified: held.verified && !fenced, ..*held };
-                let cut_off = match self.shared.is_local() {
-                    true => self.is_out_of_reach(leader.id()),
-                    false if answered => self.shared.is_useless(),
-                    false => !self.shared.awaits_own_replay(leader.id()),
+                let cut_off = match leader.l2() {
+                    _ if self.shared.is_local() => self.is_out_of_reach(leader.id()),
+                    L2State::CutOff(why) => self.shared.is_outage(leader.id(), *why),
+                    _ => !answered || self.shared.is_useless(),
                 };
                 self.of_l1(&held, cut_off)
             }),
@@ -243,13 +241,18 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         let now = self.local.now();
         let key = self.shared.locate(vec![id]).await.pop()?;
         let deadline = Some(deadline_after(self.context.settings().max_wait));
-        let read = self.shared.read(Vec::from_iter(&key), deadline).await.pop().flatten();
+        let read = match key {
+            Ok(key) => self.shared.read(vec![&key], deadline).await.pop()?,
+            Err(why) => Err(why),
+        };
         let (found, limits) = match read {
-            Some(read) => {
+            Ok(read) => {
                 let found = Found { entry: read.found?.0, source: Source::L2 };
                 self.with_limits(found, Verification::Checked)
             }
-            None => self.of_l1(&self.local.l1().probe(id, now).held?, true),
+            Err(why) => {
+                self.of_l1(&self.local.l1().probe(id, now).held?, self.shared.is_outage(id, why))
+            }
         };
         (now < limits.serve_until).then_some(found)
     }

@@ -100,7 +100,7 @@ impl<K: Key, V: ThreadSafe> Setter<K, V> {
         let mut leader =
             Leader::new(&self.local, flight, None, key, Purpose::Set, request, Instant::now());
         if let Some(lease) = lease.filter(|_| leader.is_cached()) {
-            let key = self.shared.locate(vec![&id]).await.pop().flatten();
+            let key = self.shared.locate(vec![&id]).await.pop().and_then(Result::ok);
             leader.set_l2(key.map_or(L2State::Uncached, |key| L2State::Leased {
                 key,
                 lease,

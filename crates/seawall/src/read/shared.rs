@@ -33,6 +33,18 @@ pub(super) struct L2Read<V> {
     pub(super) side: Option<EntryKey>,
 }
 
+/// Why a read has no word from Redis.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unread {
+    /// Redis failed, or the keyspace's generation is not known.
+    Failed,
+    /// Redis may hold a value that this instance has invalidated, until the journal is replayed.
+    Withheld,
+}
+
+/// What became of asking Redis about one key.
+pub(super) type Asked<V> = Result<L2Read<V>, Unread>;
+
 impl<V> L2Read<V> {
     fn tagged(&self) -> Option<&Tagged> {
         self.found.as_ref()?.1.tagged.as_ref()
@@ -73,9 +85,8 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         self.context.functions.encoding.is_local()
     }
 
-    /// Finds each key's entry: `None` where Redis cannot be believed, because the generation is not
-    /// known or this instance's delete has yet to reach it. Without Redis the list is empty.
-    pub(super) async fn locate(&self, ids: Vec<&[u8]>) -> Vec<Option<EntryKey>> {
+    /// Finds each key's entry. Without Redis the list is empty.
+    pub(super) async fn locate(&self, ids: Vec<&[u8]>) -> Vec<Result<EntryKey, Unread>> {
         let Some(l2) = self.l2().filter(|_| !ids.is_empty()) else { return Vec::new() };
         // The journal is asked before the record. Otherwise the replay of a clear could run between
         // the two, and leave us with no block and the old generation.
@@ -90,8 +101,9 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         let (codec, schema) =
             (self.context.functions.encoding.id(settings.codec), settings.schema_version);
         let key = |id: Option<&[u8]>| {
-            let stamp = Stamp { codec, schema, generation: generation? };
-            Some(EntryKey::new(self.record.names().entry(id?), stamp, checkpoint))
+            let stamp = Stamp { codec, schema, generation: generation.ok_or(Unread::Failed)? };
+            let name = self.record.names().entry(id.ok_or(Unread::Withheld)?);
+            Ok(EntryKey::new(name, stamp, checkpoint))
         };
         ids.into_iter().map(key).collect()
     }
@@ -112,12 +124,12 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         self.sizes.note_value(bytes);
     }
 
-    /// Reads the primaries. `None` where Redis failed.
+    /// Reads the primaries.
     pub(super) async fn read(
         &self,
         keys: Vec<&EntryKey>,
         deadline: Option<Instant>,
-    ) -> Vec<Option<L2Read<V>>> {
+    ) -> Vec<Asked<V>> {
         let Some(l2) = self.l2().filter(|_| !keys.is_empty()) else { return Vec::new() };
         let asked_at = self.context.env.now();
         let names = keys.iter().map(|key| key.name().clone()).collect();
@@ -150,27 +162,28 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         key: &EntryKey,
         copy: Bytes,
         deadline: Instant,
-    ) -> Option<L2Read<V>> {
-        let (l2, options) = (self.l2()?, &self.options(Some(deadline)));
+    ) -> Asked<V> {
+        let (l2, options) = (self.l2().ok_or(Unread::Failed)?, &self.options(Some(deadline)));
         let read = |name: Bytes| async move {
             let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name, options).await);
-            self.check(l2, [(key, raw)], asked_at, options.deadline).await.pop().flatten()
+            let mut reads = self.check(l2, [(key, raw)], asked_at, options.deadline).await;
+            reads.pop().unwrap_or(Err(Unread::Failed))
         };
         copies::read(&self.writer, key.primary(), copy, options, read).await
     }
 
-    /// Decodes what Redis returned, and checks its tags. `None` where Redis failed.
+    /// Decodes what Redis returned, and checks its tags.
     pub(super) async fn check<'a>(
         &self,
         l2: &L2,
         replies: impl IntoIterator<Item = (&'a EntryKey, Result<Raw, Fault>)>,
         asked_at: Moment,
         deadline: Option<Instant>,
-    ) -> Vec<Option<L2Read<V>>> {
+    ) -> Vec<Asked<V>> {
         let (mut keys, mut reads) = (Vec::new(), Vec::new());
         for (key, raw) in replies {
             keys.push(key);
-            reads.push(raw.ok().map(|raw| self.open(key, &raw, asked_at)));
+            reads.push(raw.map(|raw| self.open(key, &raw, asked_at)).map_err(|_| Unread::Failed));
         }
         if reads.iter().flatten().any(|read| read.side.is_some()) {
             Box::pin(self.read_side_entries(l2, &mut reads, deadline)).await;
@@ -179,7 +192,9 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
             Box::pin(self.tag_checker.check(l2, &keys, &mut reads, deadline)).await;
         }
         for (key, read) in keys.into_iter().zip(&mut reads) {
-            read.take_if(|read| self.may_have_lost_a_write(key, read));
+            if read.as_ref().is_ok_and(|read| self.may_have_lost_a_write(key, read)) {
+                *read = Err(Unread::Withheld);
+            }
         }
         reads
     }
@@ -193,21 +208,17 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
                 || read.tags().iter().any(|tag| journal.has_written(&Scope::Tags, tag)))
     }
 
-    async fn read_side_entries(
-        &self,
-        l2: &L2,
-        reads: &mut [Option<L2Read<V>>],
-        deadline: Option<Instant>,
-    ) {
-        let sides = reads.iter_mut().filter_map(|read| Some((read.as_mut()?.side.take()?, read)));
+    async fn read_side_entries(&self, l2: &L2, reads: &mut [Asked<V>], deadline: Option<Instant>) {
+        let sides =
+            reads.iter_mut().filter_map(|read| Some((read.as_mut().ok()?.side.take()?, read)));
         let (sides, asked_at) = (Vec::from_iter(sides), self.context.env.now());
         let names = sides.iter().map(|(key, _)| key.name().clone()).collect();
         let raws = l2.entries().read_all(names, &self.options(deadline)).await;
         for ((key, read), raw) in sides.into_iter().zip(raws) {
             *read = raw
-                .ok()
+                .map_err(|_| Unread::Failed)
                 .map(|raw| L2Read { side: Some(key.clone()), ..self.open(&key, &raw, asked_at) });
-            if read.as_ref().is_some_and(|read| read.found.is_none()) {
+            if read.as_ref().is_ok_and(|read| read.found.is_none()) {
                 self.context.counters.decode_failures.add();
             }
         }
@@ -291,14 +302,14 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         })
     }
 
-    /// Whether Redis is up, and a read may have left it out only because this instance's own write of
-    /// the key was being replayed. That is no outage, so it is no reason to trust an unverified entry.
-    /// The replay may have ended since, which is why confirmed writes count too.
-    pub(super) fn awaits_own_replay(&self, id: &[u8]) -> bool {
-        self.l2().is_some_and(|l2| {
-            self.writer.journal().has_written(&self.record.scope(), &String::from_utf8_lossy(id))
-                && l2.redis().health().iter().all(|node| node.reachable)
-        })
+    /// Whether a read that has no word from Redis is in an outage, and may use an unverified entry.
+    ///
+    /// The replay of a write is no outage. But without the bus the key's load would be unverified
+    /// too, and so each read would be one.
+    pub(super) fn is_outage(&self, id: &[u8], why: Unread) -> bool {
+        why == Unread::Failed
+            || self.is_out_of_reach(id)
+            || self.l2().is_some_and(|l2| !l2.bus().is_reachable())
     }
 
     /// Without the tag log no tagged load is stored in Redis, and without the bus none is verified

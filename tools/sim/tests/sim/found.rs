@@ -7,6 +7,9 @@ use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::time::sleep;
 
+const ENTRY: &str = "soak:user:1";
+const RECORD: &str = "soak:#record:{soak:user}";
+
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
@@ -124,7 +127,7 @@ fn a_first_clear_is_repeated_whichever_of_its_commands_times_out() {
             users.get(&1).await.unwrap();
 
             // The notice gets through, because it goes to another shard.
-            let shard = sim.shard_of("soak:#record:{soak:user}").number();
+            let shard = sim.shard_of(RECORD).number();
             assert_ne!(shard, sim.shard_of("soak:#bus").number());
             link.set_latency(ms(100));
             let fault = async {
@@ -149,25 +152,42 @@ fn a_first_clear_is_repeated_whichever_of_its_commands_times_out() {
 #[test]
 fn a_replay_of_its_own_write_does_not_make_an_instance_trust_l1_after_a_gap() {
     for pause in (0..300).step_by(10) {
-        Simulation::run(1, Topology::Single, async |sim| {
-            let (link, origin) = (sim.link(), Origin::with_rows([1]));
-            let (reader, writer) = (link.client().build().await.unwrap(), sim.client().await);
-            let users = reader.keyspace("user").loader(origin.loader()).build().unwrap();
-            users.invalidate(&1).await.unwrap();
-            users.get(&1).await.unwrap();
-            sleep(ms(500)).await;
+        Simulation::run(1, Topology::Single, async |sim| read_during_a_replay(sim, pause).await);
+    }
+}
 
-            link.inject(LinkFault::SilentSubscription);
-            origin.bump(1);
-            writer.invalidator("user").invalidate(&1).await.unwrap();
-            link.mend();
-            sleep(ms(5000)).await;
-
-            // With its next write the reader finds its watermark gone, and replays the first.
-            sim.shards()[0].flush();
-            users.invalidate_many(&Vec::from_iter(2..100)).await.unwrap();
-            sleep(ms(pause)).await;
-            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2, "after {pause} ms");
+#[test]
+fn nor_does_it_while_a_shard_that_the_key_does_not_need_is_down() {
+    for pause in (0..300).step_by(10) {
+        Simulation::run(1, Topology::Shards(5), async |sim| {
+            let needed = [ENTRY, RECORD, "soak:#bus"].map(|key| sim.shard_of(key).number());
+            let other = sim.shards().into_iter().find(|it| !needed.contains(&it.number()));
+            let kill = async {
+                sleep(ms(2000)).await;
+                other.unwrap().kill();
+            };
+            tokio::join!(read_during_a_replay(sim, pause), kill);
         });
     }
+}
+
+async fn read_during_a_replay(sim: &Simulation, pause: u64) {
+    let (link, origin) = (sim.link(), Origin::with_rows([1]));
+    let (reader, writer) = (link.client().build().await.unwrap(), sim.client().await);
+    let users = reader.keyspace("user").loader(origin.loader()).build().unwrap();
+    users.invalidate(&1).await.unwrap();
+    users.get(&1).await.unwrap();
+    sleep(ms(500)).await;
+
+    link.inject(LinkFault::SilentSubscription);
+    origin.bump(1);
+    writer.invalidator("user").invalidate(&1).await.unwrap();
+    link.mend();
+    sleep(ms(5000)).await;
+
+    // With its next write the reader finds its watermark gone, and replays the first.
+    sim.shard_of(ENTRY).flush();
+    users.invalidate_many(&Vec::from_iter(2..100)).await.unwrap();
+    sleep(ms(pause)).await;
+    assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2, "after {pause} ms");
 }

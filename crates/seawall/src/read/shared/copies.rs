@@ -11,44 +11,46 @@ use bytes::Bytes;
 use seawall_l2_redis::LeaseReply;
 use seawall_l2_redis::transport::{Fault, ReadOptions};
 
-use super::{HeldLease, L2Read};
+use super::{Asked, HeldLease, Unread};
 use crate::write::Writer;
 
 /// Short, so that a key that has cooled leaves nothing behind.
 const COPY_LIFE: Duration = Duration::from_secs(2);
 
 /// Reads the copy. If that has no fresh entry, reads the primary and fills the copy from it.
-pub(super) async fn read<V, F: Future<Output = Option<L2Read<V>>>>(
+pub(super) async fn read<V, F: Future<Output = Asked<V>>>(
     writer: &Arc<Writer>,
     primary: &Bytes,
     copy: Bytes,
     options: &ReadOptions,
     read: impl Fn(Bytes) -> F,
-) -> Option<L2Read<V>> {
+) -> Asked<V> {
     let seen = read(copy.clone()).await?;
     if seen.found.as_ref().is_some_and(|(entry, _)| writer.env().now() < entry.life.refresh_at) {
-        return Some(seen);
+        return Ok(seen);
     }
     let mut lease = None;
-    if !seen.leased {
+    if let Some(l2) = writer.l2().filter(|_| !seen.leased) {
         let wanted = vec![(copy, seen.fingerprint)];
-        match writer.l2()?.entries().request_leases(wanted, options).await.pop()? {
+        match l2.entries().request_leases(wanted, options).await.pop().ok_or(Unread::Failed)? {
             Ok(LeaseReply::Granted(granted)) => {
                 lease = Some(HeldLease::new(granted, Arc::clone(writer)))
             }
             Ok(_) | Err(Fault::Refused(_) | Fault::Unavailable) => {}
-            Err(_) => return None,
+            Err(_) => return Err(Unread::Failed),
         }
     }
     let (read, now) = (read(primary.clone()).await, writer.env().now());
     if let Some(lease) = &mut lease {
-        lease.end_in_background(|lease| match read.as_ref().and_then(|read| read.found.as_ref()) {
-            // A copy ends when its value falls due, because a refresh does not delete it.
-            Some((entry, body)) if now < entry.life.refresh_at => {
-                let keep = entry.life.refresh_at.since(now).min(COPY_LIFE);
-                lease.store(primary, body, now.since(entry.life.loaded_at), keep)
+        lease.end_in_background(|lease| {
+            match read.as_ref().ok().and_then(|read| read.found.as_ref()) {
+                // A copy ends when its value falls due, because a refresh does not delete it.
+                Some((entry, body)) if now < entry.life.refresh_at => {
+                    let keep = entry.life.refresh_at.since(now).min(COPY_LIFE);
+                    lease.store(primary, body, now.since(entry.life.loaded_at), keep)
+                }
+                _ => lease.discard(),
             }
-            _ => lease.discard(),
         });
     }
     read

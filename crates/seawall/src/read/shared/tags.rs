@@ -6,7 +6,7 @@ use seawall_l2_redis::{L2, TagCheck};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{EntryKey, L2Read};
+use super::{Asked, EntryKey, Unread};
 use crate::env::Env;
 use crate::observe::Counters;
 
@@ -24,33 +24,33 @@ impl TagChecker {
         Self { env, counters, advances: Arc::new(Semaphore::new(MAX_ADVANCES)) }
     }
 
-    /// Takes the void entries out of `reads`, and makes a read `None` if Redis failed.
+    /// Takes the void entries out of `reads`, and fails those that Redis could not check.
     pub(super) async fn check<V>(
         &self,
         l2: &L2,
         keys: &[&EntryKey],
-        reads: &mut [Option<L2Read<V>>],
+        reads: &mut [Asked<V>],
         deadline: Option<Instant>,
     ) {
         let tagged = reads.iter().enumerate().filter_map(|(place, read)| {
-            Some((place, read.as_ref()?.tagged().filter(|it| !it.names.is_empty())?))
+            Some((place, read.as_ref().ok()?.tagged().filter(|it| !it.names.is_empty())?))
         });
         let (places, tagged): (Vec<_>, Vec<_>) = tagged.unzip();
         let (checks, mut ageing) = (l2.tag_log().check(&tagged, deadline).await, Vec::new());
         for (place, check) in places.into_iter().zip(checks) {
             match (check, &mut reads[place]) {
                 (Ok(TagCheck::Stands), _) => {}
-                (Ok(TagCheck::Ageing(mark)), Some(read)) => {
+                (Ok(TagCheck::Ageing(mark)), Ok(read)) => {
                     let is_primary = read.side.is_none() && keys[place].side_until().is_none();
                     let body = read.found.as_ref().filter(|_| is_primary).map(|it| it.1.clone());
                     ageing.extend(body.map(|body| (keys[place].name().clone(), body, mark)));
                 }
-                (Ok(TagCheck::Void), Some(read)) => read.found = None,
-                (Ok(TagCheck::FellOff), Some(read)) => {
+                (Ok(TagCheck::Void), Ok(read)) => read.found = None,
+                (Ok(TagCheck::FellOff), Ok(read)) => {
                     read.found = None;
                     self.count_miss();
                 }
-                (_, read) => *read = None,
+                (_, read) => *read = Err(Unread::Failed),
             }
         }
         if !ageing.is_empty()
