@@ -118,27 +118,31 @@ impl<P> Shard<P> {
     }
 
     pub(crate) fn finish(&mut self, flight: &Flight<P>) {
-        let Some(running) = self.keys.get_mut(&flight.key) else { return };
-        let Some(place) = running.flights.iter().position(|it| it.number == flight.number) else {
-            return;
-        };
-        running.flights.remove(place);
-        running.last_is_current &= place < running.flights.len();
-        self.flights -= 1;
-        if running.flights.is_empty() {
-            self.keys.remove(&flight.key);
+        let Some((key, mut running)) = self.keys.remove_entry(&flight.key) else { return };
+        if let Some(place) = running.flights.iter().position(|it| it.number == flight.number) {
+            running.flights.remove(place);
+            running.last_is_current &= place < running.flights.len();
+            self.flights -= 1;
+        }
+        if !running.flights.is_empty() {
+            self.keys.insert(key, running);
         }
     }
 }
 
-pub(crate) struct Flights<P>([Mutex<Shard<P>>; SHARDS]);
+/// A shard and its lock take one cache line, which they share with nothing else.
+#[repr(align(64))]
+struct Padded<P>(Mutex<Shard<P>>);
+
+pub(crate) struct Flights<P>([Padded<P>; SHARDS]);
 
 impl<P> Flights<P> {
     pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Mutex::new(Shard { keys: HashMap::default(), flights: 0 })))
+        let empty = |_| Padded(Mutex::new(Shard { keys: HashMap::default(), flights: 0 }));
+        Self(std::array::from_fn(empty))
     }
 
     pub(crate) fn lock(&self, hash: u64) -> MutexGuard<'_, Shard<P>> {
-        self.0[hash as usize % SHARDS].lock()
+        self.0[hash as usize % SHARDS].0.lock()
     }
 }

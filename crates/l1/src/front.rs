@@ -13,7 +13,7 @@ use std::sync::Arc;
 use seawall_policy::Moment;
 
 use crate::KeyId;
-use crate::sync::{Mutex, MutexGuard, ThreadLocal};
+use crate::sync::{OwnGuard, OwnMutex, ThreadLocal};
 
 /// On average, one in this many reads is a sample.
 pub const READS_PER_SAMPLE: u32 = 64;
@@ -226,7 +226,7 @@ fn sample_gap(mean: u32) -> u32 {
 }
 
 pub(crate) struct Front<V: Send + Sync> {
-    tables: ThreadLocal<Mutex<Table<V>>>,
+    tables: ThreadLocal<OwnMutex<Table<V>>>,
     most_slots: usize,
 }
 
@@ -240,12 +240,12 @@ impl<V: Send + Sync> Front<V> {
     }
 
     #[inline]
-    pub(crate) fn own(&self, reads_per_sample: impl FnOnce() -> u32) -> MutexGuard<'_, Table<V>> {
+    pub(crate) fn own(&self, reads_per_sample: impl FnOnce() -> u32) -> OwnGuard<'_, Table<V>> {
         self.tables.get().unwrap_or_else(|| self.first_own(reads_per_sample())).lock()
     }
 
     #[cold]
-    fn first_own(&self, reads_per_sample: u32) -> &Mutex<Table<V>> {
+    fn first_own(&self, reads_per_sample: u32) -> &OwnMutex<Table<V>> {
         let hits = Hits::default();
         let new = || Table {
             slots: vec![],
@@ -256,7 +256,7 @@ impl<V: Send + Sync> Front<V> {
             hits_at_sweep: hits,
             idle_sweeps: 0,
         };
-        self.tables.get_or(|| Mutex::new(new()))
+        self.tables.get_or(|| OwnMutex::new(new()))
     }
 
     pub(crate) fn restart_sampling(&self, reads_per_sample: u32) {

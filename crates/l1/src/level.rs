@@ -191,7 +191,8 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         if let Some(flight) = running.iter().filter(|it| it.number > joiner.began).find(joinable) {
             return Joining::Join(Arc::clone(flight), Joined::Earlier);
         }
-        if let Some(flight) = shard.current(key).filter(joinable)
+        if !running.is_empty()
+            && let Some(flight) = shard.current(key).filter(joinable)
             && flight.snapshot.clears == snapshot.clears
         {
             let verified = live && flight.snapshot.gaps == snapshot.gaps;

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use smallvec::SmallVec;
 
 use crate::Stamp;
 use crate::transport::slot_of;
@@ -17,14 +18,18 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b':').add(b'#').add
 /// byte and compiles to vector instructions.
 #[inline(always)]
 pub fn is_plain(name: &[u8]) -> bool {
-    let plain = |byte: &u8| {
-        byte.is_ascii_graphic()
-            & [b'%', b':', b'#', b'{', b'}'].iter().fold(true, |all, it| all & (it != byte))
+    // In bytes, because the compiler makes far longer code of the same in `bool`s.
+    let mask = |is: bool| u8::from(is).wrapping_neg();
+    let escaped = |byte: u8| {
+        let not_graphic = mask(byte.wrapping_sub(b'!') > b'~' - b'!');
+        [b'%', b':', b'#', b'{', b'}'].iter().fold(not_graphic, |any, it| any | mask(*it == byte))
     };
-    let all = |bytes: &[u8]| bytes.iter().fold(true, |all, byte| all & plain(byte));
-    match name.last_chunk::<16>() {
-        Some(last) => all(last) && name.as_chunks::<16>().0.iter().all(|chunk| all(chunk)),
-        None => all(name),
+    let in_chunk = |chunk: &[u8; 16]| u128::from_ne_bytes(chunk.map(escaped));
+    match name.last_chunk() {
+        Some(last) => {
+            name.as_chunks().0.iter().fold(in_chunk(last), |any, it| any | in_chunk(it)) == 0
+        }
+        None => name.iter().fold(0, |any, byte| any | escaped(*byte)) == 0,
     }
 }
 
@@ -66,6 +71,22 @@ impl KeyNames {
         [self.prefix.as_bytes(), key].concat().into()
     }
 
+    /// As [`entry`](Self::entry), for a name that is only looked at.
+    pub fn entry_on_stack(&self, key: &[u8]) -> SmallVec<[u8; 128]> {
+        let mut name = SmallVec::from_slice(self.prefix.as_bytes());
+        name.extend_from_slice(key);
+        name
+    }
+
+    /// The [`entry`](Self::entry) of each key. They share one allocation.
+    pub fn entries<'a>(&'a self, keys: &'a [&[u8]]) -> impl Iterator<Item = Bytes> {
+        let length = |key: &&[u8]| self.prefix.len() + key.len();
+        let mut all = Vec::with_capacity(keys.iter().map(length).sum());
+        keys.iter().flat_map(|key| [self.prefix.as_bytes(), key]).for_each(|it| all.extend(it));
+        let mut all = Bytes::from(all);
+        keys.iter().map(move |key| all.split_to(length(key)))
+    }
+
     /// The escaped key whose [`entry`](Self::entry) this is.
     pub fn key_of<'a>(&self, entry: &'a [u8]) -> Cow<'a, str> {
         String::from_utf8_lossy(entry.get(self.prefix.len()..).unwrap_or_default())
@@ -104,6 +125,8 @@ mod tests {
     fn the_names_are_pinned() {
         let names = KeyNames::new("shop", "user");
         assert_eq!(names.entry(b"42"), "shop:user:42");
+        assert!(names.entries(&[b"", b"42"]).eq(["shop:user:", "shop:user:42"]));
+        assert_eq!(names.entry_on_stack(b"42")[..], names.entry(b"42"));
         assert_eq!(names.copy(b"42", 7), "shop:user:42#{7}");
         let stamp = Stamp { codec: 1, schema: 7, generation: 0 };
         assert_eq!(KeyNames::side_entry(&names.entry(b"42"), stamp), "shop:user:42#v1.7");

@@ -39,14 +39,14 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 pub use self::command::{Command, Reply, Request, Script, Value};
 pub use self::destination::Address;
 pub use self::fault::{ConnectError, Failure, Fault};
 pub use self::groups::{Group, Groups};
 pub use self::network::{Connection, Messages, Network};
-pub use self::node::NodeHealth;
+pub use self::node::{NodeHealth, NodeId};
 pub(crate) use self::room::Queue;
 pub use self::settings::ConnectSettings;
 pub use self::sizes::{EntrySizes, ReadOptions};
@@ -110,6 +110,7 @@ impl Redis {
             cluster: topology == Topology::Cluster,
             observer,
             runtime: Handle::current(),
+            nodes_started: 0.into(),
             changes: Notify::new(),
             refresh_due: Notify::new(),
             closed: CancellationToken::new(),
@@ -185,6 +186,12 @@ impl Redis {
         let node = self.router.primaries().into_iter().find(|node| node.name == address);
         let node = node.ok_or(Fault::Unavailable)?;
         dispatch::one(&self.router, node, &Command::keyless(name, args)).await
+    }
+
+    /// For a `GET` that another task is going to send: the key's node, and the span that
+    /// [`get`](Self::get) would have in `parent`.
+    pub fn plan_get(&self, key: &[u8], parent: &Span) -> Option<(NodeId, Span)> {
+        self.router.with_owner(key, |node| (node.id, dispatch::span_in(parent, "GET", node)))
     }
 
     /// Whether a command for this key would be sent now.

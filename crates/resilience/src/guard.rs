@@ -1,7 +1,7 @@
 //! The guard and its permits. The decisions are in [`crate::admission`].
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
@@ -38,7 +38,8 @@ impl Priority {
 
     /// What lets one of a lender's calls at a time past a full partition.
     pub(crate) fn spare_place(&self) -> Option<Arc<Semaphore>> {
-        if let Self::Nested(parent) = self { Some(Arc::clone(&parent.spare_place)) } else { None }
+        let Self::Nested(ParentPermit(offer)) = self else { return None };
+        Some(Arc::clone(offer.spare_place.get_or_init(|| Arc::new(Semaphore::new(1)))))
     }
 }
 
@@ -137,7 +138,7 @@ impl Guard {
     fn request(&self, priority: &Priority) -> Request {
         match priority {
             Priority::Background => Request::top_level(Class::Background),
-            Priority::Nested(parent) if parent.is_from(self) => Request::nested(parent.lender),
+            Priority::Nested(parent) if parent.is_from(self) => Request::nested(parent.0.lender),
             Priority::Caller | Priority::Nested(_) => Request::top_level(Class::Caller),
         }
     }
@@ -180,8 +181,8 @@ pub struct Permit {
 impl Permit {
     /// Offers this permit's slot to calls that its holder is blocked on: see [`Priority::Nested`].
     pub fn as_parent(&self) -> ParentPermit {
-        let spare_place = Arc::new(Semaphore::new(1));
-        ParentPermit { guard: self.guard.clone(), lender: self.grant, spare_place }
+        let spare_place = OnceLock::new();
+        ParentPermit(Arc::new(Offer { guard: self.guard.clone(), lender: self.grant, spare_place }))
     }
 
     pub(crate) fn for_partition(mut self, partition: u64) -> Self {
@@ -211,15 +212,18 @@ impl Drop for Permit {
 
 /// The offer of a permit's slot. It holds no slot itself, and lapses when the permit ends.
 #[derive(Clone, Debug)]
-pub struct ParentPermit {
+pub struct ParentPermit(Arc<Offer>);
+
+#[derive(Debug)]
+struct Offer {
     guard: Guard,
     lender: Grant,
-    spare_place: Arc<Semaphore>,
+    spare_place: OnceLock<Arc<Semaphore>>,
 }
 
 impl ParentPermit {
     /// Whether it is a permit of this guard, or of a clone of it.
     pub fn is_from(&self, guard: &Guard) -> bool {
-        Arc::ptr_eq(&self.guard.shared, &guard.shared)
+        self.0.guard.same_as(guard)
     }
 }

@@ -1,5 +1,6 @@
 //! A cluster that loses one of its three shards.
 
+use futures_util::future::join_all;
 use seawall::{Delivery, Source};
 use seawall_tests::{Deployment, Origin, Server, Topology, eventually, slot_of};
 
@@ -93,6 +94,31 @@ async fn the_others_keep_hitting_when_the_shard_of_the_record_is_frozen() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_others_keep_hitting_when_the_third_shard_is_killed() {
     lose_shard(TAG_LOG, Server::kill).await;
+}
+
+/// On the test's one thread, `join_all` begins all its reads before their lookup can run.
+#[tokio::test]
+async fn a_key_that_has_moved_to_a_frozen_shard_holds_up_no_read_that_began_with_it() {
+    let deployment = Deployment::start(Topology::Cluster).await;
+    let (home, mut ids) = (deployment.owner_of(RECORD).await, Vec::new());
+    for id in 0..40 {
+        ids.extend((deployment.owner_of(entry(id)).await == home).then_some(id));
+    }
+    let reader = Instance::without_l1(patient(deployment.url()), &Origin::with_rows(0..40)).await;
+    for &id in &ids {
+        reader.hits(id, Source::L2).await;
+    }
+    let (moved, others) = ids.split_first().unwrap();
+    let frozen = deployment.primaries().await.into_iter().find(|it| *it != home).unwrap();
+    deployment.begin_migration(slot_of(entry(*moved)), &frozen).await.move_keys().await;
+
+    frozen.freeze();
+    let (source, sources) = tokio::join!(reader.source(*moved), async {
+        let sources = join_all(others.iter().map(|id| reader.source(*id))).await;
+        frozen.thaw();
+        sources
+    });
+    assert_eq!((source, sources), (Source::L2, vec![Source::L2; others.len()]));
 }
 
 async fn promote_replica(of: &str, lose: fn(&Server)) {

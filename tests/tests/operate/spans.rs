@@ -37,6 +37,28 @@ async fn a_miss_shows_its_redis_calls_and_its_load_in_the_callers_trace() {
 }
 
 #[tokio::test]
+async fn reads_that_share_a_lookup_each_show_the_call_and_their_own_load() {
+    trace::start();
+    let (server, origin) = (Server::start().await, Origin::with_rows([1, 2]));
+    let client = client().redis(server.url()).build().await.unwrap();
+    let users = rows(&client, "user", &origin).l1_capacity(0).build().unwrap();
+    users.set(&1, origin.row(1).unwrap()).await.unwrap();
+    tokio::join!(
+        read_each(&users, [1]).instrument(info_span!("hit")),
+        read_each(&users, [2]).instrument(info_span!("miss")),
+    );
+
+    let trace = trace::so_far();
+    assert_eq!(server.command_count("mget").await, 1);
+    for read in ["hit", "miss"] {
+        let call = trace.at(&format!("{read}/seawall.read/redis"))[0];
+        assert!(call.closed && call.fields.contains(r#"db.operation.name="GET""#), "{call:?}");
+    }
+    assert!(trace.at("hit")[0].closed && trace.at("hit/seawall.read/seawall.load").is_empty());
+    assert_eq!(trace.at("miss/seawall.read/seawall.load").len(), 1);
+}
+
+#[tokio::test]
 async fn each_kind_of_wait_is_a_span_of_the_read_that_waits() {
     trace::start();
     let (server, origin) = (Server::start().await, Origin::with_rows([1, 2]));

@@ -6,6 +6,9 @@ pub(crate) use shuttle::sync::MutexGuard;
 pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use shuttle::sync::{RwLockReadGuard, RwLockWriteGuard};
 
+pub(crate) type OwnMutex<T> = Mutex<T>;
+pub(crate) type OwnGuard<'a, T> = MutexGuard<'a, T>;
+
 const MAX_THREADS: usize = 3;
 
 pub(crate) struct Mutex<T>(shuttle::sync::Mutex<T>);

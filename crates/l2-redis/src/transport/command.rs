@@ -3,10 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 use super::link::Route;
 use super::room::{Queue, weight};
+use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::{EntrySizes, Failure, ReadOptions};
 
 /// How a script begins that Redis knows not to write, and so runs during a write pause.
@@ -97,12 +99,13 @@ pub struct Command {
     script: Option<&'static Script>,
     key_count: usize,
     /// The keys, then the other arguments.
-    args: Vec<Bytes>,
+    args: SmallVec<[Bytes; 1]>,
     queue: Queue,
     deadline: Option<Instant>,
     /// For a `GET`, the sizes of entries like its own.
     sizes: Option<Arc<EntrySizes>>,
     in_short_parts: bool,
+    pub(super) follows_redirects: bool,
 }
 
 /// A command as it goes on the wire.
@@ -117,12 +120,13 @@ pub struct Request {
 impl Command {
     /// `NAME key`.
     pub fn new(name: &'static str, key: Bytes) -> Self {
-        Self { key_count: 1, ..Self::keyless(name, vec![key]) }
+        Self { key_count: 1, ..Self::with_args(name, smallvec![key]) }
     }
 
     /// `GET key`.
     pub(crate) fn get(key: Bytes, options: &ReadOptions) -> Self {
-        Self { sizes: Some(options.sizes.clone()), ..Self::new("GET", key) }.until(options.deadline)
+        let (sizes, follows_redirects) = (Some(options.sizes.clone()), !options.is_for_strangers);
+        Self { sizes, follows_redirects, ..Self::new("GET", key) }.until(options.deadline)
     }
 
     /// `EVALSHA`, then `EVAL` if the server lacks the script. The keys must share a slot.
@@ -167,8 +171,23 @@ impl Command {
     }
 
     pub(super) fn keyless(name: &'static str, args: Vec<Bytes>) -> Self {
+        Self::with_args(name, args.into())
+    }
+
+    fn with_args(name: &'static str, args: SmallVec<[Bytes; 1]>) -> Self {
         let (script, key_count, deadline, sizes, in_short_parts) = Default::default();
-        Self { name, script, key_count, args, queue: Queue::Bulk, deadline, sizes, in_short_parts }
+        let (queue, follows_redirects) = (Queue::Bulk, true);
+        Self {
+            name,
+            script,
+            key_count,
+            args,
+            queue,
+            deadline,
+            sizes,
+            in_short_parts,
+            follows_redirects,
+        }
     }
 
     pub(super) fn route(&self) -> Route {
@@ -190,6 +209,7 @@ impl Command {
     /// How many such commands may be answered as one.
     pub(super) fn longest_part(&self) -> usize {
         match self.name {
+            "GET" if self.reads_small_value() => SMALL_VALUES_PER_REPLY,
             "GET" => 1,
             _ if self.queue == Queue::LargeCommits => 1,
             _ if self.in_short_parts => SHORT_PART,
@@ -199,7 +219,11 @@ impl Command {
 
     /// The key of a `GET` that may share an `MGET` with others.
     pub(super) fn key_for_mget(&self) -> Option<Bytes> {
-        self.sizes.as_ref().filter(|sizes| sizes.are_small()).and(self.args.first().cloned())
+        self.args.first().filter(|_| self.reads_small_value()).cloned()
+    }
+
+    fn reads_small_value(&self) -> bool {
+        self.sizes.as_ref().is_some_and(|sizes| sizes.are_small())
     }
 
     pub(super) fn note_reply(&self, reply: &Result<Reply, Failure>) {
@@ -217,7 +241,7 @@ impl Command {
 
     pub(super) fn request(&self, with_source: bool) -> Request {
         let Some(script) = self.script else {
-            return Request { name: self.name, args: self.args.clone() };
+            return Request { name: self.name, args: self.args.to_vec() };
         };
         let (name, body) =
             if with_source { ("EVAL", script.source) } else { (self.name, script.sha1()) };

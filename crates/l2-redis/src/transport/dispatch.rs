@@ -49,19 +49,15 @@ pub(super) async fn one(
 }
 
 pub(super) async fn many(router: &Router, commands: &[Command]) -> Vec<Result<Reply, Fault>> {
-    let mut shares: Vec<(Arc<Node>, Vec<usize>)> = Vec::new();
-    for (index, command) in commands.iter().enumerate() {
-        let Some(owner) = router.owner(command.key()) else { continue };
-        match shares.iter_mut().find(|(node, _)| Arc::ptr_eq(node, &owner)) {
-            Some((_, indices)) => indices.push(index),
-            None => shares.push((owner, vec![index])),
-        }
-    }
-    let answers = join_all(shares.iter().map(|(node, indices)| {
+    let shares = router.share_out(commands.iter().map(Command::key));
+    let mut answers = join_all(shares.iter().map(|(node, indices)| {
         let share = indices.iter().map(|&index| &commands[index]).collect();
         pipeline(router, node, share).instrument(span("PIPELINE", node))
     }))
     .await;
+    if let Some(all) = answers.pop_if(|replies| replies.len() == commands.len()) {
+        return all;
+    }
 
     let mut results = vec![Err(Fault::Unavailable); commands.len()];
     for ((_, indices), replies) in shares.iter().zip(answers) {
@@ -93,7 +89,10 @@ async fn pipeline(
         }
         if replies.iter().any(|reply| matches!(reply, Err(Failure::Server(_)))) {
             replies = join_all(slice.iter().zip(replies).map(|(command, reply)| async move {
-                follow(router, &mut node.clone(), command, reply).await
+                match command.follows_redirects {
+                    true => follow(router, &mut node.clone(), command, reply).await,
+                    false => reply,
+                }
             }))
             .await;
         }
@@ -101,7 +100,8 @@ async fn pipeline(
 
         let first = results.len();
         results.extend(replies.into_iter().map(|reply| reply.map_err(Fault::from)));
-        let mut faults = results[first..].iter().filter_map(|result| result.as_ref().err());
+        let faults = results[first..].iter().filter_map(|result| result.as_ref().err());
+        let mut faults = faults.filter(|fault| !fault.is_redirect());
         let observer = &router.context.observer;
         observer.call_ended("PIPELINE", &node.name, started.elapsed(), faults.clone().next());
         if faults.any(|fault| matches!(fault, Fault::Timeout)) {
@@ -191,7 +191,11 @@ pub(super) async fn follow(
 
 /// The bus's heartbeats belong to no trace, and must not start one every second.
 pub(super) fn span(operation: &'static str, node: &Node) -> Span {
-    if Span::current().is_none() {
+    span_in(&Span::current(), operation, node)
+}
+
+pub(super) fn span_in(parent: &Span, operation: &'static str, node: &Node) -> Span {
+    if parent.is_none() {
         return Span::none();
     }
     let (host, port) = match &node.address {
@@ -199,6 +203,7 @@ pub(super) fn span(operation: &'static str, node: &Node) -> Span {
         Address::Unix(_) => (&node.name, None),
     };
     tracing::info_span!(
+        parent: parent,
         "redis",
         otel.name = operation,
         otel.kind = "client",

@@ -40,6 +40,13 @@ pub enum Fault {
     Refused(Arc<str>),
 }
 
+impl Fault {
+    /// Whether a Cluster has said that the key is on another node.
+    pub fn is_redirect(&self) -> bool {
+        matches!(self, Self::Refused(reply) if is_redirect(reply))
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -89,7 +96,7 @@ impl Failure {
     }
 
     pub(super) fn is_redirect(&self) -> bool {
-        matches!(self.code(), Some("MOVED" | "ASK"))
+        matches!(self, Self::Server(reply) if is_redirect(reply))
     }
 
     /// Whether the server has answered that it cannot act as a primary for now.
@@ -114,6 +121,10 @@ impl Failure {
         let why = format!("{address}: {self}");
         if self.is_refusal() { ConnectError::Refused(why) } else { ConnectError::Unreachable(why) }
     }
+}
+
+fn is_redirect(reply: &str) -> bool {
+    reply.starts_with("MOVED ") || reply.starts_with("ASK ")
 }
 
 impl fmt::Display for Failure {

@@ -18,10 +18,10 @@ const MAX_MEMBERS: usize = 32;
 /// from other threads must not get stuck with it.
 const MAX_AGE: Duration = Duration::from_millis(1);
 
-/// Has at most one open group.
-pub struct Groups<T> {
+/// Has at most one open group of members `T` for each destination `D`.
+pub struct Groups<D, T> {
     /// Weak, so that a group whose task was dropped with its runtime drops its members.
-    open: Mutex<Weak<Group<T>>>,
+    open: Mutex<Vec<(D, Weak<Group<T>>)>>,
 }
 
 /// A group that is still open to members.
@@ -33,36 +33,40 @@ pub struct Group<T> {
     thread: Mutex<ThreadId>,
 }
 
-impl<T> Default for Groups<T> {
+impl<D, T> Default for Groups<D, T> {
     fn default() -> Self {
         Self { open: Mutex::default() }
     }
 }
 
-impl<T> Groups<T> {
-    /// Adds a member to the open group. Returns the group if it is new, and the caller then starts a
-    /// task that [closes](Self::close) it.
-    pub fn join(&self, member: T) -> Option<Arc<Group<T>>> {
+impl<D: PartialEq, T> Groups<D, T> {
+    /// Adds a member to the destination's open group. Returns the group if it is new, and the caller
+    /// then starts a task that [closes](Self::close) it.
+    pub fn join(&self, destination: D, member: T) -> Option<Arc<Group<T>>> {
         let (now, mut new) = (Instant::now(), None);
         let mut open = self.open.lock();
         let is_joinable = |group: &Arc<Group<T>>| {
             now - group.opened <= MAX_AGE || *group.thread.lock() == thread::current().id()
         };
-        let group = open.upgrade().filter(is_joinable).unwrap_or_else(|| {
-            let members = Mutex::new(Vec::with_capacity(MAX_MEMBERS));
+        let known = open.iter().find(|(it, _)| *it == destination).and_then(|(_, it)| it.upgrade());
+        let group = known.filter(is_joinable).unwrap_or_else(|| {
             let group = Arc::new(Group {
-                members,
+                members: Mutex::new(Vec::new()),
                 full: Notify::new(),
                 opened: now,
                 thread: Mutex::new(thread::current().id()),
             });
-            *open = Arc::downgrade(&group);
+            open.retain(|(it, group)| *it != destination && group.strong_count() > 0);
+            open.push((destination, Arc::downgrade(&group)));
             new.insert(group).clone()
         });
         let mut members = group.members.lock();
+        // A lone member does not pay for the room of a full group.
+        let room = if members.is_empty() { 1 } else { MAX_MEMBERS - members.len() };
+        members.reserve_exact(room);
         members.push(member);
         if members.len() >= MAX_MEMBERS {
-            *open = Weak::new();
+            open.retain(|(_, it)| it.as_ptr() != Arc::as_ptr(&group));
             group.full.notify_one();
         }
         new
@@ -76,10 +80,7 @@ impl<T> Groups<T> {
             () = group.full.notified() => {}
             () = yield_now() => {}
         }
-        let mut open = self.open.lock();
-        if open.as_ptr() == Arc::as_ptr(group) {
-            *open = Weak::new();
-        }
+        self.open.lock().retain(|(_, it)| it.as_ptr() != Arc::as_ptr(group));
         std::mem::take(&mut group.members.lock())
     }
 }
@@ -93,25 +94,35 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn no_other_thread_joins_a_group_that_is_held_up_and_nothing_joins_a_closed_one() {
         let groups = Groups::default();
-        let held_up = groups.join(1).unwrap();
+        let held_up = groups.join((), 1).unwrap();
         tokio::time::advance(2 * MAX_AGE).await;
-        assert!(groups.join(2).is_none());
+        assert!(groups.join((), 2).is_none());
         let runtime = tokio::runtime::Handle::current();
-        let from_elsewhere = || runtime.block_on(async { groups.join(3) });
+        let from_elsewhere = || runtime.block_on(async { groups.join((), 3) });
         let next = thread::scope(|scope| scope.spawn(from_elsewhere).join()).unwrap().unwrap();
         assert_eq!(groups.close(&held_up).await, [1, 2]);
-        assert!(groups.join(4).is_none());
+        assert!(groups.join((), 4).is_none());
         assert_eq!(groups.close(&next).await, [3, 4]);
-        assert!(groups.join(5).is_some());
+        assert!(groups.join((), 5).is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_destination_has_its_own_group_and_none_is_kept_once_it_is_closed() {
+        let groups = Groups::default();
+        let (first, second) = (groups.join('a', 1).unwrap(), groups.join('b', 2).unwrap());
+        assert!(groups.join('a', 3).is_none());
+        assert_eq!(groups.close(&first).await, [1, 3]);
+        assert_eq!(groups.close(&second).await, [2]);
+        assert!(groups.open.lock().is_empty());
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_opener_does_not_join_a_group_that_is_held_up_on_another_thread() {
         let groups = Groups::default();
-        let held_up = groups.join(1).unwrap();
+        let held_up = groups.join((), 1).unwrap();
         let begin_to_close = || groups.close(&held_up).now_or_never();
         assert_eq!(thread::scope(|scope| scope.spawn(begin_to_close).join()).unwrap(), None);
         tokio::time::advance(2 * MAX_AGE).await;
-        assert!(groups.join(2).is_some());
+        assert!(groups.join((), 2).is_some());
     }
 }

@@ -25,12 +25,9 @@ use super::lane::Lane;
 use super::node::Context;
 use super::room::{Place, Queue, SLICE_UNITS, fit};
 use super::server::Server;
+use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::stopwatch::Stopwatch;
 use super::{Address, ConnectError, Failure, Reply, Request, Value};
-
-/// An `MGET` is one reply, so a long one would look like silence if its values turned out large. This
-/// many keys save most of the cost of their commands.
-const KEYS_PER_MGET: usize = 8;
 
 pub(super) struct Link {
     reads: Lane,
@@ -150,12 +147,13 @@ impl Link {
         // `message`, which another program could have left under an entry's name.
         let padded = |count| if let 3 | 4 = count { 5 } else { count };
         let request = |keys: &[Bytes]| {
-            let args = keys.iter().cycle().take(padded(keys.len())).cloned().collect();
+            let args = (0..padded(keys.len())).map(|at| keys[at % keys.len()].clone()).collect();
             Request { name: "MGET", args }
         };
-        let requests = keys.chunks(KEYS_PER_MGET).map(request).collect();
-        let (replies, mut all) = (self.call_all(turn, requests, 1).await, Vec::new());
-        for (count, reply) in keys.chunks(KEYS_PER_MGET).map(<[_]>::len).zip(replies) {
+        let requests = keys.chunks(SMALL_VALUES_PER_REPLY).map(request).collect();
+        let replies = self.call_all(turn, requests, 1).await;
+        let mut all = Vec::with_capacity(keys.len());
+        for (count, reply) in keys.chunks(SMALL_VALUES_PER_REPLY).map(<[_]>::len).zip(replies) {
             match reply {
                 Ok(Reply { value: Value::Array(values), now_ms })
                     if values.len() == padded(count) =>

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -18,6 +20,10 @@ use super::{ConnectError, Groups, Network, Observer, Slots, pings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
+
+/// Tells a node from the deployment's others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeId(u64);
 
 /// The state of one server.
 #[derive(Clone, Debug)]
@@ -55,6 +61,7 @@ pub(super) struct Context {
     pub(super) cluster: bool,
     pub(super) observer: Arc<dyn Observer>,
     pub(super) runtime: Handle,
+    pub(super) nodes_started: AtomicU64,
     /// Signalled when a link comes or goes, and when the routes change.
     pub(super) changes: Notify,
     /// Signalled when the routes may be out of date.
@@ -73,8 +80,9 @@ pub(super) struct Node {
     pub(super) address: Address,
     /// The address as text.
     pub(super) name: String,
+    pub(super) id: NodeId,
     pub(super) created: Instant,
-    pub(super) reads: Groups<Read>,
+    pub(super) reads: Groups<(), Read>,
     state: RwLock<State>,
     /// Every slot that it has owned, or that a redirect has sent to it.
     slots: RwLock<Slots>,
@@ -95,6 +103,7 @@ impl Node {
         let node = Arc::new(Self {
             address: address.clone(),
             name: address.to_string(),
+            id: NodeId(context.nodes_started.fetch_add(1, Relaxed)),
             created: Instant::now(),
             reads: Groups::default(),
             state: RwLock::default(),

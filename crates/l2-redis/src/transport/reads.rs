@@ -38,7 +38,7 @@ pub(super) async fn get(
     let context = &router.context;
     let (answer, answered) = oneshot::channel();
     let read = Read { key: key.clone(), options: options.clone(), answer };
-    if let Some(group) = node.reads.join(read) {
+    if let Some(group) = node.reads.join((), read) {
         context.runtime.spawn(send(router.clone(), node.clone(), group));
     }
     let (reply, began) = answered.await.map_err(|_| Fault::Unavailable)?;

@@ -92,8 +92,35 @@ impl Router {
     }
 
     pub(super) fn owner(&self, key: &[u8]) -> Option<Arc<Node>> {
-        let slot = if self.context.cluster { slot_of(key).into() } else { 0 };
-        self.routes.load().owner(slot).cloned()
+        self.routes.load().owner(self.slot_of(key)).cloned()
+    }
+
+    /// The owners of the keys, each with the places of its own. A key may have no owner.
+    pub(super) fn share_out<'a>(
+        &self,
+        keys: impl ExactSizeIterator<Item = &'a [u8]>,
+    ) -> Vec<(Arc<Node>, Vec<usize>)> {
+        let (routes, count) = (self.routes.load(), keys.len());
+        let mut shares: Vec<(Arc<Node>, Vec<usize>)> = Vec::new();
+        for (place, key) in keys.enumerate() {
+            let Some(owner) = routes.owner(self.slot_of(key)) else { continue };
+            let known = shares.iter().position(|(node, _)| Arc::ptr_eq(node, owner));
+            let share = known.unwrap_or_else(|| {
+                shares.push((Arc::clone(owner), Vec::with_capacity(count - place)));
+                shares.len() - 1
+            });
+            shares[share].1.push(place);
+        }
+        shares
+    }
+
+    /// Looks at the key's owner, without the cost of sharing it.
+    pub(super) fn with_owner<T>(&self, key: &[u8], look: impl FnOnce(&Node) -> T) -> Option<T> {
+        self.routes.load().owner(self.slot_of(key)).map(|node| look(node))
+    }
+
+    fn slot_of(&self, key: &[u8]) -> usize {
+        if self.context.cluster { slot_of(key).into() } else { 0 }
     }
 
     /// A reachable primary that does not own `key`. Every instance picks the same one.

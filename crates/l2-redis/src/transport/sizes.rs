@@ -14,7 +14,11 @@ use tokio::time::Instant;
 use super::room::{UNIT_BYTES, weight};
 use super::{Failure, Reply, Value};
 
-/// The longest `MGET` of such values is 256 KiB.
+/// An `MGET` or a pipeline is one reply, so a long one would look like silence if its values turned
+/// out large. This many keys save most of the cost of their commands.
+pub(super) const SMALL_VALUES_PER_REPLY: usize = 8;
+
+/// The longest reply of such values is 256 KiB.
 const SMALL_BYTES: usize = 32 << 10;
 
 /// The guess before the first reply. It lets 128 reads into one pipeline.
@@ -30,6 +34,9 @@ pub struct ReadOptions {
     pub sizes: Arc<EntrySizes>,
     /// See [`Command::until`](super::Command::until).
     pub deadline: Option<Instant>,
+    /// The keys are those of different callers, who must not wait for a node that only one of them
+    /// needs. So a [redirect](super::Fault::is_redirect) of one of several keys is not followed.
+    pub is_for_strangers: bool,
 }
 
 /// The sizes of one keyspace's recent entries. While they are all small, nothing writes to it.

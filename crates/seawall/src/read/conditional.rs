@@ -89,7 +89,8 @@ impl<K: Key, V: ThreadSafe> ConditionalInvalidator<K, V> {
     async fn delete_in_redis(&self, l2: &L2, id: &[u8], accepts: Predicate<'_, V>) -> Option<bool> {
         for _ in 0..TRIES {
             let key = self.shared.locate(vec![id]).await.pop()?.ok()?;
-            let read = self.shared.read(vec![&key], None).await.pop()?.ok()?;
+            let read =
+                self.shared.read(vec![&key], &self.shared.options(None)).await.pop()?.ok()?;
             if !read.found.is_some_and(|(entry, _)| accepts(&entry)) {
                 return Some(false);
             }

@@ -10,6 +10,7 @@ use seawall_policy::{LeaseWait, Life, Moment, Purpose, ServeLimits};
 use seawall_resilience::{EighthPlace, deadline_after};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
+use tracing::Span;
 
 use super::flight::{Flight, FlightState, Found, Outcome};
 use super::origin::LoadChain;
@@ -54,6 +55,17 @@ pub(super) struct Compared<V> {
     pub(super) at: Moment,
 }
 
+/// With whom a flight shares its task.
+#[derive(Default)]
+enum Company {
+    /// The other flights of its caller, if there are any.
+    #[default]
+    Own,
+    /// The flights of other callers, for the lookup. If it is traced, these are the spans of its call
+    /// of Redis and of the flight.
+    Strangers(Option<Box<[Span; 2]>>),
+}
+
 /// Dropping it ends the flight, however that comes about: the flight leaves the table, the waiters
 /// get an outcome, and a lease that is still held is released. No path can leave a waiter hanging.
 pub(super) struct Leader<K, V: ThreadSafe> {
@@ -77,8 +89,7 @@ pub(super) struct Leader<K, V: ThreadSafe> {
     compared: Option<Box<Compared<V>>>,
     /// No cache had the key, so its reads wait for a load, here or elsewhere.
     missed: bool,
-    /// It shares its task with the flights of other callers.
-    among_strangers: bool,
+    company: Company,
     outcome: Option<Outcome<V>>,
 }
 
@@ -94,7 +105,7 @@ impl<K, V: ThreadSafe> Leader<K, V> {
     ) -> Self {
         let l2 = if local.is_bypassed() { L2State::Uncached } else { L2State::LocalOnly };
         let (local, checked_at) = (Arc::clone(local), local.now());
-        let (refresh_permit, unchecked_permit, compared, missed, among_strangers, outcome) =
+        let (refresh_permit, unchecked_permit, compared, missed, company, outcome) =
             Default::default();
         Self {
             local,
@@ -111,7 +122,7 @@ impl<K, V: ThreadSafe> Leader<K, V> {
             unchecked_permit,
             compared,
             missed,
-            among_strangers,
+            company,
             outcome,
         }
     }
@@ -295,8 +306,22 @@ impl<K, V: ThreadSafe> Leader<K, V> {
         self.unchecked_permit = Some(permit);
     }
 
-    pub(super) fn set_among_strangers(&mut self, among_strangers: bool) {
-        self.among_strangers = among_strangers;
+    /// It is going to share its task, so it holds its own span and that of its call of Redis.
+    pub(super) fn join_strangers(&mut self, read: Span, call: Span) {
+        self.company = Company::Strangers((!read.is_disabled()).then(|| Box::new([call, read])));
+    }
+
+    /// Returns the flight's span.
+    pub(super) fn leave_strangers(&mut self) -> Span {
+        let Company::Strangers(Some(spans)) = std::mem::take(&mut self.company) else {
+            return Span::none();
+        };
+        let [_, read] = *spans;
+        read
+    }
+
+    pub(super) fn is_among_strangers(&self) -> bool {
+        matches!(self.company, Company::Strangers(_))
     }
 
     /// Whether, without Redis, the lookup would only pass it on.
@@ -372,7 +397,7 @@ impl<K, V: ThreadSafe> Drop for Leader<K, V> {
             // Only a panic, or a runtime that shuts down, drops a leader that has no outcome.
             match std::thread::panicking() {
                 // It may be another key's fault. Each read goes round again, in a task of its own.
-                true if self.among_strangers => Outcome::Passed,
+                true if self.is_among_strangers() => Outcome::Passed,
                 true => Outcome::Failed(Error::new(
                     ErrorKind::Panicked,
                     "a function of the keyspace panicked",

@@ -110,7 +110,7 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
         let timed_out = matches!(tag_mark, Err(Fault::Timeout));
         let tag_mark = tag_mark.ok().flatten();
 
-        let (mut changed, mut raws) = (Vec::new(), Vec::new());
+        let (mut changed, mut changed_keys, mut raws) = (Vec::new(), Vec::new(), Vec::new());
         for ((mut leader, key), reply) in asking.into_iter().zip(&keys).zip(replies) {
             leader.checked(asked_at, None);
             match reply {
@@ -131,7 +131,8 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
                 Ok(LeaseReply::Held(_)) if !timed_out => self.lookup.leave_to_holder(leader),
                 Ok(LeaseReply::Changed(raw)) if !timed_out => {
                     changed.push(leader);
-                    raws.push((key, Ok(raw)));
+                    changed_keys.push(key);
+                    raws.push(Ok(raw));
                 }
                 _ => {
                     leader.cut_off(Unread::Failed);
@@ -139,7 +140,8 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
                 }
             }
         }
-        let reads = changed.into_iter().zip(self.shared.check(l2, raws, asked_at, deadline).await);
+        let reads = self.shared.check(l2, &changed_keys, raws, asked_at, deadline).await;
+        let reads = changed.into_iter().zip(reads);
         round
             .changed
             .extend(reads.filter_map(|(it, read)| self.lookup.decide(it, Some(read), asked_at)));

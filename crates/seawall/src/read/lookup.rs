@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::future::{join, join_all};
 use seawall_invalidation::LIVE_FOR;
 use seawall_l1::Held;
-use seawall_l2_redis::transport::Fault;
+use seawall_l2_redis::transport::{Fault, ReadOptions};
 use seawall_policy::{
     AfterLookup, Cached, LookupFacts, Moment, ServeLimits, Verification, after_lookup,
 };
@@ -44,7 +44,8 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         leaders.iter_mut().filter(|it| it.compares()).for_each(|it| self.compare_with_l1(it));
         // The generation is read after the flights began. A clear before this point gives them the
         // new generation, and one after it invalidates them.
-        let ids = Vec::from_iter(leaders.iter().filter(|it| it.is_cached()).map(Leader::id));
+        let mut ids = Vec::with_capacity(leaders.len());
+        ids.extend(leaders.iter().filter(|it| it.is_cached()).map(Leader::id));
         let keys = match leaders.iter().filter_map(|it| it.state().starter().fence).max() {
             Some(fence) if !Box::pin(self.confirm_record(fence, &leaders)).await => {
                 vec![Err(Unread::Failed); ids.len()]
@@ -68,9 +69,13 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
             }
         }
         let primaries = async {
-            let keys = leaders.iter().filter_map(Leader::located).collect();
-            let mut reads =
-                self.shared.read(keys, Leader::first_deadline(&leaders)).await.into_iter();
+            let mut keys = Vec::with_capacity(leaders.len());
+            keys.extend(leaders.iter().filter_map(Leader::located));
+            let options = ReadOptions {
+                is_for_strangers: leaders.first().is_some_and(Leader::is_among_strangers),
+                ..self.shared.options(Leader::first_deadline(&leaders))
+            };
+            let mut reads = self.shared.read(keys, &options).await.into_iter();
             let decide = |leader: Leader<K, V>| {
                 let read = leader.located().and_then(|_| reads.next());
                 self.decide(leader, read, asked_at)
@@ -131,6 +136,11 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         read: Option<Asked<V>>,
         asked_at: Moment,
     ) -> Option<Leader<K, V>> {
+        if let Some(Err(Unread::Redirected)) = read {
+            // Each read goes round again, in a task of its own.
+            leader.end(Outcome::Passed);
+            return None;
+        }
         let read = read.and_then(|read| read.map_err(|why| leader.cut_off(why)).ok());
         if let Some(key) = read.as_ref().and_then(|read| read.side.clone()) {
             leader.move_aside(key);
@@ -168,13 +178,15 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         if fenced && found.source == Source::L1 && now < limits.serve_until {
             leader.state().weaken(Basis::Unchecked);
         }
+        // Most entries are far from due, and need neither of the two locks below.
+        let may_be_due = missing_in_l2 || now >= found.entry.life.pinned_refresh_at();
         let facts = LookupFacts {
             purpose: leader.purpose(),
             cached: Some(Cached { life: found.entry.life, limits }),
             missing_in_l2,
             leased,
-            pinned: self.pins.contains(leader.id()),
-            backing_off: backoff.is_waiting(leader.hash(), now),
+            pinned: may_be_due && self.pins.contains(leader.id()),
+            backing_off: may_be_due && backoff.is_waiting(leader.hash(), now),
         };
         let loads = match after_lookup(facts, now) {
             AfterLookup::Answer => false,
@@ -242,7 +254,7 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         let key = self.shared.locate(vec![id]).await.pop()?;
         let deadline = Some(deadline_after(self.context.settings().max_wait));
         let read = match key {
-            Ok(key) => self.shared.read(vec![&key], deadline).await.pop()?,
+            Ok(key) => self.shared.read(vec![&key], &self.shared.options(deadline)).await.pop()?,
             Err(why) => Err(why),
         };
         let (found, limits) = match read {

@@ -4,11 +4,12 @@
 //! pins and warm-ups all come through [`Pipeline::run`]; a single key is a batch of one. Each stage
 //! ends the flights that it can, and returns the [`Leader`]s of the rest.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use seawall_l2_redis::transport::{Group, Groups};
+use seawall_l2_redis::transport::{Group, Groups, NodeId};
 use tracing::{Instrument, Span};
 
 use super::batch::Batcher;
@@ -23,7 +24,7 @@ pub(crate) struct Pipeline<K: Key, V: ThreadSafe> {
     shared: Arc<SharedLevel<K, V>>,
     lookup: Arc<CacheLookup<K, V>>,
     /// The flights of single reads, which look in Redis together.
-    lookups: Groups<Leader<K, V>>,
+    lookups: Groups<NodeId, Leader<K, V>>,
     filter: Option<Filter<K, V>>,
     origin: Arc<Origin<K, V>>,
     batcher: Batcher<K, V>,
@@ -68,28 +69,27 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
 
     /// As [`spawn`](Self::spawn), for the first flight of a single read. A task is much of what a
     /// hit in Redis costs, so flights that begin together share one for their lookup.
-    pub(super) fn start(self: &Arc<Self>, mut leaders: Vec<Leader<K, V>>) {
-        let [leader] = &leaders[..] else { return self.spawn(leaders) };
-        let (env, span) = (&self.context.env, self.span(&leaders));
+    pub(super) fn start(self: &Arc<Self>, mut leader: Leader<K, V>) {
+        let (env, span) = (&self.context.env, self.span(slice::from_ref(&leader)));
         // Another key's panic ends a shared lookup, and would take a caller's own loader with it.
         let Request { chain, loader, .. } = leader.request();
         let is_plain = leader.is_awaited() && chain.is_none() && loader.is_none();
-        // A command belongs to one trace, so a traced read does not share its lookup.
-        if !(is_plain && span.is_disabled() && self.shared.can_share_lookups()) {
-            env.spawn(Arc::clone(self).run(leaders, span));
-        } else if let Some(group) = leaders.pop().and_then(|leader| self.lookups.join(leader)) {
+        let plan = is_plain.then(|| self.shared.plan_shared_lookup(leader.id(), &span));
+        let Some((node, call)) = plan.flatten() else {
+            return drop(env.spawn(Arc::clone(self).run(vec![leader], span)));
+        };
+        leader.join_strangers(span, call);
+        if let Some(group) = self.lookups.join(node, leader) {
             env.spawn(Arc::clone(self).look_up_together(group));
         }
     }
 
     /// The flights share the first stage and nothing else.
     async fn look_up_together(self: Arc<Self>, group: Arc<Group<Leader<K, V>>>) {
-        let mut leaders = self.lookups.close(&group).await;
-        leaders.iter_mut().for_each(|leader| leader.set_among_strangers(true));
-        for mut leader in self.lookup.run(leaders).await {
-            leader.set_among_strangers(false);
-            let (this, missing) = (Arc::clone(&self), vec![leader]);
-            let span = self.span(&missing);
+        let leaders = self.lookups.close(&group).await;
+        for mut leader in Box::pin(self.lookup.run(leaders)).await {
+            let (this, span, missing) = (Arc::clone(&self), leader.leave_strangers(), vec![leader]);
+            let span = self.span_after_lookup(&missing, span);
             self.context.env.spawn(async move { this.load(missing).await }.instrument(span));
         }
     }
@@ -105,9 +105,8 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
         if leaders.is_empty() {
             return;
         }
-        if awaited && !Leader::any_awaited(&leaders) {
-            // Only refreshes are left, and the callers' trace must not last as long as they do.
-            span = span.in_scope(|| self.span(&leaders));
+        if awaited {
+            span = self.span_after_lookup(&leaders, span);
         }
         Box::pin(self.load(leaders)).instrument(span).await;
     }
@@ -168,6 +167,11 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
         }
         // 7. Answer the waiters, store each value if its lease still stands, fill L1.
         self.committer.answer_and_commit(entries).await;
+    }
+
+    /// If only refreshes are left, the callers' trace must not last as long as they do.
+    fn span_after_lookup(&self, leaders: &[Leader<K, V>], read: Span) -> Span {
+        if Leader::any_awaited(leaders) { read } else { read.in_scope(|| self.span(leaders)) }
     }
 
     fn span(&self, leaders: &[Leader<K, V>]) -> Span {

@@ -112,11 +112,9 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         miss: Miss<V>,
         request: Request<V>,
     ) -> BoxFuture<'_, Result<Lookup<V>, Error>> {
-        let (mut read, mut leaders) =
-            (Read::new(key, request, self.start()), Vec::with_capacity(1));
-        let step = self.begin(&mut read, miss, &mut leaders);
-        self.pipeline.start(leaders);
-        self.finish(read, step, |leaders| self.pipeline.spawn(leaders)).boxed()
+        let mut read = Read::new(key, request, self.start());
+        let step = self.begin(&mut read, miss, |leader| self.pipeline.start(leader));
+        self.finish(read, step, |leader| self.pipeline.spawn(vec![leader])).boxed()
     }
 
     /// Reads many keys, whose flights go through the pipeline together.
@@ -129,7 +127,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         let mut keys = keys.into_iter().enumerate();
         // Reads that go round again at the same moment form one batch again.
         let again = Mutex::new(Vec::new());
-        let lead_again = |leaders: Vec<_>| again.lock().extend(leaders);
+        let lead_again = |leader| again.lock().push(leader);
         while keys.len() > 0 {
             let (mut misses, mut leaders) = (Vec::new(), Vec::new());
             let expired = start.is_some_and(|it: Start| it.end <= Instant::now());
@@ -142,7 +140,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
                         let mut read = Read::new(key, Request::new(None, caller), start);
                         let step = match expired {
                             true => Step::Done(Err(too_late(Stage::Lookup))),
-                            false => self.begin(&mut read, miss, &mut leaders),
+                            false => self.begin(&mut read, miss, |it| leaders.push(it)),
                         };
                         misses.push(
                             self.finish(read, step, lead_again).map(move |result| (place, result)),
@@ -176,7 +174,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         &self,
         read: &mut Read<K, V>,
         miss: Miss<V>,
-        leaders: &mut Vec<Leader<K, V>>,
+        lead: impl FnOnce(Leader<K, V>),
     ) -> Step<V> {
         match self.context.validate(&read.key) {
             Ok(id) => (read.id, read.picked) = (id, miss.picked),
@@ -187,18 +185,19 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             // It may have caught up only since the miss.
             None if read.request.chain.is_some() && self.context.functions.encoding.is_local() => {
                 let miss = self.local.l1().probe(&read.id, self.local.now());
-                self.join_or_lead(read, miss, leaders)
+                self.join_or_lead(read, miss, lead)
             }
-            None => self.join_or_lead(read, miss, leaders),
+            None => self.join_or_lead(read, miss, lead),
         }
     }
 
     /// Serves what L1 holds if that will do, and otherwise joins or starts the key's flight.
+    /// `lead` runs a flight that it starts.
     fn join_or_lead(
         &self,
         read: &mut Read<K, V>,
         mut miss: Miss<V>,
-        leaders: &mut Vec<Leader<K, V>>,
+        lead: impl FnOnce(Leader<K, V>),
     ) -> Step<V> {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
         let (chain, mode) = (read.request.chain.clone(), self.local.mode());
@@ -229,7 +228,10 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             if let Some(found) = self.lookup.servable(&read.id, held, now) {
                 if now >= found.entry.life.refresh_at {
                     let key = (&read.key, &read.id[..]);
-                    leaders.extend(self.refresher.lead_refresh(key, miss, &mut read.request));
+                    if let Some(refresh) = self.refresher.lead_refresh(key, miss, &mut read.request)
+                    {
+                        lead(refresh);
+                    }
                 }
                 return Step::Done(Ok(found.lookup(now)));
             }
@@ -274,15 +276,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
                         Request { loader: read.request.loader.take(), chain, ..read.request };
                     let (own, key, purpose) =
                         (Arc::clone(&flight), read.key.clone(), Purpose::Read);
-                    leaders.push(Leader::new(
-                        &self.local,
-                        own,
-                        held,
-                        key,
-                        purpose,
-                        request,
-                        wait_until,
-                    ));
+                    lead(Leader::new(&self.local, own, held, key, purpose, request, wait_until));
                     (flight, Joined::AsLeader)
                 }
             };
@@ -298,7 +292,7 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         &self,
         mut read: Read<K, V>,
         mut step: Step<V>,
-        lead: impl Fn(Vec<Leader<K, V>>),
+        lead: impl Fn(Leader<K, V>),
     ) -> Result<Lookup<V>, Error> {
         let Context { env, functions, counters, .. } = &*self.context;
         let Start { wait_until, end, .. } = read.start;
@@ -331,9 +325,8 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
                 (Waited::Retry, _) => {}
             }
             read.has_waited = true;
-            let (miss, mut leaders) = (self.local.l1().probe(&read.id, self.local.now()), vec![]);
-            step = self.join_or_lead(&mut read, miss, &mut leaders);
-            lead(leaders);
+            let miss = self.local.l1().probe(&read.id, self.local.now());
+            step = self.join_or_lead(&mut read, miss, &lead);
         };
 
         let is_hit = |it: &Lookup<V>| matches!(it.source, Source::L1 | Source::L2) && !it.stale;

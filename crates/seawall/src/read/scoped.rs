@@ -98,7 +98,8 @@ where
     E: Into<BoxError>,
 {
     let Ok(Call { chain, span, mut result }) = call.await else { return };
-    let loading = chain.scope(async { loader().await.map_err(Into::into) }).instrument(span);
+    let loading = pin!(async { loader().await.map_err(Into::into) });
+    let loading = chain.scope(loading).instrument(span);
     let loaded = tokio::select! {
         biased;
         () = result.closed() => return,

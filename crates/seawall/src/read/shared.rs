@@ -10,10 +10,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use seawall_invalidation::{CatchUp, Scope};
 use seawall_l1::{Entry, Tags};
-use seawall_l2_redis::transport::{EntrySizes, Fault, ReadOptions};
+use seawall_l2_redis::transport::{EntrySizes, Fault, NodeId, ReadOptions};
 use seawall_l2_redis::{Body, Content, L2, Lease, Raw, Stamp, TagMark, Tagged};
 use seawall_policy::Moment;
+use smallvec::SmallVec;
 use tokio::time::Instant;
+use tracing::Span;
 
 pub(super) use self::entry_key::EntryKey;
 pub(super) use self::held_lease::HeldLease;
@@ -40,6 +42,14 @@ pub(super) enum Unread {
     Failed,
     /// Redis may hold a value that this instance has invalidated, until the journal is replayed.
     Withheld,
+    /// The key has moved to another node, which a shared lookup does not wait for.
+    Redirected,
+}
+
+impl From<Fault> for Unread {
+    fn from(fault: Fault) -> Self {
+        if fault.is_redirect() { Self::Redirected } else { Self::Failed }
+    }
 }
 
 /// What became of asking Redis about one key.
@@ -92,31 +102,40 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         // the two, and leave us with no block and the old generation.
         let (journal, settings) = (self.writer.journal(), self.context.settings());
         let checkpoint = journal.checkpoint();
-        let blocked = |id| {
+        let is_blocked = |id: &&[u8]| {
             journal.depth() > 0
                 && journal.blocks(&self.record.scope(), &String::from_utf8_lossy(id))
         };
-        let ids: Vec<_> = ids.into_iter().map(|id| (!blocked(id)).then_some(id)).collect();
-        let generation = self.record.for_read(l2).await.map(|record| record.generation);
-        let (codec, schema) =
-            (self.context.functions.encoding.id(settings.codec), settings.schema_version);
-        let key = |id: Option<&[u8]>| {
-            let stamp = Stamp { codec, schema, generation: generation.ok_or(Unread::Failed)? };
-            let name = self.record.names().entry(id.ok_or(Unread::Withheld)?);
-            Ok(EntryKey::new(name, stamp, checkpoint))
+        let blocked: SmallVec<[_; 32]> = ids.iter().map(is_blocked).collect();
+        let Some(record) = self.record.for_read(l2).await else {
+            return vec![Err(Unread::Failed); ids.len()];
         };
-        ids.into_iter().map(key).collect()
+        let codec = self.context.functions.encoding.id(settings.codec);
+        let stamp = Stamp { codec, schema: settings.schema_version, generation: record.generation };
+        let key = |(name, is_blocked)| match is_blocked {
+            true => Err(Unread::Withheld),
+            false => Ok(EntryKey::new(name, stamp, checkpoint)),
+        };
+        self.record.names().entries(&ids).zip(blocked).map(key).collect()
     }
 
     /// For a read that waits for room on a connection until `deadline`.
     pub(super) fn options(&self, deadline: Option<Instant>) -> ReadOptions {
-        ReadOptions { sizes: Arc::clone(&self.sizes), deadline }
+        ReadOptions { sizes: Arc::clone(&self.sizes), deadline, is_for_strangers: false }
     }
 
-    /// Whether reads lose nothing by waiting for each other's replies: these are small, and come from
-    /// one server.
-    pub(super) fn can_share_lookups(&self) -> bool {
-        self.l2().is_some_and(|l2| !l2.redis().is_cluster()) && self.sizes.are_small()
+    /// The node at which a read can share its lookup with others, and the span of its call there.
+    ///
+    /// `None` if it could lose by waiting for their replies, because those may be large or come from
+    /// other nodes. A traced read also keeps to itself if its trace should show more than one call.
+    pub(super) fn plan_shared_lookup(&self, id: &[u8], read: &Span) -> Option<(NodeId, Span)> {
+        let redis = self.l2().filter(|_| self.sizes.are_small())?.redis();
+        let has_copies = !self.copies.is_empty();
+        let has_more_calls = has_copies || self.context.functions.tags.is_some();
+        if has_copies && redis.is_cluster() || has_more_calls && !read.is_disabled() {
+            return None;
+        }
+        redis.plan_get(&self.record.names().entry_on_stack(id), read)
     }
 
     /// Redis holds a value of this size, or is about to.
@@ -125,16 +144,12 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     }
 
     /// Reads the primaries.
-    pub(super) async fn read(
-        &self,
-        keys: Vec<&EntryKey>,
-        deadline: Option<Instant>,
-    ) -> Vec<Asked<V>> {
+    pub(super) async fn read(&self, keys: Vec<&EntryKey>, options: &ReadOptions) -> Vec<Asked<V>> {
         let Some(l2) = self.l2().filter(|_| !keys.is_empty()) else { return Vec::new() };
         let asked_at = self.context.env.now();
         let names = keys.iter().map(|key| key.name().clone()).collect();
-        let raws = l2.entries().read_all(names, &self.options(deadline)).await;
-        self.check(l2, keys.into_iter().zip(raws), asked_at, deadline).await
+        let raws = l2.entries().read_all(names, options).await;
+        self.check(l2, &keys, raws, asked_at, options.deadline).await
     }
 
     /// Makes sure that the generation reflects every clear that had returned by `fence`.
@@ -166,32 +181,30 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         let (l2, options) = (self.l2().ok_or(Unread::Failed)?, &self.options(Some(deadline)));
         let read = |name: Bytes| async move {
             let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name, options).await);
-            let mut reads = self.check(l2, [(key, raw)], asked_at, options.deadline).await;
+            let mut reads = self.check(l2, &[key], [raw], asked_at, options.deadline).await;
             reads.pop().unwrap_or(Err(Unread::Failed))
         };
         copies::read(&self.writer, key.primary(), copy, options, read).await
     }
 
     /// Decodes what Redis returned, and checks its tags.
-    pub(super) async fn check<'a>(
+    pub(super) async fn check(
         &self,
         l2: &L2,
-        replies: impl IntoIterator<Item = (&'a EntryKey, Result<Raw, Fault>)>,
+        keys: &[&EntryKey],
+        replies: impl IntoIterator<Item = Result<Raw, Fault>>,
         asked_at: Moment,
         deadline: Option<Instant>,
     ) -> Vec<Asked<V>> {
-        let (mut keys, mut reads) = (Vec::new(), Vec::new());
-        for (key, raw) in replies {
-            keys.push(key);
-            reads.push(raw.map(|raw| self.open(key, &raw, asked_at)).map_err(|_| Unread::Failed));
-        }
+        let open = |(key, raw): (&&EntryKey, Result<Raw, _>)| Ok(self.open(key, &raw?, asked_at));
+        let mut reads = Vec::from_iter(keys.iter().zip(replies).map(open));
         if reads.iter().flatten().any(|read| read.side.is_some()) {
             Box::pin(self.read_side_entries(l2, &mut reads, deadline)).await;
         }
         if reads.iter().flatten().any(|read| !read.tags().is_empty()) {
-            Box::pin(self.tag_checker.check(l2, &keys, &mut reads, deadline)).await;
+            Box::pin(self.tag_checker.check(l2, keys, &mut reads, deadline)).await;
         }
-        for (key, read) in keys.into_iter().zip(&mut reads) {
+        for (key, read) in keys.iter().zip(&mut reads) {
             if read.as_ref().is_ok_and(|read| self.may_have_lost_a_write(key, read)) {
                 *read = Err(Unread::Withheld);
             }
@@ -298,7 +311,7 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
         self.writer.l2().is_some_and(|l2| match self.is_local() {
             true => !l2.bus().is_reachable(),
-            false => !l2.reaches(&self.record.names().entry(id)),
+            false => !l2.reaches(&self.record.names().entry_on_stack(id)),
         })
     }
 

@@ -45,7 +45,8 @@ impl<V: ThreadSafe> Waiter<V> {
         let late = joined != Joined::AsLeader
             && !flight.payload.starter().compares
             && flight.payload.answer(now).is_some();
-        let before_load = flight.payload.read(|progress| progress.stage != Stage::Load);
+        let before_load = joined == Joined::AsLeader
+            || flight.payload.read(|progress| progress.stage != Stage::Load);
         let other_loader = joined != Joined::AsLeader
             && (has_own_loader || flight.payload.starter().has_own_loader);
         Self { flight, joined, joined_at: now, priority, late, before_load, other_loader }

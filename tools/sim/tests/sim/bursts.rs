@@ -107,6 +107,24 @@ fn bursts_of_tagged_reads_in_a_cluster_lose_nothing() {
 }
 
 #[test]
+fn reads_that_begin_together_wait_for_no_shard_but_their_own() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows(0..60));
+        let rows = rows(&client(&link).await, &origin, false).build().unwrap();
+        store(&rows, 0..60).await;
+
+        let frozen = sim.shard_of("soak:row:0");
+        frozen.freeze();
+        for (id, (source, took)) in read_all(&rows, 0..60).await.into_iter().enumerate() {
+            match sim.shard_of(format!("soak:row:{id}")).number() == frozen.number() {
+                true => assert_eq!(source, Source::Origin),
+                false => assert!(source == Source::L2 && took < millis(50), "{id}: {took:?}"),
+            }
+        }
+    });
+}
+
+#[test]
 fn a_read_waits_for_room_until_max_wait_and_its_neighbours_until_theirs() {
     Simulation::run(1, Topology::Single, async |sim| {
         let (link, origin) = (sim.link(), Origin::with_rows(0..8000));

@@ -128,12 +128,13 @@ pub(super) async fn send(client: &Client, request: Request) -> Result<Value, Fai
     outcome(submit(client, request).await)
 }
 
-/// fred writes each custom command to the socket by itself, and its own `GET` together with the
-/// commands that are queued behind it. A system call is most of what a hit costs.
+/// fred writes each custom command to the socket by itself, and its own `GET` and `MGET` together
+/// with the commands that are queued behind them. A system call is most of what a hit costs.
 async fn submit(client: &impl KeysInterface, request: Request) -> Result<FredValue, Error> {
     let Request { name, mut args } = request;
     match args.pop_if(|_| name == "GET") {
         Some(key) => client.get(key).await,
+        None if name == "MGET" => client.mget(args).await,
         None => {
             client.custom(CustomCommand::new_static(name, ClusterHash::FirstKey, false), args).await
         }

@@ -11,7 +11,10 @@
 //! pass over L1, and take only what Redis or the origin has said since the load began. A local
 //! keyspace has nothing in Redis, so its reads wait for the notices up to the fence instead.
 
+use std::cell::Cell;
 use std::error::Error as StdError;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -27,6 +30,11 @@ const ERRORS_KEPT: usize = 16;
 
 tokio::task_local! {
     static CURRENT: Arc<LoadChain>;
+}
+
+thread_local! {
+    /// False shows that [`CURRENT`] is not set, and is cheaper to ask. A panic may leave it true.
+    static MAY_BE_IN_LOADER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The worst of what a value was made from.
@@ -86,14 +94,20 @@ impl LoadChain {
     /// Whether this task is running a loader call that has a fence. Every hit asks.
     #[inline(always)]
     pub(in crate::read) fn is_fenced() -> bool {
-        CURRENT.try_with(|chain| chain.fence.is_some()).unwrap_or(false)
+        MAY_BE_IN_LOADER.get() && CURRENT.try_with(|chain| chain.fence.is_some()).unwrap_or(false)
     }
 
-    pub(in crate::read) fn scope<F: Future>(
+    pub(in crate::read) fn scope<F: Future + Unpin>(
         self: Arc<Self>,
-        loader: F,
+        mut loader: F,
     ) -> impl Future<Output = F::Output> {
-        CURRENT.scope(self, loader)
+        let flagged = poll_fn(move |context| {
+            let before = MAY_BE_IN_LOADER.replace(true);
+            let poll = Pin::new(&mut loader).poll(context);
+            MAY_BE_IN_LOADER.set(before);
+            poll
+        });
+        CURRENT.scope(self, flagged)
     }
 
     pub(in crate::read) fn fence(&self) -> Option<Instant> {
