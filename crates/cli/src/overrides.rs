@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use humantime::format_duration;
-use seawall::command_access::check_override;
+use seawall::command_access::{check_override, parse_duration};
 use seawall_l2_redis::{self as l2, StoredOverrides};
 use serde::Serialize;
 
@@ -102,7 +102,8 @@ impl Override {
 
 fn duration(text: &str) -> Result<Duration> {
     let usable = Duration::from_secs(1)..=LONGEST;
-    let duration = Some(humantime::parse_duration(text)?).filter(|it| usable.contains(it));
+    let duration =
+        Some(parse_duration(text).map_err(anyhow::Error::msg)?).filter(|it| usable.contains(it));
     duration.ok_or_else(|| anyhow!("it must be between a second and 30 days"))
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use seawall::command_access::parse_duration;
 use seawall::{Client, ClientBuilder};
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_l2_redis::{KeyNames, L2, escape};
@@ -122,7 +123,8 @@ pub(crate) fn escaped(name: impl AsRef<[u8]>) -> String {
 
 fn timeout(text: &str) -> Result<Duration> {
     let usable = Duration::from_millis(1)..=Duration::from_secs(3600);
-    let timeout = Some(humantime::parse_duration(text)?).filter(|it| usable.contains(it));
+    let timeout =
+        Some(parse_duration(text).map_err(anyhow::Error::msg)?).filter(|it| usable.contains(it));
     timeout.ok_or_else(|| anyhow!("it must be between 1 ms and an hour"))
 }
 

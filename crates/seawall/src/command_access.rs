@@ -1,5 +1,7 @@
 //! What the `seawall` command needs beyond the public interface. None of it is stable.
 
+use std::time::Duration;
+
 use crate::config::OverrideGroup;
 pub use crate::instance::status::{GuardStatus, InstanceStatus, OverrideStatus};
 use crate::{Compression, Error};
@@ -7,6 +9,11 @@ use crate::{Compression, Error};
 /// Fails for an override that is wrong whatever its keyspace's other settings are.
 pub fn check_override(pairs: &[(&str, &str)]) -> Result<(), Error> {
     OverrideGroup::parse(pairs).map(drop)
+}
+
+/// Reads a duration as a configuration file does, or says what is wrong with it.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    crate::config::parse_duration(text)
 }
 
 /// A compressed payload as it was encoded, unless it is damaged or larger than `limit`.

@@ -18,6 +18,8 @@ use self::keyspace::{GuardSection, KeyspaceSection};
 pub(crate) use self::live::{Adjustable, Blueprint, LiveConfig};
 #[cfg(feature = "__command")]
 pub(crate) use self::overrides::OverrideGroup;
+#[cfg(any(feature = "__command", feature = "__follower"))]
+pub(crate) use self::values::parse_duration;
 use self::values::{Secret, Size, Time};
 use crate::settings::ClientSettings;
 

@@ -1,6 +1,7 @@
 //! What `seawall-postgres` needs of a client beyond the public interface. None of it is stable.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use seawall_invalidation::{Change, Clear, Extent, Scope};
 pub use seawall_l2_redis::Report;
@@ -12,6 +13,11 @@ use crate::{Delivery, Error, Key};
 /// The written form of a key, a tag or a keyspace's name.
 pub fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
     crate::key::name_of(key)
+}
+
+/// Reads a duration as a configuration file does, or says what is wrong with it.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    crate::config::parse_duration(text)
 }
 
 /// A follower's handle on a client.

@@ -105,7 +105,8 @@ async fn a_typing_error_is_named_and_nothing_is_stored() {
         ("row bloom.capacity=1 --for 1h", 1, "`bloom` cannot change"),
         ("row --lift", 1, "has no override"),
         ("row ttl=1m --for 2", 2, "--for"),
-        ("row ttl=1m --for 30M", 2, "30 days"),
+        ("row ttl=1m --for 30M", 2, "lower case"),
+        ("row ttl=1m --for 31d", 2, "30 days"),
         ("row ttl=1m", 2, "--for"),
     ] {
         let arguments = Vec::from_iter(["override"].into_iter().chain(arguments.split(' ')));

@@ -131,7 +131,8 @@ fn identifier(name: &str) -> Result<String, String> {
 }
 
 fn late_after(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|it| format!("`late_after`: {it}"))?;
+    let duration = seawall::follower_access::parse_duration(text)
+        .map_err(|it| format!("`late_after`: {it}"))?;
     let usable = LEAST_LATE_AFTER..=Duration::from_secs(86_400);
     let cause = "`late_after` must be between 4 s and a day";
     usable.contains(&duration).then_some(duration).ok_or(cause.to_owned())
@@ -170,6 +171,7 @@ mod tests {
             (format!("{USERS}slot = 'a'"), "line 4", "unknown field `slot`"),
             (format!("slot = 'My-Slot'\n{USERS}"), "line 1", "small letter"),
             (format!("late_after = '10'\n{USERS}"), "line 1", "unit"),
+            (format!("late_after = '{}s 1000ms'\n{USERS}", u64::MAX), "line 1", "too large"),
             ("# nothing yet".to_owned(), "", "there is no rule"),
         ];
         for (text, line, cause) in cases {

@@ -22,18 +22,20 @@ impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expecting = "a duration with a unit, such as \"30m\", \"1.5h\" or \"500 ms\"";
         let text = deserializer.deserialize_any(Text { expecting, numbers: true })?;
-        let wrong = |why: &dyn fmt::Display| {
-            de::Error::custom(format!("`{text}` is not {expecting}: {why}"))
-        };
-        // humantime would take `30M` for thirty months.
-        if text.contains('M') {
-            return Err(wrong(&"units are in lower case"));
-        }
-        // It panics if the parts add up to exactly 2^64 s, and an override brings any text here.
-        let parsed = catch_unwind(|| humantime::parse_duration(&text));
-        let parsed = parsed.unwrap_or(Err(humantime::DurationError::NumberOverflow));
-        parsed.map(Self).map_err(|why| wrong(&why))
+        let wrong = |why| de::Error::custom(format!("`{text}` is not {expecting}: {why}"));
+        parse_duration(&text).map(Self).map_err(wrong)
     }
+}
+
+/// Reads a duration such as `30m`, or says what is wrong with it.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    // humantime would take `30M` for thirty months.
+    if text.contains('M') {
+        return Err("units are in lower case".into());
+    }
+    // It panics if the parts add up to exactly 2^64 s.
+    let parsed = catch_unwind(|| humantime::parse_duration(text));
+    parsed.unwrap_or(Err(humantime::DurationError::NumberOverflow)).map_err(|why| why.to_string())
 }
 
 /// A number of bytes, with or without a unit.
