@@ -1,6 +1,5 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use seawall_policy::{Joined, Moment};
 
@@ -10,11 +9,10 @@ use crate::flights::{Flight, Flights, Shard};
 use crate::front::{Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Version};
 use crate::joining::{Joiner, Joining, Phase};
 use crate::store::{Store, Usage};
-use crate::sync::{AtomicU32, AtomicU64, Mutex};
 use crate::terms::{CurrentTerms, Terms};
 use crate::trust::{Tags, Trust};
+use crate::versions::Versions;
 
-const STRIPES: usize = 1024;
 /// With one, a load that hangs would hold up every read that follows a write of its key.
 const LOADS_PER_KEY: usize = 2;
 
@@ -47,14 +45,7 @@ pub struct L1<V: Send + Sync, P> {
     front: Front<V>,
     store: Option<Store<V>>,
     flights: Flights<P>,
-    /// A key's version is its stripe plus `changes`. Each is raised after the change that it
-    /// stands for and read before the entry, so a copy of an older entry has an older version.
-    stripes: Box<[AtomicU64; STRIPES]>,
-    changes: AtomicU64,
-    clears: AtomicU32,
-    gaps: AtomicU32,
-    /// The entries from this count of gaps were known to be true at this moment.
-    vouched: Mutex<(u32, Moment)>,
+    versions: Versions,
     trust: Arc<Trust>,
     hasher: KeyHasher,
     terms: CurrentTerms,
@@ -69,11 +60,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             front: Front::new(settings.entries, settings.bytes),
             store: Store::new(settings.entries, settings.bytes, hasher.clone()),
             flights: Flights::new(),
-            stripes: Box::new(std::array::from_fn(|_| AtomicU64::new(0))),
-            changes: AtomicU64::new(0),
-            clears: AtomicU32::new(0),
-            gaps: AtomicU32::new(0),
-            vouched: Mutex::new((0, Moment::PAST)),
+            versions: Versions::new(),
             trust,
             hasher,
             terms,
@@ -83,7 +70,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     /// Changes the terms, also for the entries that it has.
     pub fn set_terms(&self, terms: Terms) {
         self.terms.set(terms);
-        self.changes.fetch_add(1, SeqCst);
+        self.versions.raise_all_keys();
         self.front.restart_sampling(self.reads_per_sample());
     }
 
@@ -117,7 +104,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     #[inline(always)]
     fn is_current(&self, hash: u64, shortcut: &Shortcut<V>) -> bool {
-        shortcut.version.is_current(self.version(hash), || self.trust.latest_tag())
+        shortcut.version.is_current(self.versions.of_key(hash), || self.trust.latest_tag())
     }
 
     /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
@@ -202,7 +189,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         // A flight may have filled the entry and finished since the miss. Leading another would load
         // twice, and what the miss saw may be older than the snapshot.
         let mut held = miss.held;
-        if self.version(miss.hash) != miss.version || miss.latest_tag != snapshot.tags {
+        if self.versions.of_key(miss.hash) != miss.version || miss.latest_tag != snapshot.tags {
             held = self.look(miss.hash, key, now).held;
             if held.as_ref().is_some_and(|held| now < held.hit_until()) {
                 return Joining::Changed;
@@ -295,7 +282,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     /// Whether nothing has invalidated an entry with these tags since the flight began.
     pub fn stands(&self, flight: &Flight<P>, tags: &Tags) -> bool {
         !flight.is_invalidated()
-            && flight.snapshot.clears == self.clears.load(SeqCst)
+            && flight.snapshot.clears == self.versions.clears()
             && self.tags_stand(flight, tags)
     }
 
@@ -321,7 +308,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         {
             store.remove(key);
         }
-        self.stripe(hash).fetch_add(1, SeqCst);
+        self.versions.raise_key(hash);
     }
 
     /// All of the key's flights.
@@ -336,25 +323,23 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Voids every entry and flight.
     pub fn clear(&self) {
-        self.clears.fetch_add(1, SeqCst);
-        self.changes.fetch_add(1, SeqCst);
+        self.versions.count_clear();
         self.store.iter().for_each(Store::clear);
     }
 
     /// Keeps every entry and flight, but as unverified.
     pub fn unverify(&self) {
-        self.gaps.fetch_add(1, SeqCst);
-        self.changes.fetch_add(1, SeqCst);
+        self.versions.count_gap();
     }
 
     /// Counts every verified entry as checked at that moment.
     pub fn vouch_for_verified(&self, checked_at: Moment) {
-        *self.vouched.lock() = (self.gaps(), checked_at);
+        self.versions.vouch(checked_at);
     }
 
     /// How often the level has been [unverified](Self::unverify).
     pub fn gaps(&self) -> u32 {
-        self.gaps.load(SeqCst)
+        self.versions.gaps()
     }
 
     /// Lets go of evicted and invalidated values. Meant to run about once a second.
@@ -389,11 +374,11 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     #[inline]
     fn look(&self, hash: u64, key: &[u8], now: Moment) -> Miss<V> {
-        let (version, latest_tag) = (self.version(hash), self.trust.latest_tag());
+        let (version, latest_tag) = (self.versions.of_key(hash), self.trust.latest_tag());
         let live = now < self.trust.live_until();
         let stored = self.store.as_ref().and_then(|store| store.get(key));
         let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
-            verified: live && stored.snapshot.gaps == self.gaps.load(SeqCst),
+            verified: live && stored.snapshot.gaps == self.versions.gaps(),
             trusted_until: self.trusted_until(&stored, now),
             entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry },
         });
@@ -406,12 +391,8 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         if now < own {
             return own;
         }
-        let (gaps, checked_at) = *self.vouched.lock();
-        if gaps == stored.snapshot.gaps {
-            own.max(self.terms.trusted_until(checked_at))
-        } else {
-            own
-        }
+        let vouched_at = self.versions.vouched_at(stored.snapshot.gaps);
+        vouched_at.map_or(own, |at| own.max(self.terms.trusted_until(at)))
     }
 
     #[inline]
@@ -419,7 +400,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let fresh_until = self.terms.life_of(entry).fresh_until;
         let stale = || entry.value.is_some() && now < self.terms.stale_until(fresh_until);
         (now < fresh_until || stale())
-            && snapshot.clears == self.clears.load(SeqCst)
+            && snapshot.clears == self.versions.clears()
             && self.trust.entry_tags_stand(&entry.tags, snapshot.tags)
     }
 
@@ -439,23 +420,13 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
             }
         };
         if has_changed {
-            self.stripe(hash).fetch_add(1, SeqCst);
+            self.versions.raise_key(hash);
         }
     }
 
     fn snapshot(&self) -> Snapshot {
-        let (clears, gaps) = (self.clears.load(SeqCst), self.gaps.load(SeqCst));
+        let (clears, gaps) = (self.versions.clears(), self.versions.gaps());
         Snapshot { clears, gaps, tags: self.trust.latest_tag() }
-    }
-
-    #[inline]
-    fn version(&self, hash: u64) -> u64 {
-        self.stripe(hash).load(SeqCst) + self.changes.load(SeqCst)
-    }
-
-    #[inline]
-    fn stripe(&self, hash: u64) -> &AtomicU64 {
-        &self.stripes[(hash >> 32) as usize % STRIPES]
     }
 
     #[inline]

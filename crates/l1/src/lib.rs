@@ -23,6 +23,7 @@ mod store;
 mod sync;
 mod terms;
 mod trust;
+mod versions;
 
 pub use entry::{Entry, Held, Hit, KeyId};
 pub use flights::Flight;

@@ -20,6 +20,8 @@ mod level;
 mod terms;
 #[path = "../../src/trust.rs"]
 mod trust;
+#[path = "../../src/versions.rs"]
+mod versions;
 
 mod race;
 mod store;
