@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
+use seawall::Keyspace;
 use seawall_sim::{LinkFault, Simulation, Topology};
-use seawall_tests::Origin;
+use seawall_tests::{Origin, Row};
 use tokio::time::sleep;
 
 const ENTRY: &str = "soak:user:1";
@@ -12,6 +13,15 @@ const RECORD: &str = "soak:#record:{soak:user}";
 
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
+}
+
+/// The write has reached Redis and not yet the database's replica, so a read caches the old row. Only
+/// a repeat of the write can then bring the new one.
+async fn assert_repeated_within(time: Duration, users: &Keyspace<u64, Row>, origin: &Origin) {
+    assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
+    origin.bump(1);
+    sleep(time).await;
+    assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
 }
 
 #[test]
@@ -51,12 +61,7 @@ fn a_writer_that_keeps_no_handle_remembers_the_replica_lag_through_an_outage() {
         writer.invalidator("user").invalidate(&1).await.unwrap();
         link.mend();
         sleep(ms(3000)).await;
-        // The write has been replayed, and the replica still does not have it.
-        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
-        origin.bump(1);
-
-        sleep(ms(2500)).await;
-        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
+        assert_repeated_within(ms(2500), &users, &origin).await;
     });
 }
 
@@ -78,12 +83,7 @@ fn a_first_write_that_meets_an_outage_is_repeated_once_its_replay_has_learnt_the
             written.unwrap();
             link.mend();
             sleep(ms(3000)).await;
-            // The write has been replayed, and the replica still does not have it.
-            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
-            origin.bump(1);
-
-            sleep(ms(2500)).await;
-            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
+            assert_repeated_within(ms(2500), &users, &origin).await;
             sleep(ms(20_000)).await;
             users.get(&1).await.unwrap();
             assert_eq!(origin.loads(), 3, "it is repeated only once");
@@ -106,12 +106,7 @@ fn a_queued_tag_is_repeated_after_a_longer_lag_than_its_writer_knew() {
         writer.invalidate_tag("all").await.unwrap();
         link.mend();
         sleep(ms(3000)).await;
-        // The write has been replayed and repeated, and the replica still does not have it.
-        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
-        origin.bump(1);
-
-        sleep(ms(2500)).await;
-        assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2);
+        assert_repeated_within(ms(2500), &users, &origin).await;
     });
 }
 
@@ -139,12 +134,7 @@ fn a_first_clear_is_repeated_whichever_of_its_commands_times_out() {
             let invalidator = writer.invalidator("user");
             tokio::join!(invalidator.clear(), fault).0.unwrap();
             sleep(ms(4000)).await;
-            // The replica does not have the write yet.
-            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 1);
-            origin.bump(1);
-
-            sleep(ms(6000)).await;
-            assert_eq!(users.get(&1).await.unwrap().unwrap().version, 2, "{fault_begins} ms");
+            assert_repeated_within(ms(6000), &users, &origin).await;
         });
     }
 }
