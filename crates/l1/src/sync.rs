@@ -5,19 +5,36 @@ pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
+use spin::mutex::SpinMutex;
+pub(crate) use spin::mutex::SpinMutexGuard as OwnGuard;
 pub(crate) use thread_local::ThreadLocal;
 
+/// How often a thread tries for an [`OwnMutex`] before it lets the holder have its core.
+const TRIES: usize = 1000;
+const NAP: Duration = Duration::from_micros(10);
+
 /// A lock that one thread takes all the time, and others a few times a second. It keeps no list of
-/// waiters, so letting go of it is a plain store, where a `Mutex` would add an eighth to a hit.
-pub(crate) type OwnMutex<T> = spin::mutex::SpinMutex<T, Nap>;
-pub(crate) type OwnGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
+/// waiters, so letting go of it is a plain store, where a `Mutex` would add a tenth to a hit.
+pub(crate) struct OwnMutex<T>(SpinMutex<T>);
 
-/// Whoever finds an [`OwnMutex`] taken sleeps, because its holder may need the core.
-pub(crate) struct Nap;
+impl<T> OwnMutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(SpinMutex::new(value))
+    }
 
-impl spin::RelaxStrategy for Nap {
+    #[inline]
+    pub(crate) fn lock(&self) -> OwnGuard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    /// It tries many times in a row, because a busy owner lets go only for a few nanoseconds.
     #[cold]
-    fn relax() {
-        std::thread::sleep(Duration::from_micros(10));
+    fn wait(&self) -> OwnGuard<'_, T> {
+        loop {
+            if let Some(guard) = (0..TRIES).find_map(|_| self.0.try_lock()) {
+                return guard;
+            }
+            std::thread::sleep(NAP);
+        }
     }
 }

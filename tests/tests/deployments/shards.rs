@@ -1,5 +1,9 @@
 //! A cluster that loses one of its three shards.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use seawall::{Delivery, Source};
 use seawall_tests::{Deployment, Origin, Server, Topology, eventually, slot_of};
@@ -119,6 +123,33 @@ async fn a_key_that_has_moved_to_a_frozen_shard_holds_up_no_read_that_began_with
         sources
     });
     assert_eq!((source, sources), (Source::L2, vec![Source::L2; others.len()]));
+}
+
+#[tokio::test]
+async fn a_busy_key_is_read_from_redis_while_its_slot_migrates() {
+    let deployment = Deployment::start(Topology::Cluster).await;
+    let (moved, home) = (0, deployment.owner_of(entry(0)).await);
+    let mut neighbour = 1;
+    while deployment.owner_of(entry(neighbour)).await != home {
+        neighbour += 1;
+    }
+    let origin = Origin::with_rows([moved, neighbour]);
+    let reader = Instance::without_l1(patient(deployment.url()), &origin).await;
+    reader.hits(moved, Source::L2).await;
+    reader.hits(neighbour, Source::L2).await;
+    let target = deployment.primaries().await.into_iter().find(|it| *it != home).unwrap();
+    deployment.begin_migration(slot_of(entry(moved)), &target).await.move_keys().await;
+
+    // New reads of both keys begin whenever the task is polled, ahead of the read that waits.
+    let traffic = poll_fn(|_| {
+        [moved, neighbour].iter().for_each(|id| drop(reader.rows.get(id).now_or_never()));
+        Poll::Pending
+    });
+    tokio::select! {
+        biased;
+        () = traffic => {}
+        source = reader.source(moved) => assert_eq!(source, Source::L2),
+    }
 }
 
 async fn promote_replica(of: &str, lose: fn(&Server)) {

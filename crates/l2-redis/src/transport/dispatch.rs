@@ -101,7 +101,7 @@ async fn pipeline(
         let first = results.len();
         results.extend(replies.into_iter().map(|reply| reply.map_err(Fault::from)));
         let faults = results[first..].iter().filter_map(|result| result.as_ref().err());
-        let mut faults = faults.filter(|fault| !fault.is_redirect());
+        let mut faults = faults.filter(|fault| rest[0].follows_redirects || !fault.is_redirect());
         let observer = &router.context.observer;
         observer.call_ended("PIPELINE", &node.name, started.elapsed(), faults.clone().next());
         if faults.any(|fault| matches!(fault, Fault::Timeout)) {
@@ -195,7 +195,7 @@ pub(super) fn span(operation: &'static str, node: &Node) -> Span {
 }
 
 pub(super) fn span_in(parent: &Span, operation: &'static str, node: &Node) -> Span {
-    if parent.is_none() {
+    if parent.is_disabled() {
         return Span::none();
     }
     let (host, port) = match &node.address {

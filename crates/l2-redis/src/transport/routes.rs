@@ -100,13 +100,14 @@ impl Router {
         &self,
         keys: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> Vec<(Arc<Node>, Vec<usize>)> {
-        let (routes, count) = (self.routes.load(), keys.len());
+        let routes = self.routes.load();
+        let likely = keys.len() / routes.primaries.len().max(1);
         let mut shares: Vec<(Arc<Node>, Vec<usize>)> = Vec::new();
         for (place, key) in keys.enumerate() {
             let Some(owner) = routes.owner(self.slot_of(key)) else { continue };
             let known = shares.iter().position(|(node, _)| Arc::ptr_eq(node, owner));
             let share = known.unwrap_or_else(|| {
-                shares.push((Arc::clone(owner), Vec::with_capacity(count - place)));
+                shares.push((Arc::clone(owner), Vec::with_capacity(likely)));
                 shares.len() - 1
             });
             shares[share].1.push(place);

@@ -43,6 +43,8 @@ pub(super) enum L2State {
     /// The same, because Redis was not to be had. The flight stays here, so it costs one timeout at
     /// most.
     CutOff(Unread),
+    /// A shared lookup has found that it needs another node, so it must look again by itself.
+    Elsewhere,
     /// `seen` is the fingerprint of the last body that Redis had, and that would not do.
     Located { key: EntryKey, seen: Bytes },
     /// `tag_mark` is the tag log's position before the load, if the keyspace has tags.

@@ -140,7 +140,7 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
                 }
             }
         }
-        let reads = self.shared.check(l2, &changed_keys, raws, asked_at, deadline).await;
+        let reads = self.shared.check(l2, &changed_keys, raws, asked_at, &options).await;
         let reads = changed.into_iter().zip(reads);
         round
             .changed

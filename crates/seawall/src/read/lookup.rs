@@ -39,7 +39,8 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         Self { context, local, shared, origin, pins }
     }
 
-    /// Answers the flights that the cache can answer, and returns those that need a load.
+    /// Answers the flights that the cache can answer, and returns those that need a load, or a
+    /// [lookup of their own](L2State::Elsewhere).
     pub(super) async fn run(&self, mut leaders: Vec<Leader<K, V>>) -> Vec<Leader<K, V>> {
         leaders.iter_mut().filter(|it| it.compares()).for_each(|it| self.compare_with_l1(it));
         // The generation is read after the flights began. A clear before this point gives them the
@@ -136,10 +137,9 @@ impl<K: Key + Clone, V: ThreadSafe> CacheLookup<K, V> {
         read: Option<Asked<V>>,
         asked_at: Moment,
     ) -> Option<Leader<K, V>> {
-        if let Some(Err(Unread::Redirected)) = read {
-            // Each read goes round again, in a task of its own.
-            leader.end(Outcome::Passed);
-            return None;
+        if leader.is_among_strangers() && matches!(read, Some(Err(Unread::Elsewhere))) {
+            leader.set_l2(L2State::Elsewhere);
+            return Some(leader);
         }
         let read = read.and_then(|read| read.map_err(|why| leader.cut_off(why)).ok());
         if let Some(key) = read.as_ref().and_then(|read| read.side.clone()) {

@@ -13,7 +13,7 @@ use seawall_l2_redis::transport::{Group, Groups, NodeId};
 use tracing::{Instrument, Span};
 
 use super::batch::Batcher;
-use super::leader::Leader;
+use super::leader::{L2State, Leader};
 use super::lease::Leases;
 use super::origin::LoadedRow;
 use super::{CacheLookup, Committer, Context, Filter, Origin, Request, SharedLevel, Verifier};
@@ -88,7 +88,12 @@ impl<K: Key + Clone, V: ThreadSafe> Pipeline<K, V> {
     async fn look_up_together(self: Arc<Self>, group: Arc<Group<Leader<K, V>>>) {
         let leaders = self.lookups.close(&group).await;
         for mut leader in Box::pin(self.lookup.run(leaders)).await {
-            let (this, span, missing) = (Arc::clone(&self), leader.leave_strangers(), vec![leader]);
+            let (this, span) = (Arc::clone(&self), leader.leave_strangers());
+            if let L2State::Elsewhere = leader.l2() {
+                self.context.env.spawn(this.run(vec![leader], span));
+                continue;
+            }
+            let missing = vec![leader];
             let span = self.span_after_lookup(&missing, span);
             self.context.env.spawn(async move { this.load(missing).await }.instrument(span));
         }

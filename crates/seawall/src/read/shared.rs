@@ -42,13 +42,13 @@ pub(super) enum Unread {
     Failed,
     /// Redis may hold a value that this instance has invalidated, until the journal is replayed.
     Withheld,
-    /// The key has moved to another node, which a shared lookup does not wait for.
-    Redirected,
+    /// The key or its side entry is on another node, which a shared lookup does not wait for.
+    Elsewhere,
 }
 
 impl From<Fault> for Unread {
     fn from(fault: Fault) -> Self {
-        if fault.is_redirect() { Self::Redirected } else { Self::Failed }
+        if fault.is_redirect() { Self::Elsewhere } else { Self::Failed }
     }
 }
 
@@ -130,9 +130,8 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     /// other nodes. A traced read also keeps to itself if its trace should show more than one call.
     pub(super) fn plan_shared_lookup(&self, id: &[u8], read: &Span) -> Option<(NodeId, Span)> {
         let redis = self.l2().filter(|_| self.sizes.are_small())?.redis();
-        let has_copies = !self.copies.is_empty();
-        let has_more_calls = has_copies || self.context.functions.tags.is_some();
-        if has_copies && redis.is_cluster() || has_more_calls && !read.is_disabled() {
+        let has_more_calls = !self.copies.is_empty() || self.context.functions.tags.is_some();
+        if has_more_calls && (redis.is_cluster() || !read.is_disabled()) {
             return None;
         }
         redis.plan_get(&self.record.names().entry_on_stack(id), read)
@@ -149,7 +148,7 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         let asked_at = self.context.env.now();
         let names = keys.iter().map(|key| key.name().clone()).collect();
         let raws = l2.entries().read_all(names, options).await;
-        self.check(l2, &keys, raws, asked_at, options.deadline).await
+        self.check(l2, &keys, raws, asked_at, options).await
     }
 
     /// Makes sure that the generation reflects every clear that had returned by `fence`.
@@ -181,7 +180,7 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         let (l2, options) = (self.l2().ok_or(Unread::Failed)?, &self.options(Some(deadline)));
         let read = |name: Bytes| async move {
             let (asked_at, raw) = (self.context.env.now(), l2.entries().read(name, options).await);
-            let mut reads = self.check(l2, &[key], [raw], asked_at, options.deadline).await;
+            let mut reads = self.check(l2, &[key], [raw], asked_at, options).await;
             reads.pop().unwrap_or(Err(Unread::Failed))
         };
         copies::read(&self.writer, key.primary(), copy, options, read).await
@@ -194,15 +193,15 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         keys: &[&EntryKey],
         replies: impl IntoIterator<Item = Result<Raw, Fault>>,
         asked_at: Moment,
-        deadline: Option<Instant>,
+        options: &ReadOptions,
     ) -> Vec<Asked<V>> {
         let open = |(key, raw): (&&EntryKey, Result<Raw, _>)| Ok(self.open(key, &raw?, asked_at));
         let mut reads = Vec::from_iter(keys.iter().zip(replies).map(open));
         if reads.iter().flatten().any(|read| read.side.is_some()) {
-            Box::pin(self.read_side_entries(l2, &mut reads, deadline)).await;
+            Box::pin(self.read_side_entries(l2, &mut reads, options)).await;
         }
         if reads.iter().flatten().any(|read| !read.tags().is_empty()) {
-            Box::pin(self.tag_checker.check(l2, keys, &mut reads, deadline)).await;
+            Box::pin(self.tag_checker.check(l2, keys, &mut reads, options.deadline)).await;
         }
         for (key, read) in keys.iter().zip(&mut reads) {
             if read.as_ref().is_ok_and(|read| self.may_have_lost_a_write(key, read)) {
@@ -221,12 +220,15 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
                 || read.tags().iter().any(|tag| journal.has_written(&Scope::Tags, tag)))
     }
 
-    async fn read_side_entries(&self, l2: &L2, reads: &mut [Asked<V>], deadline: Option<Instant>) {
+    async fn read_side_entries(&self, l2: &L2, reads: &mut [Asked<V>], options: &ReadOptions) {
         let sides =
             reads.iter_mut().filter_map(|read| Some((read.as_mut().ok()?.side.take()?, read)));
+        if options.is_for_strangers && l2.redis().is_cluster() {
+            return sides.for_each(|(_, read)| *read = Err(Unread::Elsewhere));
+        }
         let (sides, asked_at) = (Vec::from_iter(sides), self.context.env.now());
         let names = sides.iter().map(|(key, _)| key.name().clone()).collect();
-        let raws = l2.entries().read_all(names, &self.options(deadline)).await;
+        let raws = l2.entries().read_all(names, options).await;
         for ((key, read), raw) in sides.into_iter().zip(raws) {
             *read = raw
                 .map_err(|_| Unread::Failed)
@@ -320,7 +322,7 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     /// The replay of a write is no outage. But without the bus the key's load would be unverified
     /// too, and so each read would be one.
     pub(super) fn is_outage(&self, id: &[u8], why: Unread) -> bool {
-        why == Unread::Failed
+        why != Unread::Withheld
             || self.is_out_of_reach(id)
             || self.l2().is_some_and(|l2| !l2.bus().is_reachable())
     }

@@ -125,6 +125,24 @@ fn reads_that_begin_together_wait_for_no_shard_but_their_own() {
 }
 
 #[test]
+fn nor_do_they_wait_for_the_shard_of_anothers_side_entry() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows(0..60));
+        store(&rows(&sim.client().await, &origin, false).build().unwrap(), 0..30).await;
+        let newer = rows(&client(&link).await, &origin, false).schema_version(7).build().unwrap();
+        store(&newer, 0..60).await;
+        assert!(read_all(&newer, 0..60).await.iter().all(|(source, _)| *source == Source::L2));
+
+        let frozen = sim.shard_of("soak:row:0");
+        frozen.freeze();
+        for (id, (source, took)) in read_all(&newer, 0..60).await.into_iter().enumerate().skip(30) {
+            let is_frozen = sim.shard_of(format!("soak:row:{id}")).number() == frozen.number();
+            assert!(is_frozen || source == Source::L2 && took < millis(50), "{id}: {took:?}");
+        }
+    });
+}
+
+#[test]
 fn a_read_waits_for_room_until_max_wait_and_its_neighbours_until_theirs() {
     Simulation::run(1, Topology::Single, async |sim| {
         let (link, origin) = (sim.link(), Origin::with_rows(0..8000));
