@@ -7,6 +7,8 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
+use foldhash::fast::FixedState;
+
 /// Names one call for the life of a guard. A later call has a greater number.
 pub(crate) type CallId = u64;
 
@@ -21,7 +23,7 @@ pub(crate) enum Slot {
 pub(crate) struct Slots {
     limit: NonZeroUsize,
     taken: usize,
-    links: HashMap<CallId, Neighbours>,
+    links: HashMap<CallId, Neighbours, FixedState>,
 }
 
 /// A call's neighbours in its chain.
@@ -33,7 +35,7 @@ struct Neighbours {
 
 impl Slots {
     pub(crate) fn new(limit: NonZeroUsize) -> Self {
-        Self { limit, taken: 0, links: HashMap::new() }
+        Self { limit, taken: 0, links: HashMap::default() }
     }
 
     /// Calls that run beyond a lower limit finish first.

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -150,24 +150,23 @@ impl<K: Key + Clone, V: ThreadSafe> Functions<K, V> {
         old: Option<Arc<V>>,
         for_a_caller: bool,
     ) -> Option<Loading<Vec<Loaded<V>>>> {
-        let key = key.clone();
-        let loading = if let Some(own) = own {
-            async move { Ok(own.call.into_inner()().await?.map(Arc::new)) }.boxed()
+        let (key, only) = (key.clone(), |value| vec![Ok(value)]);
+        Some(if let Some(own) = own {
+            async move { Ok(only(own.call.into_inner()().await?.map(Arc::new))) }.boxed()
         } else if let Some((reloader, old)) = self.reloader.clone().zip(old) {
             let reload = async move {
-                Ok(match reloader(key, Arc::clone(&old)).await? {
+                Ok(only(match reloader(key, Arc::clone(&old)).await? {
                     Reload::Unchanged => Some(old),
                     Reload::Changed(value) => Some(Arc::new(value)),
                     Reload::Absent => None,
-                })
+                }))
             };
             reload.boxed()
         } else {
             let loader =
                 self.loader.clone().filter(|_| for_a_caller || self.batch_loader.is_none())?;
-            async move { Ok(loader(key).await?.map(Arc::new)) }.boxed()
-        };
-        Some(loading.map_ok(|value| vec![Ok(value)]).boxed())
+            async move { Ok(only(loader(key).await?.map(Arc::new))) }.boxed()
+        })
     }
 
     /// Calls the batch loader, and puts what it returns in the order of `keys`.

@@ -365,11 +365,11 @@ impl<K: Key + Clone, V: ThreadSafe> Origin<K, V> {
     }
 }
 
-/// It leaves out the panic's message, which can quote a value.
 fn load_timed_out() -> Error {
     Error::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`")
 }
 
+/// It leaves out the panic's message, which can quote a value.
 fn loader_panicked() -> Error {
     Error::new(ErrorKind::Panicked, "the loader panicked")
 }
