@@ -28,7 +28,7 @@ use super::{Address, ConnectSettings, Connection, Failure, Messages, Network, Re
 
 /// How many messages a subscriber may fall behind before it has a gap. fred sets aside 800 bytes for
 /// each, so the longer backlog is only for a client that has once outrun the shorter.
-const SHORT_BACKLOG: usize = 1024;
+const SHORT_BACKLOG: usize = 512;
 const LONG_BACKLOG: usize = 8192;
 
 /// The Cluster slot of a key.

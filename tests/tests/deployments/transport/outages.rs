@@ -118,7 +118,7 @@ async fn gaining_a_first_replica_is_not_a_change_of_server() {
 }
 
 #[tokio::test]
-async fn a_subscriber_that_falls_behind_is_told_of_the_gap() {
+async fn a_subscriber_that_falls_behind_is_told_of_the_gap_and_has_more_room_from_then_on() {
     static FLOOD: Script = Script::new("for n = 1, 5000 do redis.call('PUBLISH', 'bus', n) end");
     let server = Server::start().await;
     let (redis, _) = connect(patient(server.url())).await;
@@ -128,4 +128,11 @@ async fn a_subscriber_that_falls_behind_is_told_of_the_gap() {
     tokio::time::sleep(Duration::from_secs(2)).await;
     assert_eq!(next(&mut subscription).await, None);
     assert_eq!(next(&mut subscription).await, None);
+
+    let mut subscription = redis.subscribe(b"bus", vec!["bus".into()]).await.unwrap();
+    redis.run(Command::script(&FLOOD, vec![bytes("bus")])).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    for number in 1..=5000 {
+        assert_eq!(next(&mut subscription).await, Some(bytes(&number.to_string())));
+    }
 }
