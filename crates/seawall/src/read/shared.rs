@@ -6,6 +6,9 @@ mod held_lease;
 mod tags;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_invalidation::{CatchUp, Scope};
@@ -23,6 +26,9 @@ use self::tags::TagChecker;
 use super::Context;
 use crate::write::{RecordCache, Writer};
 use crate::{Compression, Key, ThreadSafe};
+
+/// How long reads keep to themselves after an entry has led to another node.
+const UNSHARED_FOR: Duration = Duration::from_secs(10);
 
 /// What Redis had for a key.
 pub(super) struct L2Read<V> {
@@ -42,7 +48,7 @@ pub(super) enum Unread {
     Failed,
     /// Redis may hold a value that this instance has invalidated, until the journal is replayed.
     Withheld,
-    /// The key or its side entry is on another node, which a shared lookup does not wait for.
+    /// The key, its side entry or the tag log is on another node, which a shared lookup does not wait for.
     Elsewhere,
 }
 
@@ -73,6 +79,8 @@ pub(crate) struct SharedLevel<K, V> {
     copies: Vec<u32>,
     tag_checker: TagChecker,
     sizes: Arc<EntrySizes>,
+    /// Until this moment, reads on a Cluster share no lookup.
+    unshared_until: AtomicU64,
 }
 
 impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
@@ -83,7 +91,8 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         copies: Vec<u32>,
     ) -> Self {
         let tag_checker = TagChecker::new(Arc::clone(&context.env), Arc::clone(&context.counters));
-        Self { context, writer, record, copies, tag_checker, sizes: Arc::default() }
+        let (sizes, unshared_until) = Default::default();
+        Self { context, writer, record, copies, tag_checker, sizes, unshared_until }
     }
 
     /// `None` if the keyspace stores nothing in Redis.
@@ -131,7 +140,10 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     pub(super) fn plan_shared_lookup(&self, id: &[u8], read: &Span) -> Option<(NodeId, Span)> {
         let redis = self.l2().filter(|_| self.sizes.are_small())?.redis();
         let has_more_calls = !self.copies.is_empty() || self.context.functions.tags.is_some();
-        if has_more_calls && (redis.is_cluster() || !read.is_disabled()) {
+        let needed_other_nodes = || self.context.env.now().0 < self.unshared_until.load(Relaxed);
+        if has_more_calls && !read.is_disabled()
+            || redis.is_cluster() && (has_more_calls || needed_other_nodes())
+        {
             return None;
         }
         redis.plan_get(&self.record.names().entry_on_stack(id), read)
@@ -197,6 +209,9 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     ) -> Vec<Asked<V>> {
         let open = |(key, raw): (&&EntryKey, Result<Raw, _>)| Ok(self.open(key, &raw?, asked_at));
         let mut reads = Vec::from_iter(keys.iter().zip(replies).map(open));
+        if l2.redis().is_cluster() {
+            self.notice_other_nodes(&mut reads, asked_at, options);
+        }
         if reads.iter().flatten().any(|read| read.side.is_some()) {
             Box::pin(self.read_side_entries(l2, &mut reads, options)).await;
         }
@@ -211,6 +226,18 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
         reads
     }
 
+    /// A side entry and the tag log may be on any node, so the reads that need one leave a shared
+    /// lookup. That costs them a round trip, which the next reads are spared by not joining one.
+    fn notice_other_nodes(&self, reads: &mut [Asked<V>], now: Moment, options: &ReadOptions) {
+        let needs_more = |read: &L2Read<V>| read.side.is_some() || !read.tags().is_empty();
+        for read in reads.iter_mut().filter(|read| read.as_ref().is_ok_and(needs_more)) {
+            self.unshared_until.store((now + UNSHARED_FOR).0, Relaxed);
+            if options.is_for_strangers {
+                *read = Err(Unread::Elsewhere);
+            }
+        }
+    }
+
     /// A server that took over after the journal was asked may hold a value whose delete it lost,
     /// and the journal would now block that key.
     fn may_have_lost_a_write(&self, key: &EntryKey, read: &L2Read<V>) -> bool {
@@ -223,9 +250,6 @@ impl<K: Key, V: ThreadSafe> SharedLevel<K, V> {
     async fn read_side_entries(&self, l2: &L2, reads: &mut [Asked<V>], options: &ReadOptions) {
         let sides =
             reads.iter_mut().filter_map(|read| Some((read.as_mut().ok()?.side.take()?, read)));
-        if options.is_for_strangers && l2.redis().is_cluster() {
-            return sides.for_each(|(_, read)| *read = Err(Unread::Elsewhere));
-        }
         let (sides, asked_at) = (Vec::from_iter(sides), self.context.env.now());
         let names = sides.iter().map(|(key, _)| key.name().clone()).collect();
         let raws = l2.entries().read_all(names, options).await;

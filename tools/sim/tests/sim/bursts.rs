@@ -131,7 +131,12 @@ fn nor_do_they_wait_for_the_shard_of_anothers_side_entry() {
         store(&rows(&sim.client().await, &origin, false).build().unwrap(), 0..30).await;
         let newer = rows(&client(&link).await, &origin, false).schema_version(7).build().unwrap();
         store(&newer, 0..60).await;
+        sim.take_counts();
         assert!(read_all(&newer, 0..60).await.iter().all(|(source, _)| *source == Source::L2));
+        assert_eq!(sim.take_counts().of("GET"), 90, "no entry is read twice");
+        // By now it has forgotten the side entries, and shares its lookups again.
+        sleep(millis(11_000)).await;
+        newer.get(&59).await.unwrap();
 
         let frozen = sim.shard_of("soak:row:0");
         frozen.freeze();
