@@ -121,10 +121,16 @@ fn after_write(
         && (rows.had_failed_load(read, lately)
             || timeline.refused_a_load(read.instance, lately)
             || space.soft_timeout.is_some_and(|soft| read.span.length() >= soft));
+    // After any other write no check finds the old value. A clear leaves it in Redis, where an
+    // instance that has yet to learn of the clear takes it for valid.
+    let unaware = Span { start: confirmed, end: confirmed + FAILED_SUBSCRIPTION };
+    let last_check = match write.call {
+        WriteCall::Clear(_) => timeline.last_in_touch(read.instance, unaware),
+        _ => confirmed,
+    };
     if !(in_process && (cut_off || unloaded)) {
         Err(if heard { Rule::AfterNotice } else { Rule::AfterSubscriptionBound })
-    } else if now <= confirmed + space.l1_ttl {
-        // No check can have found the old value later than `confirmed`.
+    } else if now <= last_check + space.l1_ttl {
         Ok(Allowance::NoFreshAnswer)
     } else if cut_off && unloaded && !space.stale_window().is_zero() {
         Ok(Allowance::StaleWindow)

@@ -99,6 +99,17 @@ fn an_instance_that_is_cut_off_gets_it_until_l1_ttl() {
 }
 
 #[test]
+fn after_a_missed_clear_l1_ttl_counts_from_the_loss_of_redis() {
+    let read = |call, at| {
+        let story = Story::new(PLAIN).replaced(call, Confirmed).deaf(END);
+        story.reports(READER, 2000..END, |pulse| pulse.reaches_all = false).read(READER, at)
+    };
+    assert_eq!(read(Clear(PLAIN), 7000), Ok(Some(NoFreshAnswer)));
+    assert_eq!(read(Clear(PLAIN), 7001), Err(Rule::AfterL1Ttl));
+    assert_eq!(read(Invalidate(KEY), 6011), Err(Rule::AfterL1Ttl));
+}
+
+#[test]
 fn a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
     let (deaf, allowed) = (Story::invalidated(PLAIN).deaf(END), Ok(Some(NoFreshAnswer)));
     assert_eq!(deaf.long_read(READER, 5000..6000), allowed);

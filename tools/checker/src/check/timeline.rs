@@ -144,6 +144,15 @@ impl<'h> Timeline<'h> {
             || self.faults_of(instance, span).any(obstructs)
     }
 
+    /// The latest moment of the span at which the instance may have reached Redis, or its start.
+    pub(super) fn last_in_touch(&self, instance: Instance, span: Span) -> Time {
+        let pulses = self.around(instance, span);
+        let Some(last) = pulses.iter().rposition(|pulse| pulse.reaches_all) else {
+            return span.start;
+        };
+        pulses.get(last + 1).map_or(span.end, |next| next.at.clamp(span.start, span.end))
+    }
+
     /// Whether the instance reached a part of a cluster, and never all of it for long enough to
     /// have read a keyspace's record.
     pub(super) fn lacked_a_shard(&self, instance: Instance, span: Span) -> bool {
