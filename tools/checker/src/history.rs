@@ -110,7 +110,7 @@ impl WriteCall {
     /// Whether it invalidates this key.
     pub fn covers(&self, key: Key, plan: &Plan) -> bool {
         match self {
-            Self::InvalidateTag(tag) => plan.tag(key) == Some(*tag),
+            Self::InvalidateTag(tag) => plan.tags_of(key).contains(tag),
             Self::Clear(space) => key.0 == *space,
             _ => self.named_keys().contains(&key),
         }

@@ -11,13 +11,19 @@ pub const NAMESPACE: &str = "soak";
 /// The tag of every bystander in a tagged keyspace. Nobody invalidates it.
 const BYSTANDERS_TAG: u64 = u64::MAX;
 
+/// A key's second tag is this far above its first tags, and its third as far again.
+const TAG_RANGE: u64 = 1000;
+
 /// All that a run's instances agree on.
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Plan {
     /// Also for connecting.
     pub command_timeout: Duration,
-    /// How many tags there are. A key of a tagged keyspace has one of them.
+    /// How many tags there are to choose from, for each of a key's tags.
     pub tags: u64,
+    /// How many tags the tag log keeps, if the run has made it short. The instance that only writes
+    /// then keeps pushing the others off it.
+    pub tag_log_length: Option<u64>,
     /// The keyspaces. A [`Space`] is a place in this list.
     pub spaces: Vec<SpacePlan>,
     /// How busy the instances are.
@@ -62,6 +68,9 @@ pub struct SpacePlan {
     pub verify_one_in: u32,
     /// Its `get`s are `get_scoped`s, and some of its reads follow an `invalidate_if`.
     pub scoped: bool,
+    /// Its values are *pages*: the loader reads the same key of this keyspace through the cache, and
+    /// copies that row's version. A page is invalidated only after its row, or with it by a tag.
+    pub pages_of: Option<Space>,
 }
 
 /// How a keyspace's loader behaves while the origin is up.
@@ -142,6 +151,7 @@ impl Plan {
             // Above the default, so that a busy machine is seldom an outage.
             command_timeout: Duration::from_secs(1),
             tags: 4,
+            tag_log_length: None,
             spaces: vec![
                 SpacePlan { batch_loader: false, ..space("plain") },
                 SpacePlan { bloom: true, tags: true, ..space("filtered") },
@@ -181,7 +191,7 @@ impl Plan {
         }
     }
 
-    /// The [standard](Self::standard) keyspaces and three more, at the rates of a busy service:
+    /// The [standard](Self::standard) keyspaces and five more, at the rates of a busy service:
     /// thousands of reads and hundreds of writes a second.
     pub fn busy() -> Self {
         let (mut plan, space) = (Self::standard(), SpacePlan::named);
@@ -190,6 +200,7 @@ impl Plan {
             SpacePlan { verify_one_in: 50, tags: true, ..space("verified") },
             SpacePlan { scoped: true, ..space("scoped") },
         ]);
+        plan.add_rows_and_pages();
         let (usual, longest) = (Duration::from_millis(10), Duration::from_millis(100));
         for space in &mut plan.spaces {
             (space.keys, space.max_concurrent_loads) = (64, 12);
@@ -206,6 +217,24 @@ impl Plan {
             ..plan.pace
         };
         plan
+    }
+
+    /// Adds a keyspace of rows, and one of pages that are made from them. Pages leave L1 soon, so
+    /// that an instance often loads one while it still holds the old row.
+    pub fn add_rows_and_pages(&mut self) {
+        let (pages_of, l1_ttl) = (Some(Space(self.spaces.len())), Duration::from_millis(100));
+        self.spaces.push(SpacePlan { tags: true, ..SpacePlan::named("row") });
+        self.spaces.push(SpacePlan { pages_of, l1_ttl, tags: true, ..SpacePlan::named("page") });
+    }
+
+    /// The key in the origin whose versions this key has: its row's if it is a page, or else its own.
+    pub fn row_of(&self, key: Key) -> Key {
+        Key(self.of(key.0).pages_of.unwrap_or(key.0), key.1)
+    }
+
+    /// Whether it is a keyspace of pages, or of the rows that they show.
+    pub fn is_nested(&self, space: Space) -> bool {
+        self.of(space).pages_of.is_some() || self.spaces.iter().any(|it| it.pages_of == Some(space))
     }
 
     /// The settings of a keyspace.
@@ -233,13 +262,15 @@ impl Plan {
         self.of(key.0).bystander_ids().contains(&key.1)
     }
 
-    /// The key's tag, if its keyspace has tags.
-    pub fn tag(&self, key: Key) -> Option<u64> {
-        let space = self.of(key.0);
-        space.tags.then(|| match self.is_bystander(key) {
-            true => BYSTANDERS_TAG,
-            false => space.first_tag + key.1 % self.tags,
-        })
+    /// The key's tags: one to three if its keyspace has tags.
+    pub fn tags_of(&self, key: Key) -> Vec<u64> {
+        let (space, Key(_, id)) = (self.of(key.0), key);
+        let tag = |place: u64| space.first_tag + place * TAG_RANGE + id / (place + 1) % self.tags;
+        match space.tags {
+            false => Vec::new(),
+            true if self.is_bystander(key) => vec![BYSTANDERS_TAG],
+            true => (0..=id % 3).map(tag).collect(),
+        }
     }
 
     /// The key as people read it, such as `plain:7`.
@@ -277,6 +308,7 @@ impl SpacePlan {
             replica_lag: Duration::ZERO,
             verify_one_in: 0,
             scoped: false,
+            pages_of: None,
         }
     }
 

@@ -117,6 +117,8 @@ fn allowance_name(allowance: Allowance) -> &'static str {
         Allowance::MissedClear => "a missed clear, while a shard is out of reach",
         Allowance::RacedSet => "a set that raced another write",
         Allowance::ReplicaLag => "from a replica, until the write is repeated",
+        Allowance::PageBeforeRow => "a page loaded before its row's write was replayed",
+        Allowance::PageFromUncheckedRow => "a page loaded while cut off, until l1_ttl",
     }
 }
 

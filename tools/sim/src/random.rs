@@ -35,6 +35,9 @@ pub async fn run_in(simulation: &Simulation, seed: u64) -> Result<History> {
     let mut rng = Rng::with_seed(seed).fork();
     let workload = Workload::of(seed);
     let plan = plan::draw(workload, &mut rng);
+    if let Some(length) = plan.tag_log_length {
+        crate::redis::shorten_tag_log(length);
+    }
     let stage = Arc::new(Stage::new(simulation.clone(), &plan)?);
     let fleet = Fleet::start(simulation.clone(), stage.clone(), plan.clone(), seed);
     let schedule = Schedule::until(Instant::now() + workload.length());

@@ -19,7 +19,7 @@ struct Removal {
     new: &'static str,
 }
 
-const REMOVALS: [Removal; 8] = [
+const REMOVALS: [Removal; 12] = [
     Removal {
         name: "The commit's token check",
         file: "crates/l2-redis/src/scripts/settle.lua",
@@ -67,6 +67,30 @@ const REMOVALS: [Removal; 8] = [
         file: "crates/l2-redis/src/scripts/filter_add.lua",
         old: "for i = 1, whole and #ARGV or 0 do",
         new: "for i = 1, 0 do",
+    },
+    Removal {
+        name: "Telling the replay of an own write from an outage",
+        file: "crates/seawall/src/read/shared.rs",
+        old: "why != Unread::Withheld",
+        new: "true || why != Unread::Withheld",
+    },
+    Removal {
+        name: "The test against the tag log's floor",
+        file: "crates/l2-redis/src/scripts/tags.lua",
+        old: "if number < (fact('#floor') or math.huge) then",
+        new: "if false then",
+    },
+    Removal {
+        name: "The test of every tag after the first",
+        file: "crates/l2-redis/src/scripts/tags.lua",
+        old: "for i = 4, #ARGV do\n    if (tonumber",
+        new: "for i = 4, 4 do\n    if (tonumber",
+    },
+    Removal {
+        name: "The fence on nested reads",
+        file: "crates/seawall/src/read/origin/chain.rs",
+        old: "has_lease.then(Instant::now)",
+        new: "(false && has_lease).then(Instant::now)",
     },
 ];
 

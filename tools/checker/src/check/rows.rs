@@ -28,6 +28,8 @@ pub(super) struct Rows<'h> {
     slow_reads: HashMap<(Instance, Key), Spans<()>>,
     /// With each load, whether it failed.
     loads: HashMap<(Instance, Key), Spans<bool>>,
+    /// The loads of each page that succeeded, and who made them.
+    page_loads: HashMap<Key, Spans<Instance>>,
 }
 
 impl<'h> Rows<'h> {
@@ -39,6 +41,7 @@ impl<'h> Rows<'h> {
             writes: HashMap::default(),
             slow_reads: HashMap::default(),
             loads: HashMap::default(),
+            page_loads: HashMap::default(),
         };
         for commit in &history.commits {
             rows.commits.entry(commit.key).or_default().push(commit);
@@ -65,6 +68,9 @@ impl<'h> Rows<'h> {
         for load in &history.loads {
             for key in &load.keys {
                 rows.loads.entry((load.instance, *key)).or_default().push(load.span, load.failed);
+                if !load.failed && history.plan.of(key.0).pages_of.is_some() {
+                    rows.page_loads.entry(*key).or_default().push(load.span, load.instance);
+                }
             }
         }
         rows
@@ -78,7 +84,7 @@ impl<'h> Rows<'h> {
 
     /// An absence has no version, so it is taken for the newest that it can be.
     pub(super) fn latest_absence(&self, read: &Read) -> u64 {
-        let deletions = of(&self.deletions, &read.key);
+        let deletions = of(&self.deletions, &self.plan.row_of(read.key));
         let done = deletions.partition_point(|commit| commit.at <= read.span.end);
         deletions[..done].last().map_or(0, |commit| commit.version)
     }
@@ -94,13 +100,13 @@ impl<'h> Rows<'h> {
         let filtered = self.plan.of(read.key.0).bloom
             && matches!(read.answer, Answer::Absent)
             && read.marks.is_none_or(|marks| marks.source == Source::Filter);
-        let subjects = [
-            Some(Subject::Key(read.key)),
-            self.plan.tag(read.key).filter(|_| !filtered).map(Subject::Tag),
-            (!filtered).then_some(Subject::Space(read.key.0)),
-        ];
-        let since_replaced = move |subject: Option<Subject>| {
-            let (replaced, writes) = (replaced?, of(&self.writes, &subject?));
+        let mut subjects = vec![Subject::Key(read.key)];
+        if !filtered {
+            subjects.extend(self.plan.tags_of(read.key).into_iter().map(Subject::Tag));
+            subjects.push(Subject::Space(read.key.0));
+        }
+        let since_replaced = move |subject: Subject| {
+            let (replaced, writes) = (replaced?, of(&self.writes, &subject));
             let writes = &writes[writes.partition_point(|write| write.span.start <= replaced)..];
             Some(writes.iter().copied().take_while(|write| write.span.start < read.span.start))
         };
@@ -125,6 +131,22 @@ impl<'h> Rows<'h> {
         Span { start: start - self.plan.command_timeout, end: read.span.end }
     }
 
+    /// The loads since `write` began that can have made the page which the read got. An absence does
+    /// not say which load it is from.
+    pub(super) fn page_loads_behind(
+        &self,
+        read: &Read,
+        write: &Write,
+    ) -> impl Iterator<Item = (Span, Instance)> {
+        let since = Span { start: write.span.start, end: read.span.end };
+        let loads = self.page_loads.get(&read.key).into_iter();
+        let loads = loads.flat_map(move |loads| loads.overlapping(since));
+        loads.map(|(span, maker)| (span, *maker)).filter(|(span, maker)| match &read.answer {
+            Answer::Row(page) => (page.maker, page.made) == (*maker, span.end),
+            _ => true,
+        })
+    }
+
     pub(super) fn had_slow_read(&self, read: &Read, within: Span) -> bool {
         let slow = self.slow_reads.get(&(read.instance, read.key));
         slow.is_some_and(|slow| slow.any_overlaps(within))
@@ -140,7 +162,7 @@ impl<'h> Rows<'h> {
     }
 
     fn commit(&self, key: Key, version: u64) -> Option<&'h Commit> {
-        let commits = of(&self.commits, &key);
+        let commits = of(&self.commits, &self.plan.row_of(key));
         commits.binary_search_by_key(&version, |commit| commit.version).ok().map(|at| commits[at])
     }
 }

@@ -30,6 +30,8 @@ pub(crate) enum Allowance {
     MissedClear,
     RacedSet,
     ReplicaLag,
+    PageBeforeRow,
+    PageFromUncheckedRow,
 }
 
 /// Judges a read that began after `write` had returned, and got a value from before it.
@@ -45,7 +47,8 @@ pub(super) fn allowance(
     }
     let mut lag = plan.of(read.key.0).replica_lag;
     if lag.is_zero() {
-        return after_write(read, write, plan, rows, timeline);
+        return after_write(read, write, plan, rows, timeline)
+            .or_else(|rule| page_of_old_row(read, write, plan, rows, timeline).ok_or(rule));
     }
     // A tag belongs to no keyspace, and is repeated once, after the longest lag of any.
     if matches!(write.call, WriteCall::InvalidateTag(_)) {
@@ -61,6 +64,28 @@ pub(super) fn allowance(
         after_write(read, &repeat, plan, rows, timeline)?;
     }
     Ok(Allowance::ReplicaLag)
+}
+
+/// The two limits of `docs/nested-reads.md`, by which a page that is loaded after a write can still
+/// get the old row.
+fn page_of_old_row(
+    read: &Read,
+    write: &Write,
+    plan: &Plan,
+    rows: &Rows<'_>,
+    timeline: &Timeline<'_>,
+) -> Option<Allowance> {
+    let has_two_steps = !matches!(write.call, WriteCall::InvalidateTag(_));
+    rows.page_loads_behind(read, write).find_map(|(load, maker)| {
+        let row_invalidated = timeline.restored(write, timeline.delivered(write), load.end);
+        if has_two_steps && row_invalidated > write.span.end && load.start <= row_invalidated {
+            return Some(Allowance::PageBeforeRow);
+        }
+        // Such a page is kept in its maker's L1 only.
+        let is_kept =
+            maker == read.instance && read.span.start <= load.end + plan.of(read.key.0).l1_ttl;
+        (is_kept && timeline.had_trouble(maker, load)).then_some(Allowance::PageFromUncheckedRow)
+    })
 }
 
 fn after_write(

@@ -136,11 +136,12 @@ impl<'h> Timeline<'h> {
         before.subscribed && heard.is_some_and(|it| it.subscribed && it.gaps == before.gaps)
     }
 
-    /// Whether the instance said that Redis was failing it, or a fault stood between the two.
+    /// Whether the instance said that Redis was failing it, or a fault stood between the two. Queued
+    /// writes are no such sign: a healthy instance has them while it replays or repeats.
     pub(super) fn had_trouble(&self, instance: Instance, span: Span) -> bool {
         let silent_or_slow = [FaultKind::SilentSubscription, FaultKind::Latency];
         let obstructs = |fault: &Fault| !silent_or_slow.contains(&fault.kind);
-        self.around(instance, span).iter().any(|pulse| !pulse.reaches_all || pulse.queued > 0)
+        self.around(instance, span).iter().any(|pulse| !pulse.reaches_all)
             || self.faults_of(instance, span).any(obstructs)
     }
 

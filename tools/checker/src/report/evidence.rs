@@ -84,9 +84,10 @@ impl Lines {
     }
 
     fn add_operations(&mut self, history: &History, key: Key, violation: &Violation<'_>) {
-        for commit in history.commits.iter().filter(|commit| commit.key == key) {
+        let row = history.plan.row_of(key);
+        for commit in history.commits.iter().filter(|commit| commit.key == row) {
             let state = if commit.exists { "" } else { ", absent" };
-            let text = || format!("commit {} v{}{state}", history.plan.name(key), commit.version);
+            let text = || format!("commit {} v{}{state}", history.plan.name(row), commit.version);
             self.add(Span { start: commit.at, end: commit.at }, None, false, text);
         }
         let window = self.window;
@@ -101,7 +102,7 @@ impl Lines {
             let text = || if load.failed { "load: failed" } else { "load" }.to_owned();
             self.add(load.span, Some(load.instance), load.span.start == violation.at, text);
         }
-        for read in history.reads.iter().filter(|read| read.key == key) {
+        for read in history.reads.iter().filter(|read| read.key == key || read.key == row) {
             let marked = violation.read.is_some_and(|other| ptr::eq(other, read));
             self.add(read.span, Some(read.instance), marked, || describe(read, &history.plan));
         }

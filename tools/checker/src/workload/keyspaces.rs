@@ -22,10 +22,14 @@ pub(super) struct Keyspaces {
 
 impl Keyspaces {
     pub(super) fn build(client: &Client, context: &Arc<Context>) -> Result<Self, Error> {
-        let rng = Mutex::new(context.rng(0));
-        let loader = Arc::new(Loader { context: context.clone(), rng });
-        let built = context.plan().each_space().map(|it| keyspace(client, it, loader.clone()));
-        Ok(Self { all: built.collect::<Result<_, _>>()?, loader })
+        let rng = Arc::new(Mutex::new(context.rng(0)));
+        let loader = |rows| Arc::new(Loader { context: context.clone(), rng: rng.clone(), rows });
+        let mut all = Vec::<Keyspace<u64, Row>>::new();
+        for space in context.plan().each_space() {
+            let rows = context.plan().of(space).pages_of.map(|rows| all[rows.0].clone());
+            all.push(keyspace(client, space, loader(rows))?);
+        }
+        Ok(Self { all, loader: loader(None) })
     }
 
     pub(super) fn of(&self, space: Space) -> &Keyspace<u64, Row> {
@@ -73,7 +77,7 @@ fn keyspace(
     if plan.tags {
         let context = context.clone();
         builder = builder.tags(move |id, _| {
-            context.plan().tag(Key(space, *id)).iter().map(ToString::to_string).collect()
+            context.plan().tags_of(Key(space, *id)).iter().map(ToString::to_string).collect()
         });
     }
     if let Some(timeout) = plan.soft_timeout {
@@ -108,7 +112,9 @@ fn all_keys(context: &Context, space: Space) -> Vec<io::Result<u64>> {
 
 struct Loader {
     context: Arc<Context>,
-    rng: Mutex<Rng>,
+    rng: Arc<Mutex<Rng>>,
+    /// For a loader of pages, the keyspace that it reads in place of the origin.
+    rows: Option<Keyspace<u64, Row>>,
 }
 
 impl Loader {
@@ -129,7 +135,10 @@ impl Loader {
                 }
             }
         };
-        let rows = context.environment().select(&call.keys, lag);
+        let rows = match &self.rows {
+            Some(rows) => read_through(rows, &call.keys).await,
+            None => context.environment().select(&call.keys, lag),
+        };
         sleep(delay).await;
         if fails {
             return Err(io::Error::other("the query failed"));
@@ -139,6 +148,19 @@ impl Loader {
         let row = |(key, version): (Key, u64)| (key.1, Row { key, version, maker, made });
         Ok(rows.into_iter().map(row).collect())
     }
+}
+
+/// The versions of the rows that these pages show.
+async fn read_through(rows: &Keyspace<u64, Row>, pages: &[Key]) -> io::Result<Vec<(Key, u64)>> {
+    let results = match pages {
+        [page] => vec![rows.get(&page.1).await],
+        _ => rows.get_many(pages.iter().map(|page| &page.1)).await,
+    };
+    let mut versions = Vec::new();
+    for (page, result) in pages.iter().zip(results) {
+        versions.extend(result.map_err(io::Error::other)?.map(|row| (*page, row.version)));
+    }
+    Ok(versions)
 }
 
 /// Records a load however it ends, a cancelled one too.

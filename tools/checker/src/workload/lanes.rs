@@ -21,6 +21,7 @@ const HOT_READ_PAUSE: Duration = Duration::from_millis(20);
 /// The hot key is written in one way for this long, and then in the next.
 const HOT_PHASE: Duration = Duration::from_millis(500);
 const RECONFIGURE_PAUSE: Duration = Duration::from_secs(3);
+const TAG_FLOOD_PAUSE: Duration = Duration::from_secs(1);
 const FLOOD_STEPS_A_SECOND: u32 = 20;
 
 #[derive(Clone)]
@@ -31,6 +32,8 @@ enum Lane {
     HotWrites(HotKey),
     Flood(Flood),
     Burst(Space),
+    /// Fills a tag log of this length.
+    TagFlood(u64),
     Reconfigure,
 }
 
@@ -73,7 +76,10 @@ impl Lanes {
             Role::ReadsAndWrites => {
                 [readers(mixed), hot_reads, hot_writes, flood, vec![Lane::Reconfigure]].concat()
             }
-            Role::Writes => [vec![Lane::Mixed], flood].concat(),
+            Role::Writes => {
+                let tag_flood = Vec::from_iter(plan.tag_log_length.map(Lane::TagFlood));
+                [vec![Lane::Mixed], flood, tag_flood].concat()
+            }
             Role::Reads => readers(mixed.div_ceil(3)),
             Role::Bursts => Vec::from_iter(plan.burst.map(Lane::Burst)),
         }
@@ -95,13 +101,13 @@ impl Lanes {
                     sleep(up_to(hot.write_pause, rng)).await;
                 }
             }
+            Lane::TagFlood(length) => {
+                while self.pause_unless_stopped(up_to(TAG_FLOOD_PAUSE, rng)).await {
+                    self.operator.invalidate_unused_tags(rng.u64(1..=2 * length), rng).await?;
+                }
+            }
             Lane::Reconfigure => {
-                while self
-                    .stop
-                    .run_until_cancelled(sleep(up_to(RECONFIGURE_PAUSE, rng)))
-                    .await
-                    .is_some()
-                {
+                while self.pause_unless_stopped(up_to(RECONFIGURE_PAUSE, rng)).await {
                     self.operator.reconfigure(rng)?;
                 }
             }
@@ -116,6 +122,11 @@ impl Lanes {
             }
         }
         Ok(())
+    }
+
+    /// False if the instance is to stop.
+    async fn pause_unless_stopped(&self, pause: Duration) -> bool {
+        self.stop.run_until_cancelled(sleep(pause)).await.is_some()
     }
 
     async fn mix(&self, rng: &mut Rng) -> Result<()> {
@@ -193,7 +204,8 @@ impl Lanes {
     /// All instances write in the same way for a time, and every fourth time in any way.
     fn hot_write(&self, key: Key, rng: &mut Rng) -> WriteCall {
         let phase = self.elapsed().div_duration_f64(HOT_PHASE) as u64 % 4;
-        match (if phase == 3 { rng.u64(..3) } else { phase }, self.context.plan().tag(key)) {
+        let tag = rng.choice(self.context.plan().tags_of(key));
+        match (if phase == 3 { rng.u64(..3) } else { phase }, tag) {
             (1, Some(tag)) => WriteCall::InvalidateTag(tag),
             (2, _) => WriteCall::Set(key),
             _ => WriteCall::Invalidate(key),

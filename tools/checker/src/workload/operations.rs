@@ -13,7 +13,7 @@ use super::keyspaces::Keyspaces;
 use crate::history::{
     Answer, Event, Marks, Outcome, Read, ReadCall, Role, Row, Source, Write, WriteCall,
 };
-use crate::plan::{Key, Space};
+use crate::plan::{Key, Space, SpacePlan};
 use crate::time::Time;
 
 /// The most rows that are committed before one `invalidate_tag` or `clear`.
@@ -86,7 +86,8 @@ impl Operator {
     /// The key and one of another keyspace, as a transaction over two tables has.
     fn with_another_space(&self, first: Key, rng: &mut Rng) -> Vec<Key> {
         let plan = self.context.plan();
-        let others = plan.each_space().filter(|it| *it != first.0 && plan.of(*it).keys > 0);
+        let is_written = |space: &SpacePlan| space.keys > 0 && space.pages_of.is_none();
+        let others = plan.each_space().filter(|it| *it != first.0 && is_written(plan.of(*it)));
         let other = rng.choice(Vec::from_iter(others));
         [first].into_iter().chain(other.map(|it| Key(it, rng.u64(..plan.of(it).keys)))).collect()
     }
@@ -136,13 +137,18 @@ impl Operator {
 
     pub(super) async fn write_any(&self, key: Key, rng: &mut Rng) -> Result<()> {
         let plan = self.context.plan();
+        let tag = rng.choice(plan.tags_of(key)).unwrap_or(key.1 % plan.tags);
+        let is_page = plan.of(key.0).pages_of.is_some();
         let call = match rng.u8(..100) {
-            0..20 if self.keyspaces.is_some() => WriteCall::Set(key),
+            0..85 if is_page => WriteCall::InvalidateMany(vec![plan.row_of(key), key]),
+            _ if is_page => WriteCall::InvalidateTag(tag),
+            // A `set` that races a write may leave the old row, and a page would then show it.
+            0..20 if self.keyspaces.is_some() && !plan.is_nested(key.0) => WriteCall::Set(key),
             0..82 => WriteCall::Invalidate(key),
             82..88 => WriteCall::InvalidateMany(self.with_others(key, 3, rng)),
             88..92 => WriteCall::InvalidateMany(self.with_another_space(key, rng)),
             98.. if plan.of(key.0).bystanders == 0 => WriteCall::Clear(key.0),
-            _ => WriteCall::InvalidateTag(plan.tag(key).unwrap_or(key.1 % plan.tags)),
+            _ => WriteCall::InvalidateTag(tag),
         };
         self.write(call, rng).await
     }
@@ -176,6 +182,16 @@ impl Operator {
         self.tell_and_record(call, 0).await;
     }
 
+    /// Invalidates tags that no entry has. That promises the checker nothing.
+    pub(super) async fn invalidate_unused_tags(&self, count: u64, rng: &mut Rng) -> Result<()> {
+        let mut changes = self.client.changes();
+        for _ in 0..count {
+            changes.tag(&format!("unused-{}", rng.u64(..)));
+        }
+        changes.apply().await?;
+        Ok(())
+    }
+
     /// `version` is that of the row, for a `set`.
     async fn tell_and_record(&self, call: WriteCall, version: u64) {
         let (context, start) = (&*self.context, self.context.now());
@@ -190,12 +206,13 @@ impl Operator {
     /// The rows whose commit the call follows.
     fn rows_behind(&self, call: &WriteCall, rng: &mut Rng) -> Vec<Key> {
         let plan = self.context.plan();
+        let is_row = |key: &Key| plan.row_of(*key) == *key;
         match call.named_keys() {
             [] => {
-                let all = plan.each_space().flat_map(|space| plan.keys(space));
+                let all = plan.each_space().flat_map(|space| plan.keys(space)).filter(is_row);
                 rng.choose_multiple(all.filter(|key| call.covers(*key, plan)), ROWS_PER_SWEEP)
             }
-            named => named.to_vec(),
+            named => named.iter().copied().filter(is_row).collect(),
         }
     }
 

@@ -46,8 +46,8 @@ pub(super) async fn inflict(
 ) -> Result<Vec<Fault>> {
     let saboteur = Saboteur { simulation, stage, fleet, schedule };
     let (kinds, pause) = match (workload, simulation.shards().len()) {
-        (Workload::Races, 1) => (OF_A_SERVER, 500..3000),
-        (Workload::Races, _) => (OF_A_SHARD, 500..3000),
+        (Workload::Races { .. }, 1) => (OF_A_SERVER, 500..3000),
+        (Workload::Races { .. }, _) => (OF_A_SHARD, 500..3000),
         (Workload::Surges { .. }, 1) => (&IN_A_SURGE[..2], 500..2000),
         (Workload::Surges { .. }, _) => (IN_A_SURGE, 500..2000),
     };

@@ -23,6 +23,7 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
     });
     plan.spaces.push(SpacePlan { verify_one_in: 50, tags: true, ..SpacePlan::named("verified") });
     plan.spaces.push(SpacePlan { scoped: true, ..SpacePlan::named("scoped") });
+    plan.add_rows_and_pages();
     let keys = one_of([4, 8, 16], rng);
     let loads = Loads::Erratic { usual: ms(30), longest: ms(300) };
     plan.spaces.iter_mut().for_each(|space| (space.keys, space.loads) = (keys, loads));
@@ -53,11 +54,13 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
         SpacePlan { keys: 4, tags: true, first_tag: plan.tags, ..steady("contended", 30) };
     let key = Key(add(&mut plan, contended), 0);
     plan.hot_key = Some(HotKey { key, write_pause: ms(100), until: CALM });
-    let tags = rng.bool();
-    add(&mut plan, SpacePlan { tags, ..lasting("quiet", 0, 8) });
+    // A bystander that falls off the tag log is loaded again, so with a short one none has a tag.
+    plan.tag_log_length = workload.tag_log_length();
+    let tagged = plan.tag_log_length.is_none().then(|| one_of(["quiet", "flooded"], rng));
+    add(&mut plan, SpacePlan { tags: tagged == Some("quiet"), ..lasting("quiet", 0, 8) });
+    let tags = tagged == Some("flooded");
     let replica_lag = ms(one_of([0, 500], rng));
-    let flooded =
-        add(&mut plan, SpacePlan { tags: !tags, replica_lag, ..lasting("flooded", 8, 8) });
+    let flooded = add(&mut plan, SpacePlan { tags, replica_lag, ..lasting("flooded", 8, 8) });
 
     if let Workload::Surges { size } = workload {
         plan.hot_key = Some(HotKey { key, write_pause: ms(100 / size), until: workload.length() });

@@ -8,23 +8,29 @@ pub(super) const CALM: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Workload {
     /// Few keys, and every kind of fault.
-    Races,
+    Races { has_short_tag_log: bool },
     /// Also a flood of writes, bursts of reads and a key that stays hot, all in proportion to `size`.
     Surges { size: u64 },
 }
 
 impl Workload {
-    /// The last two seeds of every six have surges, and the last two of every 60 large ones.
+    /// Of every six seeds, the middle two have a short tag log and the last two have surges. The last
+    /// two of every 60 have large ones.
     pub(super) fn of(seed: u64) -> Self {
         match seed.wrapping_add(1) {
             next if next % 60 < 2 => Self::Surges { size: 10 },
             next if next % 6 < 2 => Self::Surges { size: 1 },
-            _ => Self::Races,
+            next => Self::Races { has_short_tag_log: next % 6 >= 4 },
         }
     }
 
     /// The simulated time until the last fault is mended. The instances then recover.
     pub(super) fn length(self) -> Duration {
-        Duration::from_secs(if self == Self::Races { 15 } else { 9 })
+        Duration::from_secs(if matches!(self, Self::Races { .. }) { 15 } else { 9 })
+    }
+
+    /// No run is long enough to fill a tag log of the real length.
+    pub(super) fn tag_log_length(self) -> Option<u64> {
+        (self == Self::Races { has_short_tag_log: true }).then_some(32)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Lua 5.1 hashes strings with no seed, so `pairs` over string keys repeats from run to run.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -14,6 +14,27 @@ use super::reply::{Outcome, Reply};
 thread_local! {
     /// The servers of a thread share it, so each script is compiled once.
     static INTERPRETER: Interpreter = Interpreter::new().expect("Lua starts");
+    static TAG_LOG_LENGTH: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// The text in the tag log's scripts that gives its least and its greatest length.
+const TAG_LOG_LENGTHS: &str = "KEPT, MOST, FACTS = 65536, 500000";
+
+/// Makes the tag log keep only so many tags, in the scripts that this thread has yet to compile.
+pub(crate) fn shorten_tag_log(length: u64) {
+    TAG_LOG_LENGTH.set(Some(length));
+}
+
+fn adapted(source: &[u8]) -> String {
+    let source = String::from_utf8_lossy(source);
+    // Redis reads a first line of flags itself.
+    let source = source.strip_prefix("#!").map_or(source.to_string(), |rest| format!("--{rest}"));
+    match TAG_LOG_LENGTH.get() {
+        Some(length) => {
+            source.replace(TAG_LOG_LENGTHS, &format!("KEPT, MOST, FACTS = {length}, {length}"))
+        }
+        None => source,
+    }
 }
 
 struct Interpreter {
@@ -27,10 +48,7 @@ pub(super) fn compile(source: &[u8]) -> Outcome<Bytes> {
     let digest = Bytes::from(sha1_hex(source));
     INTERPRETER.with(|Interpreter { lua, compiled, .. }| {
         if !compiled.borrow().contains_key(&digest) {
-            // Redis reads a first line of flags itself.
-            let flags = source.strip_prefix(b"#!").map(|rest| [b"--", rest].concat());
-            let function =
-                lua.load(flags.as_deref().unwrap_or(source)).set_name("script").into_function();
+            let function = lua.load(adapted(source)).set_name("script").into_function();
             compiled.borrow_mut().insert(digest.clone(), function.map_err(error_text)?);
         }
         Ok(digest)
