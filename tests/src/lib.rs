@@ -41,4 +41,4 @@ pub use link::{Link, Traffic};
 pub use origin::{Behaviour, Load, Origin, OriginError, Row};
 pub use postgres::Postgres;
 pub use server::{Server, ServerBuilder, redis_cli, redis_server};
-pub use wait::eventually;
+pub use wait::{PATIENCE, eventually};

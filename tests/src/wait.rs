@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// How long the harness waits for anything of its own before it fails the test.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// The deadline of every wait whose length is not what a test is about. A busy machine does not reach
+/// it, and it is well short of the default `l1_ttl`.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 const POLL: Duration = Duration::from_millis(10);
 

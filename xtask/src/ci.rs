@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use which::which;
 
 use crate::install::{from_conda_forge, tools};
-use crate::run::{cargo, run, workspace};
-use crate::{bench, released, structure};
+use crate::run::{cargo, output, run, workspace};
+use crate::server::ServerChoice;
+use crate::{bench, structure};
 
-pub(crate) fn run_checks() -> Result<()> {
-    // The benchmark depends on it.
-    released::export()?;
+pub(crate) fn run_checks(server: &ServerChoice) -> Result<()> {
     structure::check()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
     run(cargo().args(["fmt", "--check", "--manifest-path", bench::MANIFEST]))?;
@@ -23,6 +22,7 @@ pub(crate) fn run_checks() -> Result<()> {
         .args(["--target-dir", "target", "--", "-D", "warnings"]))?;
     // Alone, because the other members of the workspace turn its optional features on.
     run(cargo().args(["check", "--package", "seawall"]))?;
+    check_without_tls(server)?;
     // The library's crates only, which lets it reuse what the check above built.
     run(cargo()
         .args(["doc", "--no-deps", "--all-features"])
@@ -31,6 +31,18 @@ pub(crate) fn run_checks() -> Result<()> {
     run(Command::new(cargo_deny()?)
         .args(["check", "licenses", "bans", "sources"])
         .current_dir(workspace()))
+}
+
+/// A service whose other dependencies conflict with rustls must be able to leave it out.
+fn check_without_tls(server: &ServerChoice) -> Result<()> {
+    let without = ["--package", "seawall", "--no-default-features"];
+    let tree =
+        output(cargo().arg("tree").args(without).args(["--edges", "no-dev", "--prefix", "none"]))?;
+    let found = tree.lines().find(|line| line.contains("rustls") || line.starts_with("ring "));
+    ensure!(found.is_none(), "without the feature `tls`, seawall depends on {found:?}");
+    let mut test = cargo();
+    test.arg("test").args(without).args(["--test", "without_tls"]);
+    run(test.env("REDIS_SERVER", server.find_or_install()?))
 }
 
 fn cargo_deny() -> Result<PathBuf> {

@@ -28,10 +28,10 @@ enum Task {
     /// Run every test, doc tests included, with all features, against a real server
     Test(test::Test),
     /// Check structure, formatting, lints, documentation and dependencies
-    Ci,
-    /// Check that no type is spread over files, and that the library has no import cycle
+    Ci(server::ServerChoice),
+    /// Check that no type is spread over files, and the imports of the library
     Structure,
-    /// Check the public API against the released commit, and run that commit beside this one
+    /// Run the latest release beside the current code, and upgrade a fleet from it
     Compat(compat::Compat),
     /// Run the quickstart outside the checkout: by git URL (the last commit), and from the packages
     Package,
@@ -52,7 +52,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(test) => test.run(),
-        Task::Ci => ci::run_checks(),
+        Task::Ci(server) => ci::run_checks(&server),
         Task::Compat(compat) => compat.run(),
         Task::Structure => structure::check(),
         Task::Package => package::run_as_a_user(),

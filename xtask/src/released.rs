@@ -1,4 +1,5 @@
-//! The released commit, which `compat` and `bench` build beside the current code.
+//! The latest release, which `compat` and `bench` build beside the current code. No other task needs
+//! an old commit.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::run::{output, run, workspace};
 
-const COMMIT: &str = "5cb6ba66f6fca8c188ddd54ec3a048db23b033e3";
-const VERSION: &str = "0.1.0";
+const COMMIT: &str = "b25771a9990c52a3db331155d7558609ca2b3e64";
+const VERSION: &str = "0.1.1";
 
 /// Cargo tells path packages apart by name and version, in a lock file and in a target directory,
 /// so the export gets a version that the current code never has.

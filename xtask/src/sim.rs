@@ -24,14 +24,30 @@ pub(crate) struct Sim {
     #[arg(long)]
     duration: Option<OsString>,
     /// Remove one mechanism at a time from a copy of the library, and check that CI's seeds notice
-    #[arg(long, exclusive = true)]
+    #[arg(long, conflicts_with_all = ["seed", "from", "seeds", "duration"])]
     removals: bool,
+    /// Run the scripted scenarios of tests/simulated, at their full size
+    #[arg(long, exclusive = true)]
+    scenarios: bool,
+    /// Try only so many of the removals. Each commit takes the next ones
+    #[arg(long, requires = "removals", value_name = "COUNT")]
+    in_turn: Option<usize>,
 }
 
 impl Sim {
     pub(crate) fn run(self) -> Result<()> {
         if self.removals {
-            return removals::check();
+            return removals::check(self.in_turn);
+        }
+        if self.scenarios {
+            return run(cargo().args([
+                "test",
+                "--release",
+                "--package",
+                "seawall-tests",
+                "--test",
+                "simulated",
+            ]));
         }
         let mut sim = cargo();
         sim.args(["run", "--release", "--quiet", "--package", "seawall-sim", "--"]);

@@ -1,11 +1,13 @@
-//! `cargo xtask structure`: two rules that keep a type, and a module, readable on its own.
+//! `cargo xtask structure`: three rules that keep a type, and a module, readable on its own.
 //!
 //! - In every crate, a type has its inherent `impl` blocks in one file.
-//! - In the library's crates, the top-level modules do not import each other in a cycle.
+//! - In the library's crates, modules that have the same parent do not import each other in a cycle.
+//! - In `seawall`, only `backend.rs` imports `seawall-l2-redis`.
 //!
 //! The check reads the source without expanding macros, so it does not see an `impl` block that a
 //! macro writes, or a method call that needs no import.
 
+mod backend;
 mod cycles;
 mod impls;
 mod module;
@@ -20,12 +22,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::tree::Tree;
+use crate::bench;
 use crate::run::{packages, workspace};
-use crate::{bench, released};
 
 pub(crate) fn check() -> Result<()> {
-    // Cargo cannot describe the benchmark without it.
-    released::export()?;
     let bench = workspace().join(bench::MANIFEST).with_file_name("");
     let read = |file: &Path| fs::read_to_string(workspace().join(file)).ok();
     let mut problems = Vec::new();
@@ -34,7 +34,10 @@ pub(crate) fn check() -> Result<()> {
             let tree = Tree::parse(root_file(target)?, &read)?;
             problems.extend(impls::spread_over_files(&tree));
             if is_library(target) {
-                problems.extend(cycles::among_top_level_modules(&tree));
+                problems.extend(cycles::among_siblings(&tree));
+            }
+            if is_library(target) && package["name"] == "seawall" {
+                problems.extend(backend::other_importers(&tree));
             }
         }
     }

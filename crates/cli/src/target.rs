@@ -80,7 +80,6 @@ impl Target {
     /// Connects to look, which needs no permission to write or to publish.
     pub(crate) async fn open(&self) -> Result<L2> {
         let settings = ConnectSettings {
-            url: self.redis.clone(),
             username: self.username.clone(),
             password: self.password.clone(),
             sentinel_username: self.sentinel_username.clone(),
@@ -92,8 +91,7 @@ impl Target {
             connect_timeout: self.timeout,
             command_timeout: self.timeout,
             require_redis: true,
-            credentials: None,
-            network: None,
+            ..ConnectSettings::new(self.redis.clone())
         };
         let (namespace, instance) = (self.namespace(), fastrand::u64(1..));
         Ok(L2::connect_unprobed(&namespace, instance, settings, Arc::new(Unobserved)).await?)

@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use self::delayed::Delayed;
@@ -28,7 +29,7 @@ use crate::{Change, Extent, Scope};
 
 /// How far a write got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Progress {
+pub enum WriteState {
     /// The shared level may still hold the old value.
     Unapplied,
     /// The old value is gone from the shared level, but another step failed.
@@ -42,6 +43,20 @@ pub enum Progress {
 pub struct Checkpoint {
     serial: u64,
     servers: u64,
+}
+
+/// Stands for the writes that were pending at some moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt(u64);
+
+/// Who carries out the journal's writes. It is told when there are some, so it need not poll. Its
+/// methods must not call the journal.
+pub trait Replayer: Send + Sync {
+    /// Writes are pending, after a time in which none was.
+    fn writes_are_pending(&self);
+
+    /// [`Journal::fall_due`] will have something to do then.
+    fn repeat_is_due(&self, at: Instant);
 }
 
 /// Picks some of one scope's writes, by their name. A clear has none.
@@ -84,13 +99,24 @@ pub struct Journal {
     depth: AtomicUsize,
     serial: AtomicU64,
     servers: AtomicU64,
+    replayer: Box<dyn Replayer>,
+    /// Told when a write ends while some are pending.
+    write_ended: Notify,
 }
 
 impl Journal {
     /// An empty journal.
-    pub fn new(max_bytes: usize) -> Self {
-        let (ledgers, overflows, depth, serial, servers) = Default::default();
-        Self { ledgers, max_bytes, overflows, depth, serial, servers }
+    pub fn new(max_bytes: usize, replayer: Box<dyn Replayer>) -> Self {
+        Self {
+            ledgers: Mutex::default(),
+            max_bytes,
+            overflows: Mutex::default(),
+            depth: AtomicUsize::new(0),
+            serial: AtomicU64::new(0),
+            servers: AtomicU64::new(0),
+            replayer,
+            write_ended: Notify::new(),
+        }
     }
 
     /// To be taken before the first step of a write, or before a read of the shared level.
@@ -99,27 +125,49 @@ impl Journal {
     }
 
     /// Records how a write ended, and returns whether it is confirmed.
-    pub fn record(&self, change: &Change, mut progress: Progress, began: Checkpoint) -> bool {
+    pub fn record(&self, change: &Change, mut state: WriteState, began: Checkpoint) -> bool {
         self.update(|ledgers| {
             if self.servers.load(SeqCst) != began.servers {
-                progress = Progress::Unapplied;
+                state = WriteState::Unapplied;
             }
             let ledger = ledgers.entry(change.scope.clone()).or_default();
-            if progress != Progress::Confirmed || ledger.pending.len() > 0 {
-                ledger.pending.note(&change.extent, self.mark(progress), began.serial);
+            if state != WriteState::Confirmed || ledger.pending.len() > 0 {
+                ledger.pending.note(&change.extent, self.mark(state), began.serial);
+                self.write_ended.notify_waiters();
             }
-            match progress {
-                Progress::Confirmed => ledger.recent.add(&change.extent, Instant::now()),
+            match state {
+                WriteState::Confirmed => ledger.recent.add(&change.extent, Instant::now()),
                 _ => ledger.recent.remove(&change.extent),
             }
-            progress == Progress::Confirmed
+            state == WriteState::Confirmed
         })
+    }
+
+    /// A receipt for the writes that are pending now.
+    pub fn receipt(&self) -> Receipt {
+        Receipt(self.serial.load(SeqCst))
+    }
+
+    /// Whether every write that the receipt stands for has been confirmed since.
+    pub fn is_confirmed(&self, Receipt(serial): Receipt) -> bool {
+        !self.ledgers.lock().values().any(|ledger| ledger.pending.has_failure_up_to(serial))
+    }
+
+    /// Waits until the receipt [is confirmed](Self::is_confirmed).
+    pub async fn confirmed(&self, receipt: Receipt) {
+        loop {
+            let write_ended = self.write_ended.notified();
+            if self.is_confirmed(receipt) {
+                return;
+            }
+            write_ended.await;
+        }
     }
 
     /// Whether the shared level may hold a value for this name that this instance has invalidated.
     pub fn blocks(&self, scope: &Scope, name: &str) -> bool {
-        let progress = || self.ledgers.lock().get(scope)?.pending.progress_of(name);
-        self.depth() > 0 && progress() == Some(Progress::Unapplied)
+        let state = || self.ledgers.lock().get(scope)?.pending.state_of(name);
+        self.depth() > 0 && state() == Some(WriteState::Unapplied)
     }
 
     /// Whether a server was replaced since the checkpoint.
@@ -129,7 +177,7 @@ impl Journal {
 
     /// Whether this instance has lately written the name, so that a new server may lack the write.
     pub fn has_written(&self, scope: &Scope, name: &str) -> bool {
-        let has = |it: &Ledger| it.pending.progress_of(name).is_some() || it.recent.covers(name);
+        let has = |it: &Ledger| it.pending.state_of(name).is_some() || it.recent.covers(name);
         self.ledgers.lock().get(scope).is_some_and(has)
     }
 
@@ -141,7 +189,7 @@ impl Journal {
         went_there: impl Fn(&Scope) -> Selection<'a>,
     ) {
         let mut ledgers = self.ledgers.lock();
-        let mark = self.mark(Progress::Unapplied);
+        let mark = self.mark(WriteState::Unapplied);
         for (scope, ledger) in ledgers.iter_mut() {
             let went_there = went_there(scope);
             ledger.pending.restart(&went_there, mark);
@@ -176,6 +224,7 @@ impl Journal {
         self.update(|it| {
             it.entry(change.scope.clone()).or_default().delayed.add(&change.extent, due)
         });
+        self.replayer.repeat_is_due(due);
     }
 
     /// Whether the journal is nearly full of this scope's writes, some of which are to be replayed
@@ -196,7 +245,7 @@ impl Journal {
             let mut due = Vec::new();
             for (scope, ledger) in ledgers {
                 for extent in ledger.delayed.take_due(now) {
-                    ledger.pending.note(&extent, self.mark(Progress::Unapplied), 0);
+                    ledger.pending.note(&extent, self.mark(WriteState::Unapplied), 0);
                     ledger.pending.put_first(&extent);
                     ledger.recent.remove(&extent);
                     due.push(Change { scope: scope.clone(), extent });
@@ -204,6 +253,11 @@ impl Journal {
             }
             due
         })
+    }
+
+    /// When the next delayed write falls due.
+    pub fn next_repeat(&self) -> Option<Instant> {
+        self.ledgers.lock().values().filter_map(|ledger| ledger.delayed.next_due()).min()
     }
 
     /// Begins a pass over what is pending.
@@ -255,13 +309,19 @@ impl Journal {
         self.ledgers.lock().values().map(Ledger::bytes).sum()
     }
 
+    /// How much of that the pending writes take.
+    pub fn pending_bytes(&self) -> usize {
+        self.ledgers.lock().values().map(|ledger| ledger.pending.bytes()).sum()
+    }
+
     /// How often a clear has taken the place of writes that did not fit, in the chosen scopes.
     pub fn overflows(&self, chosen: impl Fn(&Scope) -> bool) -> u64 {
         self.overflows.lock().iter().filter(|(scope, _)| chosen(scope)).map(|(_, it)| it).sum()
     }
 
-    fn mark(&self, progress: Progress) -> Mark {
-        Mark { serial: self.serial.fetch_add(1, SeqCst) + 1, progress }
+    fn mark(&self, state: WriteState) -> Mark {
+        let serial = self.serial.fetch_add(1, SeqCst) + 1;
+        Mark { serial, since: serial, state }
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut Ledgers) -> T) -> T {
@@ -283,11 +343,14 @@ impl Journal {
             if largest.delayed.bytes() >= largest.pending.bytes() {
                 largest.delayed.fold();
             } else {
-                largest.pending.fold(self.mark(Progress::Unapplied).serial);
+                largest.pending.fold(self.mark(WriteState::Unapplied).serial);
             }
             self.note_overflow(scope);
         }
-        self.depth.store(ledgers.values().map(|ledger| ledger.pending.len()).sum(), SeqCst);
+        let depth = ledgers.values().map(|ledger| ledger.pending.len()).sum();
+        if self.depth.swap(depth, SeqCst) == 0 && depth > 0 {
+            self.replayer.writes_are_pending();
+        }
     }
 
     fn note_overflow(&self, scope: &Scope) {

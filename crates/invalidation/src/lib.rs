@@ -16,6 +16,6 @@ pub use change::{Change, Clear, Extent, Scope};
 #[cfg(feature = "__simulation")]
 pub use id::seed_ids;
 pub use id::unique_id;
-pub use journal::{AT_RISK, Checkpoint, Journal, Progress, Round, Selection};
+pub use journal::{AT_RISK, Checkpoint, Journal, Receipt, Replayer, Round, Selection, WriteState};
 pub use notice::{Notice, Unreadable};
 pub use subscription::{Bus, BusError, Feed, LIVE_FOR, Listener, listen};

@@ -13,6 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
+use seawall_policy::until_next_tick;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{CatchUp, Change, Notice, Unreadable};
@@ -35,6 +36,12 @@ pub enum BusError {
 /// A publish/subscribe channel that all instances share.
 #[async_trait]
 pub trait Bus: Send + Sync {
+    /// Publishes a notice to every instance. An error means that some may not have got it.
+    async fn publish(&self, notice: Bytes) -> Result<(), BusError>;
+
+    /// Whether a notice would be sent now.
+    fn is_reachable(&self) -> bool;
+
     /// Subscribes to the notices and to this instance's heartbeats, to both or neither.
     async fn subscribe(&self) -> Result<Box<dyn Feed>, BusError>;
 
@@ -67,20 +74,17 @@ pub trait Listener: Send + Sync {
     fn lost(&self, cause: &BusError);
 }
 
-/// Listens for ever as the instance `own_id`, and subscribes again whenever that fails.
+/// Listens for ever as the instance `own_id`, and subscribes again whenever that fails. Heartbeats are
+/// sent at whole intervals from `epoch`.
 pub async fn listen(
     bus: &dyn Bus,
     listener: &dyn Listener,
     catch_up: &CatchUp,
     own_id: u64,
+    epoch: Instant,
 ) -> Infallible {
-    let heartbeats = Heartbeats {
-        catch_up,
-        own_id,
-        start: Instant::now(),
-        beats: 0.into(),
-        failure: None.into(),
-    };
+    let heartbeats =
+        Heartbeats { catch_up, own_id, start: epoch, beats: 0.into(), failure: None.into() };
     loop {
         let cause = match bus.subscribe().await {
             Ok(mut feed) => tokio::select! {
@@ -115,7 +119,8 @@ impl Heartbeats<'_> {
             let beat = Notice::Beat { number, sent: self.start.elapsed().as_micros() as u64 };
             let failure = bus.beat(beat.encode(self.own_id)).await.err();
             *self.failure.lock() = failure;
-            let _ = timeout(BEAT_EVERY, self.catch_up.beat_wanted()).await;
+            let pause = until_next_tick(self.start.elapsed(), BEAT_EVERY);
+            let _ = timeout(pause, self.catch_up.beat_wanted()).await;
         }
     }
 

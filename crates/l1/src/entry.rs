@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,22 +10,21 @@ use crate::Tags;
 /// A key in its written form. Short ones need no allocation.
 pub type KeyId = SmallVec<[u8; 16]>;
 
+/// A value of the keyspace's own type. Only a hit needs to know that type, so all other code is
+/// compiled once, and not again for each keyspace of a program.
+pub type AnyValue = Arc<dyn Any + Send + Sync>;
+
 /// What one load found.
-pub struct Entry<V> {
+#[derive(Clone)]
+pub struct Entry {
     /// `None` if the origin has no such row.
-    pub value: Option<Arc<V>>,
+    pub value: Option<AnyValue>,
     /// Its deadlines.
     pub life: Life,
     /// The tags that invalidate it.
     pub tags: Tags,
     /// The size of its key and its encoded value.
     pub bytes: u32,
-}
-
-impl<V> Clone for Entry<V> {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), tags: self.tags.clone(), ..*self }
-    }
 }
 
 /// What answered a read that had nothing more to do.
@@ -43,16 +43,16 @@ impl<V> Hit<V> {
 }
 
 /// An entry that is not known to be invalid, and how far it can be trusted.
-pub struct Held<V> {
+pub struct Held {
     /// The entry.
-    pub entry: Entry<V>,
+    pub entry: Entry,
     /// The end of `l1_ttl`.
     pub trusted_until: Moment,
     /// Whether the subscription has been live ever since the entry was checked.
     pub verified: bool,
 }
 
-impl<V> Held<V> {
+impl Held {
     /// Until when the entry answers a read with nothing more to do.
     #[inline]
     pub fn hit_until(&self) -> Moment {
@@ -74,17 +74,12 @@ pub(crate) struct Snapshot {
     pub(crate) tags: u64,
 }
 
-pub(crate) struct Stored<V> {
-    pub(crate) entry: Entry<V>,
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(crate) entry: Entry,
     pub(crate) snapshot: Snapshot,
     /// When the entry was last known to be true.
     pub(crate) checked_at: Moment,
-}
-
-impl<V> Clone for Stored<V> {
-    fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), ..*self }
-    }
 }
 
 /// What a full level does with the entry of a key that it does not have.

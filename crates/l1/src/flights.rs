@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 
-use crate::entry::{KeyId, Snapshot};
+use crate::entry::{Held, KeyId, Snapshot};
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
 const SHARDS: usize = 32;
@@ -26,6 +26,8 @@ pub struct Flight<P> {
     pub(crate) hash: u64,
     pub(crate) snapshot: Snapshot,
     pub(crate) number: u64,
+    /// What the level had for the key when the flight began.
+    pub(crate) held: Option<Held>,
     invalidated: AtomicBool,
 }
 
@@ -35,10 +37,11 @@ impl<P> Flight<P> {
         hash: u64,
         snapshot: Snapshot,
         number: u64,
+        held: Option<Held>,
         payload: P,
     ) -> Arc<Self> {
         let (key, invalidated) = (KeyId::from_slice(key), AtomicBool::new(false));
-        Arc::new(Self { payload, key, hash, snapshot, number, invalidated })
+        Arc::new(Self { payload, key, hash, snapshot, number, held, invalidated })
     }
 
     /// The key that it is for.
@@ -78,18 +81,11 @@ impl<P> Shard<P> {
     }
 
     /// Starts the key's current flight. `None` if the table is full.
-    pub(crate) fn open(
-        &mut self,
-        key: &[u8],
-        hash: u64,
-        snapshot: Snapshot,
-        number: u64,
-        payload: P,
-    ) -> Option<Arc<Flight<P>>> {
+    pub(crate) fn open(&mut self, new: impl FnOnce() -> Arc<Flight<P>>) -> Option<Arc<Flight<P>>> {
         if self.flights >= FLIGHTS_PER_SHARD {
             return None;
         }
-        let flight = Flight::new(key, hash, snapshot, number, payload);
+        let flight = new();
         let none = || Running { flights: SmallVec::new(), last_is_current: false };
         let running = self.keys.entry(flight.key.clone()).or_insert_with(none);
         running.flights.push(Arc::clone(&flight));

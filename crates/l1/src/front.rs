@@ -5,6 +5,9 @@
 //! source of truth: it names the version of the level that it was read at and the moment that it
 //! is good until, and the level checks both on every hit.
 //!
+//! This is the only part of the level that knows the type of its values, which spares a hit the test
+//! of that type.
+//!
 //! About one read in [`READS_PER_SAMPLE`] is a sample. Hot keys are found from the samples, and a
 //! sample skips the table, which tells moka that the entry is in use.
 
@@ -12,8 +15,8 @@ use std::sync::Arc;
 
 use seawall_policy::Moment;
 
-use crate::KeyId;
 use crate::sync::{OwnGuard, OwnMutex, ThreadLocal};
+use crate::{AnyValue, KeyId};
 
 /// On average, one in this many reads is a sample.
 pub const READS_PER_SAMPLE: u32 = 64;
@@ -28,6 +31,7 @@ const IDLE_SWEEPS: u8 = 10;
 const IDLE_SLOTS_PER_HIT: u64 = 64;
 /// How many conflicting keys a much-read slot outlasts.
 const MAX_CREDIT: u8 = 4;
+const SLOT_BYTES: u64 = size_of::<Slot<()>>() as u64;
 /// After this many samples of a key since the last sweep, only ever rarer ones go on to moka. They
 /// keep the entry recent, but moka's bookkeeping allocates.
 const SAMPLES_THAT_COUNT: u32 = 15;
@@ -36,13 +40,25 @@ const SAMPLES_THAT_COUNT: u32 = 15;
 pub(crate) struct Shortcut<V> {
     pub(crate) value: Option<Arc<V>>,
     pub(crate) loaded_at: Moment,
+    pub(crate) validity: Validity,
+}
+
+/// Until when a shortcut is good, and at what version of the level.
+#[derive(Clone, Copy)]
+pub(crate) struct Validity {
     pub(crate) until: Moment,
     pub(crate) version: Version,
 }
 
+/// Says whether the shortcut of a key is to be kept.
+pub(crate) type Keep<'a> = &'a dyn Fn(&[u8], Validity) -> bool;
+
 impl<V> Shortcut<V> {
-    const VOID: Self =
-        Self { value: None, loaded_at: Moment::PAST, until: Moment::PAST, version: Version(0) };
+    const VOID: Self = Self {
+        value: None,
+        loaded_at: Moment::PAST,
+        validity: Validity { until: Moment::PAST, version: Version(0) },
+    };
 }
 
 /// The version of the level for one key. It is one number, so that a slot fits in a cache line.
@@ -78,8 +94,9 @@ struct Slot<V> {
 }
 
 impl<V> Slot<V> {
-    fn retain(&mut self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
-        if self.shortcut.until > Moment::PAST && !keep(&self.key, &self.shortcut) {
+    fn retain(&mut self, keep: Keep<'_>) {
+        let validity = self.shortcut.validity;
+        if validity.until > Moment::PAST && !keep(&self.key, validity) {
             self.shortcut = Shortcut::VOID;
         }
     }
@@ -91,7 +108,6 @@ impl<V> Slot<V> {
 pub(crate) struct Table<V> {
     /// Empty until the thread has its first hit, and again when it has gone idle.
     slots: Vec<Slot<V>>,
-    most_slots: usize,
     /// How often a key has found its slot taken, since the last sweep or growth.
     conflicts: usize,
     until_sample: u32,
@@ -157,9 +173,15 @@ impl<V> Table<V> {
 
     /// Gives `key` its slot, unless another key there has been read more of late.
     #[inline]
-    pub(crate) fn offer(&mut self, hash: u64, key: &[u8], make: impl FnOnce() -> Shortcut<V>) {
-        if self.conflicts >= self.slots.len() / 2 && self.slots.len() < self.most_slots {
-            self.grow();
+    pub(crate) fn offer(
+        &mut self,
+        hash: u64,
+        key: &[u8],
+        most_slots: usize,
+        make: impl FnOnce() -> Shortcut<V>,
+    ) {
+        if self.conflicts >= self.slots.len() / 2 && self.slots.len() < most_slots {
+            self.grow(most_slots);
         }
         let place = self.place(hash);
         let slot = &mut self.slots[place];
@@ -191,16 +213,13 @@ impl<V> Table<V> {
 
     /// Starts afresh: the hot keys are back within a few reads.
     #[cold]
-    fn grow(&mut self) {
-        let slots = (self.slots.len() * 4).clamp(FEWEST_SLOTS, self.most_slots);
-        let vacant = |_| Slot {
-            key: KeyId::new(),
-            shortcut: Shortcut::VOID,
-            credit: 0,
-            unreported: 0,
-            samples: 0,
-        };
-        (self.slots, self.conflicts) = ((0..slots).map(vacant).collect(), 0);
+    fn grow(&mut self, most_slots: usize) {
+        let slots = (self.slots.len() * 4).clamp(FEWEST_SLOTS, most_slots);
+        (self.slots, self.conflicts) = (Vec::with_capacity(slots), 0);
+        while self.slots.len() < slots {
+            let (key, shortcut) = (KeyId::new(), Shortcut::VOID);
+            self.slots.push(Slot { key, shortcut, credit: 0, unreported: 0, samples: 0 });
+        }
     }
 }
 
@@ -225,18 +244,42 @@ fn sample_gap(mean: u32) -> u32 {
     fastrand::u32(1..2 * mean)
 }
 
-pub(crate) struct Front<V: Send + Sync> {
-    tables: ThreadLocal<OwnMutex<Table<V>>>,
-    most_slots: usize,
+/// How many slots a table may grow to, in a level with these limits.
+pub(crate) fn most_slots(entries: u64, bytes: u64) -> usize {
+    let slots = entries.saturating_mul(4).min(bytes / BYTES_DIVISOR / SLOT_BYTES);
+    1 << slots.clamp(FEWEST_SLOTS as u64, MOST_SLOTS as u64).ilog2()
 }
 
-impl<V: Send + Sync> Front<V> {
-    /// For a level with these limits.
-    pub(crate) fn new(entries: u64, bytes: u64) -> Self {
-        let affordable = bytes / BYTES_DIVISOR / size_of::<Slot<V>>() as u64;
-        let slots = entries.saturating_mul(4).min(affordable);
-        let slots = slots.clamp(FEWEST_SLOTS as u64, MOST_SLOTS as u64);
-        Self { tables: ThreadLocal::new(), most_slots: 1 << slots.ilog2() }
+/// The threads' tables for one level, whose values have the type `V`.
+pub struct Front<V: Send + Sync> {
+    tables: ThreadLocal<OwnMutex<Table<V>>>,
+}
+
+impl<V: Send + Sync> Default for Front<V> {
+    fn default() -> Self {
+        Self { tables: ThreadLocal::new() }
+    }
+}
+
+impl<V: Send + Sync + 'static> Front<V> {
+    /// What its level needs of it.
+    pub fn erased(self: &Arc<Self>) -> AnyFront {
+        AnyFront(Arc::<Self>::clone(self))
+    }
+
+    /// One of its level's values, as the type that they all have.
+    #[inline]
+    pub fn typed_value(value: AnyValue) -> Arc<V> {
+        match value.downcast() {
+            Ok(value) => value,
+            Err(_) => unreachable!("a keyspace has values of one type"),
+        }
+    }
+
+    /// The same, for a value or an absence.
+    #[inline]
+    pub fn typed(value: Option<AnyValue>) -> Option<Arc<V>> {
+        Some(Self::typed_value(value?))
     }
 
     #[inline]
@@ -246,54 +289,93 @@ impl<V: Send + Sync> Front<V> {
 
     #[cold]
     fn first_own(&self, reads_per_sample: u32) -> &OwnMutex<Table<V>> {
-        let hits = Hits::default();
         let new = || Table {
-            slots: vec![],
-            most_slots: self.most_slots,
+            slots: Vec::new(),
             conflicts: 0,
             until_sample: sample_gap(reads_per_sample),
-            hits,
-            hits_at_sweep: hits,
+            hits: Hits::default(),
+            hits_at_sweep: Hits::default(),
             idle_sweeps: 0,
         };
         self.tables.get_or(|| OwnMutex::new(new()))
     }
+}
 
+/// A [`Front`], whatever the type of its values.
+#[derive(Clone)]
+pub struct AnyFront(Arc<dyn Tables>);
+
+impl AnyFront {
     pub(crate) fn restart_sampling(&self, reads_per_sample: u32) {
-        self.tables
-            .iter()
-            .for_each(|table| table.lock().until_sample = sample_gap(reads_per_sample));
+        self.0.for_each(&mut |table| table.restart_sampling(reads_per_sample));
     }
 
     pub(crate) fn hits(&self) -> Hits {
-        self.tables.iter().map(|table| table.lock().hits).fold(Hits::default(), |sum, hits| Hits {
-            values: sum.values + hits.values,
-            absences: sum.absences + hits.absences,
-        })
+        let mut sum = Hits::default();
+        self.0.for_each(&mut |table| {
+            sum.values += table.hits().values;
+            sum.absences += table.hits().absences;
+        });
+        sum
     }
 
     /// Frees the idle tables, and otherwise does as [`retain`](Self::retain).
-    pub(crate) fn sweep(&self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
+    pub(crate) fn sweep(&self, keep: Keep<'_>) {
+        self.0.for_each(&mut |table| table.sweep(keep));
+    }
+
+    /// Lets go of the value of each shortcut that is not to be kept.
+    pub(crate) fn retain(&self, keep: Keep<'_>) {
+        self.0.for_each(&mut |table| table.retain(keep));
+    }
+}
+
+trait Tables: Send + Sync {
+    fn for_each(&self, visit: &mut dyn FnMut(&mut dyn AnyTable));
+}
+
+impl<V: Send + Sync> Tables for Front<V> {
+    fn for_each(&self, visit: &mut dyn FnMut(&mut dyn AnyTable)) {
         for table in self.tables.iter() {
-            let mut table = table.lock();
-            let hits = table.hits.total() - table.hits_at_sweep.total();
-            let is_idle = hits * IDLE_SLOTS_PER_HIT <= table.slots.len() as u64;
-            table.idle_sweeps = if is_idle { table.idle_sweeps + 1 } else { 0 };
-            if table.idle_sweeps == IDLE_SWEEPS {
-                (table.slots, table.idle_sweeps) = (Vec::new(), 0);
-            }
-            (table.hits_at_sweep, table.conflicts) = (table.hits, 0);
-            for slot in &mut table.slots {
-                slot.samples = 0;
-                slot.retain(&keep);
-            }
+            visit(&mut *table.lock());
+        }
+    }
+}
+
+/// What other threads do with a thread's table.
+trait AnyTable {
+    fn restart_sampling(&mut self, reads_per_sample: u32);
+    fn hits(&self) -> Hits;
+    fn sweep(&mut self, keep: Keep<'_>);
+    fn retain(&mut self, keep: Keep<'_>);
+}
+
+impl<V> AnyTable for Table<V> {
+    fn restart_sampling(&mut self, reads_per_sample: u32) {
+        self.until_sample = sample_gap(reads_per_sample);
+    }
+
+    fn hits(&self) -> Hits {
+        self.hits
+    }
+
+    fn sweep(&mut self, keep: Keep<'_>) {
+        let hits = self.hits.total() - self.hits_at_sweep.total();
+        let is_idle = hits * IDLE_SLOTS_PER_HIT <= self.slots.len() as u64;
+        self.idle_sweeps = if is_idle { self.idle_sweeps + 1 } else { 0 };
+        if self.idle_sweeps == IDLE_SWEEPS {
+            (self.slots, self.idle_sweeps) = (Vec::new(), 0);
+        }
+        (self.hits_at_sweep, self.conflicts) = (self.hits, 0);
+        for slot in &mut self.slots {
+            slot.samples = 0;
+            slot.retain(keep);
         }
     }
 
-    /// Lets go of the value of each shortcut that is not to be kept, given its key.
-    pub(crate) fn retain(&self, keep: impl Fn(&[u8], &Shortcut<V>) -> bool) {
-        for table in self.tables.iter() {
-            table.lock().slots.iter_mut().for_each(|slot| slot.retain(&keep));
+    fn retain(&mut self, keep: Keep<'_>) {
+        for slot in &mut self.slots {
+            slot.retain(keep);
         }
     }
 }
@@ -314,11 +396,11 @@ mod tests {
 
     #[test]
     fn a_table_grows_only_while_keys_compete_and_up_to_its_bound() {
-        let front = Front::<u32>::new(u64::MAX, u64::MAX);
+        let front = Arc::new(Front::<u32>::default());
         let mut table = front.own(|| READS_PER_SAMPLE);
         for (keys, slots) in [(FEWEST_SLOTS, FEWEST_SLOTS), (10 * MOST_SLOTS, MOST_SLOTS)] {
             for key in 0..keys as u64 {
-                table.offer(key, &key.to_be_bytes(), || Shortcut::VOID);
+                table.offer(key, &key.to_be_bytes(), MOST_SLOTS, || Shortcut::VOID);
             }
             assert_eq!(table.slots.len(), slots);
         }
@@ -326,13 +408,14 @@ mod tests {
 
     #[test]
     fn a_table_keeps_to_its_share_of_the_bytes_and_is_freed_when_its_hits_are_few() {
-        let front = Front::<u32>::new(u64::MAX, 8 << 20);
+        let (front, most) = (Arc::new(Front::<u32>::default()), most_slots(u64::MAX, 8 << 20));
         let table = || front.own(|| READS_PER_SAMPLE);
-        (0..100_000_u64).for_each(|key| table().offer(key, &key.to_be_bytes(), || Shortcut::VOID));
+        (0..100_000_u64)
+            .for_each(|key| table().offer(key, &key.to_be_bytes(), most, || Shortcut::VOID));
         for (hits, slots) in [(100, 4096), (10, 0)] {
             for _ in 0..IDLE_SWEEPS {
                 (0..hits).for_each(|_| table().count(&None));
-                front.sweep(|_, _| true);
+                front.erased().sweep(&|_, _| true);
             }
             assert_eq!(table().slots.len(), slots);
         }
@@ -340,17 +423,17 @@ mod tests {
 
     #[test]
     fn a_hot_keys_samples_reach_moka_ever_more_rarely_until_the_next_sweep() {
-        let front = Front::<u32>::new(u64::MAX, u64::MAX);
+        let front = Arc::new(Front::<u32>::default());
         for _ in 0..2 {
             let mut table = front.own(|| READS_PER_SAMPLE);
-            table.offer(7, b"k", || Shortcut::VOID);
+            table.offer(7, b"k", MOST_SLOTS, || Shortcut::VOID);
             table.count(&None);
             assert!(table.find(7, b"k", false).is_some());
             let passed: Vec<_> =
                 (1..=100).filter(|_| table.find(7, b"k", true).is_none()).collect();
             assert_eq!(passed, (1..=16).chain([32, 64]).collect::<Vec<_>>());
             drop(table);
-            front.sweep(|_, _| false);
+            front.erased().sweep(&|_, _| false);
         }
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use seawall_policy::Joined;
 
-use crate::entry::Held;
 use crate::flights::Flight;
 
 /// A read that looks for a flight. Flights are numbered by
@@ -29,13 +28,13 @@ pub enum Phase {
 }
 
 /// Where a read stands after [`L1::join_or_lead`](crate::L1::join_or_lead).
-pub enum Joining<V, P> {
+pub enum Joining<P> {
     /// The key's entry has changed since the miss: look again.
     Changed,
     /// Another read is already getting the value.
     Join(Arc<Flight<P>>, Joined),
     /// This read must get the value, and [finish](crate::L1::finish) the flight.
-    Lead(Arc<Flight<P>>, Option<Held<V>>),
+    Lead(Arc<Flight<P>>),
     /// These flights are loading the key, and are too old for the read. It asks again once one of
     /// them has its outcome.
     Queue(Vec<Arc<Flight<P>>>),

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
-use crate::entry::{Entry, Held, Hit, Snapshot, Stored, WhenFull};
+use crate::entry::{AnyValue, Entry, Held, Hit, Snapshot, Stored, WhenFull};
 use crate::flights::{Flight, Flights, Shard};
-use crate::front::{Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Version};
+use crate::front::{
+    AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Validity, Version, most_slots,
+};
 use crate::joining::{Joiner, Joining, Phase};
 use crate::store::{Store, Usage};
 use crate::terms::{CurrentTerms, Terms};
@@ -28,9 +30,9 @@ pub struct L1Settings {
 }
 
 /// A read that found no fresh, trusted entry.
-pub struct Miss<V> {
+pub struct Miss {
     /// What the level has instead.
-    pub held: Option<Held<V>>,
+    pub held: Option<Held>,
     /// The key's hash.
     pub hash: u64,
     /// It is among the [share](Terms::picked_share) of reads that are misses whatever the level
@@ -41,9 +43,10 @@ pub struct Miss<V> {
 }
 
 /// One keyspace's entries and flights. `P` is what a flight carries.
-pub struct L1<V: Send + Sync, P> {
-    front: Front<V>,
-    store: Option<Store<V>>,
+pub struct L1<P> {
+    front: AnyFront,
+    most_slots: usize,
+    store: Option<Store>,
     flights: Flights<P>,
     versions: Versions,
     trust: Arc<Trust>,
@@ -51,13 +54,19 @@ pub struct L1<V: Send + Sync, P> {
     terms: CurrentTerms,
 }
 
-impl<V: Send + Sync + 'static, P> L1<V, P> {
+impl<P> L1<P> {
     /// An empty level.
-    pub fn new(settings: L1Settings, trust: Arc<Trust>, hasher: KeyHasher) -> Self {
+    pub fn new(
+        settings: L1Settings,
+        front: AnyFront,
+        trust: Arc<Trust>,
+        hasher: KeyHasher,
+    ) -> Self {
         let terms = CurrentTerms::default();
         terms.set(settings.terms);
         Self {
-            front: Front::new(settings.entries, settings.bytes),
+            front,
+            most_slots: most_slots(settings.entries, settings.bytes),
             store: Store::new(settings.entries, settings.bytes, hasher.clone()),
             flights: Flights::new(),
             versions: Versions::new(),
@@ -76,23 +85,24 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Returns and counts the key's value if it is verified, trusted and not yet due for a refresh.
     /// `sampled` is called for a small share of all reads, with the key's hash and the number of
-    /// its reads that the sample stands for.
+    /// its reads that the sample stands for. `front` is the one that the level was made with.
     #[inline(always)]
-    pub fn hit(
+    pub fn hit<V: Send + Sync + 'static>(
         &self,
+        front: &Front<V>,
         key: &[u8],
         now: Moment,
         sampled: impl FnOnce(u64, u32),
-    ) -> Result<Hit<V>, Miss<V>> {
+    ) -> Result<Hit<V>, Miss> {
         let hash = self.hash(key);
-        let mut table = self.front.own(|| self.reads_per_sample());
+        let mut table = front.own(|| self.reads_per_sample());
         let is_sample = table.is_sample_due();
         if is_sample && self.sample(&mut table, hash, key, sampled) {
             return Err(self.picked(hash, key, now));
         }
         if let Some(shortcut) = table.find(hash, key, is_sample)
-            && now < shortcut.until.min(self.trust.live_until())
-            && self.is_current(hash, shortcut)
+            && now < shortcut.validity.until.min(self.trust.live_until())
+            && self.is_current(hash, shortcut.validity.version)
         {
             let hit =
                 Hit { value: shortcut.value.clone(), loaded_at: shortcut.loaded_at, read_at: now };
@@ -103,13 +113,13 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     #[inline(always)]
-    fn is_current(&self, hash: u64, shortcut: &Shortcut<V>) -> bool {
-        shortcut.version.is_current(self.versions.of_key(hash), || self.trust.latest_tag())
+    fn is_current(&self, hash: u64, version: Version) -> bool {
+        version.is_current(self.versions.of_key(hash), || self.trust.latest_tag())
     }
 
     /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
     #[cold]
-    fn sample(
+    fn sample<V>(
         &self,
         table: &mut Table<V>,
         hash: u64,
@@ -123,7 +133,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     #[cold]
-    fn picked(&self, hash: u64, key: &[u8], now: Moment) -> Miss<V> {
+    fn picked(&self, hash: u64, key: &[u8], now: Moment) -> Miss {
         Miss { picked: true, ..self.look(hash, key, now) }
     }
 
@@ -133,31 +143,41 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Out of line, so that the rest of a hit is small enough to be inlined in its caller.
     #[inline(never)]
-    fn hit_in_store(
+    fn hit_in_store<V: Send + Sync + 'static>(
         &self,
         table: &mut Table<V>,
         hash: u64,
         key: &[u8],
         now: Moment,
-    ) -> Result<Hit<V>, Miss<V>> {
+    ) -> Result<Hit<V>, Miss> {
         let mut miss = self.look(hash, key, now);
-        let is_hit = |held: &mut Held<V>| now < held.hit_until() && self.terms.serves_hits();
-        let Some(held) = miss.held.take_if(is_hit) else { return Err(miss) };
-        let (loaded_at, is_tagged) = (held.entry.life.loaded_at, !held.entry.tags.is_empty());
-        table.count(&held.entry.value);
-        if self.store.as_ref().is_some_and(|store| store.allows_shortcut(held.entry.bytes)) {
-            table.offer(hash, key, || Shortcut {
-                value: held.entry.value.clone(),
-                loaded_at,
-                until: held.hit_until(),
-                version: Version::new(miss.version, is_tagged.then_some(miss.latest_tag)),
-            });
+        let Some(held) = self.take_hit(&mut miss, now) else { return Err(miss) };
+        let (validity, loaded_at) = (self.validity(&miss, &held), held.entry.life.loaded_at);
+        let value = Front::typed(held.entry.value);
+        table.count(&value);
+        if let Some(validity) = validity {
+            let shortcut = || Shortcut { value: value.clone(), loaded_at, validity };
+            table.offer(hash, key, self.most_slots, shortcut);
         }
-        Ok(Hit { value: held.entry.value, loaded_at, read_at: now })
+        Ok(Hit { value, loaded_at, read_at: now })
+    }
+
+    #[inline]
+    fn take_hit(&self, miss: &mut Miss, now: Moment) -> Option<Held> {
+        miss.held.take_if(|held| now < held.hit_until() && self.terms.serves_hits())
+    }
+
+    /// The terms of a shortcut to an entry that was found with these versions, if it may have one.
+    #[inline]
+    fn validity(&self, versions: &Miss, held: &Held) -> Option<Validity> {
+        let latest_tag = (!held.entry.tags.is_empty()).then_some(versions.latest_tag);
+        let version = Version::new(versions.version, latest_tag);
+        let is_allowed = self.store.as_ref()?.allows_shortcut(held.entry.bytes);
+        is_allowed.then(|| Validity { until: held.hit_until(), version })
     }
 
     /// What the level has for the key, whatever its state. Nothing is counted.
-    pub fn probe(&self, key: &[u8], now: Moment) -> Miss<V> {
+    pub fn probe(&self, key: &[u8], now: Moment) -> Miss {
         self.look(self.hash(key), key, now)
     }
 
@@ -165,12 +185,12 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     pub fn join_or_lead(
         &self,
         key: &[u8],
-        miss: Miss<V>,
+        miss: Miss,
         now: Moment,
         joiner: Joiner,
         phase: impl Fn(&P) -> Phase,
         payload: impl FnOnce() -> P,
-    ) -> Joining<V, P> {
+    ) -> Joining<P> {
         let mut shard = self.flights.lock(miss.hash);
         let live = now < self.trust.live_until();
         let (snapshot, running) = (self.snapshot(), shard.running(key));
@@ -199,10 +219,9 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         if joiner.may_queue && loading().count() >= LOADS_PER_KEY {
             return Joining::Queue(loading().cloned().collect());
         }
-        match shard.open(key, miss.hash, snapshot, self.trust.next_flight(), payload()) {
-            Some(flight) => Joining::Lead(flight, held),
-            None => Joining::Full,
-        }
+        let new =
+            || Flight::new(key, miss.hash, snapshot, self.trust.next_flight(), held, payload());
+        shard.open(new).map_or(Joining::Full, Joining::Lead)
     }
 
     /// The key's flight, if there is one that cannot have missed an invalidation.
@@ -218,28 +237,31 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         let hash = self.hash(key);
         let mut shard = self.flights.lock(hash);
         self.invalidate_in(&mut shard, hash, key);
-        shard.open(key, hash, self.snapshot(), self.trust.next_flight(), payload)
+        shard.open(|| {
+            Flight::new(key, hash, self.snapshot(), self.trust.next_flight(), None, payload)
+        })
     }
 
     /// A flight that is not in the table: no read finds it, and it fills nothing.
-    pub fn unlisted_flight(&self, key: &[u8], payload: P) -> Arc<Flight<P>> {
-        Flight::new(key, self.hash(key), self.snapshot(), self.trust.next_flight(), payload)
+    pub fn unlisted_flight(&self, key: &[u8], now: Moment, payload: P) -> Arc<Flight<P>> {
+        let (snapshot, Miss { hash, held, .. }) = (self.snapshot(), self.probe(key, now));
+        Flight::new(key, hash, snapshot, self.trust.next_flight(), held, payload)
+    }
+
+    /// What the level had when the flight began, unless that has been invalidated since.
+    pub fn held_at_start<'a>(&self, flight: &'a Flight<P>) -> Option<&'a Held> {
+        flight.held.as_ref().filter(|held| self.stands(flight, &held.entry.tags))
     }
 
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
     /// invalidated or another has begun since. `checked_at` is when the finding was last known to be
     /// true. A full level may turn away a key that it does not have.
-    pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry<V>>, checked_at: Moment) {
+    pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry>, checked_at: Moment) {
         self.fill_if(flight, entry, checked_at, WhenFull::Choose, |it| it.is_current(flight));
     }
 
     /// As [`fill`](Self::fill), but a full level makes room.
-    pub fn fill_even_if_full(
-        &self,
-        flight: &Flight<P>,
-        entry: Option<Entry<V>>,
-        checked_at: Moment,
-    ) {
+    pub fn fill_even_if_full(&self, flight: &Flight<P>, entry: Option<Entry>, checked_at: Moment) {
         self.fill_if(flight, entry, checked_at, WhenFull::MakeRoom, |it| it.is_current(flight));
     }
 
@@ -247,7 +269,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     pub fn fill_unless_invalidated(
         &self,
         flight: &Flight<P>,
-        entry: Option<Entry<V>>,
+        entry: Option<Entry>,
         checked_at: Moment,
     ) {
         let stands = |_: &Shard<P>| self.stands(flight, &Tags::default());
@@ -257,7 +279,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     fn fill_if(
         &self,
         flight: &Flight<P>,
-        entry: Option<Entry<V>>,
+        entry: Option<Entry>,
         checked_at: Moment,
         when_full: WhenFull,
         may_fill: impl FnOnce(&Shard<P>) -> bool,
@@ -270,7 +292,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         }
         drop(shard);
         if store.take_has_removed_much() {
-            self.front.retain(|_, _| false);
+            self.front.retain(&|_, _| false);
         }
     }
 
@@ -299,7 +321,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
 
     /// Removes the key's entry if it holds this very value, and leaves its flights alone. The key's
     /// shortcuts go in any case, because they can outlast an entry that was evicted.
-    pub fn remove_value(&self, key: &[u8], value: Option<&Arc<V>>) {
+    pub fn remove_value(&self, key: &[u8], value: Option<&AnyValue>) {
         let hash = self.hash(key);
         let _shard = self.flights.lock(hash);
         if let Some((store, value)) = self.store.as_ref().zip(value)
@@ -348,13 +370,23 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
         store.flush();
         // An eviction changes no version, so any shortcut could be to an evicted value.
         let has_evicted = store.take_has_evicted();
-        self.front.sweep(|key, it| !has_evicted && self.is_current(self.hash(key), it));
+        self.front.sweep(&|key, it| !has_evicted && self.is_current(self.hash(key), it.version));
     }
 
-    /// Frees expired and void entries. It visits every entry.
-    pub fn sweep(&self, now: Moment) {
-        self.store.iter().for_each(|store| store.sweep(|stored| !self.is_of_use(stored, now)));
-        self.front.retain(|_, shortcut| now < shortcut.until);
+    /// Frees expired and void entries, and returns when the first of the others expires. It visits
+    /// every entry.
+    pub fn sweep(&self, now: Moment) -> Option<Moment> {
+        let mut first_end = None;
+        self.store.as_ref()?.sweep(|stored| {
+            let is_of_use = self.is_of_use(stored, now);
+            if is_of_use {
+                let end = self.end_of(&stored.entry);
+                first_end = Some(first_end.map_or(end, |first| end.min(first)));
+            }
+            !is_of_use
+        });
+        self.front.retain(&|_, shortcut| now < shortcut.until);
+        first_end
     }
 
     /// What it shares with the client's other levels.
@@ -373,7 +405,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     #[inline]
-    fn look(&self, hash: u64, key: &[u8], now: Moment) -> Miss<V> {
+    fn look(&self, hash: u64, key: &[u8], now: Moment) -> Miss {
         let (version, latest_tag) = (self.versions.of_key(hash), self.trust.latest_tag());
         let live = now < self.trust.live_until();
         let stored = self.store.as_ref().and_then(|store| store.get(key));
@@ -386,7 +418,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     #[inline]
-    fn trusted_until(&self, stored: &Stored<V>, now: Moment) -> Moment {
+    fn trusted_until(&self, stored: &Stored, now: Moment) -> Moment {
         let own = self.terms.trusted_until(stored.checked_at);
         if now < own {
             return own;
@@ -396,12 +428,17 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     #[inline]
-    fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored<V>, now: Moment) -> bool {
-        let fresh_until = self.terms.life_of(entry).fresh_until;
-        let stale = || entry.value.is_some() && now < self.terms.stale_until(fresh_until);
-        (now < fresh_until || stale())
+    fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored, now: Moment) -> bool {
+        now < self.end_of(entry)
             && snapshot.clears == self.versions.clears()
             && self.trust.entry_tags_stand(&entry.tags, snapshot.tags)
+    }
+
+    /// When the entry is of no more use, even as a stale value.
+    #[inline]
+    fn end_of(&self, entry: &Entry) -> Moment {
+        let fresh_until = self.terms.life_of(entry).fresh_until;
+        if entry.value.is_some() { self.terms.stale_until(fresh_until) } else { fresh_until }
     }
 
     fn invalidate_in(&self, shard: &mut Shard<P>, hash: u64, key: &[u8]) {
@@ -410,7 +447,7 @@ impl<V: Send + Sync + 'static, P> L1<V, P> {
     }
 
     /// The caller holds the key's shard.
-    fn replace(&self, hash: u64, key: &[u8], stored: Option<(Stored<V>, WhenFull)>) {
+    fn replace(&self, hash: u64, key: &[u8], stored: Option<(Stored, WhenFull)>) {
         let Some(store) = &self.store else { return };
         let has_changed = match stored {
             Some((stored, when_full)) => store.insert(key, stored, when_full),

@@ -25,10 +25,10 @@ mod terms;
 mod trust;
 mod versions;
 
-pub use entry::{Entry, Held, Hit, KeyId};
+pub use entry::{AnyValue, Entry, Held, Hit, KeyId};
 pub use flights::Flight;
 pub use foldhash::quality::SeedableRandomState as KeyHasher;
-pub use front::{Hits, READS_PER_SAMPLE};
+pub use front::{AnyFront, Front, Hits, READS_PER_SAMPLE};
 pub use joining::{Joiner, Joining, Phase};
 pub use level::{L1, L1Settings, Miss};
 pub use store::Usage;

@@ -3,24 +3,18 @@
 //! moka only decides what is evicted. Deadlines live in the entry, so that they follow the client's
 //! clock, and a periodic sweep frees what has passed them. Absences have a part of their own, so a
 //! flood of unknown keys cannot push out one value.
-//!
-//! A part that holds both limits has to round small entries up, and so is full before either limit
-//! is reached. Values are therefore only counted, until they first reach the limit on bytes. From
-//! then on they go to a part that weighs them, and each takes the room of counted ones.
 
 mod admission;
 mod part;
 mod tally;
 
 use std::hash::BuildHasher;
-use std::sync::{Arc, OnceLock};
-
-use parking_lot::Mutex;
+use std::sync::Arc;
 
 use self::part::{Part, Scale};
 use self::tally::Tally;
 use crate::KeyHasher;
-use crate::entry::{KeyId, Stored, WhenFull};
+use crate::entry::{Stored, WhenFull};
 
 /// Absences get this fraction of the values' limits, on top of them.
 const ABSENT_DIVISOR: u64 = 10;
@@ -46,29 +40,22 @@ pub struct Usage {
 }
 
 /// Changes to one key must not overlap, or it could end up in two parts.
-pub(crate) struct Store<V> {
-    counted: Part<V>,
-    weighed: OnceLock<Part<V>>,
-    /// The counted keys that have yet to make room for weighed ones.
-    leaving: Mutex<Vec<Arc<KeyId>>>,
-    absences: Part<V>,
-    entries: u64,
+pub(crate) struct Store {
+    values: Part,
+    absences: Part,
     bytes: u64,
     tally: Arc<Tally>,
     hasher: KeyHasher,
 }
 
-impl<V: Send + Sync + 'static> Store<V> {
+impl Store {
     /// `None` if either limit is zero.
     pub(crate) fn new(entries: u64, bytes: u64, hasher: KeyHasher) -> Option<Self> {
         let tally = Arc::new(Tally::new(ALWAYS_SHORTCUT_BYTES.max(bytes / SHORTCUT_DIVISOR)));
         let share = |limit: u64| limit.div_ceil(ABSENT_DIVISOR);
         (entries > 0 && bytes > 0).then(|| Self {
-            counted: Part::new(Scale::counting(entries), &tally, &hasher),
-            weighed: OnceLock::new(),
-            leaving: Mutex::default(),
-            absences: Part::new(Scale::weighing(share(entries), share(bytes)), &tally, &hasher),
-            entries,
+            values: Part::new(Scale::new(entries, bytes), &tally, &hasher),
+            absences: Part::new(Scale::new(share(entries), share(bytes)), &tally, &hasher),
             bytes,
             tally,
             hasher,
@@ -76,20 +63,19 @@ impl<V: Send + Sync + 'static> Store<V> {
     }
 
     #[inline]
-    pub(crate) fn get(&self, key: &[u8]) -> Option<Stored<V>> {
-        let weighed = self.weighed.get().and_then(|weighed| weighed.get(key));
-        weighed.or_else(|| self.counted.get(key)).or_else(|| self.absences.get(key))
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Stored> {
+        self.values.get(key).or_else(|| self.absences.get(key))
     }
 
     /// Returns false if nothing has changed: the key had no entry, and was turned away.
-    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>, when_full: WhenFull) -> bool {
+    pub(crate) fn insert(&self, key: &[u8], stored: Stored, when_full: WhenFull) -> bool {
         let bytes = stored.entry.bytes;
         let own = match stored.entry.value {
             _ if u64::from(bytes) > self.bytes => {
                 self.remove(key);
                 return true;
             }
-            Some(_) => self.room_for(key, bytes.into()),
+            Some(_) => &self.values,
             None => &self.absences,
         };
         match self.parts().find(|part| part.contains(key)) {
@@ -119,7 +105,7 @@ impl<V: Send + Sync + 'static> Store<V> {
     }
 
     /// Frees the entries that are of no more use. One that is replaced meanwhile may go too.
-    pub(crate) fn sweep(&self, useless: impl Fn(&Stored<V>) -> bool) {
+    pub(crate) fn sweep(&self, mut useless: impl FnMut(&Stored) -> bool) {
         for part in self.parts() {
             let dead = part.iter().filter(|(_, stored)| useless(stored));
             dead.for_each(|(key, _)| drop(part.remove(&key)));
@@ -153,32 +139,7 @@ impl<V: Send + Sync + 'static> Store<V> {
         Usage { entries, bytes: self.tally.bytes(), evictions: self.tally.evictions() }
     }
 
-    /// The part for a value of this size.
-    fn room_for(&self, key: &[u8], bytes: u64) -> &Part<V> {
-        if self.weighed.get().is_none() && self.tally.bytes() + bytes <= self.bytes {
-            return &self.counted;
-        }
-        let replaced = self.parts().filter(|part| part.contains(key));
-        let replaced =
-            replaced.filter_map(|part| part.get(key)).find(|it| it.entry.value.is_some());
-        let growth = bytes.saturating_sub(replaced.map_or(0, |it| it.entry.bytes.into()));
-        let weighed = self.weighed.get_or_init(|| {
-            *self.leaving.lock() = self.counted.iter().map(|(key, _)| key).collect();
-            Part::new(Scale::weighing(self.entries, self.bytes), &self.tally, &self.hasher)
-        });
-        let (mut leaving, mut freed) = (self.leaving.lock(), 0);
-        while freed < growth
-            && let Some(key) = leaving.pop()
-        {
-            if let Some(evicted) = self.counted.remove(&key) {
-                freed += u64::from(evicted.entry.bytes);
-                self.tally.evicted();
-            }
-        }
-        weighed
-    }
-
-    fn parts(&self) -> impl Iterator<Item = &Part<V>> {
-        [&self.counted, &self.absences].into_iter().chain(self.weighed.get())
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        [&self.values, &self.absences].into_iter()
     }
 }

@@ -63,7 +63,7 @@ impl CurrentTerms {
     }
 
     #[inline]
-    pub(crate) fn life_of<V>(&self, entry: &Entry<V>) -> Life {
+    pub(crate) fn life_of(&self, entry: &Entry) -> Life {
         let longest =
             if entry.value.is_some() { &self.longest_life } else { &self.longest_absence };
         entry.life.ending_by(after(entry.life.loaded_at, longest))
@@ -74,6 +74,7 @@ impl CurrentTerms {
         after(checked_at, &self.trust_for)
     }
 
+    #[inline]
     pub(crate) fn stale_until(&self, fresh_until: Moment) -> Moment {
         after(fresh_until, &self.stale_window)
     }

@@ -1,10 +1,11 @@
 //! The level's rules, one interleaving at a time.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_l1::{
-    Entry, Flight, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, Tags, Terms, Trust,
+    Entry, Flight, Front, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, Tags, Terms, Trust,
 };
 use seawall_policy::{Joined, Life, Moment};
 
@@ -13,28 +14,41 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 const JOINER: Joiner = Joiner { began: u64::MAX, may_queue: true };
 
-type Level = L1<u32, ()>;
+struct Level {
+    level: L1<()>,
+    front: Arc<Front<u32>>,
+}
+
+impl Deref for Level {
+    type Target = L1<()>;
+
+    fn deref(&self) -> &L1<()> {
+        &self.level
+    }
+}
 
 fn level(entries: u64, bytes: u64) -> (Level, Arc<Trust>) {
     let trust = Arc::new(Trust::new(Moment::NEVER, KeyHasher::random()));
     let limits =
         L1Settings { entries, bytes, terms: Terms { trust_for: MINUTE, ..Terms::UNLIMITED } };
-    (L1::new(limits, Arc::clone(&trust), KeyHasher::random()), trust)
+    let front = Arc::new(Front::default());
+    let level = L1::new(limits, front.erased(), Arc::clone(&trust), KeyHasher::random());
+    (Level { level, front }, trust)
 }
 
-fn entry(value: Option<u32>) -> Entry<u32> {
+fn entry(value: Option<u32>) -> Entry {
     let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
-    Entry { value: value.map(Arc::new), life, tags: Tags::default(), bytes: 100 }
+    Entry { value: value.map(|it| Arc::new(it) as _), life, tags: Tags::default(), bytes: 100 }
 }
 
 fn lead(level: &Level, key: &[u8]) -> Arc<Flight<()>> {
     match level.join_or_lead(key, level.probe(key, NOW), NOW, JOINER, |()| Phase::Loading, || ()) {
-        Joining::Lead(flight, _) => flight,
+        Joining::Lead(flight) => flight,
         _ => panic!("expected to lead"),
     }
 }
 
-fn put(level: &Level, key: &[u8], entry: Entry<u32>) {
+fn put(level: &Level, key: &[u8], entry: Entry) {
     let flight = lead(level, key);
     level.fill(&flight, Some(entry), NOW);
     level.finish(&flight);
@@ -42,7 +56,7 @@ fn put(level: &Level, key: &[u8], entry: Entry<u32>) {
 
 /// Reads often enough to be served by the front table too.
 fn hit(level: &Level, key: &[u8], now: Moment) -> Option<u32> {
-    let read = || level.hit(key, now, |_, _| ()).ok()?.value.map(|value| *value);
+    let read = || level.hit(&level.front, key, now, |_, _| ()).ok()?.value.map(|value| *value);
     let first = read();
     assert!((0..8).all(|_| read() == first));
     first
@@ -50,7 +64,7 @@ fn hit(level: &Level, key: &[u8], now: Moment) -> Option<u32> {
 
 #[test]
 fn an_invalidated_or_cleared_flight_fills_nothing_and_is_not_joined() {
-    for invalidate in [|level: &Level| level.invalidate(b"k"), Level::clear] {
+    for invalidate in [|level: &Level| level.invalidate(b"k"), |level: &Level| level.clear()] {
         let (level, _) = level(10, 10_000);
         let old = lead(&level, b"k");
         invalidate(&level);
@@ -130,8 +144,9 @@ fn both_limits_hold_and_absences_push_out_no_value() {
 fn much_read_entries_cannot_keep_a_new_working_set_out() {
     let (level, _) = level(1_000, 1 << 20);
     let misses_in_a_pass = |keys: std::ops::Range<u32>| {
-        let missed =
-            keys.map(u32::to_be_bytes).filter(|key| level.hit(key, NOW, |_, _| ()).is_err());
+        let missed = keys
+            .map(u32::to_be_bytes)
+            .filter(|key| level.hit(&level.front, key, NOW, |_, _| ()).is_err());
         missed.inspect(|key| put(&level, key, entry(Some(1)))).count()
     };
     assert_eq!((0..100).map(|_| misses_in_a_pass(0..1_000)).sum::<usize>(), 1_000);

@@ -6,37 +6,24 @@
 //!
 //! This crate is a part of `seawall` and has no stable interface of its own.
 
-mod bus;
-mod entry;
-mod filter;
-mod followers;
-mod lease;
-mod names;
-mod overrides;
-mod record;
+mod cache;
+mod fleet;
 mod reply;
-mod rolls;
 mod scripts;
-mod statuses;
-mod tags;
 pub mod transport;
-mod watermarks;
 
 use std::sync::Arc;
 
-pub use bus::RedisBus;
-pub use entry::{Body, Content, LEASE, Raw, Stamp, TagMark, Tagged};
-pub use filter::{Begun, Build, Filters, Flaw, LiveFilter};
-pub use followers::{Followers, Report};
-pub use lease::{Entries, Lease, LeaseReply, LeaseUpdate};
-pub use names::{KeyNames, escape, is_plain, slot_tag};
-pub use overrides::{Override, Overrides, StoredOverrides};
-pub use record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
-pub use rolls::{Roll, Rolls};
-pub use statuses::{Status, Statuses};
-pub use tags::{TagCheck, TagLog, TagLogSize};
+pub use cache::{
+    Advanced, Begun, Body, Build, Content, Entries, Filters, Flaw, KeyNames, LEASE, Lease,
+    LeaseReply, LeaseUpdate, LiveFilter, PeekedRecord, RECORD_MAX_AGE, Raw, Record, Records,
+    RedisBus, Requirement, Stamp, TagCheck, TagLog, TagLogSize, TagMark, Tagged, WATERMARKS,
+    Watermarks, escape, is_plain, slot_tag,
+};
+pub use fleet::{
+    Followers, Members, Memberships, Override, Overrides, Report, Status, Statuses, StoredOverrides,
+};
 use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
-pub use watermarks::{Advanced, WATERMARKS, Watermarks};
 
 /// One instance's view of a namespace in Redis.
 #[derive(Clone)]
@@ -51,7 +38,7 @@ struct Parts {
     bus: RedisBus,
     watermarks: Watermarks,
     followers: Followers,
-    rolls: Rolls,
+    memberships: Memberships,
     overrides: Overrides,
     statuses: Statuses,
 }
@@ -92,7 +79,7 @@ impl L2 {
             filters: Filters::new(redis.clone()),
             bus: RedisBus::new(redis.clone(), namespace, instance),
             watermarks: Watermarks::new(redis.clone(), namespace, instance),
-            rolls: Rolls::new(redis.clone(), namespace, instance),
+            memberships: Memberships::new(redis.clone(), namespace, instance),
             overrides: Overrides::new(redis.clone(), namespace),
             statuses: Statuses::new(redis.clone(), namespace, instance),
             followers: Followers::new(redis.clone(), namespace),
@@ -135,9 +122,9 @@ impl L2 {
         &self.0.followers
     }
 
-    /// The rolls of the guards that have a budget for the fleet.
-    pub fn rolls(&self) -> &Rolls {
-        &self.0.rolls
+    /// Who shares each guard that has a budget for the fleet.
+    pub fn memberships(&self) -> &Memberships {
+        &self.0.memberships
     }
 
     /// The settings that an operator has imposed.

@@ -18,7 +18,7 @@ scripts! {
     WATERMARK = "watermark";
     ERASE = "erase";
     PUBLISH = "publish";
-    ROLL = "roll";
+    MEMBERS = "members";
     OVERRIDES = "overrides";
     STATUS = "status";
     RECORD = "record";

@@ -5,20 +5,21 @@
 //! to one primary and watched by pings. A *node* keeps one link to one address alive. The *routes*
 //! say which node owns a key; a Sentinel or Cluster task keeps them current.
 
+mod address;
 mod cluster;
 mod command;
+mod context;
 mod destination;
 mod dispatch;
 mod fault;
-mod groups;
+mod in_flight;
 mod lane;
 mod link;
 mod login;
+mod message;
 mod network;
 mod node;
 mod pings;
-mod reads;
-mod room;
 mod routes;
 mod sentinel;
 mod server;
@@ -28,26 +29,27 @@ mod slots;
 mod sockets;
 mod stopwatch;
 mod subscription;
+#[cfg_attr(not(feature = "tls"), path = "transport/tls_left_out.rs")]
 mod tls;
 mod tokens;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tracing::{Instrument, Span};
+use tracing::Span;
 
-pub use self::command::{Command, Reply, Request, Script, Value};
-pub use self::destination::Address;
+pub use self::address::Address;
+pub use self::command::{Command, Script};
+pub use self::context::Observer;
 pub use self::fault::{ConnectError, Failure, Fault};
-pub use self::groups::{Group, Groups};
+pub(crate) use self::in_flight::Queue;
+pub use self::message::{Reply, Request, Value};
 pub use self::network::{Connection, Messages, Network};
-pub use self::node::{NodeHealth, NodeId};
-pub(crate) use self::room::Queue;
+pub use self::node::NodeHealth;
 pub use self::settings::ConnectSettings;
 pub use self::sizes::{EntrySizes, ReadOptions};
 pub use self::slots::Slots;
@@ -55,28 +57,13 @@ pub use self::sockets::slot_of;
 pub use self::subscription::Subscription;
 pub use self::tokens::{Provided, Provider};
 
+use self::context::Context;
 use self::destination::{Destination, Topology};
-use self::node::{Context, Node};
+use self::node::Node;
 use self::routes::Router;
 use self::sockets::{Logins, Sockets};
 use self::tls::Tls;
 use self::tokens::Tokens;
-
-/// Hears what the transport learns. Its methods must not block.
-pub trait Observer: Send + Sync + 'static {
-    /// Commands are about to go to a server that may lack writes which its predecessor confirmed.
-    /// None is sent to it until this returns. One change may be reported more than once.
-    fn server_changed(&self, last_good_reply: Instant, slots: &Slots);
-
-    /// A command, or several at once (`"PIPELINE"`), that was sent for callers has ended.
-    fn call_ended(
-        &self,
-        operation: &'static str,
-        address: &str,
-        elapsed: Duration,
-        fault: Option<&Fault>,
-    );
-}
 
 /// A Redis deployment. Dropping the last clone ends every task and socket.
 #[derive(Clone)]
@@ -110,7 +97,7 @@ impl Redis {
             cluster: topology == Topology::Cluster,
             observer,
             runtime: Handle::current(),
-            nodes_started: 0.into(),
+            epoch: settings.epoch,
             changes: Notify::new(),
             refresh_due: Notify::new(),
             closed: CancellationToken::new(),
@@ -145,11 +132,22 @@ impl Redis {
         dispatch::one(&self.router, node, &command).await
     }
 
-    /// As [`run`](Self::run) for a `GET`, which is sent together with those that are issued at about
-    /// the same moment. A key of another type than string reads as either `Nil` or `WRONGTYPE`.
-    pub async fn get(&self, key: Bytes, options: &ReadOptions) -> Result<Reply, Fault> {
-        let node = self.router.owner(&key).ok_or(Fault::Unavailable)?;
-        reads::get(&self.router, &node, key, options).instrument(dispatch::span("GET", &node)).await
+    /// Reads one key for each of several callers, in one pipeline per node. No caller waits for a node
+    /// that only others need: each gets its result as soon as that has arrived, and a
+    /// [redirect](Fault::is_redirect) is a result like any other.
+    ///
+    /// Each call is traced in its caller's span. A key of another type than string reads as either
+    /// `Nil` or `WRONGTYPE`.
+    pub async fn get_each<C: Send>(
+        &self,
+        callers: Vec<C>,
+        key_and_span: impl Fn(&C) -> (&Bytes, &Span) + Send,
+        options: &ReadOptions,
+        deliver: impl Fn(C, Result<Reply, Fault>) + Sync,
+    ) {
+        let get = |caller| Command::get(key_and_span(caller).0.clone(), options);
+        let gets = Vec::from_iter(callers.iter().map(get));
+        dispatch::each(&self.router, callers, &gets, move |it| key_and_span(it).1, deliver).await;
     }
 
     /// Runs one pipeline per node and returns the results in the order of the commands, which
@@ -188,10 +186,9 @@ impl Redis {
         dispatch::one(&self.router, node, &Command::keyless(name, args)).await
     }
 
-    /// For a `GET` that another task is going to send: the key's node, and the span that
-    /// [`get`](Self::get) would have in `parent`.
-    pub fn plan_get(&self, key: &[u8], parent: &Span) -> Option<(NodeId, Span)> {
-        self.router.with_owner(key, |node| (node.id, dispatch::span_in(parent, "GET", node)))
+    /// How many primaries the keys are spread over.
+    pub fn shards(&self) -> usize {
+        self.router.shards()
     }
 
     /// Whether a command for this key would be sent now.

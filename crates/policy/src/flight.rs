@@ -145,8 +145,8 @@ pub enum FlightEnd {
     OtherLoaderRejected,
     /// The leader's own `caller_rate` allowed no load.
     Declined,
-    /// Nothing.
-    Passed,
+    /// Nothing, so whoever needs an answer reads again.
+    Retry,
 }
 
 /// The entry that the cache had when the flight went on to load.

@@ -55,6 +55,11 @@ impl HotKeys {
         }
     }
 
+    /// Lets so much time pass without a read that no key is hot.
+    pub fn cool(&mut self) {
+        self.sets.iter_mut().flatten().for_each(|counter| counter.samples = 0.0);
+    }
+
     /// The key's reads per second, or zero if it does not stand out.
     pub fn rate(&self, hash: u64, key: &[u8]) -> f64 {
         let set = &self.sets[hash as usize % SETS];

@@ -19,4 +19,4 @@ pub use flight::{
 };
 pub use hot::{HotKeys, copy_slots};
 pub use moment::Moment;
-pub use pacing::{poll_delay, retry_delay};
+pub use pacing::{poll_delay, retry_delay, until_next_tick};

@@ -15,9 +15,22 @@ pub fn retry_delay(failures: u32, sample: f64) -> Duration {
     ceiling.mul_f64(1.0 - sample / 4.0)
 }
 
+/// How long until the next whole `period`, when `elapsed` has passed since they began to be counted.
+/// Periodic work that is timed so falls due together, and an idle process wakes once for all of it.
+pub fn until_next_tick(elapsed: Duration, period: Duration) -> Duration {
+    period - Duration::from_nanos((elapsed.as_nanos() % period.as_nanos()) as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tick_that_has_just_come_is_not_the_next() {
+        let millis = Duration::from_millis;
+        assert_eq!(until_next_tick(millis(1_000), millis(500)), millis(500));
+        assert_eq!(until_next_tick(millis(1_499), millis(500)), millis(1));
+    }
 
     #[test]
     fn delays_grow_to_their_ceilings() {

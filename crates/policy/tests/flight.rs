@@ -16,8 +16,15 @@ fn found(purpose: Purpose) -> LookupFacts {
     let life = Life { loaded_at: at(0), refresh_at: at(90), fresh_until: at(100) };
     let limits = ServeLimits { serve_until: at(100), backup_until: at(200) };
     let cached = Some(Cached { life, limits });
-    let (missing_in_l2, leased, pinned, backing_off) = Default::default();
-    LookupFacts { purpose, cached, missing_in_l2, leased, pinned, backing_off }
+
+    LookupFacts {
+        purpose,
+        cached,
+        missing_in_l2: false,
+        leased: false,
+        pinned: false,
+        backing_off: false,
+    }
 }
 
 #[test]
@@ -100,7 +107,7 @@ fn a_waiter_takes_only_what_no_earlier_write_can_have_replaced() {
         (sees(AsLeader, None, DECLINED), Fail),
         (sees(AsLeader, BACKUP, DECLINED), Backup),
         (sees(Verified, BACKUP, DECLINED), PayAndRetry),
-        (sees(AsLeader, None, Some(FlightEnd::Passed)), Retry),
+        (sees(AsLeader, None, Some(FlightEnd::Retry)), Retry),
     ] {
         assert_eq!(for_waiter(facts), expected, "{facts:?}");
     }

@@ -5,13 +5,12 @@ use std::mem::take;
 use std::time::Duration;
 
 use pgwire_replication::Lsn;
-use seawall::Delivery;
-use seawall::follower_access::Access;
-use tokio::time::{Instant, sleep};
+use seawall::follower_access::{Access, Receipt};
+use tokio::time::Instant;
 
 use crate::Error;
 use crate::heartbeat::Heartbeat;
-use crate::progress::Progress;
+use crate::progress::FollowerPosition;
 use crate::rules::{Rules, Target};
 use crate::stale::{Cause, Stale};
 use crate::stream::{Commit, Stamp};
@@ -24,18 +23,18 @@ const TRAIL_STEP: Duration = Duration::from_millis(940);
 /// With more than this unconfirmed, the changes wait in the database's log. That keeps the client's
 /// journal far from its bound, where it would clear a keyspace.
 const MAX_UNCONFIRMED_BYTES: usize = 4 << 20;
-const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Applier<'a> {
     cache: &'a Access,
     rules: &'a Rules,
-    progress: &'a Progress,
+    progress: &'a FollowerPosition,
     /// Where the stream began.
     start: Lsn,
     last_heartbeat: Heartbeat,
     /// Rules to clear at the next heartbeat, so that their tables' writes cause one clear a second.
     unreadable: BTreeSet<usize>,
-    unconfirmed: Stale,
+    /// The latest write that Redis did not confirm at once. The client replays it, and all before it.
+    unconfirmed: Option<Receipt>,
     /// The confirmed heartbeats that are not acknowledged yet, one for each step.
     trail: VecDeque<(Instant, Lsn)>,
 }
@@ -44,11 +43,19 @@ impl<'a> Applier<'a> {
     pub(crate) fn new(
         cache: &'a Access,
         rules: &'a Rules,
-        progress: &'a Progress,
+        progress: &'a FollowerPosition,
         start: Lsn,
     ) -> Self {
-        let (last_heartbeat, unreadable, unconfirmed, trail) = Default::default();
-        Self { cache, rules, progress, start, last_heartbeat, unreadable, unconfirmed, trail }
+        Self {
+            cache,
+            rules,
+            progress,
+            start,
+            last_heartbeat: Heartbeat::default(),
+            unreadable: BTreeSet::new(),
+            unconfirmed: None,
+            trail: VecDeque::new(),
+        }
     }
 
     /// The commits must be visible to the loaders by now.
@@ -71,17 +78,25 @@ impl<'a> Applier<'a> {
         }
 
         // While one shard is down, the keys of the others are still invalidated.
-        self.deliver(stale).await?;
-        if latest_heartbeat.is_some() {
-            self.retry().await?;
+        if !stale.is_empty() {
+            let receipt = self.cache.write(stale.changes(self.rules)).await?;
+            if !receipt.is_confirmed() {
+                self.unconfirmed = Some(receipt);
+            }
         }
-        while self.unconfirmed.bytes() > MAX_UNCONFIRMED_BYTES {
-            sleep(RETRY_EVERY).await;
-            self.retry().await?;
+        if let Some(receipt) = &self.unconfirmed
+            && self.cache.queued_bytes() > MAX_UNCONFIRMED_BYTES
+        {
+            receipt.confirmed().await?;
         }
-        if self.unconfirmed.is_empty() {
-            oldest.inspect(|time| self.progress.invalidated(*time));
-            latest_heartbeat.inspect(|stamp| self.confirm(*stamp));
+        self.unconfirmed.take_if(|receipt| receipt.is_confirmed());
+        if self.unconfirmed.is_none() {
+            if let Some(time) = oldest {
+                self.progress.invalidated(time);
+            }
+            if let Some(stamp) = latest_heartbeat {
+                self.confirm(stamp);
+            }
         }
         Ok(())
     }
@@ -117,22 +132,6 @@ impl<'a> Applier<'a> {
             }
             self.progress.count_clear();
         }
-    }
-
-    async fn deliver(&mut self, stale: Stale) -> Result<(), Error> {
-        if !stale.is_empty()
-            && self.cache.write(stale.changes(self.rules)).await? != Delivery::Confirmed
-        {
-            self.unconfirmed.extend(stale);
-        }
-        Ok(())
-    }
-
-    /// The client's journal replays these too, but it does not say when a write is done.
-    async fn retry(&mut self) -> Result<(), Error> {
-        let unconfirmed =
-            if self.cache.is_writable() { take(&mut self.unconfirmed) } else { Stale::default() };
-        self.deliver(unconfirmed).await
     }
 
     fn confirm(&mut self, heartbeat: Stamp) {

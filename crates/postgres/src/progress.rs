@@ -14,7 +14,7 @@ const REPORT_AT_LEAST_EVERY: Duration = Duration::from_millis(1500);
 /// How far off a time can be that has gone from the database's clock through Redis's.
 const CLOCK_ERROR: Duration = Duration::from_millis(20);
 
-pub(crate) struct Progress {
+pub(crate) struct FollowerPosition {
     state: Mutex<State>,
     heartbeat_confirmed: Notify,
 }
@@ -37,7 +37,7 @@ impl State {
     }
 }
 
-impl Progress {
+impl FollowerPosition {
     /// Goes on from the report of the follower before.
     pub(crate) fn new(previous: Option<Report>, late_after: Duration, database_time: i64) -> Self {
         let state = State {

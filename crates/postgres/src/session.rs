@@ -24,7 +24,7 @@ use crate::Error;
 use crate::applier::Applier;
 use crate::database::{Catalogue, Connection, Server, Slot, SlotState, Stream, wait_until_visible};
 use crate::heartbeat::Heartbeat;
-use crate::progress::Progress;
+use crate::progress::FollowerPosition;
 use crate::rules::{Names, Rules};
 use crate::stream::{Commit, Decoder, MAX_COMMIT_BYTES};
 
@@ -50,7 +50,7 @@ type Queued<'a> = (Commit, SemaphorePermit<'a>);
 pub(crate) struct Session<'a> {
     plan: &'a Plan,
     connection: Connection,
-    progress: Progress,
+    progress: FollowerPosition,
     /// The server's process that sends the stream.
     sender: i32,
     start: Lsn,
@@ -67,7 +67,7 @@ impl<'a> Session<'a> {
             .check_publication()?;
         wait_for_slot(&slot, &plan.names.slot).await?;
         let previous = plan.cache.report(&plan.names.slot).await?;
-        let progress = Progress::new(
+        let progress = FollowerPosition::new(
             previous,
             plan.rules.late_after(),
             Server::check(&connection).await?.now(),

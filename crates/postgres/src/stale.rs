@@ -64,7 +64,9 @@ impl Stale {
     /// Adds what later commits have made stale.
     pub(crate) fn extend(&mut self, later: Self) {
         for (rule, OfRule { clear, names, .. }) in later.0 {
-            clear.inspect(|(id, cause)| self.clear(rule, *id, *cause));
+            if let Some((id, cause)) = clear {
+                self.clear(rule, id, cause);
+            }
             names.into_iter().for_each(|name| _ = self.add(rule, name));
         }
     }

@@ -72,8 +72,13 @@ impl<'a> Decoder<'a> {
             ReplicationEvent::Begin { final_lsn, xid, commit_time_micros } => {
                 let stamp =
                     Stamp { transaction: xid, position: final_lsn, time: commit_time_micros };
-                let (stale, unreadable, heartbeat) = Default::default();
-                self.open = Some((Commit { stamp, stale, unreadable, heartbeat }, 0));
+                let commit = Commit {
+                    stamp,
+                    stale: Stale::default(),
+                    unreadable: BTreeSet::new(),
+                    heartbeat: None,
+                };
+                self.open = Some((commit, 0));
             }
             ReplicationEvent::XLogData { data, .. } => {
                 let malformed = || Error::database("a message of the stream is malformed");

@@ -8,12 +8,13 @@
 mod admission;
 mod breaker;
 mod deadline;
-mod eighth;
+
 mod failure_window;
 mod guard;
 mod keyed_throttle;
 mod limit;
 mod partitions;
+mod quota;
 mod rate;
 mod settings;
 mod slots;
@@ -21,10 +22,10 @@ mod slots;
 pub use admission::{GuardSnapshot, Refusal};
 pub use breaker::BreakerState;
 pub use deadline::deadline_after;
-pub use eighth::{EighthOfGuard, EighthPlace};
 pub use guard::{Guard, ParentPermit, Permit, Priority};
 pub use keyed_throttle::KeyedThrottle;
 pub use limit::Share;
 pub use partitions::{PartitionPermit, Partitions};
+pub use quota::{LowPriorityQuota, QuotaPermit};
 pub use rate::{Rate, Throttle};
 pub use settings::{BreakerSettings, GuardSettings};

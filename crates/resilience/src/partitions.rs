@@ -65,9 +65,14 @@ pub struct PartitionPermit {
 impl Partitions {
     /// Each has `max_concurrent` places, and a breaker with the guard's settings.
     pub fn new(guard: Guard, max_concurrent: NonZeroUsize) -> Self {
-        let (in_use, failing) = Default::default();
         let waiters = Semaphore::new(guard.settings().max_waiters);
-        Self(Arc::new(Table { guard, max_concurrent, waiters, in_use, failing }))
+        Self(Arc::new(Table {
+            guard,
+            max_concurrent,
+            waiters,
+            in_use: Mutex::default(),
+            failing: Mutex::default(),
+        }))
     }
 
     /// For when the guard's breaker has new settings, which a partition takes up once it is idle.

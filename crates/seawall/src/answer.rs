@@ -4,6 +4,31 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use seawall_l1::AnyValue;
+
+/// A [`Lookup`] before its value has been given its type.
+#[derive(Clone)]
+pub(crate) struct Answer {
+    pub(crate) value: Option<AnyValue>,
+    pub(crate) source: Source,
+    pub(crate) stale: bool,
+    pub(crate) age: Duration,
+    /// What the flight that gave it made it from.
+    pub(crate) inputs: InputTrust,
+}
+
+/// How far a value's inputs can be trusted. It is the worst of all that went into it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum InputTrust {
+    /// Nothing that was invalidated before its load began.
+    #[default]
+    Checked,
+    /// A cached value that Redis could not vouch for.
+    Unchecked,
+    /// A stale value, or a fallback.
+    Degraded,
+}
+
 /// A read's answer, and where it came from.
 pub struct Lookup<V> {
     pub(crate) value: Option<Arc<V>>,

@@ -4,13 +4,8 @@ mod encoding;
 use serde::Deserialize;
 
 pub use self::compression::Compression;
-pub(crate) use self::encoding::Encoding;
 pub use self::encoding::ValueCodec;
-
-/// What every cached value must be.
-pub(crate) trait ThreadSafe: Send + Sync + 'static {}
-
-impl<V: Send + Sync + 'static> ThreadSafe for V {}
+pub(crate) use self::encoding::{Encoding, typed};
 
 /// What [`Client::keyspace`](crate::Client::keyspace) can hold: any type that serde can write and
 /// read, and that threads can share.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::config::OverrideGroup;
-pub use crate::instance::status::{GuardStatus, InstanceStatus, OverrideStatus};
+use crate::settings::OverrideGroup;
+pub use crate::upkeep::status::{GuardStatus, InstanceStatus, OverrideStatus};
 use crate::{Compression, Error};
 
 /// Fails for an override that is wrong whatever its keyspace's other settings are.
@@ -13,7 +13,7 @@ pub fn check_override(pairs: &[(&str, &str)]) -> Result<(), Error> {
 
 /// Reads a duration as a configuration file does, or says what is wrong with it.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    crate::config::parse_duration(text)
+    crate::settings::parse_duration(text)
 }
 
 /// A compressed payload as it was encoded, unless it is damaged or larger than `limit`.

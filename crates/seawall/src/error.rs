@@ -3,7 +3,6 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-use seawall_l2_redis::transport::{ConnectError, Fault};
 use seawall_resilience::Refusal;
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
@@ -69,6 +68,16 @@ impl Error {
         self.0.kind
     }
 
+    /// Whether the read was turned away to spare the origin, or ran out of time while it waited for
+    /// its turn. The same read may well succeed a little later, so a service would answer 503 or 429.
+    pub fn is_overload(&self) -> bool {
+        use ErrorKind::{BreakerOpen, Busy, CallerLimited, Overloaded, QueueFull, RateLimited};
+        matches!(
+            self.root_kind(),
+            Busy | Overloaded | QueueFull | RateLimited | BreakerOpen | CallerLimited
+        )
+    }
+
     /// The loader's own error, if this is one and it has the type `E`. If the loader passed on the
     /// error of a read that it made through the cache, that read's loader's error is found too.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
@@ -121,6 +130,10 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client was shut down")
     }
 
+    pub(crate) fn load_timed_out() -> Self {
+        Self::new(ErrorKind::LoadTimeout, "the loader ran past `load_timeout`")
+    }
+
     pub(crate) fn refused(refusal: Refusal) -> Self {
         let (kind, message) = match refusal {
             Refusal::QueueFull => (ErrorKind::QueueFull, "too many reads are waiting for a load"),
@@ -133,21 +146,6 @@ impl Error {
             }
         };
         Self::new(kind, message)
-    }
-
-    pub(crate) fn connect(error: ConnectError) -> Self {
-        let kind = match error {
-            ConnectError::Invalid(_) => ErrorKind::Config,
-            ConnectError::Refused(_) => ErrorKind::RedisRefused,
-            ConnectError::Unreachable(_) => ErrorKind::RedisUnavailable,
-        };
-        Self::new(kind, error.to_string())
-    }
-
-    pub(crate) fn redis(fault: Fault) -> Self {
-        let refused = matches!(fault, Fault::Refused(_));
-        let kind = if refused { ErrorKind::RedisRefused } else { ErrorKind::RedisUnavailable };
-        Self::new(kind, fault.to_string())
     }
 
     /// Whether the origin failed or was spared, so that a stale value or a fallback may stand in.

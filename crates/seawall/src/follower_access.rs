@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use seawall_invalidation::{Change, Clear, Extent, Scope};
-pub use seawall_l2_redis::Report;
-use seawall_l2_redis::{KeyNames, L2};
 
-use crate::instance::Instance;
-use crate::{Delivery, Error, Key};
+pub use crate::backend::Report;
+use crate::backend::{KeyNames, L2, redis_error};
+use crate::engine::Instance;
+pub use crate::write::Receipt;
+use crate::write::Write;
+use crate::{Error, Key};
 
 /// The written form of a key, a tag or a keyspace's name.
 pub fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
@@ -17,7 +19,7 @@ pub fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
 
 /// Reads a duration as a configuration file does, or says what is wrong with it.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    crate::config::parse_duration(text)
+    crate::settings::parse_duration(text)
 }
 
 /// A follower's handle on a client.
@@ -40,34 +42,39 @@ impl Access {
 
     /// Whether every node answers and takes writes.
     pub fn is_writable(&self) -> bool {
-        self.0.nodes().all(|node| node.reachable && node.writable)
+        self.0.writer().backend().is_writable()
     }
 
     /// Carries out the changes in order.
-    pub async fn write(&self, changes: Vec<Change>) -> Result<Delivery, Error> {
-        self.0.writer().write(changes).await
+    pub async fn write(&self, changes: Vec<Change>) -> Result<Receipt, Error> {
+        self.0.writer().submit(Write::of(changes)).await
+    }
+
+    /// The size of the client's writes that Redis has not confirmed.
+    pub fn queued_bytes(&self) -> usize {
+        self.0.writer().journal().pending_bytes()
     }
 
     /// Whether Redis has a record of the keyspace, as it has of any that is in use.
     pub async fn knows(&self, keyspace: &str) -> Result<bool, Error> {
         let names = KeyNames::new(self.namespace(), keyspace);
-        Ok(self.l2()?.records().peek(&names).await.map_err(Error::redis)?.is_some())
+        Ok(self.l2()?.records().peek(&names).await.map_err(redis_error)?.is_some())
     }
 
     /// The report that Redis has for a slot.
     pub async fn report(&self, slot: &str) -> Result<Option<Report>, Error> {
-        let reports = self.l2()?.followers().read().await.map_err(Error::redis)?;
+        let reports = self.l2()?.followers().read().await.map_err(redis_error)?;
         Ok(reports.into_iter().find(|(name, _)| name == slot).and_then(|(_, report)| report))
     }
 
     /// Replaces the report of a slot.
     pub async fn publish(&self, slot: &str, report: &Report) -> Result<(), Error> {
-        self.l2()?.followers().write(slot, report).await.map_err(Error::redis)
+        self.l2()?.followers().write(slot, report).await.map_err(redis_error)
     }
 
     /// Tells readers to expect no more of a slot.
     pub async fn withdraw(&self, slot: &str) -> Result<(), Error> {
-        self.l2()?.followers().remove(slot).await.map_err(Error::redis)
+        self.l2()?.followers().remove(slot).await.map_err(redis_error)
     }
 
     /// Fails for a client without Redis, whose invalidations would reach no other instance.

@@ -1,9 +1,11 @@
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use seawall_l1::KeyId;
-use seawall_l2_redis::{escape, is_plain};
 use smallvec::SmallVec;
+
+use crate::backend::{escape, is_plain};
 
 /// The longest tag, as written in Redis.
 pub(crate) const MAX_TAG_BYTES: usize = 1024;
@@ -111,6 +113,32 @@ impl KeyWriter {
 impl fmt::Debug for KeyWriter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyWriter").finish_non_exhaustive()
+    }
+}
+
+/// A key of its keyspace's own type, which only the user's functions need to know.
+#[derive(Clone)]
+pub(crate) struct AnyKey(Arc<dyn TypedKey>);
+
+trait TypedKey: Key + Any {}
+
+impl<K: Key> TypedKey for K {}
+
+impl AnyKey {
+    pub(crate) fn new(key: impl Key) -> Self {
+        Self(Arc::new(key))
+    }
+
+    pub(crate) fn id(&self) -> KeyId {
+        id_of(&*self.0)
+    }
+
+    /// `K` is the keyspace's type of key.
+    pub(crate) fn typed<K: Key>(&self) -> &K {
+        match (&*self.0 as &dyn Any).downcast_ref() {
+            Some(key) => key,
+            None => unreachable!("a keyspace has keys of one type"),
+        }
     }
 }
 

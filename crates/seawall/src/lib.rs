@@ -51,53 +51,46 @@
 //! | Pins, per keyspace | 10,000 | `pin` fails |
 
 mod answer;
-mod background;
-mod changes;
-mod client;
+mod api;
+mod backend;
 mod codec;
 #[cfg(feature = "__command")]
 #[doc(hidden)]
 pub mod command_access;
-mod config;
+mod engine;
 mod env;
 mod error;
-mod fleet;
+mod extras;
+mod filter;
 #[cfg(feature = "__follower")]
 #[doc(hidden)]
 pub mod follower_access;
-mod guard;
-mod instance;
-mod invalidator;
 mod key;
-mod keyspace;
 mod observe;
 mod read;
 mod settings;
+mod upkeep;
 mod write;
 
 pub use answer::{Delivery, Lookup, Reload, Source};
-pub use background::{Warm, WarmProgress, WarmSummary};
-pub use changes::Changes;
-pub use client::{Client, ClientBuilder, Credentials, Shutdown};
-pub(crate) use codec::ThreadSafe;
+pub use api::{
+    Changes, Client, ClientBuilder, Credentials, Invalidator, KeyTarget, Keyspace, KeyspaceBuilder,
+    OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary,
+};
 pub use codec::{Codec, Compression, Value, ValueCodec};
-pub use config::Config;
 #[cfg(feature = "test-util")]
 pub use env::TestClock;
 #[cfg(feature = "__simulation")]
 #[doc(hidden)]
 pub use env::seed_thread;
 pub use error::{Error, ErrorKind};
-pub use guard::{OriginGuard, OriginGuardBuilder};
-pub use invalidator::{Invalidator, KeyTarget};
+pub use extras::WarmProgress;
 pub use key::{Key, KeyWriter};
-pub use keyspace::{Keyspace, KeyspaceBuilder};
 pub use observe::diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
 pub use observe::health::{
     BreakerState, FilterState, FleetShare, FollowerHealth, Health, KeyspaceHealth, NodeHealth,
-    OverrideHealth,
 };
 pub use observe::stats::{HotKey, Reads, ShadowReads, Stats, Verified};
 #[cfg(feature = "derive")]
 pub use seawall_derive::Key;
-pub use settings::{AfterWait, Breaker, Mode, Rate};
+pub use settings::{AfterWait, Breaker, Config, Mode, OverrideHealth, Rate};

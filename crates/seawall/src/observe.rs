@@ -15,7 +15,6 @@ pub(crate) mod stats;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_l2_redis::transport::Fault;
 use seawall_policy::Purpose;
 
 pub(crate) use self::counters::{Count, Counters, Ending, ShadowResult, Verdict};
@@ -23,6 +22,7 @@ pub(crate) use self::followers::KnownFollowers;
 #[cfg(feature = "opentelemetry-0-33")]
 pub(crate) use self::metrics::exporter_0_33;
 pub(crate) use self::spans::Spans;
+use crate::backend::Fault;
 use crate::{Health, KeyspaceDiagnosis, KeyspaceHealth, Stats};
 
 pub(crate) struct ClientSnapshot {

@@ -1,6 +1,6 @@
 //! Writes, and what they do to this process, whether they were made here or heard of.
 //!
-//! Start with [`writer`], which has the steps of a write in order.
+//! Every write is a [`Write`], and begins in [`submit`]. [`steps`] has what is then done, in order.
 //!
 //! A keyspace's record in Redis holds what every writer must know, whatever its own settings: the
 //! generation, which `clear` changes, and the readers' *requirements* (hot copies, a filter, a
@@ -14,17 +14,22 @@
 //! then an ordinary commit.
 
 mod delete;
+mod lag_repeats;
 mod listener;
 mod record;
 mod registry;
+mod removal;
 mod replay;
-mod unrepeated;
+mod steps;
+mod submit;
 mod watermarks;
-mod writer;
 
 pub(crate) use self::listener::Subscription;
-pub(crate) use self::record::{LocalKeyspace, RecordCache};
+pub(crate) use self::record::{LocalKeyspace, Poll, RecordCache};
 pub(crate) use self::registry::Registry;
-pub(crate) use self::replay::{poll_records, replay, start_repeats};
-pub(crate) use self::watermarks::{NoticedChanges, keep_watermarks};
-pub(crate) use self::writer::{DeleteMode, Writer};
+pub(crate) use self::removal::{Condition, Removal, Replacement};
+pub(crate) use self::replay::ReplayTimers;
+pub(crate) use self::steps::Steps;
+pub use self::submit::Receipt;
+pub(crate) use self::submit::{Write, Writer};
+pub(crate) use self::watermarks::WatermarkKeeper;

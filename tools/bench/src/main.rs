@@ -35,11 +35,16 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Arguments { rows: chosen, traces } = Arguments::parse();
+    if !cfg!(feature = "released") {
+        eprintln!("error: run it with `cargo xtask bench`, which adds the latest release");
+        return ExitCode::FAILURE;
+    }
     let mut rows = Row::value_variants().to_vec();
     let is_default = |row: &Row| *row != Row::Traces || !traces.is_empty();
     rows.retain(|row| chosen.is_empty() && is_default(row) || chosen.contains(row));
-    // It watches the resident size, in which memory that another row has freed would hide growth.
-    rows.sort_by_key(|row| *row != Row::Frozen);
+    // `idle` counts the wake-ups of the whole process, so it runs before any row starts the exporter of
+    // metrics. `frozen` watches the resident size, in which memory that a row has freed would hide growth.
+    rows.sort_by_key(|row| (*row != Row::Idle, *row != Row::Frozen));
 
     let mut report = Report::default();
     for row in rows {

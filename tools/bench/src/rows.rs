@@ -1,6 +1,7 @@
 //! The measurements. Each starts servers of its own and returns lines for the report.
 
 mod batch;
+mod build_time;
 mod churn;
 mod cold_miss;
 mod compression;
@@ -49,6 +50,8 @@ pub(crate) enum Row {
     Compression,
     /// A client and keyspaces that nobody uses
     Idle,
+    /// The debug build of a program with ten value types
+    BuildTime,
     /// Round trips in a miss
     ColdMiss,
     /// 2,000 reads of one cold key
@@ -84,6 +87,7 @@ impl Row {
             Self::L2Cluster => l2_hit::on_a_cluster(),
             Self::L2Traced => l2_hit::traced(),
             Self::Compression => compression::run(),
+            Self::BuildTime => build_time::run(),
             Self::Idle => idle::run(),
             Self::ColdMiss => cold_miss::run(),
             Self::Stampede => stampede::run(),

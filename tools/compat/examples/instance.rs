@@ -62,7 +62,7 @@ async fn main() -> Result<()> {
     let mut lines = BufReader::new(stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         let (words, service): (Vec<String>, _) = (serde_json::from_str(&line)?, service.clone());
-        // Spawning proves that the library's futures are `Send`, which rustdoc does not show.
+        // Spawning proves that the library's futures are `Send`.
         println!("{}", tokio::spawn(async move { service.obey(&words).await }).await??);
     }
     Ok(())

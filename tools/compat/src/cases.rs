@@ -32,8 +32,7 @@ pub(crate) const CASES: &[(&str, Case)] = cases![
     set_is_obeyed,
     invalidate_tag_is_obeyed,
     clear_is_obeyed,
-    only_the_current_release_follows_an_override,
-    a_compressed_entry_is_a_miss_to_the_released_one_only,
+    an_override_is_followed_and_compressed_entries_are_read,
 ];
 
 /// A key with every kind of byte that is escaped in Redis and in a notice.
@@ -58,13 +57,6 @@ impl Pair {
         let writer = Instance::start(&self.writer, &server, settings.clone()).await;
         let reader = Instance::start(&self.reader, &server, settings).await;
         (server, writer, reader)
-    }
-
-    /// For a case of what only the current release has.
-    async fn start_released_and_current(&self) -> (Server, Instance, Instance) {
-        let (server, mut first, second) = self.start(json!({ "l1_ttl": "50ms" })).await;
-        let is_current = first.ask(&["health"]).await["keyspaces"][0]["overrides"].is_array();
-        if is_current { (server, second, first) } else { (server, first, second) }
     }
 }
 
@@ -177,31 +169,17 @@ async fn clear_is_obeyed(pair: Pair) {
     is_obeyed(&pair, json!({}), &["clear"], &[KEY, ABSENT], &[]).await;
 }
 
-async fn only_the_current_release_follows_an_override(pair: Pair) {
-    let (server, mut released, mut current) = pair.start_released_and_current().await;
-    server.command(["HSET", "shop:#overrides", "row mode", "1 1 99999999999999 =bypass"]).await;
-    let follows = async || current.ask(&["health"]).await["keyspaces"][0]["mode"] == "bypass";
-    eventually("the current release follows", PATIENCE, follows).await;
-    released.reads_from(L1, KEY).await;
-    current.ask(&["invalidate", KEY]).await;
-    released.reads_from(Origin, KEY).await;
-}
-
-async fn a_compressed_entry_is_a_miss_to_the_released_one_only(pair: Pair) {
-    let (server, mut released, mut current) = pair.start_released_and_current().await;
+async fn an_override_is_followed_and_compressed_entries_are_read(pair: Pair) {
+    let (server, mut writer, mut reader) = pair.start(json!({})).await;
     server
         .command(["HSET", "shop:#overrides", "row compression", "1 1 99999999999999 =zstd"])
         .await;
-    let follows = async || current.ask(&["health"]).await["keyspaces"][0]["overrides"] != json!([]);
-    eventually("the current release compresses", PATIENCE, follows).await;
+    let follows = async || writer.ask(&["health"]).await["keyspaces"][0]["overrides"] != json!([]);
+    eventually("the writer compresses", PATIENCE, follows).await;
     let key = "long".repeat(200);
-    load_and_store(&server, &mut current, &key).await;
+    load_and_store(&server, &mut writer, &key).await;
     assert!(server.command(["STRLEN", &format!("shop:row:{key}")]).await.integer() < 200);
-
-    assert_eq!(released.lookup(&key).await, released.row_from(Origin));
-    let theirs = released.row_from(L2);
-    let settles = async || current.lookup(&key).await == theirs;
-    eventually("both read the released one's entry", PATIENCE, settles).await;
+    assert_eq!(reader.lookup(&key).await, writer.row_from(L2));
 }
 
 async fn set_is_obeyed(pair: Pair) {

@@ -2,18 +2,14 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
 
+pub(crate) use seawall_tests::PATIENCE;
 use seawall_tests::{Server, eventually};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
-
-/// How long to wait for anything. It is shorter than `l1_ttl` and `absent_ttl`, so no wait is ended
-/// by an entry's expiry.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The instance program, built against one of the two libraries.
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! A fleet under load is upgraded one instance at a time, and then taken back in the same way.
+//! A fleet under load is upgraded one instance at a time.
 //!
 //! The origin is a directory with a file for each key. A file's length is the version of its row, or
 //! zero for no row, so that a write is atomic. Every answer is held against the bounds that
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::instance::{Answer, Instance, Program};
 
-pub(crate) const NAME: &str = "a_rolling_upgrade_and_the_way_back";
+pub(crate) const NAME: &str = "a_rolling_upgrade";
 
 const INSTANCES: usize = 4;
 /// Between two replacements. An instance must outlive `NOTICED_WITHIN`, or it could ignore notices.
@@ -51,7 +51,7 @@ struct Member {
     started: Instant,
 }
 
-pub(crate) async fn upgrade_and_go_back(released: Program, current: Program) {
+pub(crate) async fn upgrade(released: Program, current: Program) {
     let run = Run {
         server: Server::start().await,
         table: TempDir::new().expect("a temporary directory"),
@@ -73,7 +73,7 @@ pub(crate) async fn upgrade_and_go_back(released: Program, current: Program) {
     fs::write(&log, "").expect("the log of loads is emptied");
     run.reads.set(0);
     run.replaced.set((0, began));
-    join_all(fleet.into_iter().map(|member| run.roll(member, [&current, &released]))).await;
+    join_all(fleet.into_iter().map(|member| run.roll(member, &current))).await;
 
     let log = fs::read_to_string(log).expect("the log of loads");
     let loaded: Vec<usize> = log.lines().map(|key| key.parse().expect("a key")).collect();
@@ -92,15 +92,13 @@ pub(crate) async fn upgrade_and_go_back(released: Program, current: Program) {
 }
 
 impl Run {
-    /// Serves from one place in the fleet, and changes to each of the programs in its turn.
-    async fn roll(&self, mut member: Member, programs: [&Program; 2]) {
-        for (round, program) in programs.into_iter().enumerate() {
-            let turn = round * INSTANCES + member.place;
-            self.serve_and_shut_down(&mut member, turn).await;
-            member = self.start(member.place, program).await;
-            self.replaced.set((turn + 1, Instant::now()));
-        }
-        self.serve_and_shut_down(&mut member, programs.len() * INSTANCES).await;
+    /// Serves from one place in the fleet, and changes to the new program in its turn.
+    async fn roll(&self, mut member: Member, program: &Program) {
+        let place = member.place;
+        self.serve_and_shut_down(&mut member, place).await;
+        member = self.start(place, program).await;
+        self.replaced.set((place + 1, Instant::now()));
+        self.serve_and_shut_down(&mut member, INSTANCES).await;
     }
 
     async fn start(&self, place: usize, program: &Program) -> Member {

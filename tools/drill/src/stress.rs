@@ -1,4 +1,5 @@
 //! The stress cases: heavy traffic of kinds that can make a cache cause an avalanche of its own.
+//! These are the ones that depend on real sockets and processor time. The rest are in `tests/simulated`.
 
 mod bursts;
 mod cache;
@@ -25,10 +26,7 @@ const HEADER: [&str; 7] =
 pub(crate) enum Case {
     HotWrites,
     BusyRestart,
-    BigInvalidation,
-    OtherKeyspace,
     ReadBurst,
-    ColdBatch,
     LargeValues,
     LongOutage,
 }
@@ -56,10 +54,9 @@ impl Case {
         let figures = match self {
             Self::HotWrites => writes::hot_key(stage).await,
             Self::BusyRestart => writes::busy_restart(stage).await,
-            Self::BigInvalidation => writes::big_invalidation(stage).await,
-            Self::OtherKeyspace => writes::other_keyspace(stage).await,
+
             Self::ReadBurst => bursts::concurrent_reads(stage).await,
-            Self::ColdBatch => bursts::cold_batch(stage).await,
+
             Self::LargeValues => bursts::large_values(stage).await,
             Self::LongOutage => writes::long_outage(stage).await,
         };
@@ -116,14 +113,16 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_small_case_counts_the_deletes_of_each_key_and_judges_only_seawall() -> Result<()> {
-        let outcome = Outcome::of(Case::BigInvalidation, 0.01, false).await?;
-        let deletes = |run: &[Figure]| (run[1].value(), run[1].holds());
-        assert_eq!(deletes(&outcome.aside), (1, Some(false)));
-        assert_eq!(deletes(&outcome.seawall), (2, Some(true)));
+    async fn a_small_case_runs_beside_cache_aside_and_judges_only_seawall() -> Result<()> {
+        let outcome = Outcome::of(Case::ReadBurst, 0.01, false).await?;
+        let loads = |run: &[Figure]| (run[0].name().to_owned(), run[0].value());
+        assert_eq!(
+            [loads(&outcome.aside), loads(&outcome.seawall)],
+            [("loads".to_owned(), 0), ("loads".to_owned(), 0)]
+        );
         assert!(outcome.holds());
         let results = results(&[outcome]);
-        assert!(results.contains("| big-invalidation | loads of unwritten keys"), "{results}");
+        assert!(results.contains("| read-burst | loads"), "{results}");
         Ok(())
     }
 }

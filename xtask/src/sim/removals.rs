@@ -35,7 +35,7 @@ const REMOVALS: [Removal; 12] = [
     Removal {
         name: "The journal",
         file: "crates/invalidation/src/journal.rs",
-        old: "if progress != Progress::Confirmed || ledger.pending.len() > 0 {",
+        old: "if state != WriteState::Confirmed || ledger.pending.len() > 0 {",
         new: "if ledger.pending.len() > 0 {",
     },
     Removal {
@@ -71,8 +71,8 @@ const REMOVALS: [Removal; 12] = [
     Removal {
         name: "Telling the replay of an own write from an outage",
         file: "crates/seawall/src/read/shared.rs",
-        old: "why != Unread::Withheld",
-        new: "true || why != Unread::Withheld",
+        old: "why != LookupError::Withheld",
+        new: "true || why != LookupError::Withheld",
     },
     Removal {
         name: "The test against the tag log's floor",
@@ -88,20 +88,30 @@ const REMOVALS: [Removal; 12] = [
     },
     Removal {
         name: "The fence on nested reads",
-        file: "crates/seawall/src/read/origin/chain.rs",
+        file: "crates/seawall/src/read/nested.rs",
         old: "has_lease.then(Instant::now)",
         new: "(false && has_lease).then(Instant::now)",
     },
 ];
 
-pub(super) fn check() -> Result<()> {
+/// With `in_turn`, it takes only so many: those whose turn it is at this commit.
+pub(super) fn check(in_turn: Option<usize>) -> Result<()> {
+    let commits =
+        output(Command::new("git").args(["rev-list", "--count", "HEAD"]).current_dir(workspace()))?;
+    let first = commits.trim().parse::<usize>()? * in_turn.unwrap_or(0);
+    let chosen = REMOVALS
+        .iter()
+        .cycle()
+        .skip(first % REMOVALS.len())
+        .take(in_turn.unwrap_or(usize::MAX).min(REMOVALS.len()));
+
     let copy = copy_of_the_checkout()?;
     // A violation says nothing about a removal unless the whole library has none.
     run(&mut Command::new(build(&copy)?))?;
 
     let mut table = "| Removed | Seed | Seconds | Violation |\n|---|---|---|---|\n".to_owned();
     let mut missed = 0;
-    for removal in &REMOVALS {
+    for removal in chosen {
         eprintln!("Removed: {}", removal.name);
         let (source, file) = (removal.source()?, copy.join(removal.file));
         fs::write(&file, source.replace(removal.old, removal.new))?;

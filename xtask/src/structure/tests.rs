@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::tree::Tree;
-use super::{cycles, impls};
+use super::{backend, cycles, impls};
 
 /// The first file is the crate's root.
 fn parse(files: &[(&str, &str)]) -> anyhow::Result<Tree> {
@@ -32,7 +32,7 @@ fn a_cycle_is_reported_with_one_import_for_each_edge() {
   a -> b: `crate::b::B` at a.rs:1
   b -> c: `super::super::c::C` at b/inner.rs:2
   c -> a: `crate::a::g` at c.rs:1";
-    assert_eq!(cycles::among_top_level_modules(&tree.unwrap()), [expected]);
+    assert_eq!(cycles::among_siblings(&tree.unwrap()), [expected]);
 }
 
 #[test]
@@ -53,8 +53,29 @@ fn every_way_to_name_another_module_is_an_import() {
         "mod inner { use super::super::a::A; }",
         "#[cfg(not(test))] mod inner { use crate::A; }",
     ] {
-        assert_eq!(cycles::among_top_level_modules(&with_b(b)).len(), 1, "{b}");
+        assert_eq!(cycles::among_siblings(&with_b(b)).len(), 1, "{b}");
     }
+}
+
+#[test]
+fn a_cycle_between_the_files_of_one_module_is_reported_also_through_their_parent() {
+    let tree = parse(&[
+        ("lib.rs", "mod read;"),
+        ("read.rs", "mod flight; mod leader; use leader::Leader;"),
+        ("read/flight.rs", "use super::Leader; pub struct Flight;"),
+        ("read/leader.rs", "use super::flight::Flight; pub struct Leader;"),
+    ]);
+    let messages = cycles::among_siblings(&tree.unwrap());
+    assert!(messages[0].starts_with("import cycle: read::flight -> read::leader -> read::flight"));
+}
+
+#[test]
+fn only_the_backend_may_name_the_redis_crate() {
+    let import = "use seawall_l2_redis::L2;";
+    let tree =
+        parse(&[("lib.rs", "mod backend; mod a;"), ("backend.rs", import), ("a.rs", import)]);
+    let expected = "a.rs:1 names `seawall_l2_redis`: import that from `crate::backend`";
+    assert_eq!(backend::other_importers(&tree.unwrap()), [expected]);
 }
 
 #[test]
@@ -67,7 +88,7 @@ fn doc_links_tests_and_names_that_only_look_alike_are_not_imports() {
         "mod a { pub struct A; } use a::A; mod inner { use super::a::A; }",
         "use super::*; struct A; struct B(A);",
     ] {
-        assert_eq!(cycles::among_top_level_modules(&with_b(b)), [""; 0], "{b}");
+        assert_eq!(cycles::among_siblings(&with_b(b)), [""; 0], "{b}");
     }
 }
 
@@ -101,7 +122,7 @@ fn glob_imports_in_a_circle_end() {
     let root = "mod a { pub use crate::b::*; impl Unknown {} } mod b { pub use crate::a::*; }";
     let tree = parse(&[("lib.rs", root)]).unwrap();
     assert_eq!(impls::spread_over_files(&tree), [""; 0]);
-    assert_eq!(cycles::among_top_level_modules(&tree).len(), 1);
+    assert_eq!(cycles::among_siblings(&tree).len(), 1);
 }
 
 #[test]

@@ -31,6 +31,10 @@ impl Tree {
         self.0.iter()
     }
 
+    pub(super) fn is_module(&self, path: &[String]) -> bool {
+        self.0.contains_key(path)
+    }
+
     /// Follows a path that is written in module `from`. `None` if it is not into this crate.
     pub(super) fn resolve(&self, from: &[String], path: &[String]) -> Option<Route> {
         self.follow(from, path, &mut BTreeSet::new())

@@ -9,5 +9,4 @@ mod service;
 mod steering;
 mod tool;
 
-/// A deadline that a busy machine does not reach, and that is well short of `l1_ttl`.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+use seawall_tests::PATIENCE;

@@ -36,6 +36,11 @@ impl Delayed {
         self.steps.keys().next().copied()
     }
 
+    /// As [`first_due`](Self::first_due), with the clears that stand for what did not fit.
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.first_due().into_iter().chain(self.overflow.map(|(next, _)| next)).min()
+    }
+
     pub(super) fn add(&mut self, extent: &Extent, due: Instant) {
         let at = self.steps.range(due..=due + STEP).next().map_or(due + STEP, |(at, _)| *at);
         let names = match extent {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Progress;
+use super::WriteState;
 use super::names::{Names, weight};
 use crate::{Clear, Extent};
 
@@ -10,7 +10,9 @@ use crate::{Clear, Extent};
 pub(super) struct Mark {
     /// Only a write that began after this one failed makes up for it.
     pub(super) serial: u64,
-    pub(super) progress: Progress,
+    /// The serial number of the oldest failure that nothing has made up for.
+    pub(super) since: u64,
+    pub(super) state: WriteState,
 }
 
 #[derive(Default)]
@@ -28,18 +30,30 @@ impl Pending {
         self.named.bytes()
     }
 
-    /// The least progress of a pending write of this name, a clear included.
-    pub(super) fn progress_of(&self, name: &str) -> Option<Progress> {
+    /// The earliest state of a pending write of this name, a clear included.
+    pub(super) fn state_of(&self, name: &str) -> Option<WriteState> {
         let marks = self.named.get(name).into_iter().chain(self.clear.map(|(_, mark)| mark));
-        marks.map(|mark| mark.progress).min()
+        marks.map(|mark| mark.state).min()
+    }
+
+    /// Whether a failure up to this serial number is still to be made up for.
+    pub(super) fn has_failure_up_to(&self, serial: u64) -> bool {
+        let mut marks =
+            self.named.iter().map(|(_, mark)| mark).chain(self.clear.iter().map(|it| &it.1));
+        marks.any(|mark| mark.since <= serial)
     }
 
     /// Notes how far a write got. It makes up for the failures up to serial `covers`.
     pub(super) fn note(&mut self, extent: &Extent, new: Mark, covers: u64) {
         let next = |old: Option<Mark>| {
             let uncovered = old.filter(|old| old.serial > covers);
-            let progress = uncovered.map_or(new.progress, |old| old.progress.min(new.progress));
-            (progress != Progress::Confirmed).then_some(Mark { progress, ..new })
+            let state = uncovered.map_or(new.state, |old| old.state.min(new.state));
+            let since = match old {
+                None => new.since,
+                Some(old) if new.state == WriteState::Confirmed => old.since.max(covers + 1),
+                Some(old) => old.since,
+            };
+            (state != WriteState::Confirmed).then_some(Mark { state, since, ..new })
         };
         match (extent, self.clear) {
             (Extent::Named(names), _) => {
@@ -53,7 +67,7 @@ impl Pending {
             // Another clear is pending. Redis ignores a clear whose id it has seen, and may have
             // seen either, so one with a new id replaces both.
             (Extent::All(clear), Some((other, _))) if other.id != clear.id => {
-                if new.progress != Progress::Confirmed {
+                if new.state != WriteState::Confirmed {
                     self.add_clear(clear.keys_lost, new);
                 }
             }
@@ -66,11 +80,14 @@ impl Pending {
     /// A server has changed. The delete of a write that is pending for another step can have been
     /// lost as well, so the writes that went there start again from `mark`.
     pub(super) fn restart(&mut self, went_there: impl Fn(Option<&str>) -> bool, mark: Mark) {
+        let restart = |old: &mut Mark| *old = Mark { since: old.since, ..mark };
         self.named.retain(|name, old| {
-            *old = if went_there(Some(name)) { mark } else { *old };
+            if went_there(Some(name)) {
+                restart(old);
+            }
             true
         });
-        self.clear.iter_mut().filter(|_| went_there(None)).for_each(|(_, old)| *old = mark);
+        self.clear.iter_mut().filter(|_| went_there(None)).for_each(|(_, old)| restart(old));
     }
 
     pub(super) fn clear(&self) -> Option<Clear> {
@@ -95,14 +112,15 @@ impl Pending {
     /// Puts a clear in place of names. Writes that lack only their notice go first, if that frees a
     /// fair share: they have left Redis right, so their clear blocks no read and spares the filter.
     pub(super) fn fold(&mut self, serial: u64) {
-        let applied = |mark: &Mark| mark.progress == Progress::Applied;
+        let since = self.named.iter().map(|(_, mark)| mark.since).fold(serial, u64::min);
+        let applied = |mark: &Mark| mark.state == WriteState::Applied;
         let weights = self.named.iter().filter(|it| applied(it.1)).map(|(name, _)| weight(name));
         if weights.sum::<usize>() > self.bytes() / 16 {
             self.named.retain(|_, mark| !applied(mark));
-            self.add_clear(false, Mark { serial, progress: Progress::Applied });
+            self.add_clear(false, Mark { serial, since, state: WriteState::Applied });
         } else {
             self.named = Names::default();
-            self.add_clear(true, Mark { serial, progress: Progress::Unapplied });
+            self.add_clear(true, Mark { serial, since, state: WriteState::Unapplied });
         }
     }
 
@@ -113,7 +131,8 @@ impl Pending {
     fn add_clear(&mut self, mut keys_lost: bool, mut mark: Mark) {
         if let Some((other, old)) = self.clear {
             keys_lost |= other.keys_lost;
-            mark.progress = mark.progress.min(old.progress);
+            mark.state = mark.state.min(old.state);
+            mark.since = mark.since.min(old.since);
         }
         self.clear = Some((Clear::new(keys_lost), mark));
     }

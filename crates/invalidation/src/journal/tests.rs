@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
@@ -5,8 +6,20 @@ use super::*;
 /// How many of the tests' names the journal holds.
 const CAPACITY: usize = 100;
 
+/// Counts how often it is told of pending writes.
+#[derive(Clone, Default)]
+struct Wakes(Arc<AtomicUsize>);
+
+impl Replayer for Wakes {
+    fn writes_are_pending(&self) {
+        self.0.fetch_add(1, SeqCst);
+    }
+
+    fn repeat_is_due(&self, _: Instant) {}
+}
+
 fn journal() -> Journal {
-    Journal::new(CAPACITY * names::weight("000"))
+    Journal::new(CAPACITY * names::weight("000"), Box::<Wakes>::default())
 }
 
 fn everything(_: &Scope) -> Selection<'static> {
@@ -31,46 +44,46 @@ fn keys(ids: impl IntoIterator<Item = usize>) -> Change {
     Change { scope: user(), extent: Extent::Named(names) }
 }
 
-fn write(journal: &Journal, change: &Change, progress: Progress) -> bool {
-    journal.record(change, progress, journal.checkpoint())
+fn write(journal: &Journal, change: &Change, state: WriteState) -> bool {
+    journal.record(change, state, journal.checkpoint())
 }
 
 #[test]
 fn only_an_unapplied_write_blocks_reads() {
     let journal = journal();
-    assert!(!write(&journal, &keys([1]), Progress::Unapplied));
-    assert!(!write(&journal, &keys([2]), Progress::Applied));
+    assert!(!write(&journal, &keys([1]), WriteState::Unapplied));
+    assert!(!write(&journal, &keys([2]), WriteState::Applied));
     assert_eq!((journal.blocks(&user(), "001"), journal.blocks(&user(), "002")), (true, false));
-    assert!(write(&journal, &keys([1, 2]), Progress::Confirmed));
+    assert!(write(&journal, &keys([1, 2]), WriteState::Confirmed));
     assert_eq!(journal.depth(), 0);
 }
 
 #[test]
 fn a_replay_does_not_make_up_for_a_write_that_failed_after_it_began() {
     let journal = journal();
-    write(&journal, &keys([1]), Progress::Unapplied);
+    write(&journal, &keys([1]), WriteState::Unapplied);
     let replay = journal.checkpoint();
-    write(&journal, &keys([1]), Progress::Unapplied);
-    journal.record(&keys([1]), Progress::Confirmed, replay);
+    write(&journal, &keys([1]), WriteState::Unapplied);
+    journal.record(&keys([1]), WriteState::Confirmed, replay);
     assert!(journal.blocks(&user(), "001"));
 }
 
 #[test]
 fn overflow_becomes_a_clear_that_knows_keys_were_lost() {
     let journal = journal();
-    write(&journal, &keys(0..=CAPACITY), Progress::Unapplied);
+    write(&journal, &keys(0..=CAPACITY), WriteState::Unapplied);
     assert!(journal.blocks(&user(), "any"));
     let pending = pending(&journal);
     assert!(matches!(pending[..], [Change { extent: Extent::All(clear), .. }] if clear.keys_lost));
-    assert!(write(&journal, &pending[0], Progress::Confirmed));
+    assert!(write(&journal, &pending[0], WriteState::Confirmed));
     assert_eq!(journal.depth(), 0);
 }
 
 #[test]
 fn an_overflow_of_applied_writes_blocks_no_other_key() {
     let journal = journal();
-    write(&journal, &keys([0]), Progress::Unapplied);
-    write(&journal, &keys(1..=CAPACITY), Progress::Applied);
+    write(&journal, &keys([0]), WriteState::Unapplied);
+    write(&journal, &keys(1..=CAPACITY), WriteState::Applied);
     assert_eq!((journal.blocks(&user(), "000"), journal.blocks(&user(), "any")), (true, false));
     let pending = pending(&journal);
     assert!(matches!(pending[0].extent, Extent::All(clear) if !clear.keys_lost));
@@ -80,11 +93,11 @@ fn an_overflow_of_applied_writes_blocks_no_other_key() {
 #[test]
 fn a_new_server_makes_recent_and_running_writes_pending() {
     let journal = journal();
-    write(&journal, &keys([1]), Progress::Confirmed);
-    write(&journal, &keys([3]), Progress::Applied);
+    write(&journal, &keys([1]), WriteState::Confirmed);
+    write(&journal, &keys([3]), WriteState::Applied);
     let running = journal.checkpoint();
     journal.server_changed(Instant::now(), everything);
-    assert!(!journal.record(&keys([2]), Progress::Confirmed, running));
+    assert!(!journal.record(&keys([2]), WriteState::Confirmed, running));
     assert!(["001", "002", "003"].iter().all(|name| journal.blocks(&user(), name)));
 }
 
@@ -93,8 +106,8 @@ fn recent_writes_that_overflowed_clear_only_if_a_server_may_have_lost_them() {
     for (last_good_reply, clears) in [(Instant::now(), true), (Instant::now() + 2 * AT_RISK, false)]
     {
         let journal = journal();
-        write(&journal, &keys([0]), Progress::Confirmed);
-        write(&journal, &keys(1..=CAPACITY), Progress::Confirmed);
+        write(&journal, &keys([0]), WriteState::Confirmed);
+        write(&journal, &keys(1..=CAPACITY), WriteState::Confirmed);
         assert_eq!(journal.depth(), 0);
         journal.server_changed(last_good_reply, everything);
         assert_eq!(journal.blocks(&user(), "000"), clears);
@@ -104,7 +117,7 @@ fn recent_writes_that_overflowed_clear_only_if_a_server_may_have_lost_them() {
 #[test]
 fn a_write_long_before_the_last_good_reply_is_safe() {
     let journal = journal();
-    write(&journal, &keys([1]), Progress::Confirmed);
+    write(&journal, &keys([1]), WriteState::Confirmed);
     journal.server_changed(Instant::now() + 2 * AT_RISK, everything);
     assert_eq!(journal.depth(), 0);
 }
@@ -127,8 +140,8 @@ fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
 fn a_key_that_is_written_again_and_again_is_held_once() {
     let (journal, due) = (journal(), Instant::now() + AT_RISK);
     for _ in 0..10 * CAPACITY {
-        write(&journal, &keys([1]), Progress::Confirmed);
-        write(&journal, &keys([2]), Progress::Unapplied);
+        write(&journal, &keys([1]), WriteState::Confirmed);
+        write(&journal, &keys([2]), WriteState::Unapplied);
         journal.repeat_at(&keys([3]), due);
     }
     assert_eq!(journal.bytes(), 3 * names::weight("000"));
@@ -138,9 +151,9 @@ fn a_key_that_is_written_again_and_again_is_held_once() {
 fn only_the_scope_that_takes_the_most_room_is_cleared() {
     let journal = journal();
     let tags = |ids: [usize; 1]| Change { scope: Scope::Tags, ..keys(ids) };
-    write(&journal, &tags([1]), Progress::Confirmed);
-    write(&journal, &keys(1..CAPACITY), Progress::Unapplied);
-    write(&journal, &tags([2]), Progress::Unapplied);
+    write(&journal, &tags([1]), WriteState::Confirmed);
+    write(&journal, &keys(1..CAPACITY), WriteState::Unapplied);
+    write(&journal, &tags([2]), WriteState::Unapplied);
     journal.server_changed(Instant::now(), everything);
     assert_eq!(
         (journal.blocks(&user(), "any"), journal.blocks(&Scope::Tags, "any")),
@@ -152,10 +165,10 @@ fn only_the_scope_that_takes_the_most_room_is_cleared() {
 #[test]
 fn a_new_server_gets_only_its_own_writes_however_long_it_was_silent() {
     let (journal, now) = (journal(), Instant::now());
-    write(&journal, &keys([1, 2]), Progress::Confirmed);
+    write(&journal, &keys([1, 2]), WriteState::Confirmed);
     journal.forget_safe(now, now + 2 * AT_RISK, only("001"));
     assert_eq!(journal.bytes(), names::weight("001"));
-    write(&journal, &keys([3]), Progress::Confirmed);
+    write(&journal, &keys([3]), WriteState::Confirmed);
     journal.server_changed(now, only("001"));
     assert_eq!(pending(&journal), [keys([1])]);
 }
@@ -163,14 +176,14 @@ fn a_new_server_gets_only_its_own_writes_however_long_it_was_silent() {
 #[test]
 fn a_round_visits_each_pending_name_once() {
     let journal = journal();
-    write(&journal, &keys(0..25), Progress::Unapplied);
+    write(&journal, &keys(0..25), WriteState::Unapplied);
     assert_eq!(pending(&journal), [keys(0..10), keys(10..20), keys(20..25)]);
 }
 
 #[test]
 fn a_repeat_that_falls_due_passes_the_backlog() {
     let (journal, now) = (journal(), Instant::now());
-    write(&journal, &keys(0..50), Progress::Unapplied);
+    write(&journal, &keys(0..50), WriteState::Unapplied);
     journal.repeat_at(&keys(50..60), now);
     journal.fall_due(now + Duration::from_secs(1));
     assert_eq!(pending(&journal)[0], keys(50..60));
@@ -178,7 +191,11 @@ fn a_repeat_that_falls_due_passes_the_backlog() {
 
 #[test]
 fn many_repeats_fall_due_in_parts_and_stay_outstanding_throughout() {
-    let (journal, now, count) = (Journal::new(usize::MAX), Instant::now(), delayed::MOST_TAKEN + 7);
+    let (journal, now, count) = (
+        Journal::new(usize::MAX, Box::<Wakes>::default()),
+        Instant::now(),
+        delayed::MOST_TAKEN + 7,
+    );
     journal.repeat_at(&keys(0..count), now);
     for expected in [delayed::MOST_TAKEN, 7, 0] {
         let due = journal.fall_due(now + Duration::from_secs(1));
@@ -186,4 +203,45 @@ fn many_repeats_fall_due_in_parts_and_stay_outstanding_throughout() {
         assert_eq!(journal.outstanding(), count);
     }
     assert_eq!(journal.depth(), count);
+}
+
+#[test]
+fn the_replayer_is_woken_by_the_first_pending_write_only() {
+    let wakes = Wakes::default();
+    let journal = Journal::new(usize::MAX, Box::new(wakes.clone()));
+    write(&journal, &keys([1]), WriteState::Confirmed);
+    assert_eq!(wakes.0.load(SeqCst), 0);
+    write(&journal, &keys([2]), WriteState::Unapplied);
+    write(&journal, &keys([3]), WriteState::Applied);
+    write(&journal, &keys([2, 3]), WriteState::Confirmed);
+    assert_eq!(wakes.0.load(SeqCst), 1);
+    journal.server_changed(Instant::now(), everything);
+    assert_eq!(wakes.0.load(SeqCst), 2);
+}
+
+#[test]
+fn a_receipt_waits_for_its_own_writes_through_failed_replays_and_not_for_later_ones() {
+    let journal = journal();
+    write(&journal, &keys([1]), WriteState::Unapplied);
+    let receipt = journal.receipt();
+    write(&journal, &keys([1]), WriteState::Applied);
+    journal.server_changed(Instant::now(), everything);
+    assert!(!journal.is_confirmed(receipt));
+
+    let replay = journal.checkpoint();
+    write(&journal, &keys([1, 2]), WriteState::Unapplied);
+    let later = journal.receipt();
+    journal.record(&keys([1]), WriteState::Confirmed, replay);
+    assert_eq!((journal.is_confirmed(receipt), journal.is_confirmed(later)), (true, false));
+}
+
+#[test]
+fn a_receipt_waits_for_the_clear_that_took_the_place_of_its_writes() {
+    let journal = journal();
+    write(&journal, &keys([0]), WriteState::Unapplied);
+    let receipt = journal.receipt();
+    write(&journal, &keys(1..=CAPACITY), WriteState::Unapplied);
+    assert!(!journal.is_confirmed(receipt));
+    write(&journal, &pending(&journal)[0], WriteState::Confirmed);
+    assert!(journal.is_confirmed(receipt));
 }

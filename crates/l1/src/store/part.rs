@@ -14,32 +14,27 @@ use super::tally::Tally;
 use crate::KeyHasher;
 use crate::entry::{KeyId, Stored};
 
-/// moka has one limit, on weight. An entry weighs its bytes, brought into this range.
+/// moka has one limit, on weight. To hold both the limit on entries and that on bytes, each entry
+/// weighs its bytes, and at least `bytes / entries`.
 #[derive(Clone, Copy)]
 pub(super) struct Scale {
     capacity: u64,
     least: u32,
-    most: u32,
 }
 
 impl Scale {
-    pub(super) fn counting(entries: u64) -> Self {
-        Self { capacity: entries, least: 1, most: 1 }
-    }
-
-    /// Holds both limits, by weighing each entry at least `bytes / entries`.
-    pub(super) fn weighing(entries: u64, bytes: u64) -> Self {
+    pub(super) fn new(entries: u64, bytes: u64) -> Self {
         let least = u32::try_from(bytes / entries).unwrap_or(u32::MAX).max(1);
-        Self { capacity: bytes.min(entries.saturating_mul(least.into())), least, most: u32::MAX }
+        Self { capacity: bytes.min(entries.saturating_mul(least.into())), least }
     }
 
     fn weigh(self, bytes: u32) -> u32 {
-        bytes.clamp(self.least, self.most)
+        bytes.max(self.least)
     }
 }
 
-pub(super) struct Part<V> {
-    cache: Cache<KeyId, Stored<V>, KeyHasher>,
+pub(super) struct Part {
+    cache: Cache<KeyId, Stored, KeyHasher>,
     scale: Scale,
     /// moka's own figure lags behind.
     weight: Arc<AtomicI64>,
@@ -51,14 +46,14 @@ pub(super) struct Part<V> {
     tally: Arc<Tally>,
 }
 
-impl<V: Send + Sync + 'static> Part<V> {
+impl Part {
     pub(super) fn new(scale: Scale, tally: &Arc<Tally>, hasher: &KeyHasher) -> Self {
         let weight = Arc::<AtomicI64>::default();
         let (own_weight, own_tally) = (Arc::clone(&weight), Arc::clone(tally));
         let cache = Cache::builder()
             .max_capacity(scale.capacity)
             .eviction_policy(EvictionPolicy::lru())
-            .weigher(move |_: &KeyId, stored: &Stored<V>| scale.weigh(stored.entry.bytes))
+            .weigher(move |_: &KeyId, stored: &Stored| scale.weigh(stored.entry.bytes))
             .eviction_listener(move |_, stored, cause| {
                 own_weight.fetch_sub(scale.weigh(stored.entry.bytes).into(), Relaxed);
                 own_tally.removed(stored.entry.bytes);
@@ -67,12 +62,19 @@ impl<V: Send + Sync + 'static> Part<V> {
                 }
             })
             .build_with_hasher(hasher.clone());
-        let (is_used, is_clearing, admission) = Default::default();
-        Self { cache, scale, weight, is_used, is_clearing, admission, tally: Arc::clone(tally) }
+        Self {
+            cache,
+            scale,
+            weight,
+            is_used: AtomicBool::new(false),
+            is_clearing: AtomicBool::new(false),
+            admission: Mutex::default(),
+            tally: Arc::clone(tally),
+        }
     }
 
     #[inline]
-    pub(super) fn get(&self, key: &[u8]) -> Option<Stored<V>> {
+    pub(super) fn get(&self, key: &[u8]) -> Option<Stored> {
         if self.is_used.load(SeqCst) { self.cache.get(key) } else { None }
     }
 
@@ -88,7 +90,7 @@ impl<V: Send + Sync + 'static> Part<V> {
             || self.admission.lock().admits(hash, self.len())
     }
 
-    pub(super) fn insert(&self, key: &[u8], stored: Stored<V>) {
+    pub(super) fn insert(&self, key: &[u8], stored: Stored) {
         if !self.is_used.load(SeqCst) {
             self.is_used.store(true, SeqCst);
         }
@@ -97,7 +99,7 @@ impl<V: Send + Sync + 'static> Part<V> {
         self.cache.insert(KeyId::from_slice(key), stored);
     }
 
-    pub(super) fn remove(&self, key: &[u8]) -> Option<Stored<V>> {
+    pub(super) fn remove(&self, key: &[u8]) -> Option<Stored> {
         if self.is_used.load(SeqCst) { self.cache.remove(key) } else { None }
     }
 
@@ -106,7 +108,7 @@ impl<V: Send + Sync + 'static> Part<V> {
         self.is_clearing.store(true, Relaxed);
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Arc<KeyId>, Stored<V>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Arc<KeyId>, Stored)> {
         self.cache.iter()
     }
 

@@ -31,7 +31,7 @@ use foldhash::quality::SeedableRandomState as KeyHasher;
 use shuttle::scheduler::RandomScheduler;
 use shuttle::{Config, Runner};
 
-use crate::entry::KeyId;
+use crate::entry::{AnyValue, KeyId};
 use crate::race::{Invalidation, Start};
 use crate::trust::Tags;
 

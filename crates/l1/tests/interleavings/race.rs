@@ -9,6 +9,7 @@ use shuttle::thread;
 
 use crate::KeyHasher;
 use crate::entry::Entry;
+use crate::front::Front;
 use crate::joining::{Joiner, Joining, Phase};
 use crate::level::{L1, L1Settings};
 use crate::terms::Terms;
@@ -40,14 +41,16 @@ pub(crate) enum Start {
 pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
     let trust = Arc::new(Trust::new(Moment::NEVER, KeyHasher::fixed()));
     let settings = L1Settings { entries: 1, bytes: 1, terms: Terms::UNLIMITED };
-    let level = Arc::new(L1::<&str, ()>::new(settings, Arc::clone(&trust), KeyHasher::fixed()));
-    let is_hit = || level.hit(KEY, NOW, |_, _| ()).is_ok();
+    let front = Arc::new(Front::<&str>::default());
+    let level =
+        Arc::new(L1::<()>::new(settings, front.erased(), Arc::clone(&trust), KeyHasher::fixed()));
+    let is_hit = || level.hit(&front, KEY, NOW, |_, _| ()).is_ok();
 
     let tags = if invalidation == Invalidation::Tag { vec![TAG.into()] } else { Vec::new() };
     let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
     let old = Entry { value: Some(Arc::new("old")), life, tags: trust.tags(&tags), bytes: 1 };
     let joiner = Joiner { began: 0, may_queue: false };
-    let Joining::Lead(flight, _) =
+    let Joining::Lead(flight) =
         level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, joiner, |()| Phase::Loading, || ())
     else {
         panic!("the first read of a key leads its flight");

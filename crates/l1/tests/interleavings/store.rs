@@ -9,18 +9,18 @@ use crate::sync::Mutex;
 #[derive(Default)]
 pub struct Usage;
 
-pub(crate) struct Store<V>(Mutex<HashMap<Vec<u8>, Stored<V>>>);
+pub(crate) struct Store(Mutex<HashMap<Vec<u8>, Stored>>);
 
-impl<V> Store<V> {
+impl Store {
     pub(crate) fn new(_entries: u64, _bytes: u64, _hasher: KeyHasher) -> Option<Self> {
         Some(Self(Mutex::new(HashMap::new())))
     }
 
-    pub(crate) fn get(&self, key: &[u8]) -> Option<Stored<V>> {
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Stored> {
         self.0.lock().get(key).cloned()
     }
 
-    pub(crate) fn insert(&self, key: &[u8], stored: Stored<V>, _: WhenFull) -> bool {
+    pub(crate) fn insert(&self, key: &[u8], stored: Stored, _: WhenFull) -> bool {
         self.0.lock().insert(key.to_vec(), stored);
         true
     }
@@ -33,7 +33,7 @@ impl<V> Store<V> {
         self.0.lock().clear();
     }
 
-    pub(crate) fn sweep(&self, useless: impl Fn(&Stored<V>) -> bool) {
+    pub(crate) fn sweep(&self, mut useless: impl FnMut(&Stored) -> bool) {
         self.0.lock().retain(|_, stored| !useless(stored));
     }
 

@@ -7,11 +7,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
-use super::destination::Address;
+use super::Address;
+use super::context::Context;
 use super::fault::Failure;
 use super::link::Link;
-use super::node::{Context, Node};
-use super::routes::{Router, SLOTS, SlotRange};
+use super::node::Node;
+use super::routes::{Router, SlotRange};
+use super::slots::SLOTS;
 use super::{ConnectError, Value};
 
 /// The pause between refreshes while nothing suggests a change, and while no map is known.

@@ -1,4 +1,4 @@
-//! Commands and replies.
+//! A command: what to send, and where it waits for its connection.
 
 use std::sync::{Arc, OnceLock};
 
@@ -6,69 +6,15 @@ use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
-use super::link::Route;
-use super::room::{Queue, weight};
+use super::in_flight::{Queue, weight};
 use super::sizes::SMALL_VALUES_PER_REPLY;
-use super::{EntrySizes, Failure, ReadOptions};
+use super::{EntrySizes, Failure, ReadOptions, Reply, Request};
 
 /// How a script begins that Redis knows not to write, and so runs during a write pause.
 const NO_WRITES: &str = "#!lua flags=no-writes\n";
 
 /// fred writes each pipeline of scripts to the socket by itself, so they are not sent one by one.
 const SHORT_PART: usize = 4;
-
-/// A reply's content. Status strings are `Bytes`.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    /// No value.
-    Nil,
-    /// An integer.
-    Int(i64),
-    /// A string.
-    Bytes(Bytes),
-    /// A list of values.
-    Array(Vec<Value>),
-}
-
-impl Value {
-    /// The string, if it is UTF-8.
-    pub fn text(&self) -> Option<&str> {
-        match self {
-            Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
-            _ => None,
-        }
-    }
-
-    /// The integer, or the one that the string spells, if it fits.
-    pub fn number<N: TryFrom<i64>>(&self) -> Option<N> {
-        match self {
-            Self::Int(number) => (*number).try_into().ok(),
-            _ => self.text()?.parse::<i64>().ok()?.try_into().ok(),
-        }
-    }
-
-    /// The items of the list. Any other value has none.
-    pub fn items(&self) -> &[Value] {
-        match self {
-            Self::Array(items) => items,
-            _ => &[],
-        }
-    }
-
-    /// Looks a name up in a list of alternating names and values.
-    pub fn field(&self, name: &str) -> Option<&Value> {
-        self.items().chunks(2).find(|pair| pair[0].text() == Some(name))?.get(1)
-    }
-}
-
-/// What a server answered, and when.
-#[derive(Clone, Debug)]
-pub struct Reply {
-    /// The answer.
-    pub value: Value,
-    /// An estimate of that server's clock, in Unix milliseconds, when the answer arrived.
-    pub now_ms: u64,
-}
 
 /// A Lua script.
 pub struct Script {
@@ -105,16 +51,14 @@ pub struct Command {
     /// For a `GET`, the sizes of entries like its own.
     sizes: Option<Arc<EntrySizes>>,
     in_short_parts: bool,
-    pub(super) follows_redirects: bool,
 }
 
-/// A command as it goes on the wire.
-#[derive(Clone)]
-pub struct Request {
-    /// Its first word, in capitals.
-    pub name: &'static str,
-    /// Everything after that word.
-    pub args: Vec<Bytes>,
+/// Where commands go, and how long they may wait to be sent.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub(super) read_only: bool,
+    pub(super) queue: Queue,
+    pub(super) deadline: Option<Instant>,
 }
 
 impl Command {
@@ -125,8 +69,7 @@ impl Command {
 
     /// `GET key`.
     pub(crate) fn get(key: Bytes, options: &ReadOptions) -> Self {
-        let (sizes, follows_redirects) = (Some(options.sizes.clone()), !options.is_for_strangers);
-        Self { sizes, follows_redirects, ..Self::new("GET", key) }.until(options.deadline)
+        Self { sizes: Some(options.sizes.clone()), ..Self::new("GET", key) }.until(options.deadline)
     }
 
     /// `EVALSHA`, then `EVAL` if the server lacks the script. The keys must share a slot.
@@ -175,19 +118,20 @@ impl Command {
     }
 
     fn with_args(name: &'static str, args: SmallVec<[Bytes; 1]>) -> Self {
-        let (script, key_count, deadline, sizes, in_short_parts) = Default::default();
-        let (queue, follows_redirects) = (Queue::Bulk, true);
         Self {
             name,
-            script,
-            key_count,
+            script: None,
+            key_count: 0,
             args,
-            queue,
-            deadline,
-            sizes,
-            in_short_parts,
-            follows_redirects,
+            queue: Queue::Bulk,
+            deadline: None,
+            sizes: None,
+            in_short_parts: false,
         }
+    }
+
+    pub(crate) fn queue(&self) -> Queue {
+        self.queue
     }
 
     pub(super) fn route(&self) -> Route {
@@ -247,11 +191,5 @@ impl Command {
             if with_source { ("EVAL", script.source) } else { (self.name, script.sha1()) };
         let head = [Bytes::from(body), Bytes::from(self.key_count.to_string())];
         Request { name, args: head.into_iter().chain(self.args.iter().cloned()).collect() }
-    }
-}
-
-impl Request {
-    pub(super) fn new(name: &'static str, args: &[&str]) -> Self {
-        Self { name, args: args.iter().map(|arg| Bytes::copy_from_slice(arg.as_bytes())).collect() }
     }
 }

@@ -7,30 +7,38 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
+use super::Address;
 use super::cluster::{Redirect, discover};
-use super::command::Request;
-use super::destination::Address;
+use super::command::Route;
 use super::fault::Failure;
-use super::link::{Link, Route, Turn};
+use super::in_flight::Queue;
+use super::link::{Link, Reservation};
 use super::node::Node;
-use super::room::Queue;
 use super::routes::Router;
-use super::{Command, Fault, Reply};
+use super::{Command, Fault, Reply, Request};
 
 /// Enough for `MOVED`, `ASK` and `NOSCRIPT` twice over. More means that the nodes disagree.
 const MAX_FOLLOW_UPS: usize = 6;
+
+/// What a pipeline does with a command that a Cluster sends to another node.
+#[derive(Clone, Copy, PartialEq)]
+enum Redirects {
+    Follow,
+    /// The command fails with the redirect, so that no other waits for that node.
+    Return,
+}
 
 pub(super) async fn one(
     router: &Router,
     mut node: Arc<Node>,
     command: &Command,
 ) -> Result<Reply, Fault> {
-    let span = span(command.name, &node);
+    let span = span(&Span::current(), command.name, &node);
     async {
         let started = Instant::now();
         let link = node.link_within(router.context.command_timeout).await?;
-        let turn = link.turn(command.route(), once(command.weight())).await?;
-        let mut reply = link.call(turn, request(&link, command, false)).await;
+        let reservation = link.reserve(command.route(), once(command.weight())).await?;
+        let mut reply = link.call(reservation, request(&link, command, false)).await;
         match reply {
             Err(Failure::NotSent) => return Err(Fault::Unavailable),
             // Boxed to keep the future of a plain read small.
@@ -39,6 +47,7 @@ pub(super) async fn one(
             }
             _ => {}
         }
+        command.note_reply(&reply);
         let reply = reply.map_err(Fault::from);
         let observer = &router.context.observer;
         observer.call_ended(command.name, &node.name, started.elapsed(), reply.as_ref().err());
@@ -50,71 +59,105 @@ pub(super) async fn one(
 
 pub(super) async fn many(router: &Router, commands: &[Command]) -> Vec<Result<Reply, Fault>> {
     let shares = router.share_out(commands.iter().map(Command::key));
-    let mut answers = join_all(shares.iter().map(|(node, indices)| {
-        let share = indices.iter().map(|&index| &commands[index]).collect();
-        pipeline(router, node, share).instrument(span("PIPELINE", node))
-    }))
-    .await;
+    let run = async |(node, places): &(Arc<Node>, Vec<usize>)| {
+        let share = places.iter().map(|&place| &commands[place]).collect();
+        let mut replies = Vec::with_capacity(places.len());
+        let pipeline = pipeline(router, node, share, Redirects::Follow, |it| replies.push(it));
+        pipeline.instrument(span(&Span::current(), "PIPELINE", node)).await;
+        replies
+    };
+    let mut answers = join_all(shares.iter().map(run)).await;
     if let Some(all) = answers.pop_if(|replies| replies.len() == commands.len()) {
         return all;
     }
-
     let mut results = vec![Err(Fault::Unavailable); commands.len()];
-    for ((_, indices), replies) in shares.iter().zip(answers) {
-        for (&index, reply) in indices.iter().zip(replies) {
-            results[index] = reply;
+    for ((_, places), replies) in shares.iter().zip(answers) {
+        for (&place, reply) in places.iter().zip(replies) {
+            results[place] = reply;
         }
     }
     results
 }
 
-/// Returns the results of the commands that were sent: it stops when the node does not answer.
+/// Runs one command for each caller, and hands on each result as soon as it has arrived.
+pub(super) async fn each<C: Send>(
+    router: &Router,
+    callers: Vec<C>,
+    commands: &[Command],
+    parent_span: impl Fn(&C) -> &Span,
+    deliver: impl Fn(C, Result<Reply, Fault>) + Sync,
+) {
+    let mut callers = Vec::from_iter(callers.into_iter().map(Some));
+    let shares = router.share_out(commands.iter().map(Command::key));
+    let mut pipelines = Vec::with_capacity(shares.len());
+    for (node, places) in &shares {
+        let own = places.iter().filter_map(|&place| {
+            let caller = callers[place].take()?;
+            Some((span(parent_span(&caller), commands[place].name, node), caller))
+        });
+        let (mut waiting, deliver) = (Vec::from_iter(own).into_iter(), &deliver);
+        let share = places.iter().map(|&place| &commands[place]).collect();
+        pipelines.push(pipeline(router, node, share, Redirects::Return, move |reply| {
+            if let Some((call_span, caller)) = waiting.next() {
+                drop(call_span);
+                deliver(caller, reply);
+            }
+        }));
+    }
+    // No node owns the keys of these.
+    callers.into_iter().flatten().for_each(|caller| deliver(caller, Err(Fault::Unavailable)));
+    join_all(pipelines).await;
+}
+
+/// Hands on one result for each command, in order. It sends no more once the node does not answer.
 async fn pipeline(
     router: &Router,
     node: &Arc<Node>,
     commands: Vec<&Command>,
-) -> Vec<Result<Reply, Fault>> {
-    let mut results = Vec::with_capacity(commands.len());
-    let Some(first) = commands.first() else { return results };
+    redirects: Redirects,
+    mut deliver: impl FnMut(Result<Reply, Fault>),
+) {
+    let Some(first) = commands.first() else { return };
     let read_only = commands.iter().all(|command| command.route().read_only);
-    let route = Route { read_only, ..first.route() };
-    while let rest @ [_, ..] = &commands[results.len()..] {
+    let (route, mut rest) = (Route { read_only, ..first.route() }, &commands[..]);
+    while !rest.is_empty() {
         let started = Instant::now();
         let Ok(link) = node.link_within(router.context.command_timeout).await else { break };
-        let Ok(turn) = link.turn(route, weights(rest)).await else { break };
-        let slice = &rest[..turn.count];
-        let Some(mut replies) = call_slice(&link, turn, slice).await else { continue };
+        let Ok(reservation) = link.reserve(route, weights(rest)).await else { break };
+        let (slice, later) = rest.split_at(reservation.count);
+        let Some(mut replies) = call_slice(&link, reservation, slice).await else { continue };
         if matches!(replies.first(), Some(Err(Failure::NotSent))) {
             break;
         }
-        if replies.iter().any(|reply| matches!(reply, Err(Failure::Server(_)))) {
-            replies = join_all(slice.iter().zip(replies).map(|(command, reply)| async move {
-                match command.follows_redirects {
-                    true => follow(router, &mut node.clone(), command, reply).await,
-                    false => reply,
-                }
-            }))
-            .await;
+        let is_error = |reply: &Result<_, _>| matches!(reply, Err(Failure::Server(_)));
+        if redirects == Redirects::Follow && replies.iter().any(is_error) {
+            let follow = async |(command, reply): (&&Command, _)| {
+                follow(router, &mut node.clone(), command, reply).await
+            };
+            replies = join_all(slice.iter().zip(replies).map(follow)).await;
         }
-        slice.iter().zip(&replies).for_each(|(command, reply)| command.note_reply(reply));
-
-        let first = results.len();
-        results.extend(replies.into_iter().map(|reply| reply.map_err(Fault::from)));
-        let faults = results[first..].iter().filter_map(|result| result.as_ref().err());
-        let mut faults = faults.filter(|fault| rest[0].follows_redirects || !fault.is_redirect());
+        let failures = replies.iter().filter_map(|reply| reply.as_ref().err());
+        let timed_out = failures.clone().any(|failure| *failure == Failure::Timeout);
+        let fault = failures.into_iter().find(|it| !it.is_redirect()).cloned().map(Fault::from);
+        let operation = if let [only] = slice { only.name } else { "PIPELINE" };
         let observer = &router.context.observer;
-        observer.call_ended("PIPELINE", &node.name, started.elapsed(), faults.clone().next());
-        if faults.any(|fault| matches!(fault, Fault::Timeout)) {
+        observer.call_ended(operation, &node.name, started.elapsed(), fault.as_ref());
+        for (command, reply) in slice.iter().zip(replies) {
+            command.note_reply(&reply);
+            deliver(reply.map_err(Fault::from));
+        }
+        rest = later;
+        if timed_out {
             break;
         }
     }
-    results
+    rest.iter().for_each(|_| deliver(Err(Fault::Unavailable)));
 }
 
 /// `None` if the commands must be sent again, because the server has refused an `MGET`.
 async fn call_slice(
     link: &Link,
-    turn: Turn<'_>,
+    reservation: Reservation<'_>,
     slice: &[&Command],
 ) -> Option<Vec<Result<Reply, Failure>>> {
     let are_several = slice.len() > 1;
@@ -122,10 +165,10 @@ async fn call_slice(
         && link.takes_mget()
         && let Some(keys) = slice.iter().map(|command| command.key_for_mget()).collect()
     {
-        return link.mget(turn, keys).await;
+        return link.mget(reservation, keys).await;
     }
     let requests = slice.iter().map(|command| request(link, command, are_several)).collect();
-    Some(link.call_all(turn, requests, slice.first()?.longest_part()).await)
+    Some(link.call_all(reservation, requests, slice.first()?.longest_part()).await)
 }
 
 fn weights<'a>(commands: &'a [&'a Command]) -> impl Iterator<Item = usize> + Clone + Send + 'a {
@@ -141,7 +184,7 @@ fn request(link: &Link, command: &Command, in_pipeline: bool) -> Request {
 }
 
 /// None of the replies followed here comes from a command that ran, so this is not a retry.
-pub(super) async fn follow(
+async fn follow(
     router: &Router,
     node: &mut Arc<Node>,
     command: &Command,
@@ -174,27 +217,24 @@ pub(super) async fn follow(
             _ => return reply,
         }
         let link = node.link_within(limit.saturating_sub(began.elapsed())).await?;
-        let turn = link.turn(route, once(command.weight())).await?;
+        let reservation = link.reserve(route, once(command.weight())).await?;
         let mut request = request(&link, command, false);
         if with_source {
             request = command.request(true);
         }
         reply = if asking {
-            let replies = link.call_all(turn, vec![Request::new("ASKING", &[]), request], 2).await;
+            let replies =
+                link.call_all(reservation, vec![Request::new("ASKING", &[]), request], 2).await;
             replies.into_iter().reduce(Result::and).unwrap_or(Err(Failure::NotSent))
         } else {
-            link.call(turn, request).await
+            link.call(reservation, request).await
         };
     }
     reply.map_err(|failure| if failure.is_redirect() { Failure::NotSent } else { failure })
 }
 
 /// The bus's heartbeats belong to no trace, and must not start one every second.
-pub(super) fn span(operation: &'static str, node: &Node) -> Span {
-    span_in(&Span::current(), operation, node)
-}
-
-pub(super) fn span_in(parent: &Span, operation: &'static str, node: &Node) -> Span {
+fn span(parent: &Span, operation: &'static str, node: &Node) -> Span {
     if parent.is_disabled() {
         return Span::none();
     }

@@ -8,12 +8,12 @@ use futures_util::future::OptionFuture;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::room::{Place, Queue, Room};
+use super::in_flight::{InFlightLimit, Permit, Queue};
 use super::{Connection, Failure, Request, Value};
 
 pub(super) struct Lane {
     connection: Box<dyn Connection>,
-    rooms: [Room; Queue::ALL.len()],
+    limits: [InFlightLimit; Queue::ALL.len()],
     /// The times below are in microseconds from here.
     opened: Instant,
     /// When the last reply came, even if it was an error.
@@ -33,7 +33,7 @@ impl Lane {
     pub(super) fn new(connection: Box<dyn Connection>, round_trip: Duration) -> Self {
         Self {
             connection,
-            rooms: Queue::ALL.map(Room::new),
+            limits: Queue::ALL.map(InFlightLimit::new),
             opened: Instant::now(),
             heard: AtomicU64::new(0),
             unanswered: AtomicU64::new(0),
@@ -55,10 +55,10 @@ impl Lane {
         queue: Queue,
         units: usize,
         deadline: Option<Instant>,
-    ) -> Option<Place<'_>> {
-        let room = &self.rooms[queue as usize];
-        if let Some(place) = room.try_take(units, &self.ping_due) {
-            return Some(place);
+    ) -> Option<Permit<'_>> {
+        let limit = &self.limits[queue as usize];
+        if let Some(permit) = limit.try_take(units, &self.ping_due) {
+            return Some(permit);
         }
         // Boxed to keep the future of a plain read small.
         Box::pin(async {
@@ -68,7 +68,7 @@ impl Lane {
             }
             tokio::select! {
                 biased;
-                place = room.take(units, &self.ping_due) => place,
+                permit = limit.take(units, &self.ping_due) => permit,
                 () = fell_silent => None,
                 Some(()) = OptionFuture::from(deadline.map(sleep_until)) => None,
             }
@@ -129,12 +129,12 @@ impl Lane {
         &self,
         ping: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
-        let abandoned = self.rooms.each_ref().map(Room::take_abandoned);
+        let abandoned = self.limits.each_ref().map(InFlightLimit::take_abandoned);
         let sent = Instant::now();
         self.pinged.store(self.micros(sent), Relaxed);
         ping.await?;
         self.round_trip.store(sent.elapsed().as_micros() as u64, Relaxed);
-        self.rooms.iter().zip(abandoned).for_each(|(room, units)| room.give_back(units));
+        self.limits.iter().zip(abandoned).for_each(|(limit, units)| limit.give_back(units));
         Ok(())
     }
 
@@ -152,7 +152,7 @@ impl Lane {
 
     pub(super) fn close(&self, cause: Failure) {
         self.connection.close(cause);
-        self.rooms.iter().for_each(Room::close);
+        self.limits.iter().for_each(InFlightLimit::close);
     }
 
     fn micros(&self, instant: Instant) -> u64 {

@@ -21,9 +21,10 @@ use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::command::Route;
+use super::context::Context;
+use super::in_flight::{Permit, SLICE_UNITS, fit};
 use super::lane::Lane;
-use super::node::Context;
-use super::room::{Place, Queue, SLICE_UNITS, fit};
 use super::server::Server;
 use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::stopwatch::Stopwatch;
@@ -43,19 +44,11 @@ pub(super) struct Link {
     last_good_reply: AtomicU64,
 }
 
-/// Where commands go, and how long they may wait to be sent.
-#[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub(super) read_only: bool,
-    pub(super) queue: Queue,
-    pub(super) deadline: Option<Instant>,
-}
-
 /// Room on a link for the first `count` of some commands.
-pub(super) struct Turn<'a> {
+pub(super) struct Reservation<'a> {
     pub(super) count: usize,
     lane: &'a Lane,
-    place: Place<'a>,
+    permit: Permit<'a>,
     /// When they began to wait for it.
     issued: Instant,
 }
@@ -83,16 +76,16 @@ impl Link {
     }
 
     /// Waits for room for one slice of the commands with these weights.
-    pub(super) async fn turn(
+    pub(super) async fn reserve(
         &self,
         route: Route,
         weights: impl Iterator<Item = usize> + Clone,
-    ) -> Result<Turn<'_>, Failure> {
+    ) -> Result<Reservation<'_>, Failure> {
         let lane = if route.read_only { &self.reads } else { &self.writes };
         let issued = Instant::now();
         let deadline = route.deadline.map(|it| it.max(issued + self.command_timeout));
         let (_, wanted) = fit(weights.clone(), SLICE_UNITS);
-        let mut place =
+        let mut permit =
             lane.reserve(route.queue, wanted, deadline).await.ok_or(Failure::NotSent)?;
         // After a timeout nothing is sent until the server is heard again, so that the later steps
         // of a read do not wait too.
@@ -101,24 +94,28 @@ impl Link {
         }
         // The weights of reads are guesses, which the replies meanwhile may have changed.
         let (count, units) = fit(weights, wanted.min(SLICE_UNITS));
-        place.shrink_to(units);
-        Ok(Turn { count, lane, place, issued })
+        permit.shrink_to(units);
+        Ok(Reservation { count, lane, permit, issued })
     }
 
-    pub(super) async fn call(&self, turn: Turn<'_>, request: Request) -> Result<Reply, Failure> {
-        let reply = turn.lane.send(request);
-        self.stamp(self.exchange(turn, reply).await?, Instant::now())
+    pub(super) async fn call(
+        &self,
+        reservation: Reservation<'_>,
+        request: Request,
+    ) -> Result<Reply, Failure> {
+        let reply = reservation.lane.send(request);
+        self.stamp(self.exchange(reservation, reply).await?, Instant::now())
     }
 
     /// Sends the requests at once, as pipelines of `part` each. fred shows a pipeline's replies only
     /// when it has them all, so large ones need short parts to count as progress.
     pub(super) async fn call_all(
         &self,
-        turn: Turn<'_>,
+        reservation: Reservation<'_>,
         requests: Vec<Request>,
         part: usize,
     ) -> Vec<Result<Reply, Failure>> {
-        let (count, lane, mut requests) = (requests.len(), turn.lane, requests.into_iter());
+        let (count, lane, mut requests) = (requests.len(), reservation.lane, requests.into_iter());
         let mut parts = FuturesOrdered::new();
         while requests.len() > 0 {
             parts.push_back(lane.send_all(requests.by_ref().take(part).collect()));
@@ -130,7 +127,7 @@ impl Link {
                 replies.extend(part.into_iter().map(|reply| self.stamp(reply, now)));
             }
         };
-        if let Err(failure) = self.exchange(turn, receive).await {
+        if let Err(failure) = self.exchange(reservation, receive).await {
             replies.resize(count, Err(failure));
         }
         replies
@@ -140,7 +137,7 @@ impl Link {
     /// what a hit costs. `None` if that is refused, as an ACL or a proxy that shards may do.
     pub(super) async fn mget(
         &self,
-        turn: Turn<'_>,
+        reservation: Reservation<'_>,
         keys: Vec<Bytes>,
     ) -> Option<Vec<Result<Reply, Failure>>> {
         // fred takes a reply of three or four items for pub/sub if the first is a word such as
@@ -151,7 +148,7 @@ impl Link {
             Request { name: "MGET", args }
         };
         let requests = keys.chunks(SMALL_VALUES_PER_REPLY).map(request).collect();
-        let replies = self.call_all(turn, requests, 1).await;
+        let replies = self.call_all(reservation, requests, 1).await;
         let mut all = Vec::with_capacity(keys.len());
         for (count, reply) in keys.chunks(SMALL_VALUES_PER_REPLY).map(<[_]>::len).zip(replies) {
             match reply {
@@ -178,13 +175,13 @@ impl Link {
 
     async fn exchange<T>(
         &self,
-        turn: Turn<'_>,
+        reservation: Reservation<'_>,
         reply: impl Future<Output = T>,
     ) -> Result<T, Failure> {
         tokio::select! {
             biased;
-            reply = turn.place.occupy(reply) => Ok(reply),
-            () = self.time_out(turn.lane, turn.issued) => Err(Failure::Timeout),
+            reply = reservation.permit.occupy(reply) => Ok(reply),
+            () = self.time_out(reservation.lane, reservation.issued) => Err(Failure::Timeout),
         }
     }
 

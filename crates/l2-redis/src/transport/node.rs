@@ -2,28 +2,22 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tokio::runtime::Handle;
-use tokio::sync::Notify;
+
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::destination::Address;
+use super::context::Context;
 use super::fault::Failure;
 use super::link::Link;
-use super::reads::Read;
-use super::{ConnectError, Groups, Network, Observer, Slots, pings};
+
+use super::{Address, ConnectError, Slots, pings};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
-
-/// Tells a node from the deployment's others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NodeId(u64);
 
 /// The state of one server.
 #[derive(Clone, Debug)]
@@ -53,36 +47,13 @@ impl NodeHealth {
     }
 }
 
-/// What the nodes of a deployment share.
-pub(super) struct Context {
-    pub(super) network: Arc<dyn Network>,
-    pub(super) command_timeout: Duration,
-    pub(super) database: u32,
-    pub(super) cluster: bool,
-    pub(super) observer: Arc<dyn Observer>,
-    pub(super) runtime: Handle,
-    pub(super) nodes_started: AtomicU64,
-    /// Signalled when a link comes or goes, and when the routes change.
-    pub(super) changes: Notify,
-    /// Signalled when the routes may be out of date.
-    pub(super) refresh_due: Notify,
-    pub(super) closed: CancellationToken,
-}
-
-impl Context {
-    /// Runs a task until the deployment is closed.
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
-    }
-}
-
 pub(super) struct Node {
     pub(super) address: Address,
     /// The address as text.
     pub(super) name: String,
-    pub(super) id: NodeId,
+
     pub(super) created: Instant,
-    pub(super) reads: Groups<(), Read>,
+
     state: RwLock<State>,
     /// Every slot that it has owned, or that a redirect has sent to it.
     slots: RwLock<Slots>,
@@ -103,17 +74,17 @@ impl Node {
         let node = Arc::new(Self {
             address: address.clone(),
             name: address.to_string(),
-            id: NodeId(context.nodes_started.fetch_add(1, Relaxed)),
+
             created: Instant::now(),
-            reads: Groups::default(),
+
             state: RwLock::default(),
             slots: RwLock::default(),
             tried: CancellationToken::new(),
             retired: context.closed.child_token(),
         });
-        let (this, context) = (node.clone(), context.clone());
-        tokio::spawn(async move {
-            this.retired.run_until_cancelled(this.stay_connected(&context)).await;
+        let (this, own_context) = (node.clone(), context.clone());
+        context.runtime.spawn(async move {
+            this.retired.run_until_cancelled(this.stay_connected(&own_context)).await;
             this.retire();
         });
         node

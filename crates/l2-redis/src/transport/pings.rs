@@ -8,11 +8,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use seawall_policy::until_next_tick;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::context::Context;
 use super::lane::Lane;
 use super::link::Link;
-use super::node::Context;
 use super::stopwatch::Stopwatch;
 use super::{Address, Failure};
 
@@ -39,8 +40,8 @@ pub(super) async fn watch(link: &Link, context: &Context, address: &Address) -> 
         biased;
         cause = reads.connection().ended() => cause,
         cause = writes.connection().ended() => cause,
-        Err(cause) = keep_pinging(reads, limit, ping_reads, || async { Failure::Timeout }) => cause,
-        Err(cause) = keep_pinging(writes, limit, ping_writes, writes_are_lost) => cause,
+        Err(cause) = keep_pinging(reads, context, ping_reads, || async { Failure::Timeout }) => cause,
+        Err(cause) = keep_pinging(writes, context, ping_writes, writes_are_lost) => cause,
     };
     link.close(cause.clone());
     cause
@@ -49,7 +50,7 @@ pub(super) async fn watch(link: &Link, context: &Context, address: &Address) -> 
 /// `verdict` runs while a ping meets silence, and ends the lane if it returns before a reply comes.
 async fn keep_pinging<P, V>(
     lane: &Lane,
-    limit: Duration,
+    context: &Context,
     ping: impl Fn() -> P,
     verdict: impl Fn() -> V,
 ) -> Result<Infallible, Failure>
@@ -57,8 +58,10 @@ where
     P: Future<Output = Result<(), Failure>>,
     V: Future<Output = Failure>,
 {
+    let limit = context.command_timeout;
     loop {
-        let _ = timeout(PING_INTERVAL, lane.ping_due()).await;
+        let pause = until_next_tick(context.epoch.elapsed(), PING_INTERVAL);
+        let _ = timeout(pause, lane.ping_due()).await;
         let mut stopwatch = Stopwatch::start(lane, limit);
         tokio::select! {
             biased;

@@ -10,11 +10,11 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::destination::Address;
-use super::node::{Context, Node, note_problem};
+use super::Address;
+use super::context::Context;
+use super::node::{Node, note_problem};
+use super::slots::SLOTS;
 use super::{ConnectError, NodeHealth, Slots, slot_of};
-
-pub(super) const SLOTS: usize = 16384;
 
 /// How long a node without slots is kept after the last redirect to it.
 const KEEP_REDIRECT_TARGET: Duration = Duration::from_secs(10);
@@ -115,11 +115,6 @@ impl Router {
         shares
     }
 
-    /// Looks at the key's owner, without the cost of sharing it.
-    pub(super) fn with_owner<T>(&self, key: &[u8], look: impl FnOnce(&Node) -> T) -> Option<T> {
-        self.routes.load().owner(self.slot_of(key)).map(|node| look(node))
-    }
-
     fn slot_of(&self, key: &[u8]) -> usize {
         if self.context.cluster { slot_of(key).into() } else { 0 }
     }
@@ -133,6 +128,10 @@ impl Router {
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
         self.routes.load().primaries.values().cloned().collect()
+    }
+
+    pub(super) fn shards(&self) -> usize {
+        self.routes.load().primaries.len().max(1)
     }
 
     pub(super) fn knows(&self, address: &Address) -> bool {
@@ -188,7 +187,9 @@ impl Router {
         let mut redirect_targets = self.redirect_targets.lock();
         let old = self.routes.load_full();
         let known = old.primaries.get(address);
-        known.inspect(|node| node.add_slots(slot..=slot));
+        if let Some(node) = known {
+            node.add_slots(slot..=slot);
+        }
         if known.is_none() || redirect_targets.contains_key(address) {
             redirect_targets.insert(address.clone(), Instant::now());
         }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::context::Context;
 use super::lane::Lane;
-use super::node::Context;
 use super::{Address, ConnectError, Failure, Request, Value};
 
 /// Redis takes a script with this first line for a write, and refuses it whenever it would refuse a

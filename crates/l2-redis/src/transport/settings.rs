@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::{Network, Provider};
 
 /// How to reach Redis. It holds passwords, so it is not `Debug`.
@@ -36,6 +38,9 @@ pub struct ConnectSettings {
     pub command_timeout: Duration,
     /// Whether an unreachable Redis is an error at start-up.
     pub require_redis: bool,
+    /// Pings are sent at whole intervals from this moment. A client that times its other periodic work
+    /// from it too wakes once for all of it.
+    pub epoch: Instant,
     /// Opens the connections in place of real sockets, for a simulation.
     pub network: Option<Arc<dyn Network>>,
 }
@@ -57,6 +62,7 @@ impl ConnectSettings {
             connect_timeout: Duration::from_secs(1),
             command_timeout: Duration::from_millis(500),
             require_redis: false,
+            epoch: Instant::now(),
             network: None,
         }
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::room::{UNIT_BYTES, weight};
+use super::in_flight::{UNIT_BYTES, weight};
 use super::{Failure, Reply, Value};
 
 /// An `MGET` or a pipeline is one reply, so a long one would look like silence if its values turned
@@ -34,9 +34,6 @@ pub struct ReadOptions {
     pub sizes: Arc<EntrySizes>,
     /// See [`Command::until`](super::Command::until).
     pub deadline: Option<Instant>,
-    /// The keys are those of different callers, who must not wait for a node that only one of them
-    /// needs. So a [redirect](super::Fault::is_redirect) of one of several keys is not followed.
-    pub is_for_strangers: bool,
 }
 
 /// The sizes of one keyspace's recent entries. While they are all small, nothing writes to it.

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::routes::SLOTS;
 use super::slot_of;
+
+pub(super) const SLOTS: usize = 16384;
 
 /// The keys that some servers have taken commands for. Outside a Cluster, one server has them all.
 #[derive(Clone)]

@@ -13,9 +13,7 @@ use async_trait::async_trait;
 use fred::clients::Client;
 use fred::interfaces::EventInterface;
 use fred::types::RespVersion;
-use fred::types::config::{
-    Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig,
-};
+use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, ServerConfig, TcpConfig};
 use futures_util::stream::unfold;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::timeout;
@@ -98,8 +96,14 @@ impl Network for Sockets {
 impl Sockets {
     pub(super) fn new(logins: Logins, tls: Option<Arc<Tls>>, settings: &ConnectSettings) -> Self {
         let ConnectSettings { connect_timeout, command_timeout, .. } = *settings;
-        let (has_connected, has_fallen_behind) = Default::default();
-        Self { logins, tls, connect_timeout, command_timeout, has_connected, has_fallen_behind }
+        Self {
+            logins,
+            tls,
+            connect_timeout,
+            command_timeout,
+            has_connected: AtomicBool::new(false),
+            has_fallen_behind: Arc::default(),
+        }
     }
 
     fn tokens(&self) -> Option<&Arc<Tokens>> {
@@ -200,25 +204,22 @@ impl Sockets {
 
     async fn client(&self, attempt: Attempt<'_>, login: &Login) -> Result<Client, Failure> {
         let Login { username, password, .. } = login.clone();
-        let tls = match &self.tls {
-            Some(tls) => Some(tls.client_config().await?.into()),
-            None => None,
-        };
+
         let config = Config {
             server: match attempt.address {
-                Address::Tcp { host, port } => {
-                    let name = self.tls.as_ref().and_then(|tls| tls.server_name());
-                    let server = Server::new_with_tls(host.as_str(), *port, name);
-                    ServerConfig::Centralized { server }
-                }
+                Address::Tcp { host, port } => ServerConfig::new_centralized(host.as_str(), *port),
                 Address::Unix(path) => ServerConfig::new_unix_socket(path),
             },
             // fred ignores a user that has no password.
             password: password.or_else(|| username.as_ref().map(|_| String::new())),
             username,
-            tls,
             version: if attempt.resp3 { RespVersion::RESP3 } else { RespVersion::RESP2 },
             ..Config::default()
+        };
+        #[cfg(feature = "tls")]
+        let config = match &self.tls {
+            Some(tls) => with_tls(config, tls).await?,
+            None => config,
         };
         let connection = ConnectionConfig {
             connection_timeout: self.connect_timeout,
@@ -244,6 +245,14 @@ impl Sockets {
         };
         Ok(Client::new(config, Some(performance), Some(connection), None))
     }
+}
+
+#[cfg(feature = "tls")]
+async fn with_tls(mut config: Config, tls: &Arc<Tls>) -> Result<Config, Failure> {
+    if let ServerConfig::Centralized { server } = &mut config.server {
+        server.tls_server_name = tls.server_name().map(Into::into);
+    }
+    Ok(Config { tls: Some(tls.client_config().await?.into()), ..config })
 }
 
 /// Sends two commands in order, and waits for what the first is given.

@@ -34,8 +34,14 @@ pub(super) struct Stopwatch<'a> {
 impl<'a> Stopwatch<'a> {
     pub(super) fn start(lane: &'a Lane, command_timeout: Duration) -> Self {
         let step = SHORTEST_STEP.max(command_timeout / STEPS_PER_TIMEOUT);
-        let (waited, silence) = Default::default();
-        Self { lane, step, heard: lane.last_heard(), waited, silence }
+
+        Self {
+            lane,
+            step,
+            heard: lane.last_heard(),
+            waited: Duration::ZERO,
+            silence: Duration::ZERO,
+        }
     }
 
     /// Lets one step pass, or `at_most`.

@@ -46,7 +46,7 @@ impl Subscription {
         // The task owns the connection, so it closes even while nobody polls the subscription.
         let ended = context.closed.child_token();
         let (router, end) = (router.clone(), ended.clone());
-        tokio::spawn(async move {
+        context.runtime.spawn(async move {
             tokio::select! {
                 biased;
                 () = end.cancelled() => {}

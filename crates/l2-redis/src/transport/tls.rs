@@ -15,7 +15,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use rustls::{ClientConfig, ClientConnection, ConfigBuilder, RootCertStore, WantsVerifier};
 
 use self::verifier::Verifier;
 use super::{ConnectSettings, Failure};
@@ -92,7 +92,17 @@ impl Tls {
     }
 }
 
-pub(super) fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+/// The first message of a handshake with this host.
+pub(super) fn greeting(host: &str) -> Option<Vec<u8>> {
+    let config = builder().ok()?.with_root_certificates(RootCertStore::empty());
+    let name = host.to_owned().try_into().ok()?;
+    let mut connection = ClientConnection::new(config.with_no_client_auth().into(), name).ok()?;
+    let mut greeting = Vec::new();
+    connection.write_tls(&mut greeting).ok()?;
+    Some(greeting)
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 

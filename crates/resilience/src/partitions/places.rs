@@ -29,13 +29,12 @@ pub(super) enum Place {
 
 impl Places {
     pub(super) fn new(max_concurrent: NonZeroUsize) -> Self {
-        let (rate, breaker, target_latency) = Default::default();
         let settings = GuardSettings {
             max_concurrent,
             max_waiters: MAX_WAITERS,
-            rate,
-            breaker,
-            target_latency,
+            rate: None,
+            breaker: None,
+            target_latency: None,
         };
         let for_background = (max_concurrent.get() - 1).clamp(1, Semaphore::MAX_PERMITS);
         Self { all: Guard::new(settings), for_background: Arc::new(Semaphore::new(for_background)) }

@@ -2,8 +2,8 @@ use serde::Deserialize;
 
 /// How encoded values are compressed in Redis. L1 holds them decoded either way.
 ///
-/// An instance that has the feature reads compressed entries whatever its own setting. To any other,
-/// one of 0.1.0 too, they are misses, which it replaces with entries that all can read.
+/// An instance that has the feature reads compressed entries whatever its own setting. To any other
+/// they are misses, which it replaces with entries that all can read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

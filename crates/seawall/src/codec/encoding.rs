@@ -2,6 +2,9 @@
 
 use std::error::Error as StdError;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use seawall_l1::AnyValue;
 
 use super::{Codec, Value};
 
@@ -38,23 +41,38 @@ pub trait ValueCodec<V>: Send + Sync + 'static {
     fn decode(&self, bytes: &[u8]) -> Result<V, Box<dyn StdError + Send + Sync>>;
 }
 
+type Encoder = Box<dyn Fn(&AnyValue) -> Option<Vec<u8>> + Send + Sync>;
+type Decoder = Box<dyn Fn(&[u8]) -> Option<AnyValue> + Send + Sync>;
+
 /// The `codec` that its methods take is the keyspace's setting, which only serde follows.
-pub(crate) enum Encoding<V> {
+pub(crate) enum Encoding {
     Serde {
-        encode: fn(Codec, &V) -> Option<Vec<u8>>,
-        decode: fn(Codec, &[u8]) -> Option<V>,
+        encode: fn(Codec, &AnyValue) -> Option<Vec<u8>>,
+        decode: fn(Codec, &[u8]) -> Option<AnyValue>,
     },
-    Custom(Box<dyn ValueCodec<V>>),
+    Custom {
+        encode: Encoder,
+        decode: Decoder,
+    },
     /// The values stay in the process, and encode to nothing.
     Local,
 }
 
-impl<V: 'static> Encoding<V> {
-    pub(crate) fn serde() -> Self
-    where
-        V: Value,
-    {
-        Self::Serde { encode: Codec::encode, decode: Codec::decode }
+impl Encoding {
+    pub(crate) fn serde<V: Value>() -> Self {
+        Self::Serde {
+            encode: |codec, value| codec.encode::<V>(typed(value)),
+            decode: |codec, bytes| Some(Arc::new(codec.decode::<V>(bytes)?)),
+        }
+    }
+
+    pub(crate) fn custom<V: Send + Sync + 'static>(codec: impl ValueCodec<V>) -> Self {
+        let encoder = Arc::new(codec);
+        let decoder = Arc::clone(&encoder);
+        Self::Custom {
+            encode: Box::new(move |value| encoder.encode(typed(value)).ok()),
+            decode: Box::new(move |bytes| Some(Arc::new(decoder.decode(bytes).ok()?))),
+        }
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -66,16 +84,16 @@ impl<V: 'static> Encoding<V> {
         if let Self::Serde { .. } = self { codec.id() } else { CUSTOM_ID }
     }
 
-    pub(crate) fn encode(&self, codec: Codec, value: &V) -> Option<Vec<u8>> {
+    pub(crate) fn encode(&self, codec: Codec, value: &AnyValue) -> Option<Vec<u8>> {
         match self {
             Self::Serde { encode, .. } => encode(codec, value),
-            Self::Custom(custom) => custom.encode(value).ok(),
+            Self::Custom { encode, .. } => encode(value),
             Self::Local => Some(Vec::new()),
         }
     }
 
     /// A decoder that panics must not fail the other keys of a batch, so that is `None` too.
-    pub(crate) fn decode(&self, codec: Codec, bytes: &[u8]) -> Option<V> {
+    pub(crate) fn decode(&self, codec: Codec, bytes: &[u8]) -> Option<AnyValue> {
         catch_unwind(AssertUnwindSafe(|| self.decode_or_panic(codec, bytes))).ok().flatten()
     }
 
@@ -85,11 +103,19 @@ impl<V: 'static> Encoding<V> {
         catch_unwind(AssertUnwindSafe(refuses)).unwrap_or(false)
     }
 
-    fn decode_or_panic(&self, codec: Codec, bytes: &[u8]) -> Option<V> {
+    fn decode_or_panic(&self, codec: Codec, bytes: &[u8]) -> Option<AnyValue> {
         match self {
             Self::Serde { decode, .. } => decode(codec, bytes),
-            Self::Custom(custom) => custom.decode(bytes).ok(),
+            Self::Custom { decode, .. } => decode(bytes),
             Self::Local => None,
         }
+    }
+}
+
+/// `V` is the type of the keyspace that the value belongs to.
+pub(crate) fn typed<V: 'static>(value: &AnyValue) -> &V {
+    match value.downcast_ref() {
+        Some(value) => value,
+        None => unreachable!("a keyspace has values of one type"),
     }
 }

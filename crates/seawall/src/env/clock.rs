@@ -19,6 +19,8 @@ pub(crate) struct Clock {
     readings: Arc<Readings>,
     /// In the simulator, the start on tokio's clock, which then replaces the processor's.
     simulated: Option<Instant>,
+    /// A test can advance it.
+    can_jump: bool,
 }
 
 /// In nanoseconds.
@@ -39,12 +41,16 @@ impl Clock {
         let (began, start) = (std::time::Instant::now(), Moment::START.0.into());
         let offset = counter.delta_as_nanos(0, counter.raw()).wrapping_neg().into();
         let readings = Arc::new(Readings { began, looked_at: 0.into(), offset, start });
-        Self { counter, readings, simulated: None }
+        Self { counter, readings, simulated: None, can_jump: false }
     }
 
     #[cfg(feature = "__simulation")]
     pub(crate) fn simulated() -> Self {
         Self { simulated: Some(Instant::now()), ..Self::system() }
+    }
+
+    pub(super) fn can_jump(&self) -> bool {
+        self.can_jump
     }
 
     pub(crate) fn is_simulated(&self) -> bool {
@@ -108,7 +114,7 @@ pub struct TestClock(pub(crate) Clock);
 impl TestClock {
     /// A clock that has not been moved yet.
     pub fn new() -> Self {
-        Self(Clock::system())
+        Self(Clock { can_jump: true, ..Clock::system() })
     }
 
     /// Moves the clock forward.

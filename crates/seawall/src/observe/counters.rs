@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use seawall_l1::{Hits, Usage};
 use seawall_policy::Purpose;
 
-use crate::{Error, ErrorKind, HotKey, Lookup, Reads, ShadowReads, Source, Stats, Verified};
+use crate::answer::Answer;
+use crate::{Error, ErrorKind, HotKey, Reads, ShadowReads, Source, Stats, Verified};
 
 /// The reasons for which a load is refused, and their names in the metrics.
 pub(super) const REFUSALS: [(ErrorKind, &str); 5] = [
@@ -38,9 +39,8 @@ pub(crate) enum Verdict {
 }
 
 /// What the cache would have done with a read in shadow mode.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ShadowResult {
-    #[default]
     Miss,
     Hit,
     /// A hit, with another answer than the origin's.
@@ -85,17 +85,17 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    pub(crate) fn count_read<V>(&self, result: &Result<Lookup<V>, Error>) {
+    pub(crate) fn count_read(&self, result: &Result<Answer, Error>) {
         let [l1, l2, origin, stale, absent, filter, fallback, error] = &self.reads;
         let count = match result {
             Err(_) => error,
-            Ok(Lookup { source: Source::Origin, .. }) => origin,
-            Ok(Lookup { source: Source::Filter, .. }) => filter,
-            Ok(Lookup { source: Source::Fallback, .. }) => fallback,
-            Ok(Lookup { value: None, .. }) => absent,
-            Ok(Lookup { stale: true, .. }) => stale,
-            Ok(Lookup { source: Source::L1, .. }) => l1,
-            Ok(Lookup { source: Source::L2, .. }) => l2,
+            Ok(Answer { source: Source::Origin, .. }) => origin,
+            Ok(Answer { source: Source::Filter, .. }) => filter,
+            Ok(Answer { source: Source::Fallback, .. }) => fallback,
+            Ok(Answer { value: None, .. }) => absent,
+            Ok(Answer { stale: true, .. }) => stale,
+            Ok(Answer { source: Source::L1, .. }) => l1,
+            Ok(Answer { source: Source::L2, .. }) => l2,
         };
         count.add();
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::history::History;
 pub(crate) use self::history::Sample;
-use crate::settings::Settings;
+use crate::settings::KeyspaceSettings;
 use crate::{KeyspaceHealth, Mode};
 
 /// What the last minute shows on this instance, from [`Client::diagnose`](crate::Client::diagnose).
@@ -166,10 +166,15 @@ impl Diagnoser {
         self.0.lock().record(sample, mode != Mode::Normal);
     }
 
+    /// No sample follows until the client is used again.
+    pub(crate) fn pause(&self) {
+        self.0.lock().pause();
+    }
+
     pub(crate) fn diagnose(
         &self,
         sample: impl FnOnce() -> Sample,
-        settings: &Settings,
+        settings: &KeyspaceSettings,
         health: &KeyspaceHealth,
     ) -> KeyspaceDiagnosis {
         // The sample is taken under the lock, so that it is later than every stored one.

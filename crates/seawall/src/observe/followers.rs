@@ -1,20 +1,20 @@
 //! What an instance knows of the processes that follow a database's log for it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_l2_redis::Report;
 use tokio::time::Instant;
 
 use super::health::FollowerHealth;
+use crate::backend::Report;
 
 const MAX_FOLLOWERS: usize = 64;
 
-/// The latest report of each slot, and when it was read. Clones share it.
-#[derive(Clone, Default)]
-pub(crate) struct KnownFollowers(Arc<Mutex<BTreeMap<String, (Report, Instant)>>>);
+/// The latest report of each slot, and when it was read.
+#[derive(Default)]
+pub(crate) struct KnownFollowers(Mutex<BTreeMap<String, (Report, Instant)>>);
 
 impl KnownFollowers {
     /// A follower that Redis no longer lists is kept: a flush must not hide that it is dead.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::Mode;
+use crate::{Mode, OverrideHealth};
 
 /// The state of a client just now. Reads are answered in every state but `closed`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -109,25 +109,13 @@ pub struct KeyspaceHealth {
     pub overrides: Vec<OverrideHealth>,
 }
 
-/// One setting that an operator has overridden for the whole fleet.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct OverrideHealth {
-    /// The setting's name.
-    pub setting: String,
-    /// Its value, as the operator wrote it.
-    pub value: String,
-    /// Why this instance does not follow it, if it does not.
-    pub problem: Option<String>,
-}
-
 /// One instance's part of a budget of loads for the whole fleet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FleetShare {
     /// How many loaders it may run at once.
     pub share: usize,
-    /// How many instances it last counted, itself included. Zero while it is not on the roll.
+    /// How many instances it last counted, itself included. Zero while it has not checked in.
     pub members: usize,
 }
 

@@ -9,11 +9,11 @@ mod opentelemetry_0_33;
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
-use seawall_l2_redis::transport::Fault;
 use seawall_policy::Purpose;
 
 pub(crate) use self::opentelemetry_0_33::exporter as exporter_0_33;
 use super::Ending;
+use crate::backend::Fault;
 
 /// From a tenth of a millisecond to ten seconds.
 const DURATION_BOUNDS: [f64; 16] = [

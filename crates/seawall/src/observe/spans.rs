@@ -47,6 +47,11 @@ impl Spans {
         self.with_keys(span, ids)
     }
 
+    /// Whether it is the span of a flight that a caller waits for.
+    pub(crate) fn is_read(flight: &Span) -> bool {
+        flight.metadata().is_some_and(|it| it.name() == "seawall.read")
+    }
+
     /// For a read that waits for another read's flight.
     pub(crate) fn wait(&self, keyspace: &str, id: &[u8]) -> Span {
         self.with_keys(info_span!("seawall.wait", keyspace, key = Empty), [id].into_iter())

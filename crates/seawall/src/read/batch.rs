@@ -10,30 +10,29 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use super::leader::Leader;
-use crate::ThreadSafe;
 
-pub(super) struct Batcher<K, V: ThreadSafe> {
+pub(super) struct Batcher {
     /// The flights that wait for `batch_window` to pass. The task of the first one takes them all.
-    waiting: Mutex<Vec<Leader<K, V>>>,
+    waiting: Mutex<Vec<Leader>>,
     full: Notify,
 }
 
 /// Takes the waiting flights. If its task is dropped it ends them, since no other task would.
-struct Collector<'a, K, V: ThreadSafe>(Option<&'a Mutex<Vec<Leader<K, V>>>>);
+struct Collector<'a>(Option<&'a Mutex<Vec<Leader>>>);
 
-impl<K, V: ThreadSafe> Collector<'_, K, V> {
-    fn take(&mut self) -> Vec<Leader<K, V>> {
+impl Collector<'_> {
+    fn take(&mut self) -> Vec<Leader> {
         self.0.take().map(|waiting| std::mem::take(&mut *waiting.lock())).unwrap_or_default()
     }
 }
 
-impl<K, V: ThreadSafe> Drop for Collector<'_, K, V> {
+impl Drop for Collector<'_> {
     fn drop(&mut self) {
         self.take();
     }
 }
 
-impl<K, V: ThreadSafe> Batcher<K, V> {
+impl Batcher {
     pub(super) fn new() -> Self {
         Self { waiting: Mutex::default(), full: Notify::new() }
     }
@@ -42,15 +41,14 @@ impl<K, V: ThreadSafe> Batcher<K, V> {
     /// No batch mixes partitions.
     pub(super) async fn form(
         &self,
-        mut leaders: Vec<Leader<K, V>>,
+        mut leaders: Vec<Leader>,
         (size, window): (usize, Duration),
-        partition_of: impl Fn(&Leader<K, V>) -> Option<u64>,
-    ) -> Vec<Vec<Leader<K, V>>> {
-        let alone = |it: &mut Leader<K, V>| it.request().loader.is_some() || it.is_optional();
+        partition_of: impl Fn(&Leader) -> Option<u64>,
+    ) -> Vec<Vec<Leader>> {
+        let alone = |it: &mut Leader| it.request.loader.is_some() || it.request.is_optional();
         let mut batches: Vec<_> = leaders.extract_if(.., alone).map(|it| vec![it]).collect();
         // A nested load keeps to itself: in a batch, it could end up waiting for its own loader.
-        let waits =
-            |it: &Leader<K, V>| it.request().chain.is_none() && it.purpose() != Purpose::Warm;
+        let waits = |it: &Leader| it.request.chain.is_none() && it.request.purpose != Purpose::Warm;
         if !window.is_zero() && !leaders.is_empty() && leaders.iter().all(waits) {
             leaders = self.wait_for_more(leaders, size, window).await;
         }
@@ -71,10 +69,10 @@ impl<K, V: ThreadSafe> Batcher<K, V> {
 
     async fn wait_for_more(
         &self,
-        leaders: Vec<Leader<K, V>>,
+        leaders: Vec<Leader>,
         size: usize,
         window: Duration,
-    ) -> Vec<Leader<K, V>> {
+    ) -> Vec<Leader> {
         let full = self.full.notified();
         {
             let mut waiting = self.waiting.lock();

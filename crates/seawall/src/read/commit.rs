@@ -6,18 +6,19 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_l1::Entry;
-use seawall_l2_redis::{Body, Lease, LeaseUpdate, Stamp, TagMark, Tagged};
+use seawall_l1::{AnyValue, Entry};
 use seawall_policy::jittered;
 
 use self::entry::Encoded;
 pub(super) use self::entry::{NewEntry, Uncacheable};
+use super::context::Context;
+use super::flight::{Outcome, Route, Store};
 use super::leader::{L2State, Leader};
-use super::origin::{Basis, LoadedRow};
-use super::shared::EntryKey;
-use super::{Context, Outcome, SharedLevel};
-use crate::key::{MAX_TAG_BYTES, name_of};
-use crate::{Key, ThreadSafe};
+use super::load::LoadedRow;
+use super::shared::{EntryKey, SharedLevel};
+use crate::answer::InputTrust;
+use crate::backend::{Body, Lease, LeaseUpdate, Stamp, TagMark, Tagged};
+use crate::key::{AnyKey, MAX_TAG_BYTES, name_of};
 
 const MAX_TAGS: usize = 256;
 /// How long L1 keeps what a loader has made from a stale value or a fallback.
@@ -25,29 +26,25 @@ const DEGRADED_LIFE: Duration = Duration::from_secs(1);
 /// Longer than the pause between two looks at a lease.
 const MARKER_LIFE: Duration = Duration::from_millis(100);
 
-pub(super) type Prepared<K, V> = (Leader<K, V>, NewEntry<V>);
+pub(super) type Prepared = (Leader, NewEntry);
 
-pub(crate) struct Committer<K, V> {
-    context: Arc<Context<K, V>>,
-    shared: Arc<SharedLevel<K, V>>,
+pub(crate) struct Committer {
+    context: Arc<Context>,
+    shared: Arc<SharedLevel>,
     /// By [`Uncacheable`]: each problem is logged once.
     warnings: [Once; 5],
 }
 
-impl<K: Key, V: ThreadSafe> Committer<K, V> {
-    pub(crate) fn new(context: Arc<Context<K, V>>, shared: Arc<SharedLevel<K, V>>) -> Self {
+impl Committer {
+    pub(crate) fn new(context: Arc<Context>, shared: Arc<SharedLevel>) -> Self {
         Self { context, shared, warnings: std::array::from_fn(|_| Once::new()) }
     }
 
-    pub(super) fn prepare(
-        &self,
-        rows: Vec<LoadedRow<K, V>>,
-        took: Duration,
-    ) -> Vec<Prepared<K, V>> {
-        let prepare = |(leader, value): LoadedRow<K, V>| {
-            let basis = leader.state().read(|progress| progress.basis);
-            let new = self.new_entry(leader.key(), leader.id(), value, took, basis);
-            if leader.compared().is_none()
+    pub(super) fn prepare(&self, rows: Vec<LoadedRow>, took: Duration) -> Vec<Prepared> {
+        let prepare = |(leader, value): LoadedRow| {
+            let inputs = leader.state().read(|status| status.inputs);
+            let new = self.new_entry(&leader.request.key, leader.id(), value, took, inputs);
+            if leader.route() != Route::OriginOnly(Store::Nowhere)
                 && new.uncacheable().and_then(Uncacheable::problem).is_some()
             {
                 self.context.counters.uncacheable_loads.add();
@@ -59,23 +56,23 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
 
     pub(super) fn new_entry(
         &self,
-        key: &K,
+        key: &AnyKey,
         id: &[u8],
-        value: Option<Arc<V>>,
+        value: Option<AnyValue>,
         load_time: Duration,
-        basis: Basis,
-    ) -> NewEntry<V> {
+        inputs: InputTrust,
+    ) -> NewEntry {
         let Context { name: keyspace, env, functions, .. } = &*self.context;
         let settings = self.context.settings();
         let chosen =
-            functions.ttl_for.as_ref().zip(value.as_deref()).map(|(of, value)| of(key, value));
+            functions.ttl_for.as_ref().zip(value.as_ref()).map(|(of, value)| of(key, value));
         let ttl = chosen.unwrap_or(Duration::MAX).min(self.context.longest_life(value.is_none()));
-        let ttl = if basis == Basis::Degraded { ttl.min(DEGRADED_LIFE) } else { ttl };
-        let tags = functions.tags.as_ref().map(|tags| tags(key, value.as_deref()));
+        let ttl = if inputs == InputTrust::Degraded { ttl.min(DEGRADED_LIFE) } else { ttl };
+        let tags = functions.tags.as_ref().map(|tags| tags(key, value.as_ref()));
         let tags: Option<Vec<_>> = tags.map(|tags| tags.iter().map(name_of).collect());
         let names = tags.as_deref().unwrap_or_default();
         let too_many = names.len() > MAX_TAGS || names.iter().any(|tag| tag.len() > MAX_TAG_BYTES);
-        let encode = |value: &V| match functions.encoding.encode(settings.codec, value) {
+        let encode = |value: &AnyValue| match functions.encoding.encode(settings.codec, value) {
             None => Err(Uncacheable::Unencodable),
             Some(bytes) if bytes.len() > settings.max_value_bytes => Err(Uncacheable::TooLarge),
             Some(bytes) => Ok(Bytes::from(bytes)),
@@ -83,13 +80,13 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
         let payload = match ttl < Duration::from_millis(1) {
             true => Err(Uncacheable::NoLifetime),
             false if too_many => Err(Uncacheable::TooLarge),
-            false => value.as_deref().map(encode).transpose(),
+            false => value.as_ref().map(encode).transpose(),
         };
 
         let span = payload.as_ref().map(|_| jittered(ttl, settings.jitter, fastrand::f64()));
         let size = payload.iter().flatten().map(Bytes::len).sum::<usize>();
         let entry = Entry {
-            bytes: functions.weight(key, value.as_deref(), id.len() + size),
+            bytes: functions.weight(key, value.as_ref(), id.len() + size),
             value,
             life: settings.expiry.life(env.now(), span.unwrap_or_default(), load_time),
             tags: self.shared.tags(names),
@@ -97,12 +94,12 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
         let is_shared = self.shared.l2().is_some();
         let is_unreadable =
             |bytes: &Bytes| is_shared && functions.encoding.refuses(settings.codec, bytes);
-        let encoded = payload.and_then(|payload| match basis {
-            Basis::Unchecked | Basis::Degraded => Err(Uncacheable::Unchecked),
-            Basis::Checked if payload.as_ref().is_some_and(is_unreadable) => {
+        let encoded = payload.and_then(|payload| match inputs {
+            InputTrust::Unchecked | InputTrust::Degraded => Err(Uncacheable::Unchecked),
+            InputTrust::Checked if payload.as_ref().is_some_and(is_unreadable) => {
                 Err(Uncacheable::Unreadable)
             }
-            Basis::Checked => {
+            InputTrust::Checked => {
                 let smaller = payload.as_ref().filter(|_| is_shared);
                 let smaller = smaller.and_then(|bytes| settings.compression.compress(bytes));
                 let compressed = smaller.is_some();
@@ -123,9 +120,9 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
         NewEntry { entry, encoded }
     }
 
-    /// The waiters do not wait for the commit, but a shutdown does.
-    pub(super) async fn answer_and_commit(&self, entries: Vec<Prepared<K, V>>) {
-        let (_pending, mut leased) = (self.context.env.pending_tasks().token(), Vec::new());
+    /// The waiters do not wait for the commit.
+    pub(super) async fn answer_and_commit(&self, entries: Vec<Prepared>) {
+        let mut leased = Vec::new();
         for (mut leader, new) in entries {
             let has_lease = matches!(leader.l2(), L2State::Leased { .. });
             if leader.is_cached() && (!has_lease || !new.suits_l1()) {
@@ -144,22 +141,25 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
     }
 
     /// Ends each lease, and fills L1 unless Redis says that the lease was gone.
-    pub(super) async fn commit(&self, entries: Vec<Prepared<K, V>>) {
-        let (mut leased, mut updates) = (Vec::new(), Vec::new());
+    pub(super) async fn commit(&self, entries: Vec<Prepared>) {
+        let (mut leased, mut updates, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
         for (mut leader, new) in entries {
             if let L2State::Leased { key, lease, tag_mark } = leader.set_l2(L2State::LocalOnly) {
-                updates.push(self.update(&key, &lease.into_lease(), tag_mark, &new));
+                let (update, extension) =
+                    lease.end(|lease| self.update(&key, lease, tag_mark, &new));
+                updates.push(update);
+                extensions.push(extension);
                 leased.push((leader, new, key.side_until().is_none()));
             } else {
                 leader.fill_l1(new.for_l1());
-                leader.end(Outcome::Passed);
+                leader.end(Outcome::Retry);
             }
         }
         let Some(l2) = self.shared.l2().filter(|_| !updates.is_empty()) else { return };
         let asked_at = self.context.env.now();
-        for ((mut leader, new, is_primary), stood) in
-            leased.into_iter().zip(l2.entries().update_leases(updates).await)
-        {
+        let replies = l2.entries().update_leases(updates).await;
+        drop(extensions);
+        for ((mut leader, new, is_primary), stood) in leased.into_iter().zip(replies) {
             // A write does not revoke the lease of a side entry, so that one proves nothing.
             if is_primary && matches!(stood, Ok(true)) {
                 leader.checked(asked_at, None);
@@ -169,7 +169,7 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
                 // Without Redis, L1 has to carry the key, and rule 5 guards the fill.
                 Ok(true) | Err(_) => leader.fill_l1(new.for_l1()),
             }
-            leader.end(Outcome::Passed);
+            leader.end(Outcome::Retry);
         }
     }
 
@@ -178,7 +178,7 @@ impl<K: Key, V: ThreadSafe> Committer<K, V> {
         key: &EntryKey,
         lease: &Lease,
         mark: Option<TagMark>,
-        new: &NewEntry<V>,
+        new: &NewEntry,
     ) -> LeaseUpdate {
         let encoded = match &new.encoded {
             Ok(encoded) => encoded,

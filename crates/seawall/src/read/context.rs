@@ -6,32 +6,43 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use seawall_l1::KeyId;
 
-use super::Functions;
+use super::functions::Functions;
 use crate::env::Env;
-use crate::key::id_of;
+use crate::key::{AnyKey, name_of};
 use crate::observe::Counters;
-use crate::settings::{CheckedSettings, Settings};
-use crate::{Error, ErrorKind, Key};
+use crate::settings::{CheckedSettings, KeyspaceSettings};
+use crate::write::{RecordCache, Writer};
+use crate::{Error, ErrorKind};
 
-pub(crate) struct Context<K, V> {
+pub(crate) struct Context {
     pub(crate) name: String,
     pub(crate) env: Arc<Env>,
+    pub(crate) writer: Arc<Writer>,
+    pub(crate) record: Arc<RecordCache>,
     settings: ArcSwap<CheckedSettings>,
     pub(crate) command_timeout: Duration,
-    pub(crate) functions: Functions<K, V>,
+    pub(crate) functions: Functions,
     pub(crate) counters: Arc<Counters>,
 }
 
-impl<K: Key, V: 'static> Context<K, V> {
+impl Context {
     pub(crate) fn new(
         name: String,
-        env: Arc<Env>,
+        writer: Arc<Writer>,
         settings: CheckedSettings,
         command_timeout: Duration,
-        functions: Functions<K, V>,
+        functions: Functions,
     ) -> Self {
-        let (settings, counters) = (ArcSwap::from_pointee(settings), Arc::default());
-        Self { name, env, settings, command_timeout, functions, counters }
+        Self {
+            env: Arc::clone(writer.env()),
+            record: writer.registry().record(&name_of(&name)),
+            name,
+            writer,
+            settings: ArcSwap::from_pointee(settings),
+            command_timeout,
+            functions,
+            counters: Arc::default(),
+        }
     }
 
     /// The settings just now. The next call may give others.
@@ -40,7 +51,7 @@ impl<K: Key, V: 'static> Context<K, V> {
     }
 
     /// The caller has checked them.
-    pub(crate) fn replace_settings(&self, settings: Settings) {
+    pub(crate) fn replace_settings(&self, settings: KeyspaceSettings) {
         let (provided, earlier) = (self.functions.provided(), self.settings());
         if let Ok(settings) = CheckedSettings::new(settings, provided, Some(&earlier)) {
             self.settings.store(Arc::new(settings));
@@ -48,9 +59,9 @@ impl<K: Key, V: 'static> Context<K, V> {
     }
 
     /// The key's written form, if the key may be read or set.
-    pub(crate) fn validate(&self, key: &K) -> Result<KeyId, Error> {
+    pub(crate) fn validate(&self, key: &AnyKey) -> Result<KeyId, Error> {
         self.env.check_open()?;
-        let (id, most) = (id_of(key), self.settings().max_key_bytes);
+        let (id, most) = (key.id(), self.settings().max_key_bytes);
         if id.len() > most {
             let message = format!("the key has {} bytes, and `max_key_bytes` is {most}", id.len());
             return Err(Error::new(ErrorKind::InvalidKey, message));

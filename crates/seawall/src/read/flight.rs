@@ -3,59 +3,80 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_l1::{Entry, Phase};
-use seawall_policy::{Moment, ServeLimits};
+use seawall_l1::{Entry, Phase, Tags};
+use seawall_policy::{Life, Moment, ServeLimits};
 use seawall_resilience::Priority;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
-use super::origin::Basis;
-use crate::observe::{Count, ShadowResult};
-use crate::{Error, Lookup, Source};
+use crate::answer::{Answer, InputTrust};
+use crate::observe::Count;
+use crate::{Error, Source};
 
-pub(super) type Flight<V> = seawall_l1::Flight<FlightState<V>>;
+/// A loader that is still running this long after its deadline must be blocking its thread.
+pub(super) const BLOCKED_AFTER: Duration = Duration::from_millis(100);
+
+pub(super) type Flight = seawall_l1::Flight<FlightState>;
 
 /// An entry, and where it was found.
-pub(crate) struct Found<V> {
-    pub(crate) entry: Entry<V>,
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub(crate) entry: Entry,
     pub(crate) source: Source,
 }
 
-impl<V> Found<V> {
+impl Found {
+    /// The Bloom filter's word that there is no such row. It is never fresh, so no later read gets it.
+    pub(crate) fn absent_by_filter(now: Moment) -> Self {
+        let life = Life { loaded_at: now, refresh_at: now, fresh_until: now };
+        let entry = Entry { value: None, life, tags: Tags::default(), bytes: 0 };
+        Self { entry, source: Source::Filter }
+    }
+
     /// The answer for a read that began at `began`.
-    pub(super) fn lookup(&self, began: Moment) -> Lookup<V> {
-        let cached = matches!(self.source, Source::L1 | Source::L2);
-        let stale = cached && began >= self.entry.life.fresh_until;
-        let age = if cached { began.since(self.entry.life.loaded_at) } else { Duration::ZERO };
-        Lookup { value: self.entry.value.clone(), source: self.source, stale, age }
+    pub(super) fn answer(self, began: Moment) -> Answer {
+        let (Self { entry, source }, inputs) = (self, InputTrust::Checked);
+        let cached = matches!(source, Source::L1 | Source::L2);
+        let stale = cached && began >= entry.life.fresh_until;
+        let age = if cached { began.since(entry.life.loaded_at) } else { Duration::ZERO };
+        Answer { value: entry.value, source, stale, age, inputs }
     }
 }
 
-impl<V> Clone for Found<V> {
-    fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), source: self.source }
-    }
-}
-
-pub(crate) enum Outcome<V> {
-    Answer(Found<V>),
+#[derive(Clone)]
+pub(crate) enum Outcome {
+    Answer(Found),
     Failed(Error),
     /// The load was refused for a reason that concerns only the leader.
     Declined(Error),
     /// The flight has no answer to give: whoever needs one reads again.
-    Passed,
+    Retry,
 }
 
-impl<V> Clone for Outcome<V> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Answer(found) => Self::Answer(found.clone()),
-            Self::Failed(error) => Self::Failed(error.clone()),
-            Self::Declined(error) => Self::Declined(error.clone()),
-            Self::Passed => Self::Passed,
-        }
+impl Outcome {
+    pub(super) fn into_answer(self) -> Option<Found> {
+        if let Self::Answer(found) = self { Some(found) } else { None }
     }
+}
+
+/// Where a flight looks for its answer.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Route {
+    /// In the cache, and then in the origin.
+    #[default]
+    ThroughCache,
+    CacheOnly,
+    /// In the origin, whatever the cache has. It waits for no other load.
+    OriginOnly(Store),
+}
+
+/// Where a loaded value is put.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Store {
+    Everywhere,
+    InL1,
+    Nowhere,
 }
 
 /// What a flight is waiting for.
@@ -64,25 +85,32 @@ pub(super) enum Stage {
     Lookup,
     Lease,
     Guard,
-    Load,
+    Load {
+        deadline: Instant,
+    },
     /// It belongs to a `set`, which only commits.
     Set,
 }
 
 /// What the leader has told the waiters.
-pub(super) struct Progress<V> {
+pub(super) struct FlightStatus {
     pub(super) stage: Stage,
     /// What its answer was made from.
-    pub(super) basis: Basis,
+    pub(super) inputs: InputTrust,
     /// What the cache had, while the flight gets something newer.
-    pub(super) old: Option<(Found<V>, ServeLimits)>,
-    pub(super) outcome: Option<Outcome<V>>,
-    /// What the cache would have done, if the flight compares.
-    pub(super) shadow: ShadowResult,
+    pub(super) old: Option<(Found, ServeLimits)>,
+    /// The first one stands.
+    pub(super) outcome: Option<Outcome>,
     /// Redis could not be asked.
     pub(super) cut_off: bool,
     /// The flight has left the table.
     pub(super) finished: bool,
+}
+
+impl FlightStatus {
+    pub(super) fn has_called_loader(&self) -> bool {
+        matches!(self.stage, Stage::Load { .. })
+    }
 }
 
 /// What the waiters have told the leader.
@@ -96,18 +124,17 @@ struct Demand {
 /// What is particular to the read that started a flight.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Starter {
+    pub(super) route: Route,
     /// A loader made it, and needs an answer that is newer than this.
     pub(super) fence: Option<Instant>,
     pub(super) has_own_loader: bool,
     /// It runs the loader in its own task.
     pub(super) is_scoped: bool,
-    /// What the cache has is not served, but compared with a load: in shadow mode, and to verify.
-    pub(super) compares: bool,
 }
 
-pub(crate) struct FlightState<V> {
+pub(crate) struct FlightState {
     starter: Starter,
-    progress: Mutex<Progress<V>>,
+    status: Mutex<FlightStatus>,
     demand: Mutex<Demand>,
     progressed: Notify,
     raised: Notify,
@@ -115,67 +142,83 @@ pub(crate) struct FlightState<V> {
     waiters: Count,
 }
 
-impl<V> FlightState<V> {
+impl FlightState {
     pub(super) fn new(priority: Priority, stage: Stage, starter: Starter) -> Self {
-        let (basis, old, outcome, shadow, cut_off, finished) = Default::default();
-        let progress =
-            Mutex::new(Progress { stage, basis, old, outcome, shadow, cut_off, finished });
-        let demand = Mutex::new(Demand { priority, has_unlimited_waiter: false });
-        let (progressed, raised, waiters) = Default::default();
-        Self { starter, progress, demand, progressed, raised, waiters }
+        let status = FlightStatus {
+            stage,
+            inputs: InputTrust::Checked,
+            old: None,
+            outcome: None,
+            cut_off: false,
+            finished: false,
+        };
+        Self {
+            starter,
+            status: Mutex::new(status),
+            demand: Mutex::new(Demand { priority, has_unlimited_waiter: false }),
+            progressed: Notify::new(),
+            raised: Notify::new(),
+            waiters: Count::default(),
+        }
     }
 
     pub(super) fn starter(&self) -> Starter {
         self.starter
     }
 
-    pub(super) fn weaken(&self, to: Basis) {
-        let mut progress = self.progress.lock();
-        progress.basis = to.max(progress.basis);
+    pub(super) fn downgrade(&self, to: InputTrust) {
+        self.update(|status| status.inputs = to.max(status.inputs));
     }
 
+    /// How far the flight has got, for a read that takes this route.
+    ///
     /// An answer whose commit is still under way serves new reads for as long as it is fresh.
     ///
     /// A `set` has no answer to give, so a read waits for one at most. Otherwise constant `set`s
     /// could keep it waiting for ever.
-    pub(super) fn phase(&self, now: Moment, has_waited: bool) -> Phase {
-        self.read(|progress| match (&progress.outcome, progress.stage) {
-            (None, Stage::Set) if has_waited => Phase::Spent,
-            (None, Stage::Set) => Phase::Ending,
-            (None, _) => Phase::Loading,
-            (Some(Outcome::Answer(it)), _) if now < it.entry.life.fresh_until => Phase::Ending,
-            (Some(_), _) => Phase::Spent,
+    pub(super) fn phase(&self, route: Route, now: Moment, has_waited: bool) -> Phase {
+        self.read(|status| match (route, self.starter.route, &status.outcome) {
+            (Route::ThroughCache, Route::ThroughCache, None) => match status.stage {
+                Stage::Set if has_waited => Phase::Spent,
+                Stage::Set => Phase::Ending,
+                _ => Phase::Loading,
+            },
+            (Route::ThroughCache, Route::ThroughCache, Some(Outcome::Answer(found)))
+                if now < found.entry.life.fresh_until =>
+            {
+                Phase::Ending
+            }
+            // Such a read must see every commit that it would see without a cache.
+            (Route::OriginOnly(_), Route::OriginOnly(_), None) if !status.has_called_loader() => {
+                Phase::Loading
+            }
+            _ => Phase::Spent,
         })
     }
 
-    /// As [`phase`](Self::phase), for a read in shadow mode. That must see every commit that it
-    /// would see without a cache, so it joins only a flight that has yet to call the loader.
-    pub(super) fn phase_in_shadow(&self) -> Phase {
-        let is_ahead = self.read(|it| it.outcome.is_none() && it.stage != Stage::Load);
-        if is_ahead && self.starter.compares { Phase::Loading } else { Phase::Spent }
-    }
-
-    pub(super) fn note_shadow(&self, result: ShadowResult) {
-        self.progress.lock().shadow = result;
-    }
-
-    pub(super) fn answer(&self, now: Moment) -> Option<Found<V>> {
-        let Some(Outcome::Answer(found)) = &self.progress.lock().outcome else { return None };
+    /// Its answer, if it has one that is still fresh.
+    pub(super) fn answer(&self, now: Moment) -> Option<Found> {
+        let Some(Outcome::Answer(found)) = &self.status.lock().outcome else { return None };
         (now < found.entry.life.fresh_until).then(|| found.clone())
     }
 
-    pub(super) fn read<T>(&self, read: impl FnOnce(&Progress<V>) -> T) -> T {
-        read(&self.progress.lock())
+    pub(super) fn read<T>(&self, read: impl FnOnce(&FlightStatus) -> T) -> T {
+        read(&self.status.lock())
     }
 
-    pub(super) fn publish(&self, change: impl FnOnce(&mut Progress<V>)) {
-        change(&mut self.progress.lock());
+    /// Changes the status, and wakes nobody.
+    pub(super) fn update(&self, change: impl FnOnce(&mut FlightStatus)) {
+        change(&mut self.status.lock());
+    }
+
+    /// Changes the status, and wakes the waiters.
+    pub(super) fn publish(&self, change: impl FnOnce(&mut FlightStatus)) {
+        self.update(change);
         self.progressed.notify_waiters();
     }
 
-    /// It wakes nobody, because no waiter acts on it.
     pub(super) fn enter(&self, stage: Stage) {
-        self.progress.lock().stage = stage;
+        self.update(|status| status.stage = stage);
     }
 
     /// Ends at the first [`publish`](Self::publish) after this call.
@@ -183,8 +226,8 @@ impl<V> FlightState<V> {
         self.progressed.notified()
     }
 
-    /// Waits until `find` finds something in the flight's progress.
-    pub(super) async fn wait_for<T>(&self, find: impl Fn(&Progress<V>) -> Option<T>) -> T {
+    /// Waits until `find` finds something in the flight's status.
+    pub(super) async fn wait_for<T>(&self, find: impl Fn(&FlightStatus) -> Option<T>) -> T {
         loop {
             let progressed = self.progressed();
             if let Some(found) = self.read(&find) {

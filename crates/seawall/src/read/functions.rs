@@ -1,4 +1,4 @@
-//! The user's functions, with their types erased.
+//! The user's functions, with the types of their keys and values erased.
 
 use std::collections::HashMap;
 use std::error::Error as StdError;
@@ -7,55 +7,53 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
+use seawall_l1::{AnyValue, KeyId};
 use tokio_util::sync::CancellationToken;
 
 use crate::codec::Encoding;
 use crate::error::BoxError;
-use crate::key::id_of;
+use crate::filter::AllKeys;
+use crate::key::AnyKey;
 use crate::settings::Provided;
-use crate::{Error, ErrorKind, Key, Reload, ThreadSafe};
+use crate::{Error, ErrorKind};
 
-pub(crate) type Loading<T> = BoxFuture<'static, Result<T, BoxError>>;
+/// A call of a loader. For one key it gives the value, if there is such a row.
+pub(crate) type Loading<T = Option<AnyValue>> = BoxFuture<'static, Result<T, BoxError>>;
 /// What a loader call found for one of its keys.
-pub(crate) type Loaded<V> = Result<Option<Arc<V>>, Error>;
+pub(super) type Loaded = Result<Option<AnyValue>, Error>;
 
-type Loader<K, T> = Arc<dyn Fn(K) -> Loading<T> + Send + Sync>;
-type BatchLoader<K, V> = Loader<Vec<K>, Vec<(K, V)>>;
-type Reloader<K, V> = Arc<dyn Fn(K, Arc<V>) -> Loading<Reload<V>> + Send + Sync>;
-type Fallback<K, V> = Box<dyn Fn(K, Error) -> BoxFuture<'static, Option<V>> + Send + Sync>;
-type TtlFor<K, V> = Box<dyn Fn(&K, &V) -> Duration + Send + Sync>;
-type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
-type TagsOf<K, V> = Box<dyn Fn(&K, Option<&V>) -> Vec<String> + Send + Sync>;
-type PartitionOf<K> = Box<dyn Fn(&K) -> u64 + Send + Sync>;
-type Test<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
-pub(super) type AllKeys<K> = Box<dyn Fn() -> BoxStream<'static, Result<K, BoxError>> + Send + Sync>;
-type Once<V> = Box<dyn FnOnce() -> Loading<Option<V>> + Send>;
+type Loader = Box<dyn Fn(&AnyKey) -> Loading + Send + Sync>;
+type BatchLoader = Box<dyn Fn(&[&AnyKey]) -> Loading<Vec<(KeyId, AnyValue)>> + Send + Sync>;
+type Reloader = Box<dyn Fn(&AnyKey, AnyValue) -> Loading + Send + Sync>;
+type Fallback = Box<dyn Fn(&AnyKey, Error) -> BoxFuture<'static, Option<AnyValue>> + Send + Sync>;
+type OfKey<T> = Box<dyn Fn(&AnyKey) -> T + Send + Sync>;
+type OfEntry<T> = Box<dyn Fn(&AnyKey, &AnyValue) -> T + Send + Sync>;
+type TagsOf = Box<dyn Fn(&AnyKey, Option<&AnyValue>) -> Vec<String> + Send + Sync>;
+type IsFailure = Box<dyn Fn(&(dyn StdError + Send + Sync + 'static)) -> bool + Send + Sync>;
 
-pub(crate) struct Functions<K, V> {
-    pub(crate) loader: Option<Loader<K, Option<V>>>,
-    pub(crate) batch_loader: Option<BatchLoader<K, V>>,
-    pub(crate) reloader: Option<Reloader<K, V>>,
-    pub(crate) fallback: Option<Fallback<K, V>>,
-    pub(crate) ttl_for: Option<TtlFor<K, V>>,
-    pub(crate) tags: Option<TagsOf<K, V>>,
+pub(crate) struct Functions {
+    pub(crate) loader: Option<Loader>,
+    pub(crate) batch_loader: Option<BatchLoader>,
+    pub(crate) reloader: Option<Reloader>,
+    pub(crate) fallback: Option<Fallback>,
+    pub(crate) ttl_for: Option<OfEntry<Duration>>,
+    pub(crate) tags: Option<TagsOf>,
     /// The hash of a key's partition.
-    pub(crate) partition_of: Option<PartitionOf<K>>,
-    pub(crate) validate: Option<Test<K>>,
-    pub(crate) is_origin_failure: Option<Test<dyn StdError + Send + Sync>>,
-    pub(crate) all_keys: Option<AllKeys<K>>,
-    pub(crate) is_equal: Option<fn(&V, &V) -> bool>,
-    pub(crate) weigher: Option<Weigher<K, V>>,
-    pub(crate) encoding: Encoding<V>,
+    pub(crate) partition_of: Option<OfKey<u64>>,
+    pub(crate) validate: Option<OfKey<bool>>,
+    pub(crate) is_origin_failure: Option<IsFailure>,
+    pub(crate) all_keys: Option<AllKeys>,
+    pub(crate) is_equal: Option<fn(&AnyValue, &AnyValue) -> bool>,
+    pub(crate) weigher: Option<OfEntry<usize>>,
+    pub(crate) encoding: Encoding,
 }
 
 /// The loader that one `get_with` or `get_scoped` brings.
-pub(crate) struct OwnLoader<V> {
-    /// The lock only makes it `Sync`.
-    call: Mutex<Once<V>>,
+pub(crate) struct OwnLoader {
+    /// It runs no code of the user's until it is polled. The lock only makes it `Sync`.
+    loading: Mutex<Loading>,
     caller: Option<Arc<ScopedCaller>>,
 }
 
@@ -67,13 +65,9 @@ pub(super) struct ScopedCaller {
     pub(super) gone: CancellationToken,
 }
 
-impl<V: ThreadSafe> OwnLoader<V> {
-    pub(crate) fn new<F, E>(loader: impl FnOnce() -> F + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<Option<V>, E>> + Send + 'static,
-        E: Into<BoxError>,
-    {
-        Self { call: Mutex::new(Box::new(|| erase(loader()))), caller: None }
+impl OwnLoader {
+    pub(crate) fn new(loading: Loading) -> Self {
+        Self { loading: Mutex::new(loading), caller: None }
     }
 
     pub(super) fn scoped(self, caller: Arc<ScopedCaller>) -> Self {
@@ -89,18 +83,28 @@ impl<V: ThreadSafe> OwnLoader<V> {
     }
 
     pub(super) fn note_refresh(&self) {
-        self.caller.iter().for_each(|caller| caller.refreshes.store(true, SeqCst));
+        if let Some(caller) = &self.caller {
+            caller.refreshes.store(true, SeqCst);
+        }
     }
 }
 
-pub(crate) fn erase<T, E: Into<BoxError>>(
-    loading: impl Future<Output = Result<T, E>> + Send + 'static,
-) -> Loading<T> {
-    async { loading.await.map_err(Into::into) }.boxed()
+/// What one call of a loader is to get.
+pub(super) enum Wanted<'a> {
+    One {
+        key: &'a AnyKey,
+        own_loader: Option<OwnLoader>,
+        /// What a `reloader` may find unchanged.
+        old: Option<AnyValue>,
+        /// Background work prefers the batch loader.
+        is_for_a_caller: bool,
+    },
+    /// Each key with its written form.
+    Many(Vec<(&'a AnyKey, &'a [u8])>),
 }
 
-impl<K, V: 'static> Functions<K, V> {
-    pub(crate) fn new(encoding: Encoding<V>) -> Self {
+impl Functions {
+    pub(crate) fn new(encoding: Encoding) -> Self {
         Self {
             loader: None,
             batch_loader: None,
@@ -134,78 +138,59 @@ impl<K, V: 'static> Functions<K, V> {
     }
 
     /// What an entry weighs in L1, if its key and its encoded value have so many `bytes`.
-    pub(super) fn weight(&self, key: &K, value: Option<&V>, bytes: usize) -> u32 {
+    pub(super) fn weight(&self, key: &AnyKey, value: Option<&AnyValue>, bytes: usize) -> u32 {
         let weight = self.weigher.as_ref().zip(value).map_or(bytes, |(weigh, it)| weigh(key, it));
         u32::try_from(weight).unwrap_or(u32::MAX)
     }
-}
 
-impl<K: Key + Clone, V: ThreadSafe> Functions<K, V> {
-    /// Picks the function for one key, whose value was `old`. No user code runs until the result is
-    /// polled. `None` leaves the key to [`call_batch`](Self::call_batch).
-    pub(crate) fn call_one(
-        &self,
-        key: &K,
-        own: Option<OwnLoader<V>>,
-        old: Option<Arc<V>>,
-        for_a_caller: bool,
-    ) -> Option<Loading<Vec<Loaded<V>>>> {
-        let (key, only) = (key.clone(), |value| vec![Ok(value)]);
-        Some(if let Some(own) = own {
-            async move { Ok(only(own.call.into_inner()().await?.map(Arc::new))) }.boxed()
-        } else if let Some((reloader, old)) = self.reloader.clone().zip(old) {
-            let reload = async move {
-                Ok(only(match reloader(key, Arc::clone(&old)).await? {
-                    Reload::Unchanged => Some(old),
-                    Reload::Changed(value) => Some(Arc::new(value)),
-                    Reload::Absent => None,
-                }))
-            };
-            reload.boxed()
-        } else {
-            let loader =
-                self.loader.clone().filter(|_| for_a_caller || self.batch_loader.is_none())?;
-            async move { Ok(only(loader(key).await?.map(Arc::new))) }.boxed()
-        })
+    /// Calls the function that suits, and returns a result for each key.
+    pub(super) async fn load(&self, wanted: Wanted<'_>) -> Result<Vec<Loaded>, BoxError> {
+        let (key, own_loader, old, is_for_a_caller) = match wanted {
+            Wanted::Many(keys) => return self.load_batch(&keys).await,
+            Wanted::One { key, own_loader, old, is_for_a_caller } => {
+                (key, own_loader, old, is_for_a_caller)
+            }
+        };
+        let loader =
+            self.loader.as_ref().filter(|_| is_for_a_caller || self.batch_loader.is_none());
+        let loading = match (own_loader, self.reloader.as_ref().zip(old), loader) {
+            (Some(own), _, _) => own.loading.into_inner(),
+            (None, Some((reloader, old)), _) => reloader(key, old),
+            (None, None, Some(loader)) => loader(key),
+            (None, None, None) => return self.load_batch(&[(key, &key.id())]).await,
+        };
+        Ok(vec![Ok(loading.await?)])
     }
 
     /// Calls the batch loader, and puts what it returns in the order of `keys`.
-    pub(crate) fn call_batch(&self, keys: Vec<K>) -> Option<Loading<Vec<Loaded<V>>>> {
-        let loader = self.batch_loader.clone()?;
-        let loading = async move {
-            // A key that is invalidated while its batch forms can be in the batch twice.
-            let ids: Vec<_> = keys.iter().map(id_of).collect();
-            let mut results: HashMap<_, Loaded<V>> = HashMap::with_capacity(ids.len());
-            let distinct = (keys.into_iter().zip(&ids)).filter_map(|(key, id)| {
-                results.insert(id.clone(), Ok(None)).is_none().then_some(key)
-            });
-            let rows = loader(distinct.collect());
-            let mut has_other_keys = false;
-            for (key, value) in rows.await? {
-                let Some(result) = results.get_mut(&id_of(&key)) else {
-                    has_other_keys = true;
-                    continue;
-                };
-                *result = match result {
-                    Ok(None) => Ok(Some(Arc::new(value))),
-                    _ => Err(Error::new(
-                        ErrorKind::Origin,
-                        "the batch loader returned the key twice",
-                    )),
-                };
-            }
-            // A database that ignores case or trailing spaces returns a row under its own spelling.
-            if has_other_keys {
-                let message = "the batch loader left the key out, and returned one that was not asked \
-                               for: return each row under its key as it was asked for";
-                let unknown = Err(Error::new(ErrorKind::Origin, message));
-                results
-                    .values_mut()
-                    .filter(|it| matches!(it, Ok(None)))
-                    .for_each(|it| *it = unknown.clone());
-            }
-            Ok(ids.iter().map(|id| results[id].clone()).collect())
+    async fn load_batch(&self, keys: &[(&AnyKey, &[u8])]) -> Result<Vec<Loaded>, BoxError> {
+        let Some(loader) = &self.batch_loader else {
+            return Ok(vec![Err(Error::setting("loader", "is not set")); keys.len()]);
         };
-        Some(loading.boxed())
+        // A key that is invalidated while its batch forms can be in the batch twice.
+        let mut results: HashMap<&[u8], Loaded> = HashMap::with_capacity(keys.len());
+        let distinct = keys.iter().filter(|(_, id)| results.insert(id, Ok(None)).is_none());
+        let loading = loader(&Vec::from_iter(distinct.map(|(key, _)| *key)));
+        let mut has_other_keys = false;
+        for (id, value) in loading.await? {
+            let Some(result) = results.get_mut(&id[..]) else {
+                has_other_keys = true;
+                continue;
+            };
+            *result = match result {
+                Ok(None) => Ok(Some(value)),
+                _ => Err(Error::new(ErrorKind::Origin, "the batch loader returned the key twice")),
+            };
+        }
+        // A database that ignores case or trailing spaces returns a row under its own spelling.
+        if has_other_keys {
+            let message = "the batch loader left the key out, and returned one that was not asked \
+                           for: return each row under its key as it was asked for";
+            let unknown = Err(Error::new(ErrorKind::Origin, message));
+            for result in results.values_mut().filter(|it| matches!(it, Ok(None))) {
+                *result = unknown.clone();
+            }
+        }
+        Ok(keys.iter().map(|(_, id)| results[id].clone()).collect())
     }
 }

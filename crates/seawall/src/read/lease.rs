@@ -5,44 +5,43 @@
 //! gives up and loads for L1 alone. The part of a batch whose leases are granted is loaded at once:
 //! nobody waits for a lease while holding one, so batches that overlap cannot deadlock.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures_util::future::join;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use seawall_l2_redis::transport::Fault;
-use seawall_l2_redis::{L2, LEASE, Lease, LeaseReply};
-use seawall_policy::poll_delay;
+use seawall_policy::{FOREVER, LeaseWait, poll_delay};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
-use super::flight::Stage;
+use super::context::Context;
+use super::flight::{Route, Stage};
 use super::leader::{L2State, Leader};
-use super::shared::Unread;
-use super::{CacheLookup, Context, SharedLevel};
+use super::lookup::CacheLookup;
+use super::shared::{LookupError, SharedLevel};
+use crate::backend::{Fault, L2, LeaseReply};
 use crate::observe::Spans;
-use crate::{AfterWait, Error, ErrorKind, Key, ThreadSafe};
+use crate::{AfterWait, Error, ErrorKind};
 
-pub(super) struct Leases<K, V: ThreadSafe> {
-    context: Arc<Context<K, V>>,
-    shared: Arc<SharedLevel<K, V>>,
-    lookup: Arc<CacheLookup<K, V>>,
+pub(super) struct Leases {
+    context: Arc<Context>,
+    shared: Arc<SharedLevel>,
+    lookup: Arc<CacheLookup>,
 }
 
 /// The flights of a batch after one round of asking.
-struct Round<K, V: ThreadSafe> {
-    ready: Vec<Leader<K, V>>,
+struct Round {
+    ready: Vec<Leader>,
     /// Another load holds the lease.
-    held: Vec<Leader<K, V>>,
+    held: Vec<Leader>,
     /// The entry has changed, and the new one will not do either.
-    changed: Vec<Leader<K, V>>,
+    changed: Vec<Leader>,
 }
 
-impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
+impl Leases {
     pub(super) fn new(
-        context: Arc<Context<K, V>>,
-        shared: Arc<SharedLevel<K, V>>,
-        lookup: Arc<CacheLookup<K, V>>,
+        context: Arc<Context>,
+        shared: Arc<SharedLevel>,
+        lookup: Arc<CacheLookup>,
     ) -> Self {
         Self { context, shared, lookup }
     }
@@ -51,15 +50,11 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
     pub(super) fn acquire<'a>(
         &'a self,
         l2: &'a L2,
-        batch: Vec<Leader<K, V>>,
-    ) -> BoxStream<'a, Vec<Leader<K, V>>> {
+        batch: Vec<Leader>,
+    ) -> BoxStream<'a, Vec<Leader>> {
         batch.iter().for_each(|leader| leader.state().enter(Stage::Lease));
         let began = Instant::now();
-        let next = move |(mut asking, mut pause, mut span): (
-            Vec<Leader<K, V>>,
-            bool,
-            Option<Span>,
-        )| async move {
+        let next = move |(mut asking, mut pause, mut span): (Vec<Leader>, bool, Option<Span>)| async move {
             while !asking.is_empty() {
                 if pause {
                     sleep(poll_delay(began.elapsed())).await;
@@ -76,7 +71,8 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
                     ));
                 }
                 asking = held.into_iter().chain(changed).collect();
-                let late = asking.extract_if(.., |it| pause && it.deadline() <= Instant::now());
+                let late =
+                    asking.extract_if(.., |it| pause && it.request.deadline <= Instant::now());
                 ready.extend(late.filter_map(|leader| self.after_wait(leader)));
                 if !ready.is_empty() {
                     let span = span.filter(|_| !asking.is_empty());
@@ -88,14 +84,14 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
         stream::unfold((batch, false, None), next).boxed()
     }
 
-    async fn ask(&self, l2: &L2, mut ready: Vec<Leader<K, V>>) -> Round<K, V> {
+    async fn ask(&self, l2: &L2, mut ready: Vec<Leader>) -> Round {
         let asking: Vec<_> = ready.extract_if(.., |leader| leader.located().is_some()).collect();
         let mut round = Round { ready, held: Vec::new(), changed: Vec::new() };
         if asking.is_empty() {
             return round;
         }
-        let wanted = |leader: &Leader<K, V>| match leader.l2() {
-            L2State::Located { key, seen } => {
+        let wanted = |leader: &Leader| match leader.l2() {
+            L2State::Located { key, seen, .. } => {
                 Some((key.clone(), (key.name().clone(), seen.clone())))
             }
             _ => None,
@@ -115,13 +111,15 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
             leader.checked(asked_at, None);
             match reply {
                 Ok(LeaseReply::Granted(lease)) => {
-                    let (key, lease) = (key.clone(), self.shared.hold(lease));
+                    // Only a loader that blocks its thread can still be running by then.
+                    let until = leader.request.deadline.max(Instant::now())
+                        + self.context.settings().load_timeout.min(FOREVER);
+                    let (key, lease) = (key.clone(), self.shared.hold(lease, Some(until)));
                     leader.set_l2(L2State::Leased { key, lease, tag_mark });
                     round.ready.push(leader);
                 }
-                Ok(LeaseReply::Held(holder)) if !timed_out && leader.is_awaited() => {
-                    let strict = self.context.settings().after_wait == AfterWait::Fail;
-                    if !leader.compares() && leader.keeps_waiting_for(holder, strict) {
+                Ok(LeaseReply::Held(holder)) if !timed_out && leader.request.is_awaited() => {
+                    if self.keeps_waiting(&mut leader, holder) {
                         round.held.push(leader);
                     } else {
                         leader.set_l2(L2State::LocalOnly);
@@ -135,21 +133,21 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
                     raws.push(Ok(raw));
                 }
                 _ => {
-                    leader.cut_off(Unread::Failed);
+                    leader.cut_off(LookupError::Failed);
                     round.ready.push(leader);
                 }
             }
         }
-        let reads = self.shared.check(l2, &changed_keys, raws, asked_at, &options).await;
+        let reads = self.shared.open_and_check(l2, &changed_keys, raws, asked_at, &options).await;
         let reads = changed.into_iter().zip(reads);
         round
             .changed
             .extend(reads.filter_map(|(it, read)| self.lookup.decide(it, Some(read), asked_at)));
-        round.changed.iter_mut().for_each(Leader::rejected_entry);
+        round.changed.iter_mut().filter_map(Leader::lease_wait).for_each(LeaseWait::rejected_entry);
         round
     }
 
-    fn after_wait(&self, mut leader: Leader<K, V>) -> Option<Leader<K, V>> {
+    fn after_wait(&self, mut leader: Leader) -> Option<Leader> {
         if self.context.settings().after_wait == AfterWait::Load {
             leader.set_l2(L2State::Uncached);
             return Some(leader);
@@ -158,23 +156,12 @@ impl<K: Key + Clone, V: ThreadSafe> Leases<K, V> {
         None
     }
 
-    /// Extends the group's leases until it is dropped. An extension that fails is not a reason to
-    /// stop: the commit finds out whether the lease stood.
-    pub(super) fn keep_extending<'a>(
-        &'a self,
-        group: &[Leader<K, V>],
-    ) -> impl Future<Output = Infallible> + use<'a, K, V> {
-        let lease = |leader: &Leader<K, V>| match leader.l2() {
-            L2State::Leased { lease, .. } => Some(lease.lease().clone()),
-            _ => None,
-        };
-        let leases: Vec<_> = group.iter().filter_map(lease).collect();
-        async move {
-            while let Some(l2) = self.shared.l2().filter(|_| !leases.is_empty()) {
-                sleep(LEASE / 4).await;
-                l2.entries().update_leases(leases.iter().map(Lease::extend).collect()).await;
-            }
-            std::future::pending().await
-        }
+    fn keeps_waiting(&self, leader: &mut Leader, holder: u64) -> bool {
+        let is_strict = self.context.settings().after_wait == AfterWait::Fail;
+        let is_invalidated = leader.is_invalidated();
+        leader.route() == Route::ThroughCache
+            && leader
+                .lease_wait()
+                .is_some_and(|it| it.keeps_waiting(holder, is_invalidated, is_strict))
     }
 }

@@ -7,24 +7,25 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use seawall_invalidation::LIVE_FOR;
-use seawall_l1::{Hit, L1, L1Settings, Miss, READS_PER_SAMPLE, Terms};
+use seawall_l1::{AnyFront, Front, Hit, L1, L1Settings, Miss, READS_PER_SAMPLE, Terms};
 use seawall_policy::{HotKeys, Moment};
 
-use super::Context;
+use super::context::Context;
 use super::flight::FlightState;
-use super::origin::LoadChain;
-use crate::env::Clock;
+use super::nested::LoadChain;
+use crate::env::{Clock, Env};
 use crate::key::bare::Digits;
 use crate::key::text_of;
 use crate::observe::Counters;
-use crate::write::Writer;
-use crate::{HotKey, Key, KeyWriter, Mode, Stats, ThreadSafe};
+use crate::{HotKey, Key, KeyWriter, Mode, Stats};
 
 const MODES: [Mode; 3] = [Mode::Normal, Mode::Bypass, Mode::Shadow];
 
-pub(crate) struct LocalLevel<V: ThreadSafe> {
-    l1: L1<V, FlightState<V>>,
+pub(crate) struct LocalLevel {
+    l1: L1<FlightState>,
+    /// The one in `env`, which a hit reaches with one pointer less from here.
     clock: Clock,
+    env: Arc<Env>,
     hot: Mutex<HotKeys>,
     max_key_bytes: usize,
     has_redis: bool,
@@ -35,17 +36,18 @@ pub(crate) struct LocalLevel<V: ThreadSafe> {
     counters: Arc<Counters>,
 }
 
-impl<V: ThreadSafe> LocalLevel<V> {
-    pub(crate) fn new<K: Key>(context: &Context<K, V>, writer: &Writer) -> Self {
-        let (env, settings, has_redis) = (&context.env, context.settings(), writer.l2().is_some());
-        let terms = terms(context, has_redis);
+impl LocalLevel {
+    pub(crate) fn new(context: &Context, front: AnyFront) -> Self {
+        let (Context { env, writer, .. }, settings) = (context, context.settings());
+        let terms = terms(context);
         let l1 = L1Settings { entries: settings.l1_capacity, bytes: settings.l1_max_bytes, terms };
         Self {
-            l1: L1::new(l1, Arc::clone(writer.registry().trust()), env.hasher()),
+            l1: L1::new(l1, front, Arc::clone(writer.registry().trust()), env.hasher()),
             clock: env.clock().clone(),
+            env: Arc::clone(env),
             hot: Mutex::new(HotKeys::new(READS_PER_SAMPLE)),
             max_key_bytes: settings.max_key_bytes,
-            has_redis,
+            has_redis: writer.l2().is_some(),
             is_local: context.functions.encoding.is_local(),
             mode: AtomicU8::new(settings.mode as u8),
             counters: Arc::clone(&context.counters),
@@ -54,7 +56,11 @@ impl<V: ThreadSafe> LocalLevel<V> {
 
     /// The whole of a hit. No invalid key ever gets into L1, so it need not validate.
     #[inline(always)]
-    pub(crate) fn hit(&self, key: &(impl Key + ?Sized)) -> Result<Hit<V>, Miss<V>> {
+    pub(crate) fn hit<V: Send + Sync + 'static>(
+        &self,
+        front: &Front<V>,
+        key: &(impl Key + ?Sized),
+    ) -> Result<Hit<V>, Miss> {
         let (mut digits, mut written) = (Digits::default(), None);
         let id = key.bare(&mut digits).unwrap_or_else(|| {
             let written = written.insert(KeyWriter::new());
@@ -62,17 +68,25 @@ impl<V: ThreadSafe> LocalLevel<V> {
             written.text()
         });
         if LoadChain::is_fenced() && self.has_redis {
-            return Err(self.l1.probe(id, self.clock.now()));
+            return Err(self.probe(id));
         }
-        self.l1.hit(id, self.clock.now(), |hash, reads| {
-            // A sample is not worth waiting for.
-            if let Some(mut hot) = self.hot.try_lock().filter(|_| id.len() <= self.max_key_bytes) {
-                hot.observe(hash, id, reads);
-            }
-        })
+        self.l1.hit(front, id, self.clock.now(), |hash, reads| self.sampled(hash, id, reads))
     }
 
-    pub(crate) fn l1(&self) -> &L1<V, FlightState<V>> {
+    fn sampled(&self, hash: u64, id: &[u8], reads: u32) {
+        self.env.activity().note();
+        // A sample is not worth waiting for.
+        if let Some(mut hot) = self.hot.try_lock().filter(|_| id.len() <= self.max_key_bytes) {
+            hot.observe(hash, id, reads);
+        }
+    }
+
+    /// What L1 has for the key just now, whatever its state.
+    pub(crate) fn probe(&self, id: &[u8]) -> Miss {
+        self.l1.probe(id, self.now())
+    }
+
+    pub(crate) fn l1(&self) -> &L1<FlightState> {
         &self.l1
     }
 
@@ -102,14 +116,18 @@ impl<V: ThreadSafe> LocalLevel<V> {
 
     /// Takes up the keyspace's new settings. If they begin or end a bypass, the caller must then
     /// clear L1, which voids the flights that saw the old mode.
-    pub(crate) fn adjust<K: Key>(&self, context: &Context<K, V>) {
+    pub(crate) fn adjust(&self, context: &Context) {
         self.mode.store(context.settings().mode as u8, SeqCst);
-        self.l1.set_terms(terms(context, self.has_redis));
+        self.l1.set_terms(terms(context));
     }
 
-    /// To be called once a second.
-    pub(crate) fn tick(&self) {
-        self.hot.lock().age();
+    /// To be called once a second. `is_last` if the next call may be long in coming.
+    pub(crate) fn tick(&self, is_last: bool) {
+        if is_last {
+            self.hot.lock().cool()
+        } else {
+            self.hot.lock().age()
+        }
         self.l1.tidy();
         // With nothing in Redis to check them against, the heartbeats vouch for the entries.
         if self.is_local && self.now() < self.l1.trust().live_until() {
@@ -126,8 +144,8 @@ impl<V: ThreadSafe> LocalLevel<V> {
     }
 }
 
-fn terms<K: Key, V: 'static>(context: &Context<K, V>, has_redis: bool) -> Terms {
-    let settings = context.settings();
+fn terms(context: &Context) -> Terms {
+    let (settings, has_redis) = (context.settings(), context.writer.l2().is_some());
     Terms {
         trust_for: if has_redis { settings.l1_ttl } else { Duration::MAX },
         stale_window: settings.expiry.stale_window(),

@@ -11,67 +11,68 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
 use tokio::time::Instant;
 
-use super::flight::{Flight, FlightState, Found, Stage, Starter};
+use super::context::Context;
+use super::flight::{Flight, FlightState, Found, Route, Stage, Starter};
+use super::functions::OwnLoader;
+use super::launcher::Launcher;
 use super::leader::Leader;
-use super::origin::{Basis, LoadChain};
-use super::waiter::{Waited, Waiter, follow, too_late, wait_for_any};
-use super::{
-    CacheLookup, Context, LocalLevel, Origin, OwnLoader, Pipeline, Refresher, Request, Verifier,
-};
-use crate::{Error, ErrorKind, Key, Lookup, Mode, Source, ThreadSafe};
+use super::load::Origin;
+use super::local::LocalLevel;
+use super::lookup::CacheLookup;
+use super::nested::LoadChain;
+use super::pipeline::Pipeline;
+use super::request::Request;
+use super::waiter::{Surroundings, Waited, Waiter, follow, too_late, wait_for_any};
+use crate::answer::{Answer, InputTrust};
+use crate::key::AnyKey;
+use crate::{Error, ErrorKind, Mode, Source};
 
-/// A larger batch is read in parts, so that it leaves room in the table of flights.
-const MISSES_AT_ONCE: usize = 32_768;
-
-pub(crate) struct Reader<K: Key, V: ThreadSafe> {
-    context: Arc<Context<K, V>>,
-    local: Arc<LocalLevel<V>>,
-    lookup: Arc<CacheLookup<K, V>>,
-    origin: Arc<Origin<K, V>>,
-    pipeline: Arc<Pipeline<K, V>>,
-    refresher: Arc<Refresher<K, V>>,
-    verifier: Arc<Verifier<K, V>>,
+pub(crate) struct Reader {
+    context: Arc<Context>,
+    local: Arc<LocalLevel>,
+    lookup: Arc<CacheLookup>,
+    origin: Arc<Origin>,
+    pipeline: Arc<Pipeline>,
+    launcher: Arc<Launcher>,
 }
 
-struct Read<K, V> {
-    key: K,
+/// What a caller asks for.
+pub(crate) struct Read {
+    pub(crate) key: AnyKey,
+    /// What L1 had in place of a hit.
+    pub(crate) miss: Miss,
+    pub(crate) loader: Option<OwnLoader>,
+    /// Whose `caller_rate` pays for a load.
+    pub(crate) caller: Option<u64>,
+    pub(crate) route: Route,
+}
+
+/// A read that is under way.
+struct Reading {
+    key: AnyKey,
     id: KeyId,
-    request: Request<V>,
+    loader: Option<OwnLoader>,
+    caller: Option<u64>,
+    route: Route,
+    /// The loads that wait for this read, if a loader makes it.
+    chain: Option<Arc<LoadChain>>,
     start: Start,
     /// It has been round once already.
     has_waited: bool,
     /// How often it has waited for another caller's loader, which was rejected.
     rejections: u8,
-    /// If the cache answers it, the entry is to be verified.
-    picked: bool,
-}
-
-impl<K, V> Read<K, V> {
-    fn new(key: K, request: Request<V>, start: Start) -> Self {
-        let request = Request { chain: LoadChain::current(), ..request };
-        Self {
-            key,
-            id: KeyId::new(),
-            request,
-            start,
-            has_waited: false,
-            rejections: 0,
-            picked: false,
-        }
-    }
 }
 
 /// What a read fixes when it begins, however often it goes round afterwards.
 #[derive(Clone, Copy)]
-struct Start {
+pub(crate) struct Start {
     latest_flight: u64,
     /// The end of `max_wait`.
     wait_until: Instant,
@@ -79,139 +80,109 @@ struct Start {
     end: Instant,
 }
 
-enum Step<V> {
-    Done(Result<Lookup<V>, Error>),
-    Wait(Waiter<V>),
+impl Start {
+    pub(crate) fn wait_until(self) -> Instant {
+        self.wait_until
+    }
+}
+
+enum Step {
+    Done(Result<Answer, Error>),
+    Wait(Waiter),
     /// The key has too many loads running, all of them from before a write.
-    Queue(Vec<Arc<Flight<V>>>),
+    Queue(Vec<Arc<Flight>>),
     /// A loader's read has found a flight that is older than its fence. That flight's value will
     /// be in Redis in a moment, and a flight of its own could only wait for the same lease.
-    Follow(Arc<Flight<V>>),
+    Follow(Arc<Flight>),
     /// A loader reads a local keyspace, which may not have had the notices up to its fence.
     CatchUp(Arc<LoadChain>),
 }
 
-impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
+impl Reader {
     pub(crate) fn new(
-        context: Arc<Context<K, V>>,
-        local: Arc<LocalLevel<V>>,
-        lookup: Arc<CacheLookup<K, V>>,
-        origin: Arc<Origin<K, V>>,
-        pipeline: Arc<Pipeline<K, V>>,
-        refresher: Arc<Refresher<K, V>>,
-        verifier: Arc<Verifier<K, V>>,
+        context: Arc<Context>,
+        local: Arc<LocalLevel>,
+        lookup: Arc<CacheLookup>,
+        origin: Arc<Origin>,
+        pipeline: Arc<Pipeline>,
+        launcher: Arc<Launcher>,
     ) -> Self {
-        Self { context, local, lookup, origin, pipeline, refresher, verifier }
+        Self { context, local, lookup, origin, pipeline, launcher }
     }
 
-    /// It is boxed and out of line to keep the future of a hit small.
-    #[inline(never)]
-    pub(crate) fn read(
-        &self,
-        key: K,
-        miss: Miss<V>,
-        request: Request<V>,
-    ) -> BoxFuture<'_, Result<Lookup<V>, Error>> {
-        let mut read = Read::new(key, request, self.start());
-        let step = self.begin(&mut read, miss, |leader| self.pipeline.start(leader));
-        self.finish(read, step, |leader| self.pipeline.spawn(vec![leader])).boxed()
+    /// The read's flight begins at once, and not when the future is polled.
+    pub(crate) fn read(&self, read: Read) -> impl Future<Output = Result<Answer, Error>> {
+        let (reading, step) = self.begin(read, self.start(), |leader| self.pipeline.start(leader));
+        self.finish(reading, step, |leader| self.pipeline.spawn(vec![leader]))
     }
 
     /// Reads many keys, whose flights go through the pipeline together.
     pub(crate) async fn read_many(
         &self,
-        keys: Vec<K>,
-        caller: Option<u64>,
-    ) -> Vec<Result<Option<Arc<V>>, Error>> {
-        let (mut results, mut start) = (Vec::with_capacity(keys.len()), None);
-        let mut keys = keys.into_iter().enumerate();
+        reads: Vec<Read>,
+        start: Start,
+    ) -> Vec<Result<Answer, Error>> {
         // Reads that go round again at the same moment form one batch again.
-        let again = Mutex::new(Vec::new());
-        let lead_again = |leader| again.lock().push(leader);
-        while keys.len() > 0 {
-            let (mut misses, mut leaders) = (Vec::new(), Vec::new());
-            let expired = start.is_some_and(|it: Start| it.end <= Instant::now());
-            while misses.len() < MISSES_AT_ONCE
-                && let Some((place, key)) = keys.next()
-            {
-                results.push(Ok(self.local.hit(&key).map(|hit| hit.value).unwrap_or_else(
-                    |miss| {
-                        let start = *start.get_or_insert_with(|| self.start());
-                        let mut read = Read::new(key, Request::new(None, caller), start);
-                        let step = match expired {
-                            true => Step::Done(Err(too_late(Stage::Lookup))),
-                            false => self.begin(&mut read, miss, |it| leaders.push(it)),
-                        };
-                        misses.push(
-                            self.finish(read, step, lead_again).map(move |result| (place, result)),
-                        );
-                        None
-                    },
-                )));
-            }
-            self.pipeline.spawn(leaders);
-            let mut all = pin!(join_all(misses));
-            let all = poll_fn(|context| {
-                let poll = all.as_mut().poll(context);
-                self.pipeline.spawn(std::mem::take(&mut *again.lock()));
-                poll
-            });
-            for (place, result) in all.await {
-                results[place] = result.map(Lookup::into_value);
-            }
-        }
-        results
+        let (mut leaders, again) = (Vec::new(), Mutex::new(Vec::new()));
+        let is_too_late = start.end <= Instant::now();
+        let begin = |read| {
+            let (reading, step) = match is_too_late {
+                true => (Reading::new(read, start).0, Step::Done(Err(too_late(Stage::Lookup)))),
+                false => self.begin(read, start, |leader| leaders.push(leader)),
+            };
+            self.finish(reading, step, |leader| again.lock().push(leader))
+        };
+        let mut all = pin!(join_all(reads.into_iter().map(begin)));
+        self.pipeline.spawn(leaders);
+        let all = poll_fn(|context| {
+            let poll = all.as_mut().poll(context);
+            self.pipeline.spawn(std::mem::take(&mut *again.lock()));
+            poll
+        });
+        all.await
     }
 
-    fn start(&self) -> Start {
+    pub(crate) fn start(&self) -> Start {
         let (settings, command_timeout) = (self.context.settings(), self.context.command_timeout);
         let wait_until = deadline_after(settings.max_wait);
         let end = wait_until + settings.load_timeout.min(FOREVER) + command_timeout;
         Start { latest_flight: self.local.latest_flight(), wait_until, end }
     }
 
-    fn begin(
-        &self,
-        read: &mut Read<K, V>,
-        miss: Miss<V>,
-        lead: impl FnOnce(Leader<K, V>),
-    ) -> Step<V> {
+    fn begin(&self, read: Read, start: Start, lead: impl FnOnce(Leader)) -> (Reading, Step) {
+        let (mut read, miss) = Reading::new(read, start);
         match self.context.validate(&read.key) {
-            Ok(id) => (read.id, read.picked) = (id, miss.picked),
-            Err(error) => return Step::Done(Err(error)),
+            Ok(id) => read.id = id,
+            Err(error) => return (read, Step::Done(Err(error))),
         }
-        match read.request.chain.as_ref().filter(|chain| self.lookup.is_behind(chain)) {
+        let step = match read.chain.as_ref().filter(|chain| self.lookup.is_behind(chain)) {
             Some(chain) => Step::CatchUp(Arc::clone(chain)),
             // It may have caught up only since the miss.
-            None if read.request.chain.is_some() && self.context.functions.encoding.is_local() => {
-                let miss = self.local.l1().probe(&read.id, self.local.now());
-                self.join_or_lead(read, miss, lead)
+            None if read.chain.is_some() && self.context.functions.encoding.is_local() => {
+                let miss = self.local.probe(&read.id);
+                self.join_or_lead(&mut read, miss, lead)
             }
-            None => self.join_or_lead(read, miss, lead),
-        }
+            None => self.join_or_lead(&mut read, miss, lead),
+        };
+        (read, step)
     }
 
     /// Serves what L1 holds if that will do, and otherwise joins or starts the key's flight.
     /// `lead` runs a flight that it starts.
-    fn join_or_lead(
-        &self,
-        read: &mut Read<K, V>,
-        mut miss: Miss<V>,
-        lead: impl FnOnce(Leader<K, V>),
-    ) -> Step<V> {
+    fn join_or_lead(&self, read: &mut Reading, mut miss: Miss, lead: impl FnOnce(Leader)) -> Step {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
-        let (chain, mode) = (read.request.chain.clone(), self.local.mode());
-        let shadow = mode == Mode::Shadow;
+        let (chain, route) = (read.chain.clone(), read.route);
+        let is_through_cache = route == Route::ThroughCache;
         let fence = chain
             .as_ref()
-            .filter(|_| !shadow)
+            .filter(|_| is_through_cache)
             .and_then(|chain| self.lookup.fence_for(chain, &read.id));
-        // The flight of a read that has waited is new enough for all who waited with it.
+        // After a wait, move the fence to now, so that the other waiting reads can join.
         let starter = Starter {
             fence: fence.map(|it| if read.has_waited { Instant::now() } else { it }),
-            has_own_loader: read.request.loader.is_some(),
-            is_scoped: read.request.loader.as_ref().is_some_and(OwnLoader::is_scoped),
-            compares: shadow,
+            has_own_loader: read.loader.is_some(),
+            is_scoped: read.loader.as_ref().is_some_and(OwnLoader::is_scoped),
+            route,
         };
         let priority = self.origin.priority(chain.as_deref());
         // After two rejections by others' loaders it stops sharing, or many callers that are all
@@ -219,42 +190,41 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         let shares = read.rejections < 2;
         // A loader does not queue: the flights ahead of it may be waiting for its permit.
         let may_queue = shares
-            && !shadow
+            && is_through_cache
             && chain.is_none()
             && (!read.has_waited || Instant::now() < wait_until);
         loop {
             let now = self.local.now();
-            let held = miss.held.as_ref().filter(|_| fence.is_none() && mode == Mode::Normal);
+            let held = miss
+                .held
+                .as_ref()
+                .filter(|_| fence.is_none() && is_through_cache && !self.local.is_bypassed());
             if let Some(found) = self.lookup.servable(&read.id, held, now) {
                 if now >= found.entry.life.refresh_at {
                     let key = (&read.key, &read.id[..]);
-                    if let Some(refresh) = self.refresher.lead_refresh(key, miss, &mut read.request)
-                    {
+                    if let Some(refresh) = self.launcher.lead_refresh(key, miss, &mut read.loader) {
                         lead(refresh);
                     }
                 }
-                return Step::Done(Ok(found.lookup(now)));
+                return Step::Done(Ok(found.answer(now)));
             }
             if chain.as_ref().is_some_and(|chain| self.origin.is_loading(chain, &read.id)) {
                 let message = "a loader asked for a key that it is loading itself";
                 return Step::Done(Err(Error::new(ErrorKind::Recursive, message)));
             }
-            let is_too_old = |flight: &FlightState<V>| flight.starter().fence < fence;
+            let is_too_old = |flight: &FlightState| flight.starter().fence < fence;
             if fence.is_some()
                 && !read.has_waited
                 && let Some(ahead) = l1.verified_flight(&read.id, now)
                 && is_too_old(&ahead.payload)
-                && ahead.payload.phase(now, true) == Phase::Loading
+                && ahead.payload.phase(route, now, true) == Phase::Loading
             {
                 ahead.payload.raise(&priority);
                 return Step::Follow(ahead);
             }
-            let phase = |flight: &FlightState<V>| {
+            let phase = |flight: &FlightState| {
                 if shares && !is_too_old(flight) {
-                    return match shadow {
-                        true => flight.phase_in_shadow(),
-                        false => flight.phase(now, read.has_waited),
-                    };
+                    return flight.phase(route, now, read.has_waited);
                 }
                 // It may hold the key's lease, and wait for the permit that this read's loader holds.
                 flight.raise(&priority);
@@ -265,22 +235,24 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
             let (flight, joined) = match l1.join_or_lead(&read.id, miss, now, joiner, phase, state)
             {
                 Joining::Changed => {
-                    miss = l1.probe(&read.id, self.local.now());
+                    miss = self.local.probe(&read.id);
                     continue;
                 }
                 Joining::Full => return Step::Done(Err(Error::refused(Refusal::QueueFull))),
                 Joining::Queue(ahead) => return Step::Queue(ahead),
                 Joining::Join(flight, joined) => (flight, joined),
-                Joining::Lead(flight, held) => {
-                    let request =
-                        Request { loader: read.request.loader.take(), chain, ..read.request };
-                    let (own, key, purpose) =
-                        (Arc::clone(&flight), read.key.clone(), Purpose::Read);
-                    lead(Leader::new(&self.local, own, held, key, purpose, request, wait_until));
+                Joining::Lead(flight) => {
+                    let request = Request {
+                        loader: read.loader.take(),
+                        caller: read.caller,
+                        chain,
+                        ..Request::new(read.key.clone(), Purpose::Read, wait_until)
+                    };
+                    lead(Leader::new(&self.local, Arc::clone(&flight), request));
                     (flight, Joined::AsLeader)
                 }
             };
-            if joined != Joined::AsLeader && read.request.caller.is_none() {
+            if joined != Joined::AsLeader && read.caller.is_none() {
                 flight.payload.add_unlimited_waiter();
             }
             return Step::Wait(Waiter::new(flight, joined, now, priority, starter.has_own_loader));
@@ -290,22 +262,20 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
     /// `lead` starts the flights that the read leads when it goes round again.
     async fn finish(
         &self,
-        mut read: Read<K, V>,
-        mut step: Step<V>,
-        lead: impl Fn(Leader<K, V>),
-    ) -> Result<Lookup<V>, Error> {
+        mut read: Reading,
+        mut step: Step,
+        lead: impl Fn(Leader),
+    ) -> Result<Answer, Error> {
         let Context { env, functions, counters, .. } = &*self.context;
         let Start { wait_until, end, .. } = read.start;
         let mut result = loop {
             let waited = match step {
                 Step::Done(result) => break result,
                 Step::Wait(waiter) => {
-                    let waited = waiter.wait(&self.context, &self.local, &self.lookup, end).await;
-                    if let Waited::Done(Ok(_)) = &waited {
-                        read.request.chain.as_ref().inspect(|chain| chain.weaken(waiter.basis()));
-                        waiter.shadow().inspect(|result| counters.count_shadow_read(*result));
-                    }
-                    waited
+                    let Self { context, local, lookup, launcher, .. } = self;
+                    waiter
+                        .wait(Surroundings { context, local, lookup, launcher }, &read.key, end)
+                        .await
                 }
                 Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
                 Step::Follow(ahead) => Box::pin(follow(env, ahead, wait_until)).await,
@@ -315,9 +285,9 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
                 }
             };
             match (waited, env.runtime().check()) {
-                (Waited::Done(Ok(lookup)), _) => break Ok(lookup),
+                (Waited::Done(Ok(answer)), _) => break Ok(answer),
                 (_, Err(error)) | (Waited::Done(Err(error)), _) => break Err(error),
-                (Waited::PayAndRetry, _) => match self.origin.charge(read.request.caller.take()) {
+                (Waited::PayAndRetry, _) => match self.origin.charge(read.caller.take()) {
                     Ok(()) => {}
                     Err(error) => break Err(error),
                 },
@@ -325,24 +295,20 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
                 (Waited::Retry, _) => {}
             }
             read.has_waited = true;
-            let miss = self.local.l1().probe(&read.id, self.local.now());
+            let miss = self.local.probe(&read.id);
             step = self.join_or_lead(&mut read, miss, &lead);
         };
 
-        let is_hit = |it: &Lookup<V>| matches!(it.source, Source::L1 | Source::L2) && !it.stale;
-        if read.picked && result.as_ref().is_ok_and(is_hit) {
-            self.verifier.sample(&read.key, &read.id);
-        }
         if let (Err(error), Some(fallback)) = (&result, &functions.fallback)
             && error.allows_backup()
-            && let fallback = fallback(read.key, error.clone())
+            && let fallback = fallback(&read.key, error.clone())
             && let deadline = deadline_after(self.context.settings().load_timeout)
             && let Some(Some(value)) = Box::pin(env.runtime().timeout_at(deadline, fallback)).await
         {
-            let (value, source) = (Some(Arc::new(value)), Source::Fallback);
-            result = Ok(Lookup { value, source, stale: false, age: Duration::ZERO });
+            let (value, source, inputs) = (Some(value), Source::Fallback, InputTrust::Degraded);
+            result = Ok(Answer { value, source, stale: false, age: Duration::ZERO, inputs });
         }
-        if let Some(chain) = read.request.chain {
+        if let Some(chain) = read.chain {
             chain.note(&result);
             if result.is_err() && functions.partition_of.is_some() {
                 chain.note_failed_partition();
@@ -352,9 +318,9 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         result
     }
 
-    /// What a read would get without a load. It starts no flight, and so fills nothing.
-    pub(crate) async fn peek(&self, key: &K) -> Result<Option<Lookup<V>>, Error> {
-        let (id, l1, now) = (self.context.validate(key)?, self.local.l1(), self.local.now());
+    /// What a read would get without a load. It stores nothing.
+    pub(crate) async fn peek(&self, key: AnyKey) -> Result<Option<Answer>, Error> {
+        let (id, l1, now) = (self.context.validate(&key)?, self.local.l1(), self.local.now());
         if self.local.mode() != Mode::Normal {
             return Ok(None);
         }
@@ -362,19 +328,29 @@ impl<K: Key + Clone, V: ThreadSafe> Reader<K, V> {
         let committing = l1.verified_flight(&id, now).and_then(|flight| {
             flight.payload.answer(now).filter(|found| l1.stands(&flight, &found.entry.tags))
         });
-        let mut found = committing.map(|found| Found { source: Source::L1, ..found });
-        found = found.or_else(|| self.lookup.servable(&id, l1.probe(&id, now).held.as_ref(), now));
-        if found.is_none() {
-            found = self.context.env.runtime().watch(self.lookup.peek(&id)).await?;
-        }
-        let found = found.map(|found| found.lookup(now));
-        if let Some((chain, found)) = LoadChain::current().zip(found.clone()) {
-            // A look without a flight passes no fence.
+        let found = match committing {
+            Some(found) => Some(Found { source: Source::L1, ..found }),
+            None => self.launcher.look_up(&key, &id, Purpose::Read).await,
+        };
+        self.context.env.runtime().check()?;
+        let answer = found.map(|found| found.answer(now));
+        if let Some((chain, answer)) = LoadChain::current().zip(answer.clone()) {
+            // A look in the cache passes no fence.
             if self.lookup.fence_for(&chain, &id).is_some() || self.lookup.is_behind(&chain) {
-                chain.weaken(Basis::Unchecked);
+                chain.downgrade(InputTrust::Unchecked);
             }
-            chain.note(&Ok(found));
+            chain.note(&Ok(answer));
         }
-        Ok(found)
+        Ok(answer)
+    }
+}
+
+impl Reading {
+    fn new(Read { key, miss, loader, caller, route }: Read, start: Start) -> (Self, Miss) {
+        let (id, chain) = (KeyId::new(), LoadChain::current());
+        (
+            Self { key, id, loader, caller, route, chain, start, has_waited: false, rejections: 0 },
+            miss,
+        )
     }
 }

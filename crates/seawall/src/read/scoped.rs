@@ -11,16 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use seawall_l1::AnyValue;
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 use tracing::{Instrument, Span};
 
 use self::Abandoned::CallerGone;
-use super::functions::ScopedCaller;
-use super::origin::LoadChain;
-use super::{Context, OwnLoader};
+use super::functions::{OwnLoader, ScopedCaller};
+use super::nested::LoadChain;
+use crate::Error;
+use crate::answer::Answer;
 use crate::error::BoxError;
-use crate::{Error, Lookup, ThreadSafe};
 
 /// The stand-in's error when it has no result. One of the flight's waiters then leads the next.
 #[derive(Debug)]
@@ -38,51 +40,46 @@ impl fmt::Display for Abandoned {
 impl StdError for Abandoned {}
 
 /// The flight's request to run the loader.
-struct Call<V> {
+struct Call {
     chain: Arc<LoadChain>,
     span: Span,
-    result: oneshot::Sender<Result<Option<V>, BoxError>>,
+    result: oneshot::Sender<Result<Option<AnyValue>, BoxError>>,
 }
 
 /// The caller's end.
-pub(crate) struct ScopedLoad<V> {
-    call: oneshot::Receiver<Call<V>>,
+pub(crate) struct ScopedLoad {
+    call: oneshot::Receiver<Call>,
     caller: Arc<ScopedCaller>,
     _tell_when_gone: DropGuard,
 }
 
-impl<V: ThreadSafe> ScopedLoad<V> {
+impl ScopedLoad {
     /// Also returns the stand-in.
-    pub(crate) fn new() -> (Self, OwnLoader<V>) {
+    pub(crate) fn new() -> (Self, OwnLoader) {
         let ((ask, call), caller) = (oneshot::channel(), Arc::<ScopedCaller>::default());
-        let stand_in = OwnLoader::new(async move || {
+        let stand_in = OwnLoader::new(Box::pin(async move {
             let ((result, loaded), chain) =
                 (oneshot::channel(), LoadChain::current().ok_or(CallerGone)?);
             ask.send(Call { chain, span: Span::current(), result }).map_err(|_| CallerGone)?;
             loaded.await.map_err(|_| CallerGone)?
-        });
+        }));
         let (stand_in, gone) = (stand_in.scoped(Arc::clone(&caller)), caller.gone.clone());
         (Self { call, caller, _tell_when_gone: gone.drop_guard() }, stand_in)
     }
 
-    /// Waits for the read, and runs the loader if the flight asks for it.
-    pub(crate) async fn serve<K, F, E>(
+    /// Waits for the read, and polls `loading` if the flight asks for the load.
+    pub(crate) async fn serve(
         self,
-        context: &Context<K, V>,
-        read: impl Future<Output = Result<Lookup<V>, Error>>,
-        loader: impl FnOnce() -> F,
-    ) -> Result<Lookup<V>, Error>
-    where
-        F: Future<Output = Result<Option<V>, E>>,
-        E: Into<BoxError>,
-    {
-        let (mut read, mut load) = (pin!(read), pin!(load_when_asked(self.call, loader)));
+        mut read: BoxFuture<'_, Result<Answer, Error>>,
+        loading: impl Future<Output = Result<Option<AnyValue>, BoxError>>,
+    ) -> Result<Answer, Error> {
+        let mut load = pin!(load_when_asked(self.call, loading));
         tokio::select! {
             biased;
             answer = &mut read => {
                 // The loader cannot outlive this call, so the read that starts a refresh waits for it.
                 if self.caller.refreshes.load(SeqCst) {
-                    let _ = context.env.runtime().watch(load).await;
+                    load.await;
                 }
                 answer
             }
@@ -92,13 +89,12 @@ impl<V: ThreadSafe> ScopedLoad<V> {
 }
 
 /// Returns when the loader is done, has timed out or is not needed.
-async fn load_when_asked<V, F, E>(call: oneshot::Receiver<Call<V>>, loader: impl FnOnce() -> F)
-where
-    F: Future<Output = Result<Option<V>, E>>,
-    E: Into<BoxError>,
-{
+async fn load_when_asked(
+    call: oneshot::Receiver<Call>,
+    loading: impl Future<Output = Result<Option<AnyValue>, BoxError>>,
+) {
     let Ok(Call { chain, span, mut result }) = call.await else { return };
-    let loading = pin!(async { loader().await.map_err(Into::into) });
+    let loading = pin!(loading);
     let loading = chain.scope(loading).instrument(span);
     let loaded = tokio::select! {
         biased;

@@ -3,19 +3,32 @@
 use std::sync::Arc;
 
 use futures_util::future::select_all;
-use seawall_policy::{FlightEnd, Joined, Moment, OldValue, WaiterFacts, WaiterStep, for_waiter};
+use seawall_policy::{
+    FlightEnd, Joined, Moment, OldValue, Purpose, WaiterFacts, WaiterStep, for_waiter,
+};
 use seawall_resilience::{Priority, deadline_after};
 use tokio::time::Instant;
 
-use super::flight::{Flight, Found, Outcome, Progress, Stage};
-use super::origin::Basis;
-use super::{CacheLookup, Context, LocalLevel};
+use super::context::Context;
+use super::flight::{BLOCKED_AFTER, Flight, FlightStatus, Found, Outcome, Route, Stage};
+use super::launcher::Launcher;
+use super::local::LocalLevel;
+use super::lookup::CacheLookup;
+use crate::answer::Answer;
 use crate::env::Env;
-use crate::observe::ShadowResult;
-use crate::{Error, ErrorKind, Key, Lookup, Source, ThreadSafe};
+use crate::key::AnyKey;
+use crate::{Error, ErrorKind, Source};
 
-pub(super) struct Waiter<V> {
-    flight: Arc<Flight<V>>,
+/// The parts of its keyspace that a waiter uses.
+pub(super) struct Surroundings<'a> {
+    pub(super) context: &'a Context,
+    pub(super) local: &'a LocalLevel,
+    pub(super) lookup: &'a CacheLookup,
+    pub(super) launcher: &'a Launcher,
+}
+
+pub(super) struct Waiter {
+    flight: Arc<Flight>,
     joined: Joined,
     joined_at: Moment,
     priority: Priority,
@@ -27,70 +40,74 @@ pub(super) struct Waiter<V> {
     other_loader: bool,
 }
 
-pub(super) enum Waited<V> {
-    Done(Result<Lookup<V>, Error>),
+pub(super) enum Waited {
+    Done(Result<Answer, Error>),
     PayAndRetry,
     UseOwnLoader,
     Retry,
 }
 
-impl<V: ThreadSafe> Waiter<V> {
+impl Waiter {
     pub(super) fn new(
-        flight: Arc<Flight<V>>,
+        flight: Arc<Flight>,
         joined: Joined,
         now: Moment,
         priority: Priority,
         has_own_loader: bool,
     ) -> Self {
         let late = joined != Joined::AsLeader
-            && !flight.payload.starter().compares
+            && flight.payload.starter().route == Route::ThroughCache
             && flight.payload.answer(now).is_some();
-        let before_load = joined == Joined::AsLeader
-            || flight.payload.read(|progress| progress.stage != Stage::Load);
+        let before_load =
+            joined == Joined::AsLeader || flight.payload.read(|status| !status.has_called_loader());
         let other_loader = joined != Joined::AsLeader
             && (has_own_loader || flight.payload.starter().has_own_loader);
         Self { flight, joined, joined_at: now, priority, late, before_load, other_loader }
     }
 
     /// Waits until `end` at the latest. The flight goes on without it.
-    pub(super) async fn wait<K: Key + Clone>(
+    pub(super) async fn wait(
         &self,
-        context: &Context<K, V>,
-        local: &LocalLevel<V>,
-        lookup: &CacheLookup<K, V>,
+        around: Surroundings<'_>,
+        key: &AnyKey,
         end: Instant,
-    ) -> Waited<V> {
-        let (state, id) = (&self.flight.payload, self.flight.key());
-        let runtime = context.env.runtime();
+    ) -> Waited {
+        let Surroundings { context, local, lookup, launcher } = around;
+        let (state, id, runtime) = (&self.flight.payload, self.flight.key(), context.env.runtime());
         // If the read that runs the loader left, no load would ever end.
         let runs_loader = self.joined == Joined::AsLeader && state.starter().is_scoped;
-        let soft_timeout = context.settings().soft_timeout.filter(|_| !runs_loader);
-        let mut wake_at = soft_timeout.map_or(end, deadline_after).min(end);
+        let (soft_timeout, load_timeout) = {
+            let settings = context.settings();
+            (settings.soft_timeout.filter(|_| !runs_loader), settings.load_timeout)
+        };
+        let mut slow_from = soft_timeout.map_or(end, deadline_after).min(end);
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();
-            let (waited, old_is_servable) = state.read(|progress| {
-                let cut_off = progress.cut_off && lookup.is_out_of_reach(id);
-                let facts = WaiterFacts { cut_off, slow, ..self.facts(progress, local) };
+            let (waited, old_is_servable, stage, blocked) = state.read(|status| {
+                let cut_off = status.cut_off && lookup.is_out_of_reach(id);
+                let facts = WaiterFacts { cut_off, slow, ..self.facts(status, local) };
+                let waited = self.carry_out(for_waiter(facts), status);
                 (
-                    self.carry_out(for_waiter(facts), progress),
+                    waited,
                     facts.old.is_some_and(|it| it.servable),
+                    status.stage,
+                    blocked_from(status),
                 )
             });
             match waited {
                 Some(waited) => return waited,
-                None if out_of_time => {
-                    return Waited::Done(Err(too_late(state.read(|it| it.stage))));
-                }
+                None if out_of_time => return Waited::Done(Err(too_late(stage))),
                 None => {}
             }
             // The flight is a refresh whose old value this read may not trust. Redis can say
             // whether that value still stands, which is quicker than the load.
             if old_is_servable
                 && state.starter().fence.is_none()
-                && let Some(Some(found)) = Box::pin(runtime.timeout_at(end, lookup.peek(id))).await
+                && let look_up = launcher.look_up(key, id, Purpose::Read)
+                && let Some(Some(found)) = Box::pin(runtime.timeout_at(end, look_up)).await
             {
-                return Waited::Done(Ok(found.lookup(self.joined_at)));
+                return Waited::Done(Ok(found.answer(self.joined_at)));
             }
             if self.joined != Joined::AsLeader && span.is_none() {
                 context.counters.shared_reads.add();
@@ -98,32 +115,31 @@ impl<V: ThreadSafe> Waiter<V> {
                 span = Some(context.env.spans().wait(&context.name, id));
             }
             state.raise(&self.priority);
-            if runtime.timeout_at(wake_at, progressed).await.is_none() {
-                (slow, out_of_time, wake_at) = (true, wake_at == end, end);
+            let blocked = blocked.unwrap_or_else(|| deadline_after(load_timeout) + BLOCKED_AFTER);
+            let wake_at = slow_from.min(blocked);
+            if runtime.timeout_at(wake_at, progressed).await.is_some() {
+                continue;
+            }
+            if wake_at == slow_from || runtime.check().is_err() {
+                (slow, out_of_time, slow_from) = (true, slow_from == end, end);
+            }
+            // The flight's own task is stuck in its loader, and cannot tell anyone.
+            if state.read(blocked_from).is_some_and(|from| from <= Instant::now()) {
+                let timed_out = Outcome::Failed(Error::load_timed_out());
+                state.publish(|status| _ = status.outcome.get_or_insert(timed_out));
             }
         }
     }
 
-    /// What the flight's answer was made from.
-    pub(super) fn basis(&self) -> Basis {
-        self.flight.payload.read(|progress| progress.basis)
-    }
-
-    /// What the cache would have done with the read, in shadow mode.
-    pub(super) fn shadow(&self) -> Option<ShadowResult> {
-        let state = &self.flight.payload;
-        state.starter().compares.then(|| state.read(|progress| progress.shadow))
-    }
-
-    fn facts(&self, progress: &Progress<V>, local: &LocalLevel<V>) -> WaiterFacts {
-        let tags_stand = |found: &Found<V>| local.l1().tags_stand(&self.flight, &found.entry.tags);
-        let old = progress.old.as_ref().map(|(old, limits)| OldValue {
+    fn facts(&self, status: &FlightStatus, local: &LocalLevel) -> WaiterFacts {
+        let tags_stand = |found: &Found| local.l1().tags_stand(&self.flight, &found.entry.tags);
+        let old = status.old.as_ref().map(|(old, limits)| OldValue {
             servable: self.joined_at < limits.serve_until,
             tags_stand: tags_stand(old),
             is_backup: local.now() < limits.backup_until
                 && local.l1().stands(&self.flight, &old.entry.tags),
         });
-        let end = progress.outcome.as_ref().map(|outcome| match outcome {
+        let end = status.outcome.as_ref().map(|outcome| match outcome {
             Outcome::Answer(found) if self.before_load && found.source == Source::Origin => {
                 FlightEnd::LaterLoad
             }
@@ -136,24 +152,25 @@ impl<V: ThreadSafe> Waiter<V> {
             }
             Outcome::Failed(error) => FlightEnd::Failed { allows_backup: error.allows_backup() },
             Outcome::Declined(_) => FlightEnd::Declined,
-            Outcome::Passed => FlightEnd::Passed,
+            Outcome::Retry => FlightEnd::Retry,
         });
-        let Progress { cut_off, finished, .. } = *progress;
+        let FlightStatus { cut_off, finished, .. } = *status;
         WaiterFacts { joined: self.joined, cut_off, old, end, finished, slow: false }
     }
 
     /// `None` means that the read goes on waiting.
-    fn carry_out(&self, step: WaiterStep, progress: &Progress<V>) -> Option<Waited<V>> {
-        let serve = |found: &Found<V>| {
+    fn carry_out(&self, step: WaiterStep, status: &FlightStatus) -> Option<Waited> {
+        let serve = |found: &Found| {
             let source = if self.late { Source::L1 } else { found.source };
-            Ok(Found { source, ..found.clone() }.lookup(self.joined_at))
-        };
-        Some(Waited::Done(match (step, &progress.outcome, &progress.old) {
-            (WaiterStep::Answer, Some(Outcome::Answer(found)), _) => serve(found),
-            (WaiterStep::OldValue, _, Some((old, _))) => serve(old),
-            (WaiterStep::Backup, _, Some((old, _))) => {
-                Ok(Lookup { stale: true, ..old.lookup(self.joined_at) })
+            Answer {
+                inputs: status.inputs,
+                ..Found { source, ..found.clone() }.answer(self.joined_at)
             }
+        };
+        Some(Waited::Done(match (step, &status.outcome, &status.old) {
+            (WaiterStep::Answer, Some(Outcome::Answer(found)), _) => Ok(serve(found)),
+            (WaiterStep::OldValue, _, Some((old, _))) => Ok(serve(old)),
+            (WaiterStep::Backup, _, Some((old, _))) => Ok(Answer { stale: true, ..serve(old) }),
             (WaiterStep::Fail, Some(Outcome::Failed(error) | Outcome::Declined(error)), _) => {
                 Err(error.clone())
             }
@@ -165,22 +182,29 @@ impl<V: ThreadSafe> Waiter<V> {
     }
 }
 
+/// If the flight's loader is running, from when on it must be blocking its thread.
+fn blocked_from(status: &FlightStatus) -> Option<Instant> {
+    match (status.stage, &status.outcome) {
+        (Stage::Load { deadline }, None) => Some(deadline + BLOCKED_AFTER),
+        _ => None,
+    }
+}
+
 /// Waits until one of the flights has its outcome, or until the deadline.
-pub(super) async fn wait_for_any<V>(
+pub(super) async fn wait_for_any(
     env: &Env,
-    flights: Vec<Arc<Flight<V>>>,
+    flights: Vec<Arc<Flight>>,
     deadline: Instant,
-) -> Waited<V> {
-    let has_outcome = |progress: &Progress<V>| progress.outcome.is_some().then_some(());
+) -> Waited {
+    let has_outcome = |status: &FlightStatus| status.outcome.is_some().then_some(());
     let outcomes = flights.iter().map(|flight| Box::pin(flight.payload.wait_for(has_outcome)));
     env.runtime().timeout_at(deadline, select_all(outcomes)).await;
     Waited::Retry
 }
 
 /// Waits until the flight has ended, or has found an old value that may do, or until the deadline.
-pub(super) async fn follow<V>(env: &Env, flight: Arc<Flight<V>>, deadline: Instant) -> Waited<V> {
-    let is_over =
-        |progress: &Progress<V>| (progress.finished || progress.old.is_some()).then_some(());
+pub(super) async fn follow(env: &Env, flight: Arc<Flight>, deadline: Instant) -> Waited {
+    let is_over = |status: &FlightStatus| (status.finished || status.old.is_some()).then_some(());
     env.runtime().timeout_at(deadline, flight.payload.wait_for(is_over)).await;
     Waited::Retry
 }
@@ -192,7 +216,7 @@ pub(super) fn too_late(stage: Stage) -> Error {
         Stage::Lease => (ErrorKind::Busy, "the key's lease"),
         Stage::Set => (ErrorKind::Busy, "a `set` of the key"),
         Stage::Guard => (ErrorKind::Overloaded, "the origin guard"),
-        Stage::Load => (ErrorKind::LoadTimeout, "the loader"),
+        Stage::Load { .. } => (ErrorKind::LoadTimeout, "the loader"),
     };
     let limit = "`max_wait`, `load_timeout` and `command_timeout` together";
     Error::new(kind, format!("the read ran past {limit}, and was waiting for {cause}"))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use seawall_policy::{Expiry, FOREVER, Fraction, Shape, ShapeError};
 use seawall_resilience::{KeyedThrottle, Throttle};
 
-use super::Settings;
+use super::KeyspaceSettings;
 use crate::error::require;
 use crate::{Codec, Compression, Error};
 
@@ -34,7 +34,7 @@ pub(crate) struct Provided {
 
 /// Settings that have passed every check, and what is made from them.
 pub(crate) struct CheckedSettings {
-    settings: Settings,
+    settings: KeyspaceSettings,
     pub(crate) expiry: Expiry,
     pub(crate) jitter: Fraction,
     /// Holds writes of absences to `absent_rate`.
@@ -46,7 +46,7 @@ pub(crate) struct CheckedSettings {
 impl CheckedSettings {
     /// A rate that is the same as in `earlier` keeps what it has counted.
     pub(crate) fn new(
-        settings: Settings,
+        settings: KeyspaceSettings,
         provided: Provided,
         earlier: Option<&Self>,
     ) -> Result<Self, Error> {
@@ -71,7 +71,7 @@ impl CheckedSettings {
     }
 
     /// Finds a value that is wrong whatever the other settings are.
-    pub(crate) fn check_each(it: &Settings) -> Result<(), Error> {
+    pub(crate) fn check_each(it: &KeyspaceSettings) -> Result<(), Error> {
         require(it.ttl >= MILLISECOND, "ttl", "must be at least 1 ms")?;
         require(it.max_ttl >= MILLISECOND, "max_ttl", "must be at least 1 ms")?;
         let usable = it.absent_ttl().is_zero() || it.absent_ttl() >= MILLISECOND;
@@ -92,12 +92,14 @@ impl CheckedSettings {
         require(it.max_key_bytes > 0, "max_key_bytes", "must be at least 1")?;
         let usable = (1..=MAX_VALUE_BYTES).contains(&it.max_value_bytes);
         require(usable, "max_value_bytes", "must be between 1 and 500 MiB")?;
-        it.own_guard.checked()?;
         it.bloom.map_or(Ok(()), |(capacity, rate)| check_bloom(capacity, rate))
     }
 
     /// Finds two values that contradict each other, among the settings whose values are `known`.
-    pub(crate) fn check_pairs(it: &Settings, known: impl Fn(&str) -> bool) -> Result<(), Error> {
+    pub(crate) fn check_pairs(
+        it: &KeyspaceSettings,
+        known: impl Fn(&str) -> bool,
+    ) -> Result<(), Error> {
         let pair = |holds: bool, setting, other, problem| {
             require(holds || !known(setting) || !known(other), setting, problem)
         };
@@ -114,14 +116,14 @@ impl CheckedSettings {
 }
 
 impl Deref for CheckedSettings {
-    type Target = Settings;
+    type Target = KeyspaceSettings;
 
-    fn deref(&self) -> &Settings {
+    fn deref(&self) -> &KeyspaceSettings {
         &self.settings
     }
 }
 
-fn check_needs(it: &Settings, provided: Provided) -> Result<(), Error> {
+fn check_needs(it: &KeyspaceSettings, provided: Provided) -> Result<(), Error> {
     let batches = it.batch_window.is_zero() || provided.batch_loader;
     require(batches, "batch_window", "needs a `batch_loader`")?;
     let capped = it.max_loads_per_partition.is_none() || provided.partition_by;

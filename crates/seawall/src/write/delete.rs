@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use seawall_invalidation::{Change, Extent, Scope};
-use seawall_l2_redis::{KeyNames, L2, Lease, Record};
 
-use super::{DeleteMode, RecordCache, Registry};
+use super::{RecordCache, Registry, Removal, WatermarkKeeper};
+use crate::backend::{KeyNames, L2, Lease, Record};
 
 /// What the deletes of a write achieved.
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub(super) struct Deleted {
     pub(super) failed: BTreeSet<usize>,
     pub(super) notice: NoticeState,
     pub(super) lease: Option<Lease>,
+    /// The write had a condition, which the entry did not meet.
+    pub(super) is_declined: bool,
 }
 
 /// The notice can go with the delete, when that is the only one.
@@ -29,10 +31,10 @@ pub(super) enum NoticeState {
 
 pub(super) async fn delete(
     l2: &L2,
-    registry: &Registry,
+    (registry, watermarks): (&Registry, &WatermarkKeeper),
     change: &Change,
     notice: &Bytes,
-    mode: DeleteMode,
+    removal: &Removal,
 ) -> Deleted {
     let log = l2.tag_log();
     let (wrote, key) = match (&change.scope, &change.extent) {
@@ -43,7 +45,8 @@ pub(super) async fn delete(
             (log.invalidate_all(clear.id).await.map(|()| true), log.key().clone())
         }
         (Scope::Keyspace(name), Extent::Named(keys)) => {
-            return delete_keys(l2, &registry.record(name), keys, notice, mode).await;
+            return delete_keys(l2, (&registry.record(name), watermarks), keys, notice, removal)
+                .await;
         }
         (Scope::Keyspace(name), Extent::All(clear)) => {
             let record = registry.record(name);
@@ -51,7 +54,7 @@ pub(super) async fn delete(
         }
     };
     if matches!(wrote, Ok(true)) {
-        l2.watermarks().wrote(&key);
+        watermarks.wrote(l2, &key);
     }
     Deleted {
         failed: (0..change.size()).filter(|_| wrote.is_err()).collect(),
@@ -61,10 +64,10 @@ pub(super) async fn delete(
 
 async fn delete_keys(
     l2: &L2,
-    record: &RecordCache,
+    (record, watermarks): (&RecordCache, &WatermarkKeeper),
     keys: &[Arc<str>],
     notice: &Bytes,
-    mode: DeleteMode,
+    removal: &Removal,
 ) -> Deleted {
     let names = record.names();
     let has_filter = |record: &Option<Arc<Record>>| record.as_ref().is_some_and(|it| it.filter);
@@ -72,24 +75,31 @@ async fn delete_keys(
     let mut added = !has_filter(&before) || l2.filters().add(names, keys).await.is_ok();
 
     let mut deleted = Deleted::default();
-    let primaries: Vec<_> = keys.iter().map(|key| names.entry(key.as_bytes())).collect();
+    let mut primaries: Vec<_> = keys.iter().map(|key| names.entry(key.as_bytes())).collect();
     let no_copies = before.as_ref().is_some_and(|record| record.copies.is_empty());
-    let results = match &primaries[..] {
-        [primary] if mode == DeleteMode::LeaveLease => {
-            let leased = l2.entries().delete_and_lease(primary.clone()).await;
-            vec![leased.map(|lease| deleted.lease = lease)]
+    let are_gone: Vec<bool> = match (&mut primaries[..], removal) {
+        ([primary], Removal::DeleteIf(condition)) => {
+            let removed = condition.remove_from_redis().await;
+            deleted.is_declined = removed == Ok(None);
+            // It may have been the key's side entry, which is in another slot.
+            vec![removed.map(|name| *primary = name.unwrap_or_default()).is_ok()]
         }
-        [primary] if no_copies && l2.bus().can_delete_and_publish() => {
+        ([primary], Removal::Replace(value)) if value.needs_lease() => {
+            let leased = l2.entries().delete_and_lease(primary.clone()).await;
+            vec![leased.map(|lease| deleted.lease = lease).is_ok()]
+        }
+        ([primary], _) if no_copies && l2.bus().can_delete_and_publish() => {
             let sent = l2.bus().delete_and_publish(primary.clone(), notice.clone()).await;
             let published = matches!(sent, Ok(true));
             deleted.notice = if published { NoticeState::Sent } else { NoticeState::Failed };
-            vec![sent.map(drop)]
+            vec![sent.is_ok()]
         }
-        _ => l2.entries().delete(primaries.clone()).await,
+        _ => l2.entries().delete(primaries.clone()).await.iter().map(Result::is_ok).collect(),
     };
-    let confirmed = primaries.iter().zip(&results).filter(|(_, result)| result.is_ok());
-    confirmed.for_each(|(name, _)| l2.watermarks().wrote(name));
-    deleted.failed.extend((0..keys.len()).filter(|place| results[*place].is_err()));
+    let confirmed =
+        primaries.iter().zip(&are_gone).filter(|(_, gone)| **gone && !deleted.is_declined);
+    confirmed.for_each(|(name, _)| watermarks.wrote(l2, name));
+    deleted.failed.extend((0..keys.len()).filter(|place| !are_gone[*place]));
     if deleted.failed.len() == keys.len() && !l2.redis().is_cluster() {
         return deleted;
     }
@@ -101,7 +111,8 @@ async fn delete_keys(
         added = l2.filters().add(names, keys).await.is_ok();
         deleted.notice = NoticeState::Unsent;
     }
-    // Rule 3: a copy that is filled from here on is filled from the new primary.
+    // Rule 3: a copy that is filled from here on is filled from the new primary. The copies go even
+    // if a condition was not met, since whoever did remove the entry may not have got that far.
     if let Some(slots) = after.as_ref().map(|record| &record.copies).filter(|it| !it.is_empty()) {
         deleted.failed.extend(delete_copies(l2, names, keys, slots).await);
         deleted.notice = NoticeState::Unsent;
@@ -113,12 +124,7 @@ async fn delete_keys(
 }
 
 /// Returns the places of the keys that may still have a copy.
-pub(super) async fn delete_copies(
-    l2: &L2,
-    names: &KeyNames,
-    keys: &[Arc<str>],
-    slots: &[u32],
-) -> Vec<usize> {
+async fn delete_copies(l2: &L2, names: &KeyNames, keys: &[Arc<str>], slots: &[u32]) -> Vec<usize> {
     let copies = keys.iter().flat_map(|key| slots.iter().map(|it| names.copy(key.as_bytes(), *it)));
     let results = l2.entries().delete(copies.collect()).await;
     let failed = (0..results.len()).filter(|place| results[*place].is_err());

@@ -32,8 +32,15 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     pub(crate) fn new(env: Arc<Env>, registry: Arc<Registry>) -> Self {
-        let (state, changed, notices, unreadable, gaps) = Default::default();
-        Self { env, registry, state, changed, notices, unreadable, gaps }
+        Self {
+            env,
+            registry,
+            state: Mutex::default(),
+            changed: Notify::new(),
+            notices: Count::default(),
+            unreadable: Count::default(),
+            gaps: Count::default(),
+        }
     }
 
     /// Waits until the first attempt to subscribe has succeeded or failed.

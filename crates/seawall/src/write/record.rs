@@ -1,4 +1,4 @@
-//! The part of a keyspace that needs no types: its names in Redis, and its record.
+//! What readers and writers of a keyspace both need: its names in Redis, and its record.
 //!
 //! The record's generation decides which entries count, so an answer that was overtaken must never
 //! replace a newer one. Every fetch and every reason for doubt takes a serial number, and a fetch
@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use seawall_invalidation::{Change, Clear, Extent, Scope};
-use seawall_l2_redis::transport::Fault;
-use seawall_l2_redis::{KeyNames, L2, RECORD_MAX_AGE, Record, Requirement};
+use seawall_policy::Moment;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::KeyspaceHealth;
+use crate::backend::{Fault, KeyNames, L2, RECORD_MAX_AGE, Record, Requirement};
+use crate::key::text_of;
 use crate::observe::KeyspaceSnapshot;
 
 /// A record is polled until it has had no use for this many polls.
@@ -22,7 +23,7 @@ const POLLS_AFTER_USE: u64 = 10;
 /// An unused keyspace declares its requirements after this many polls. They lapse after 30 s.
 const POLLS_PER_DECLARATION: u64 = 10;
 
-/// A keyspace that this client has built, whatever its types.
+/// A keyspace that this client has built.
 pub(crate) trait LocalKeyspace: Send + Sync {
     fn name(&self) -> &str;
     /// These keys were written, here or elsewhere.
@@ -35,13 +36,20 @@ pub(crate) trait LocalKeyspace: Send + Sync {
     fn replica_lag(&self) -> Duration;
     /// How many reads its L1 has answered.
     fn l1_hits(&self) -> u64;
+    /// To be called once a second. `is_last` if the client is idle, and will not call again until it is
+    /// used.
+    fn tick(&self, is_last: bool);
+
+    /// What frees its expired entries, and says when the next one expires. That takes a thread's time.
+    fn sweeper(&self) -> Box<dyn FnOnce() -> Option<Moment> + Send>;
+
     fn health(&self) -> KeyspaceHealth;
     fn snapshot(&self) -> KeyspaceSnapshot;
 }
 
 /// When a record is fetched in the background.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Poll {
+pub(crate) enum Poll {
     Now,
     /// The idle keyspaces share one fetch a second. A write that cannot reach the record goes by the
     /// last one that was read, which must not be days old.
@@ -109,8 +117,13 @@ impl Drop for Fetching<'_> {
 
 impl RecordCache {
     pub(super) fn new(namespace: &str, name: Arc<str>) -> Self {
-        let (keyspace, state, fetch_ended) = Default::default();
-        Self { names: KeyNames::new(namespace, &name), name, keyspace, state, fetch_ended }
+        Self {
+            names: KeyNames::new(namespace, &name),
+            name,
+            keyspace: RwLock::default(),
+            state: Mutex::default(),
+            fetch_ended: Notify::new(),
+        }
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -123,6 +136,11 @@ impl RecordCache {
 
     pub(crate) fn change(&self, extent: Extent) -> Change {
         Change { scope: self.scope(), extent }
+    }
+
+    /// The change that invalidates one key, given in its written form.
+    pub(crate) fn change_of(&self, id: &[u8]) -> Change {
+        self.change(Extent::Named(vec![text_of(id)]))
     }
 
     pub(crate) fn scope(&self) -> Scope {
@@ -164,7 +182,7 @@ impl RecordCache {
     /// To be called once a second. `None` if this client only writes to the keyspace.
     ///
     /// A record that is not polled may miss a clear, so the next read fetches it first.
-    pub(super) fn next_poll(&self) -> Option<Poll> {
+    pub(crate) fn next_poll(&self) -> Option<Poll> {
         let keyspace = self.keyspace()?;
         // The first load after a pause needs the writes before it to have been repeated.
         let (hits, has_lag) = (keyspace.l1_hits(), !keyspace.replica_lag().is_zero());
@@ -295,7 +313,9 @@ impl RecordCache {
         // The server may be a new one, which has yet to hear of the requirements.
         self.note_use();
         self.state.lock().raise(Doubt::Gap);
-        self.keyspace().inspect(|keyspace| keyspace.unverify());
+        if let Some(keyspace) = self.keyspace() {
+            keyspace.unverify();
+        }
     }
 
     /// The keyspace was cleared. A repeat of the same clear empties L1 only if the record then

@@ -7,15 +7,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 use seawall_invalidation::{CatchUp, Change, Extent, Scope, Selection};
-use seawall_l1::{KeyHasher, Trust};
-use seawall_l2_redis::transport::Slots;
-use seawall_l2_redis::{TagLog, TagLogSize};
+use seawall_l1::Trust;
+
 use seawall_policy::Moment;
 
 use super::{LocalKeyspace, RecordCache};
+use crate::backend::{Slots, TagLog, TagLogSize};
+use crate::env::Env;
 
 /// Every name here is escaped.
 pub(crate) struct Registry {
+    env: Arc<Env>,
     namespace: Arc<str>,
     records: RwLock<BTreeMap<Arc<str>, Arc<RecordCache>>>,
     trust: Arc<Trust>,
@@ -28,9 +30,10 @@ pub(crate) struct Registry {
 
 impl Registry {
     /// Without Redis there are no notices to miss, so L1 is always verified.
-    pub(crate) fn new(namespace: Arc<str>, has_redis: bool, hasher: KeyHasher) -> Self {
-        let trust = Trust::new(if has_redis { Moment::PAST } else { Moment::NEVER }, hasher);
+    pub(crate) fn new(env: Arc<Env>, namespace: Arc<str>, has_redis: bool) -> Self {
+        let trust = Trust::new(if has_redis { Moment::PAST } else { Moment::NEVER }, env.hasher());
         Self {
+            env,
             namespace,
             records: RwLock::default(),
             trust: Arc::new(trust),
@@ -55,6 +58,8 @@ impl Registry {
     /// The record of the keyspace with this name, whether or not this client has built it.
     pub(crate) fn record(&self, name: &Arc<str>) -> Arc<RecordCache> {
         self.known(name).unwrap_or_else(|| {
+            // Only the client's upkeep lets go of it again.
+            self.env.activity().note();
             let new = || Arc::new(RecordCache::new(&self.namespace, Arc::clone(name)));
             Arc::clone(self.records.write().entry(Arc::clone(name)).or_insert_with(new))
         })
@@ -64,7 +69,7 @@ impl Registry {
         self.records.read().get(name).cloned()
     }
 
-    pub(super) fn records(&self) -> Vec<Arc<RecordCache>> {
+    pub(crate) fn records(&self) -> Vec<Arc<RecordCache>> {
         self.records.read().values().cloned().collect()
     }
 
@@ -76,7 +81,7 @@ impl Registry {
     }
 
     /// To be called once a second.
-    pub(super) fn tick(&self) {
+    pub(crate) fn tick(&self) {
         self.ticks.fetch_add(1, Relaxed);
         self.recent_tags.fetch_sub(self.recent_tags.load(Relaxed) / 60, Relaxed);
         // A replica lag must be known to a later write even if Redis is away by then.
@@ -112,6 +117,7 @@ impl Registry {
 
     /// Drops what a change invalidates from this process, running flights included (rule 5).
     pub(super) fn apply(&self, change: &Change) {
+        self.env.activity().note();
         match (&change.scope, &change.extent) {
             (Scope::Tags, Extent::Named(tags)) => {
                 self.trust.invalidate_tags(tags);
@@ -119,11 +125,14 @@ impl Registry {
             }
             (Scope::Tags, Extent::All(_)) => self.trust.invalidate_all_tags(),
             (Scope::Keyspace(name), Extent::Named(keys)) => {
-                let keyspace = self.known(name).and_then(|record| record.keyspace());
-                keyspace.inspect(|keyspace| keyspace.invalidate(keys));
+                if let Some(keyspace) = self.known(name).and_then(|record| record.keyspace()) {
+                    keyspace.invalidate(keys);
+                }
             }
             (Scope::Keyspace(name), Extent::All(clear)) => {
-                self.known(name).inspect(|record| record.cleared(*clear));
+                if let Some(record) = self.known(name) {
+                    record.cleared(*clear);
+                }
             }
         }
     }

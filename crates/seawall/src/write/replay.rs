@@ -1,86 +1,76 @@
-//! The writer's background tasks: replaying the journal, and keeping the records current.
+//! The two jobs that carry out what is in the journal. The journal wakes them, so neither runs while
+//! it is empty.
 
-use std::sync::Weak;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use seawall_invalidation::{Change, Extent, Scope};
-use seawall_l2_redis::L2;
-use seawall_resilience::deadline_after;
+use seawall_invalidation::{Change, Extent, Replayer, Scope};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
 
-use super::Writer;
-use super::record::Poll;
-use super::writer::NAMES_PER_NOTICE;
+use super::Steps;
+use super::steps::NAMES_PER_NOTICE;
 use crate::Delivery;
+use crate::env::{Env, NextRun, Timer};
 
-const POLL_RECORDS_EVERY: Duration = Duration::from_secs(1);
-/// A node that answers has answered several pings in this time.
-const SILENT_AFTER: Duration = Duration::from_secs(2);
-const REPLAY_EVERY: Duration = Duration::from_millis(50);
+/// The pauses after a round that leaves writes pending: if nothing went wrong or Redis is away, if
+/// some writes had no way to get further, and if one failed.
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(50);
+const WHILE_OUT_OF_REACH: Duration = Duration::from_millis(200);
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// Leaves room between batches for a server that has just come back, and for the subscribers.
 const BETWEEN_BATCHES: Duration = Duration::from_millis(1);
 
-/// Reads the record of each keyspace in use once a second, which finds a clear whose notice was lost,
-/// keeps this instance's requirements declared, and keeps the record from eviction.
-pub(crate) async fn poll_records(writer: Weak<Writer>) {
-    for turn in 0.. {
-        sleep(POLL_RECORDS_EVERY).await;
-        let Some(writer) = writer.upgrade() else { return };
-        writer.registry().tick();
-        let (journal, now) = (writer.journal(), Instant::now());
-        let Some(l2) = writer.l2() else {
-            // There is no server to lose anything.
-            let never = deadline_after(Duration::MAX);
-            journal.forget_safe(never, never, |_| Box::new(|_| false));
-            continue;
-        };
-        let lately = now.checked_sub(SILENT_AFTER).unwrap_or(now);
-        let silent = l2.redis().silent_since(lately);
-        let went_to_silent = |scope: &Scope| writer.registry().writes_in(&silent, scope);
-        journal.forget_safe(l2.redis().oldest_good_reply(), lately, went_to_silent);
-        let records = writer.registry().records();
-        let polled = records.iter().filter_map(|record| Some((record, record.next_poll()?)));
-        let (mut due, idle): (Vec<_>, Vec<_>) = polled.partition(|(_, poll)| *poll == Poll::Now);
-        due.extend(idle.get(turn % idle.len().max(1)));
-        join_all(due.iter().map(|(record, _)| record.fetch(l2))).await;
+#[derive(Clone)]
+pub(crate) struct ReplayTimers {
+    replay: Timer,
+    repeats: Timer,
+}
+
+impl ReplayTimers {
+    pub(crate) fn new(env: &Env) -> Self {
+        Self { replay: env.timers().timer(), repeats: env.timers().timer() }
+    }
+
+    /// Starts the jobs, for the steps whose journal has these timers.
+    pub(crate) fn start(&self, env: &Env, steps: &Arc<Steps>) {
+        self.replay.start(steps, env.stop(), replay);
+        self.repeats.start(steps, env.stop(), start_repeats);
     }
 }
 
-/// Starts the repeats for `replica_lag`. It is a task apart from the replay, which can be waiting
-/// for a silent Redis when a repeat falls due; this instance's L1 would keep the old value meanwhile.
-pub(crate) async fn start_repeats(writer: Weak<Writer>) {
-    loop {
-        sleep(REPLAY_EVERY).await;
-        let Some(writer) = writer.upgrade() else { return };
-        let now = Instant::now();
-        while let due = writer.journal().fall_due(now)
-            && !due.is_empty()
-        {
-            due.iter().for_each(|change| writer.registry().apply(change));
-            yield_now().await;
-        }
+impl Replayer for ReplayTimers {
+    fn writes_are_pending(&self) {
+        self.replay.wake();
+    }
+
+    fn repeat_is_due(&self, at: Instant) {
+        self.repeats.wake_at(at);
     }
 }
 
-pub(crate) async fn replay(writer: Weak<Writer>) {
-    let mut pause = REPLAY_EVERY;
-    loop {
-        sleep(pause).await;
-        let Some(writer) = writer.upgrade() else { return };
-        pause = REPLAY_EVERY;
-        writer.forget_replayed();
-        let is_away = |l2: &L2| l2.redis().health().iter().all(|node| !node.reachable);
-        if writer.journal().depth() == 0 || writer.l2().is_some_and(is_away) {
-            continue;
-        }
-        let mut round = writer.journal().round();
-        while let Some(change) = writer.journal().next_in(&mut round, NAMES_PER_NOTICE) {
-            match within_reach(&writer, change) {
-                None => pause = pause.max(REPLAY_EVERY * 4),
-                Some(change) => match writer.replay(&change).await {
+/// Starts the repeats for `replica_lag`. It is a job apart from the replay, which can be waiting for
+/// a silent Redis when a repeat falls due; this instance's L1 would keep the old value meanwhile.
+async fn start_repeats(steps: Arc<Steps>) -> NextRun {
+    let now = Instant::now();
+    while let due = steps.journal().fall_due(now)
+        && !due.is_empty()
+    {
+        due.iter().for_each(|change| steps.registry().apply(change));
+        yield_now().await;
+    }
+    steps.journal().next_repeat()
+}
+
+/// Makes one round over the pending writes.
+async fn replay(steps: Arc<Steps>) -> NextRun {
+    let (journal, nodes, mut pause) = (steps.journal(), steps.backend().nodes(), BETWEEN_ROUNDS);
+    if nodes.is_empty() || nodes.iter().any(|node| node.reachable) {
+        let mut round = journal.round();
+        while let Some(change) = journal.next_in(&mut round, NAMES_PER_NOTICE) {
+            match within_reach(&steps, change) {
+                None => pause = pause.max(WHILE_OUT_OF_REACH),
+                Some(change) => match steps.replay(&change).await {
                     Delivery::Confirmed => {}
                     Delivery::Queued => pause = AFTER_FAILURE,
                 },
@@ -88,19 +78,21 @@ pub(crate) async fn replay(writer: Weak<Writer>) {
             sleep(BETWEEN_BATCHES).await;
         }
     }
+    steps.forget_replayed();
+    (journal.depth() > 0).then(|| Instant::now() + pause)
 }
 
 /// The part of a change that can get further now. Trying the rest would only publish its notice
 /// and empty the L1s over and over, just when they are needed.
-fn within_reach(writer: &Writer, mut change: Change) -> Option<Change> {
-    let Some(l2) = writer.l2() else { return Some(change) };
+fn within_reach(steps: &Steps, mut change: Change) -> Option<Change> {
+    let Some(l2) = steps.backend().l2() else { return Some(change) };
     let cache = match &change.scope {
-        Scope::Keyspace(name) => Some(writer.registry().record(name)),
+        Scope::Keyspace(name) => Some(steps.registry().record(name)),
         Scope::Tags => None,
     };
-    let bus = l2.bus().is_reachable();
+    let bus = !steps.backend().bus_is_down();
     // Without the bus, only a write whose delete is still missing has anything to gain.
-    let gains = |name: &str| bus || writer.journal().blocks(&change.scope, name);
+    let gains = |name: &str| bus || steps.journal().blocks(&change.scope, name);
     let home =
         cache.as_ref().map_or(l2.tag_log().is_reachable(), |it| l2.reaches(it.names().record()));
     match (&mut change.extent, cache) {

@@ -1,17 +1,17 @@
-//! Noticing a failover that a proxy hides, by [`seawall_l2_redis::Watermarks`] that go back.
+//! Noticing a failover that a proxy hides, by watermarks that go back.
 //!
 //! Such a proxy keeps the sockets open and answers `INFO` as before, so the transport sees nothing.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_invalidation::AT_RISK;
-use seawall_l2_redis::transport::{Fault, Slots};
-use seawall_l2_redis::{Advanced, L2, WATERMARKS};
-use tokio::time::{Instant, sleep, timeout_at};
+use seawall_invalidation::{AT_RISK, Journal};
+use tokio::time::{Instant, sleep};
 
-use super::Writer;
+use super::Registry;
+use crate::backend::{Advanced, Fault, L2, Slots, WATERMARKS};
+use crate::env::{Env, NextRun, Timer};
 
 /// The least pause between two advances. After a quiet spell, one follows the write at once.
 const ADVANCE_EVERY: Duration = Duration::from_millis(100);
@@ -27,60 +27,102 @@ struct Known {
     last_write: Instant,
     /// What Redis last confirmed.
     value: Option<u64>,
-    /// From before the first write that no confirmed watermark is behind.
+    /// A time before the oldest write that no watermark covers yet.
     uncovered_since: Option<Instant>,
     /// An advance behind such a write has failed.
     interrupted: bool,
 }
 
-/// The slots of the servers whose change the transport has reported since the keeper last looked.
-#[derive(Clone, Default)]
-pub(crate) struct NoticedChanges(Arc<Mutex<Slots>>);
-
-impl NoticedChanges {
-    pub(crate) fn add(&self, slots: &Slots) {
-        let mut noticed = self.0.lock();
-        *noticed = slots.clone().union(noticed.clone());
-    }
+/// Tells the journal of servers that may have lost writes, whether the transport or a watermark shows
+/// it.
+pub(crate) struct WatermarkKeeper {
+    journal: Arc<Journal>,
+    registry: Arc<Registry>,
+    timer: Timer,
+    /// The slots of the servers whose change the transport has reported since the last round.
+    noticed: Mutex<Slots>,
+    /// `None` until it is started, and without Redis.
+    rounds: tokio::sync::Mutex<Option<Rounds>>,
 }
 
-struct Keeper {
-    noticed: NoticedChanges,
+struct Rounds {
+    l2: L2,
     /// A watermark's value is the time of its advance, in microseconds from here.
     epoch: Instant,
     known: [Option<Known>; WATERMARKS],
+    last_round: Instant,
+    next_check: Instant,
     missing_counts_from: Instant,
 }
 
-pub(crate) async fn keep_watermarks(writer: Weak<Writer>, l2: L2, noticed: NoticedChanges) {
-    let epoch = Instant::now();
-    let mut keeper =
-        Keeper { noticed, epoch, known: [None; WATERMARKS], missing_counts_from: epoch };
-    let (mut last_round, mut next_check) = (epoch, epoch + CHECK_EVERY);
-    loop {
-        let _ = timeout_at(next_check, l2.watermarks().fell_behind()).await;
-        let Some(writer) = writer.upgrade() else { return };
-        let now = Instant::now();
-        for number in l2.watermarks().take_behind() {
-            let (value, uncovered_since, interrupted) = Default::default();
-            let new = Known { last_write: now, value, uncovered_since, interrupted };
-            let known = keeper.known[number].get_or_insert(new);
+impl WatermarkKeeper {
+    pub(crate) fn new(env: &Env, journal: Arc<Journal>, registry: Arc<Registry>) -> Self {
+        let timer = env.timers().timer();
+        Self { journal, registry, timer, noticed: Mutex::default(), rounds: None.into() }
+    }
+
+    pub(crate) async fn start(self: &Arc<Self>, env: &Env, l2: L2) {
+        let epoch = Instant::now();
+        *self.rounds.lock().await = Some(Rounds {
+            l2,
+            epoch,
+            known: [None; WATERMARKS],
+            last_round: epoch,
+            next_check: epoch + CHECK_EVERY,
+            missing_counts_from: epoch,
+        });
+        self.timer.start(self, env.stop(), Self::round);
+    }
+
+    /// Redis has confirmed a write to this Redis key.
+    pub(super) fn wrote(&self, l2: &L2, name: &[u8]) {
+        if l2.watermarks().wrote(name) {
+            self.timer.wake();
+        }
+    }
+
+    /// The transport is about to use another server for these slots.
+    pub(crate) fn server_changed(&self, last_good_reply: Instant, slots: &Slots) {
+        self.replay_writes_in(slots, last_good_reply);
+        let mut noticed = self.noticed.lock();
+        *noticed = slots.clone().union(noticed.clone());
+    }
+
+    fn replay_writes_in(&self, slots: &Slots, last_good_reply: Instant) {
+        self.journal.server_changed(last_good_reply, |scope| self.registry.writes_in(slots, scope));
+    }
+
+    async fn round(self: Arc<Self>) -> NextRun {
+        let mut rounds = self.rounds.lock().await;
+        let (rounds, now) = (rounds.as_mut()?, Instant::now());
+        if rounds.known.iter().all(Option::is_none) {
+            // A change of server from before the first write says nothing about the watermarks.
+            *self.noticed.lock() = Slots::default();
+        }
+        for number in rounds.l2.watermarks().take_behind() {
+            let new =
+                Known { last_write: now, value: None, uncovered_since: None, interrupted: false };
+            let known = rounds.known[number].get_or_insert(new);
             known.last_write = now;
-            known.uncovered_since.get_or_insert(last_round);
+            known.uncovered_since.get_or_insert(rounds.last_round);
         }
-        let checks_all = now >= next_check;
+        rounds.last_round = now;
+        if rounds.known.iter().all(Option::is_none) {
+            return None;
+        }
+        let checks_all = now >= rounds.next_check;
         if checks_all {
-            next_check = now + CHECK_EVERY;
+            rounds.next_check = now + CHECK_EVERY;
         }
-        last_round = now;
-        keeper.advance(&writer, &l2, checks_all).await;
-        drop(writer);
+        rounds.advance(&self, checks_all).await;
         sleep(ADVANCE_EVERY).await;
+        Some(rounds.next_check)
     }
 }
 
-impl Keeper {
-    async fn advance(&mut self, writer: &Writer, l2: &L2, all: bool) {
+impl Rounds {
+    async fn advance(&mut self, keeper: &WatermarkKeeper, all: bool) {
+        let l2 = self.l2.clone();
         let is_due = |known: &Known| all || known.uncovered_since.is_some();
         let due = Vec::from_iter(
             (0..WATERMARKS).filter(|it| self.known[*it].as_ref().is_some_and(is_due)),
@@ -88,7 +130,7 @@ impl Keeper {
         let now = Instant::now();
         let results = l2.watermarks().advance(&due, (now - self.epoch).as_micros() as u64).await;
         // The writes of a server whose change the transport has noticed are being replayed already.
-        let noticed = std::mem::take(&mut *self.noticed.0.lock());
+        let noticed = std::mem::take(&mut *keeper.noticed.lock());
         for (number, known) in self.known.iter_mut().enumerate() {
             if noticed.has(l2.watermarks().name(number)) {
                 *known = known.map(|it| Known { value: None, interrupted: false, ..it });
@@ -106,8 +148,7 @@ impl Keeper {
         }
         for (slots, since) in losses {
             tracing::warn!("Redis may have lost confirmed writes, which are replayed");
-            let went_there = |scope: &_| writer.registry().writes_in(&slots, scope);
-            writer.journal().server_changed(since + AT_RISK, went_there);
+            keeper.replay_writes_in(&slots, since + AT_RISK);
         }
     }
 

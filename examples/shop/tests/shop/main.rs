@@ -6,7 +6,4 @@ mod requests;
 mod service;
 mod telemetry;
 
-use std::time::Duration;
-
-/// How long a test waits for anything.
-const PATIENCE: Duration = Duration::from_secs(30);
+use seawall_tests::PATIENCE;

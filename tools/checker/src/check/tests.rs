@@ -5,11 +5,11 @@ mod reloads;
 mod story;
 
 use self::story::{
-    END, FILTERED, FORGIVING, HOT, LAGGING, PLAIN, READER, REVALIDATING, Story, WRITER, at,
+    END, FILTERED, FORGIVING, HOT, LAGGING, PAGES, PLAIN, READER, REVALIDATING, Story, WRITER, at,
 };
 use super::Allowance::{
-    AwaitingReplay, LostRecord, LostWrite, MissedClear, NoFreshAnswer, NoticeUnheard, RacedSet,
-    ReplicaLag, StaleWindow,
+    AwaitingReplay, LostRecord, LostWrite, MissedClear, NoFreshAnswer, NoticeUnheard,
+    PageBeforeRow, RacedSet, ReplicaLag, StaleWindow,
 };
 use super::{Rule, check};
 use crate::history::Outcome::{Abandoned, Confirmed, Queued};
@@ -337,4 +337,41 @@ fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation(
     ] {
         assert!(lines.iter().any(|line| line.join(" ") == expected), "{expected}\n{report}");
     }
+}
+
+#[test]
+fn queued_writes_are_no_excuse_for_an_instance_that_reaches_redis() {
+    let story = Story::invalidated(PLAIN).deaf(END);
+    let cut_off = story.clone().reports(READER, 600..END, |pulse| pulse.reaches_all = false);
+    assert!(cut_off.read(READER, 5000).is_ok());
+    let replaying = story.reports(READER, 4500..5500, |pulse| pulse.queued = 1);
+    assert!(replaying.read(READER, 5000).is_err());
+}
+
+/// The reader makes a page from the old row, in a load that ends at 8000.
+fn page_of_old_row(story: Story) -> Story {
+    let page = Row { key: story.key, version: 1, maker: READER, made: at(8000) };
+    story.load(READER, 7990..8000, false).answering(Answer::Row(page))
+}
+
+#[test]
+fn a_page_may_have_an_unchecked_row_only_in_the_l1_of_a_maker_that_was_cut_off() {
+    let story = page_of_old_row(Story::invalidated(PAGES));
+    assert!(story.read(READER, 8050).is_err());
+    let story = story.reports(READER, 7900..8000, |pulse| pulse.reaches_all = false);
+    assert!(story.read(READER, 8050).is_ok());
+    assert!(story.read(WRITER, 8050).is_err());
+    assert!(story.read(READER, 9500).is_err());
+}
+
+#[test]
+fn a_page_may_have_the_old_row_if_it_was_loaded_before_a_queued_write_was_replayed() {
+    let queued_until = |until| {
+        let story = Story::new(PAGES).replaced(Invalidate(Key(PAGES, 0)), Queued);
+        let story =
+            story.reports(WRITER, 1000..until, |it| (it.queued, it.reaches_all) = (1, false));
+        page_of_old_row(story).read(READER, 20_000)
+    };
+    assert_eq!(queued_until(8200), Ok(Some(PageBeforeRow)));
+    assert!(queued_until(7000).is_err());
 }

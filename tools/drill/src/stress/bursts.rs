@@ -36,25 +36,6 @@ pub(super) async fn concurrent_reads(stage: &mut Stage) -> Result<Vec<Figure>> {
     ])
 }
 
-pub(super) async fn cold_batch(stage: &mut Stage) -> Result<Vec<Figure>> {
-    let (instance, keys) = (stage.instance().await?, stage.sized(100_000));
-    let began = Instant::now();
-    let failed = instance.read(0..keys).await;
-    let took = time_since(began);
-    stage.settle().await?;
-    stage.close().await?;
-
-    // A key in Redis may be a mere lease, so a new instance finds out which hold a value.
-    stage.take_loads();
-    stage.instance().await?;
-    let stored = (keys as usize).saturating_sub(stage.read_all(keys).await?);
-    Ok(vec![
-        Figure::new("entries stored", stored).at_least(keys as usize / 100 * 99),
-        Figure::new("failed reads", failed),
-        took,
-    ])
-}
-
 pub(super) async fn large_values(stage: &mut Stage) -> Result<Vec<Figure>> {
     stage.set_origin(Origin { value_bytes: 4 << 20, ..Origin::default() });
     let keys = stage.sized(40);

@@ -14,8 +14,8 @@ use futures_util::future::join_all;
 use seawall::{Client, Keyspace};
 use tokio::time::sleep;
 
-/// The keyspace that is read.
-pub(super) const PRODUCT: &str = "product";
+/// The keyspace.
+const PRODUCT: &str = "product";
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
@@ -27,15 +27,15 @@ pub(super) enum Kind {
 pub(super) struct Origin {
     pub(super) load_time: Duration,
     pub(super) value_bytes: usize,
-    pub(super) replica_lag: Duration,
+
     /// A query for many keys counts once for each.
     pub(super) loads: AtomicUsize,
 }
 
 impl Default for Origin {
     fn default() -> Self {
-        let (load_time, replica_lag) = (Duration::from_millis(2), Duration::ZERO);
-        Self { load_time, value_bytes: 100, replica_lag, loads: AtomicUsize::new(0) }
+        let load_time = Duration::from_millis(2);
+        Self { load_time, value_bytes: 100, loads: AtomicUsize::new(0) }
     }
 }
 
@@ -64,7 +64,7 @@ impl Cache {
             return Ok(Self::Aside(redis, origin));
         }
         let client = Client::builder("drill").redis(url).build().await?;
-        let products = client.keyspace(PRODUCT).replica_lag(origin.replica_lag);
+        let products = client.keyspace(PRODUCT);
         let products = products.batch_loader(move |ids| origin.clone().load(ids)).build()?;
         Ok(Self::Seawall(client, products))
     }
@@ -81,16 +81,15 @@ impl Cache {
     }
 
     /// One call.
-    pub(super) async fn invalidate(self, keyspace: &str, ids: Range<u64>) {
+    pub(super) async fn invalidate(self, ids: Range<u64>) {
         match self {
             Self::Aside(redis, _) => {
-                let keys = ids.map(|id| name(keyspace, id)).collect();
+                let keys = ids.map(name).collect();
                 let _ = redis.custom::<(), _>(cmd!("DEL"), keys).await;
             }
-            Self::Seawall(client, _) => {
-                let (keyspace, ids) = (client.invalidator(keyspace), Vec::from_iter(ids));
-                keyspace
-                    .invalidate_many(&ids)
+            Self::Seawall(_, products) => {
+                products
+                    .invalidate_many(&Vec::from_iter(ids))
                     .await
                     .expect("the client is open, and the keys valid");
             }
@@ -128,7 +127,7 @@ async fn read_aside(
     origin: &Arc<Origin>,
     mut ids: Vec<u64>,
 ) -> usize {
-    let keys = ids.iter().map(|id| name(PRODUCT, *id)).collect();
+    let keys = ids.iter().map(|id| name(*id)).collect();
     let cached = redis.custom::<Vec<Option<String>>, _>(cmd!("MGET"), keys).await;
     let mut cached = cached.unwrap_or_default().into_iter();
     ids.retain(|_| cached.next().flatten().is_none());
@@ -138,16 +137,13 @@ async fn read_aside(
     let wanted = ids.len();
     let Ok(rows) = origin.clone().load(ids).await else { return wanted };
     let set = |(id, value)| {
-        redis.custom::<(), _>(
-            cmd!("SET"),
-            vec![name(PRODUCT, id), value, "EX".into(), "1800".into()],
-        )
+        redis.custom::<(), _>(cmd!("SET"), vec![name(id), value, "EX".into(), "1800".into()])
     };
     join_all(rows.into_iter().map(set)).await;
     0
 }
 
 /// The name that seawall has for the key too.
-fn name(keyspace: &str, id: u64) -> String {
-    format!("drill:{keyspace}:{id}")
+fn name(id: u64) -> String {
+    format!("drill:{PRODUCT}:{id}")
 }

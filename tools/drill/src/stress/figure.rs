@@ -5,13 +5,7 @@ use crate::report::grouped;
 pub(super) struct Figure {
     name: &'static str,
     value: usize,
-    limit: Option<Limit>,
-}
-
-#[derive(Clone, Copy)]
-enum Limit {
-    AtMost(usize),
-    AtLeast(usize),
+    limit: Option<usize>,
 }
 
 impl Figure {
@@ -20,11 +14,7 @@ impl Figure {
     }
 
     pub(super) fn at_most(self, limit: usize) -> Self {
-        Self { limit: Some(Limit::AtMost(limit)), ..self }
-    }
-
-    pub(super) fn at_least(self, limit: usize) -> Self {
-        Self { limit: Some(Limit::AtLeast(limit)), ..self }
+        Self { limit: Some(limit), ..self }
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -37,18 +27,14 @@ impl Figure {
 
     /// `None` if nothing is required.
     pub(super) fn holds(&self) -> Option<bool> {
-        self.limit.map(|limit| match limit {
-            Limit::AtMost(most) => self.value <= most,
-            Limit::AtLeast(least) => self.value >= least,
-        })
+        self.limit.map(|most| self.value <= most)
     }
 
     pub(super) fn requirement(&self) -> String {
         match self.limit {
             None => String::new(),
-            Some(Limit::AtMost(0)) => "none".to_owned(),
-            Some(Limit::AtMost(most)) => format!("at most {}", grouped(most)),
-            Some(Limit::AtLeast(least)) => format!("at least {}", grouped(least)),
+            Some(0) => "none".to_owned(),
+            Some(most) => format!("at most {}", grouped(most)),
         }
     }
 }

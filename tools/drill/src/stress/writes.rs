@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
-use seawall_tests::Admin;
+
 use tokio::time::{Instant, sleep};
 
-use super::cache::{Origin, PRODUCT};
+use super::cache::Origin;
 use super::figure::Figure;
 use super::stage::{Stage, steadily};
 use crate::figures::percentile;
@@ -34,7 +33,7 @@ pub(super) async fn hot_key(stage: &mut Stage) -> Result<Vec<Figure>> {
     };
     let (answers, _) = tokio::join!(
         steadily(reads, SECONDS, read),
-        steadily(writes, SECONDS, |number| instance(number).invalidate(PRODUCT, 0..1)),
+        steadily(writes, SECONDS, |number| instance(number).invalidate(0..1)),
     );
 
     let (failures, mut latencies): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
@@ -60,8 +59,7 @@ pub(super) async fn busy_restart(stage: &mut Stage) -> Result<Vec<Figure>> {
     let (keys, per_call) = (stage.sized(UNWRITTEN), stage.sized(1));
     stage.read_all(keys).await?;
     let traffic = (0..).zip(&instances).map(async |(place, instance)| {
-        let write =
-            |call| instance.clone().invalidate(PRODUCT, written(3 * call + place, per_call));
+        let write = |call| instance.clone().invalidate(written(3 * call + place, per_call));
         let read = |call| instance.clone().read(call % keys..call % keys + 1);
         tokio::join!(steadily(2000, 25, write), steadily(2000, 25, read))
             .1
@@ -77,65 +75,13 @@ pub(super) async fn busy_restart(stage: &mut Stage) -> Result<Vec<Figure>> {
     Ok(vec![unwritten_loads(stage, keys).await?.at_most(200), failed])
 }
 
-pub(super) async fn big_invalidation(stage: &mut Stage) -> Result<Vec<Figure>> {
-    let replica_lag = Duration::from_secs(2);
-    stage.set_origin(Origin { replica_lag, ..Origin::default() });
-    let instance = stage.instance().await?;
-    let (keys, named) = (stage.sized(UNWRITTEN), written(0, stage.sized(40_000)));
-    stage.read_all(keys).await?;
-    let mut monitor = stage.redis().connect().await;
-    monitor.command(["MONITOR"]).await;
-    let deletes = tokio::spawn(count_deletes(monitor, named.clone()));
-
-    instance.invalidate(PRODUCT, named).await;
-    sleep(replica_lag).await;
-    stage.settle().await?;
-    stage.redis().command(["ECHO", "over"]).await;
-    let fewest = deletes.await?.into_iter().min().unwrap_or(0).into();
-    let deletes = Figure::new("fewest deletes of a named key", fewest).at_least(2);
-    Ok(vec![unwritten_loads(stage, keys).await?.at_most(100), deletes])
-}
-
-/// How often the server deletes each of these ids, until it runs an `ECHO`.
-async fn count_deletes(mut monitor: Admin, ids: Range<u64>) -> Vec<u8> {
-    let mut counts = vec![0_u8; (ids.end - ids.start) as usize];
-    loop {
-        // Such as `1700000000.1 [0 lua] "DEL" "drill:product:7"`.
-        let line = monitor.receive().await.text();
-        let mut words = line.split('"').skip(1).step_by(2);
-        match words.next() {
-            Some("ECHO") => return counts,
-            Some("DEL") => {
-                let deleted = words.filter_map(|key| key.rsplit(':').next()?.parse::<u64>().ok());
-                for id in deleted.filter(|id| ids.contains(id)) {
-                    let count = &mut counts[(id - ids.start) as usize];
-                    *count = count.saturating_add(1);
-                }
-            }
-            _ => {}
-        }
-    }
-}
-
-pub(super) async fn other_keyspace(stage: &mut Stage) -> Result<Vec<Figure>> {
-    stage.keep_an_append_only_file().await;
-    let (instance, keys) = (stage.instance().await?, stage.sized(UNWRITTEN));
-    stage.read_all(keys).await?;
-    // So that the journal has something of the products, which the orders could push out.
-    instance.clone().invalidate(PRODUCT, written(0, 1)).await;
-    let write = |call| instance.clone().invalidate("order", written(call % 10, 1));
-    stream::iter(0..stage.sized(40_000)).for_each_concurrent(50, write).await;
-    stage.restart(Duration::ZERO).await;
-    Ok(vec![unwritten_loads(stage, keys).await?.at_most(0)])
-}
-
 pub(super) async fn long_outage(stage: &mut Stage) -> Result<Vec<Figure>> {
     const SECONDS: u64 = 60;
     stage.keep_an_append_only_file().await;
     let (instance, keys) = (stage.instance().await?, stage.sized(UNWRITTEN));
     stage.read_all(keys).await?;
     let per_call = stage.sized(1);
-    let write = |call| instance.clone().invalidate(PRODUCT, written(call, per_call));
+    let write = |call| instance.clone().invalidate(written(call, per_call));
     tokio::join!(stage.restart(Duration::from_secs(SECONDS)), steadily(10_000, SECONDS, write));
 
     let back = Instant::now();

@@ -112,7 +112,9 @@ impl Link {
         let (tap, world) = (self.tap(), self.world.clone());
         let on_request = move |request: &Request| {
             let message = request.args.iter().rfind(|word| word.starts_with(b"sw1 "));
-            message.inspect(|it| tap.sending(&String::from_utf8_lossy(it), || world.now()));
+            if let Some(message) = message {
+                tap.sending(&String::from_utf8_lossy(message), || world.now());
+            }
         };
         let connection =
             Connection::open(&self.world, self.path.clone(), server, on_request, on_message);

@@ -67,7 +67,9 @@ impl Fleet {
         while !schedule.is_over() {
             let (link, stop) = self.add(Role::Bursts);
             let _stop = stop.drop_guard();
-            bandwidth.replace(narrow).inspect(|it| link.set_bandwidth(*it));
+            if let Some(bytes_a_second) = bandwidth.replace(narrow) {
+                link.set_bandwidth(bytes_a_second);
+            }
             schedule.wait(&mut rng, 3000..5000).await;
         }
     }

@@ -3,7 +3,6 @@
 //! Either way round, the server hangs up or stays silent. So it is greeted once more, in the other
 //! manner, and the first byte of its answer decides. No password is sent.
 
-use rustls::{ClientConnection, RootCertStore};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -15,7 +14,8 @@ const HANDSHAKE: u8 = 0x16;
 
 /// The caller bounds the wait.
 pub(super) async fn find(host: &str, port: u16, url_has_tls: bool) -> Option<Failure> {
-    let greeting = if url_has_tls { b"*1\r\n$4\r\nPING\r\n".to_vec() } else { tls_greeting(host)? };
+    let greeting =
+        if url_has_tls { b"*1\r\n$4\r\nPING\r\n".to_vec() } else { tls::greeting(host)? };
     let mut stream = TcpStream::connect((host, port)).await.ok()?;
     stream.write_all(&greeting).await.ok()?;
     let why = match (url_has_tls, stream.read_u8().await.ok()?) {
@@ -24,13 +24,4 @@ pub(super) async fn find(host: &str, port: u16, url_has_tls: bool) -> Option<Fai
         _ => return None,
     };
     Some(Failure::Tls(why.into()))
-}
-
-fn tls_greeting(host: &str) -> Option<Vec<u8>> {
-    let config = tls::builder().ok()?.with_root_certificates(RootCertStore::empty());
-    let name = host.to_owned().try_into().ok()?;
-    let mut connection = ClientConnection::new(config.with_no_client_auth().into(), name).ok()?;
-    let mut greeting = Vec::new();
-    connection.write_tls(&mut greeting).ok()?;
-    Some(greeting)
 }

@@ -164,6 +164,7 @@ fn failure(error: &Error) -> Failure {
         _ if code.len() > 2 && code.bytes().all(|b| b.is_ascii_uppercase()) => {
             Failure::server(text)
         }
+        #[cfg(feature = "tls")]
         ErrorKind::Tls => rejected(text),
         ErrorKind::IO => match rejections.iter().find_map(|name| text.find(name)) {
             Some(start) => rejected(text[start..].trim_end_matches([' ', '}'])),

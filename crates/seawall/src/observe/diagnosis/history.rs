@@ -14,6 +14,7 @@ pub(super) const MINUTE: Duration = Duration::from_secs(60);
 pub(super) const MANY: u64 = 100;
 /// The minute that is judged, and the one before it to compare with.
 const KEPT_SAMPLES: usize = 121;
+const SECOND: Duration = Duration::from_secs(1);
 
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -113,12 +114,17 @@ enum Phase {
 pub(super) struct History {
     samples: VecDeque<Sample>,
     phase: Phase,
+    /// The client has fallen asleep since the last sample.
+    is_paused: bool,
 }
 
 impl History {
     /// A cold start ends with a stretch in which nine reads in ten are hits, or after a minute of
     /// being read. Leaving bypass or shadow mode is a cold start too.
     pub(super) fn record(&mut self, now: Sample, bypassed: bool) {
+        if let Some(end_of_pause) = self.end_of_pause(now) {
+            self.push(end_of_pause);
+        }
         if bypassed {
             self.phase = Phase::Unread;
         } else if let (Phase::Unread, Some(&last)) = (self.phase, self.samples.back())
@@ -136,18 +142,39 @@ impl History {
                 self.phase = Phase::Cold { since, stretch: now };
             }
         }
+        self.push(now);
+        self.is_paused = false;
+    }
+
+    pub(super) fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    fn push(&mut self, sample: Sample) {
         if self.samples.len() == KEPT_SAMPLES {
             self.samples.pop_front();
         }
-        self.samples.push_back(now);
+        self.samples.push_back(sample);
+    }
+
+    /// A client without Redis takes no samples while it is idle, and its first use ends that. So
+    /// whatever has been counted since the last sample belongs to the last second.
+    fn end_of_pause(&self, now: Sample) -> Option<Sample> {
+        let last =
+            self.samples.back().filter(|last| self.is_paused && now.at.since(last.at) > SECOND)?;
+        Some(Sample { at: now.at - SECOND, ..*last })
     }
 
     pub(super) fn last_minute(&self, now: Sample) -> Minute {
-        let samples: Vec<_> = self.samples.iter().copied().chain([now]).collect();
+        let stored = self.samples.iter().copied();
+        let samples: Vec<_> = stored.chain(self.end_of_pause(now)).chain([now]).collect();
         let start = samples.partition_point(|sample| now.at.since(sample.at) > MINUTE);
         let place = |at| samples.partition_point(|sample| sample.at < at);
         let (usual, warm) = match self.phase {
             Phase::Warm { usual_from, since } => (place(usual_from), Some(place(since))),
+            Phase::Cold { since, .. } if now.at.since(since) >= MINUTE => {
+                (place(now.at), Some(place(now.at)))
+            }
             Phase::Unread | Phase::Cold { .. } => (0, None),
         };
         Minute { samples, start, usual, warm }

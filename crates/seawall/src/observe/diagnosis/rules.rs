@@ -2,7 +2,7 @@
 
 use super::history::{Counts, MANY, Minute, Stretch};
 use super::{Failure, Finding, counted};
-use crate::settings::Settings;
+use crate::settings::KeyspaceSettings;
 use crate::{BreakerState, FilterState, KeyspaceHealth, Mode};
 
 /// A shorter absence of Redis is forgotten as soon as it is over.
@@ -10,11 +10,11 @@ const AWAY_SECONDS: usize = 3;
 const MIN_FAILED_LOADS: u64 = 20;
 const LEAVE_SHADOW: &str = "Leave shadow mode, in which every read is a load.";
 
-type Rule = fn(&Minute, &Settings, &KeyspaceHealth) -> Option<(String, String)>;
+type Rule = fn(&Minute, &KeyspaceSettings, &KeyspaceHealth) -> Option<(String, String)>;
 
 pub(super) fn findings(
     minute: &Minute,
-    settings: &Settings,
+    settings: &KeyspaceSettings,
     health: &KeyspaceHealth,
 ) -> Vec<Finding> {
     let rules: [(Failure, Rule); 5] = [
@@ -36,7 +36,7 @@ pub(super) fn findings(
 
 fn penetration(
     minute: &Minute,
-    settings: &Settings,
+    settings: &KeyspaceSettings,
     health: &KeyspaceHealth,
 ) -> Option<(String, String)> {
     let counts @ Counts { absent, reads, .. } = minute.counts();
@@ -59,7 +59,7 @@ fn penetration(
 
 fn breakdown(
     minute: &Minute,
-    settings: &Settings,
+    settings: &KeyspaceSettings,
     health: &KeyspaceHealth,
 ) -> Option<(String, String)> {
     // Crowds form on the hottest keys of every cold start. They count if there is little else.
@@ -87,7 +87,7 @@ fn breakdown(
 
 fn avalanche(
     minute: &Minute,
-    settings: &Settings,
+    settings: &KeyspaceSettings,
     health: &KeyspaceHealth,
 ) -> Option<(String, String)> {
     let (away, seconds) = minute.redis_away();
@@ -134,7 +134,7 @@ fn avalanche(
 
 fn origin_down(
     minute: &Minute,
-    settings: &Settings,
+    settings: &KeyspaceSettings,
     health: &KeyspaceHealth,
 ) -> Option<(String, String)> {
     let (failed, loads) = (minute.counts().failed, minute.counts().loads());
@@ -152,7 +152,7 @@ fn origin_down(
     Some((format!("{failed} of {loads} loads failed{breaker}"), advice.into()))
 }
 
-fn overflow(minute: &Minute, _: &Settings, _: &KeyspaceHealth) -> Option<(String, String)> {
+fn overflow(minute: &Minute, _: &KeyspaceSettings, _: &KeyspaceHealth) -> Option<(String, String)> {
     let Counts { journal_overflows, tag_log_misses, .. } = minute.counts();
     if journal_overflows > 0 {
         let clears = counted(journal_overflows, "clear");

@@ -7,11 +7,11 @@ use std::time::Duration;
 use opentelemetry_0_33::KeyValue;
 use opentelemetry_0_33::metrics::{AsyncInstrument, Histogram, Meter};
 use parking_lot::RwLock;
-use seawall_l2_redis::transport::Fault;
 use seawall_policy::Purpose;
 
 use super::catalogue::{Kind, METRICS};
 use super::{DURATION_BOUNDS, Identity, Label, Text, call_labels, keyspace_label, load_labels};
+use crate::backend::Fault;
 use crate::observe::{Ending, Exporter, Recorder, TakeSnapshot};
 
 /// Addresses come and go with failovers, and keyspaces may too. Past this many, all are forgotten.

@@ -10,8 +10,8 @@ use crate::Source;
 use crate::read::flight::Found;
 
 /// A value or an absence, ready to be stored.
-pub(in crate::read) struct NewEntry<V> {
-    pub(super) entry: Entry<V>,
+pub(in crate::read) struct NewEntry {
+    pub(super) entry: Entry,
     pub(super) encoded: Result<Encoded, Uncacheable>,
 }
 
@@ -50,13 +50,9 @@ impl Uncacheable {
     }
 }
 
-impl<V> NewEntry<V> {
-    pub(in crate::read) fn found(&self) -> Found<V> {
+impl NewEntry {
+    pub(in crate::read) fn found(&self) -> Found {
         Found { entry: self.entry.clone(), source: Source::Origin }
-    }
-
-    pub(in crate::read) fn value(&self) -> &Option<Arc<V>> {
-        &self.entry.value
     }
 
     pub(in crate::read) fn uncacheable(&self) -> Option<Uncacheable> {
@@ -68,7 +64,7 @@ impl<V> NewEntry<V> {
     }
 
     /// What cannot be cached still replaces what was.
-    pub(super) fn for_l1(&self) -> Option<Entry<V>> {
+    pub(super) fn for_l1(&self) -> Option<Entry> {
         self.suits_l1().then(|| self.entry.clone())
     }
 }

@@ -7,9 +7,9 @@
 
 use std::sync::Arc;
 
+use crate::backend::{KeyNames, Stamp};
 use bytes::Bytes;
 use seawall_invalidation::Checkpoint;
-use seawall_l2_redis::{KeyNames, Stamp};
 use seawall_policy::Moment;
 
 #[derive(Clone)]

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use seawall_l2_redis::{L2, TagCheck};
+use crate::backend::{L2, TagCheck};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{Asked, EntryKey, Unread};
+use super::entry_key::EntryKey;
+use super::l2_read::{LookupError, LookupResult};
 use crate::env::Env;
 use crate::observe::Counters;
 
@@ -25,11 +26,11 @@ impl TagChecker {
     }
 
     /// Takes the void entries out of `reads`, and fails those that Redis could not check.
-    pub(super) async fn check<V>(
+    pub(super) async fn check(
         &self,
         l2: &L2,
         keys: &[&EntryKey],
-        reads: &mut [Asked<V>],
+        reads: &mut [LookupResult],
         deadline: Option<Instant>,
     ) {
         let tagged = reads.iter().enumerate().filter_map(|(place, read)| {
@@ -50,14 +51,17 @@ impl TagChecker {
                     read.found = None;
                     self.count_miss();
                 }
-                (_, read) => *read = Err(Unread::Failed),
+                (_, read) => *read = Err(LookupError::Failed),
             }
         }
         if !ageing.is_empty()
             && let Ok(room) = Arc::clone(&self.advances).try_acquire_owned()
         {
             let l2 = l2.clone();
-            self.env.spawn(async move { (l2.tag_log().advance(ageing).await, room).0 });
+            self.env.spawn(async move {
+                l2.tag_log().advance(ageing).await;
+                drop(room);
+            });
         }
     }
 

@@ -21,6 +21,9 @@ pub(super) const LAGGING: Space = Space(5);
 /// Its loads take 30 ms. Key 0 is the hot key, and key 8 a bystander.
 pub(super) const STEADY: Space = Space(6);
 
+/// Its loader reads the keyspace before it through the cache. Its `l1_ttl` is 100 ms.
+pub(super) const PAGES: Space = Space(8);
+
 pub(super) const WRITER: Instance = 1;
 pub(super) const READER: Instance = 2;
 pub(super) const END: u64 = 60_000;
@@ -137,7 +140,7 @@ impl Story {
     }
 
     pub(super) fn commit(self, version: u64, exists: bool, time: u64) -> Self {
-        let key = self.key;
+        let key = if self.key.0 == PAGES { Key(Space(PAGES.0 - 1), self.key.1) } else { self.key };
         self.with(Event::Commit(Commit { key, version, exists, at: at(time) }))
     }
 
@@ -183,6 +186,7 @@ impl Story {
         let loads = Loads::Steady(Duration::from_millis(30));
         let ttl = Duration::from_millis(END);
         plan.spaces.push(SpacePlan { loads, ttl, bystanders: 1, ..SpacePlan::named("steady") });
+        plan.add_rows_and_pages();
         plan.hot_key =
             Some(HotKey { key: Key(STEADY, 0), write_pause: Duration::ZERO, until: ttl });
         History::new(Heading { title: String::new(), plan }, self.events.iter().cloned())

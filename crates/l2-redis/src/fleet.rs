@@ -1,0 +1,11 @@
+//! What instances, operators and followers tell each other through Redis.
+
+mod followers;
+mod members;
+mod overrides;
+mod statuses;
+
+pub use self::followers::{Followers, Report};
+pub use self::members::{Members, Memberships};
+pub use self::overrides::{Override, Overrides, StoredOverrides};
+pub use self::statuses::{Status, Statuses};

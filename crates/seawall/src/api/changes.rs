@@ -1,0 +1,106 @@
+use std::fmt;
+use std::sync::Arc;
+
+use seawall_invalidation::{Change, Extent, Scope};
+
+use super::typed::write_after;
+use crate::engine::Instance;
+use crate::key::{MAX_TAG_BYTES, name_of};
+use crate::write::Write;
+use crate::{Delivery, Error, ErrorKind, Key, KeyTarget};
+
+/// The keys and tags that one commit makes stale, in any keyspaces of a [`Client`](crate::Client).
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
+/// # let client = seawall::Client::builder("shop").build().await?;
+/// # let (users, by_email) = (client.invalidator("user"), client.invalidator("user-by-email"));
+/// # let commit = async { Ok::<(), std::io::Error>(()) };
+/// let mut changes = client.changes();
+/// changes.key(&users, &7).key(&by_email, "old@example.com").tag("team-3");
+/// let (committed, delivery) = changes.after(commit).await?;
+/// # Ok(()) }
+/// ```
+///
+/// They are invalidated in the order given, so list a row before a page whose loader reads it.
+/// Neighbours in one keyspace, and neighbouring tags, are sent together and have no order among
+/// themselves. Dropping the list invalidates nothing, which is right for a rollback.
+#[must_use = "nothing is invalidated until `after` or `apply` is awaited"]
+pub struct Changes {
+    instance: Arc<Instance>,
+    changes: Vec<Change>,
+    /// The first key or tag that could not be added.
+    mistake: Option<Error>,
+}
+
+impl Changes {
+    pub(crate) fn new(instance: Arc<Instance>) -> Self {
+        Self { instance, changes: Vec::new(), mistake: None }
+    }
+
+    /// Adds a key of a [`Keyspace`](crate::Keyspace) or an [`Invalidator`](crate::Invalidator),
+    /// which must be this client's own.
+    pub fn key<Q: Key + ?Sized>(&mut self, keyspace: &impl KeyTarget<Q>, key: &Q) -> &mut Self {
+        let keyspace = keyspace.as_invalidator();
+        match keyspace.scope_in(&self.instance) {
+            Some(scope) => self.add(scope, name_of(key)),
+            None => self.refuse(ErrorKind::Config, format!("{keyspace:?} is another client's")),
+        }
+    }
+
+    /// Adds a tag, as for [`Client::invalidate_tag`](crate::Client::invalidate_tag).
+    pub fn tag(&mut self, tag: &str) -> &mut Self {
+        let tag = name_of(tag);
+        if tag.len() > MAX_TAG_BYTES {
+            let message =
+                format!("a tag may have {MAX_TAG_BYTES} bytes, and this has {}", tag.len());
+            return self.refuse(ErrorKind::InvalidKey, message);
+        }
+        self.add(Scope::Tags, tag)
+    }
+
+    /// Runs the commit and then the invalidations in a task of their own, as
+    /// [`Keyspace::invalidate_after`](crate::Keyspace::invalidate_after) does for one key. They
+    /// follow a commit that fails or panics too, since the database may have carried it out.
+    ///
+    /// The commit is not started if the client is closed, a tag is too long or a keyspace is
+    /// another client's.
+    pub async fn after<T: Send + 'static>(
+        self,
+        commit: impl Future<Output = T> + Send + 'static,
+    ) -> Result<(T, Delivery), Error> {
+        self.mistake.map_or(Ok(()), Err)?;
+        write_after(&self.instance, self.changes, commit).await
+    }
+
+    /// Invalidates them now, for a commit that has been made. The delivery is `Confirmed` only if
+    /// each of them is. Once polled, it finishes even if the future is dropped.
+    ///
+    /// A tag that is too long or another client's keyspace is an error, but the rest is invalidated.
+    pub async fn apply(self) -> Result<Delivery, Error> {
+        let delivery = self.instance.write(Write::of(self.changes)).await;
+        self.mistake.map_or(delivery, Err)
+    }
+
+    fn add(&mut self, scope: Scope, name: Arc<str>) -> &mut Self {
+        match self.changes.last_mut() {
+            Some(Change { scope: last, extent: Extent::Named(names) }) if *last == scope => {
+                names.push(name);
+            }
+            _ => self.changes.push(Change { scope, extent: Extent::Named(vec![name]) }),
+        }
+        self
+    }
+
+    fn refuse(&mut self, kind: ErrorKind, message: String) -> &mut Self {
+        self.mistake.get_or_insert_with(|| Error::new(kind, message));
+        self
+    }
+}
+
+impl fmt::Debug for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: usize = self.changes.iter().map(Change::size).sum();
+        f.debug_struct("Changes").field("names", &names).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! What stands behind the process: a shared store and a bus to the other instances, or neither.
+//!
+//! This is the only module that imports `seawall-l2-redis`. Code that needs the store asks
+//! [`Backend::l2`] for it. Notices go through the [`Bus`], which says nothing of Redis.
+
+use std::sync::Arc;
+
+use seawall_invalidation::Bus;
+#[cfg_attr(
+    not(feature = "__follower"),
+    expect(unreachable_pub, reason = "a follower writes it")
+)]
+pub use seawall_l2_redis::Report;
+use seawall_l2_redis::transport::ConnectError;
+pub(crate) use seawall_l2_redis::transport::{
+    ConnectSettings, EntrySizes, Fault, Network, NodeHealth, Observer, Provided, Provider,
+    ReadOptions, Slots,
+};
+pub(crate) use seawall_l2_redis::{
+    Advanced, Begun, Body, Build, Content, Flaw, KeyNames, L2, LEASE, Lease, LeaseReply,
+    LeaseUpdate, LiveFilter, Members, Override, RECORD_MAX_AGE, Raw, Record, Requirement, Stamp,
+    StoredOverrides, TagCheck, TagLog, TagLogSize, TagMark, Tagged, WATERMARKS, escape, is_plain,
+    slot_tag,
+};
+
+use crate::{Error, ErrorKind};
+
+pub(crate) enum Backend {
+    /// The process is the whole fleet.
+    Alone,
+    Redis(L2),
+}
+
+impl Backend {
+    /// Connects as `instance` to the namespace with this escaped name.
+    pub(crate) async fn connect(
+        namespace: &str,
+        instance: u64,
+        settings: ConnectSettings,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self, Error> {
+        let connected = L2::connect(namespace, instance, settings, observer).await;
+        connected.map(Self::Redis).map_err(|error| {
+            let kind = match error {
+                ConnectError::Invalid(_) => ErrorKind::Config,
+                ConnectError::Refused(_) => ErrorKind::RedisRefused,
+                ConnectError::Unreachable(_) => ErrorKind::RedisUnavailable,
+            };
+            Error::new(kind, error.to_string())
+        })
+    }
+
+    /// The store that the instances share.
+    pub(crate) fn l2(&self) -> Option<&L2> {
+        match self {
+            Self::Alone => None,
+            Self::Redis(l2) => Some(l2),
+        }
+    }
+
+    /// The way to the other instances, if there can be any.
+    pub(crate) fn bus(&self) -> Option<&dyn Bus> {
+        self.l2().map(|l2| l2.bus() as _)
+    }
+
+    /// Whether there is a bus, and it is known to be away.
+    pub(crate) fn bus_is_down(&self) -> bool {
+        self.bus().is_some_and(|bus| !bus.is_reachable())
+    }
+
+    /// The state of each server.
+    pub(crate) fn nodes(&self) -> Vec<NodeHealth> {
+        self.l2().map(|l2| l2.redis().health()).unwrap_or_default()
+    }
+
+    /// Whether every server answers.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.nodes().iter().all(|node| node.reachable)
+    }
+
+    /// Whether every server answers and takes writes.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.nodes().iter().all(|node| node.reachable && node.writable)
+    }
+
+    /// Ends every connection.
+    pub(crate) fn close(&self) {
+        if let Self::Redis(l2) = self {
+            l2.redis().close();
+        }
+    }
+}
+
+/// The error of a call that cannot do without Redis.
+pub(crate) fn redis_error(fault: Fault) -> Error {
+    let is_refusal = matches!(fault, Fault::Refused(_));
+    let kind = if is_refusal { ErrorKind::RedisRefused } else { ErrorKind::RedisUnavailable };
+    Error::new(kind, fault.to_string())
+}

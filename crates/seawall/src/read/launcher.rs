@@ -1,0 +1,203 @@
+//! Starts the flights that are no read's own: refreshes, pins and warm-ups, a look in the cache that
+//! loads nothing, and a load that stores nothing.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
+use seawall_policy::Purpose;
+use seawall_resilience::{Priority, Refusal, deadline_after};
+
+use super::context::Context;
+use super::flight::{
+    Flight, FlightState, FlightStatus, Found, Outcome, Route, Stage, Starter, Store,
+};
+use super::functions::OwnLoader;
+use super::leader::Leader;
+use super::load::Origin;
+use super::local::LocalLevel;
+use super::lookup::CacheLookup;
+use super::pipeline::Pipeline;
+use super::request::Request;
+use crate::Error;
+use crate::answer::InputTrust;
+use crate::key::AnyKey;
+
+/// Background work never joins a flight merely because that began after it.
+const BACKGROUND: Joiner = Joiner { began: u64::MAX, may_queue: true };
+
+pub(crate) struct Launcher {
+    context: Arc<Context>,
+    local: Arc<LocalLevel>,
+    lookup: Arc<CacheLookup>,
+    origin: Arc<Origin>,
+    pipeline: Arc<Pipeline>,
+}
+
+/// What a look in the cache has found.
+pub(crate) struct Cached {
+    /// What a read would be served without a load.
+    pub(crate) found: Option<Found>,
+    /// Redis could not be asked.
+    pub(crate) cut_off: bool,
+}
+
+impl Launcher {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        local: Arc<LocalLevel>,
+        lookup: Arc<CacheLookup>,
+        origin: Arc<Origin>,
+        pipeline: Arc<Pipeline>,
+    ) -> Self {
+        Self { context, local, lookup, origin, pipeline }
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub(crate) fn is_bypassed(&self) -> bool {
+        self.local.is_bypassed()
+    }
+
+    /// Starts the refresh of an entry of L1 that a read has found due, unless that must wait. It takes
+    /// the read's own loader if it does.
+    pub(super) fn lead_refresh(
+        &self,
+        (key, id): (&AnyKey, &[u8]),
+        miss: Miss,
+        loader: &mut Option<OwnLoader>,
+    ) -> Option<Leader> {
+        if self.origin.backoff().is_waiting(miss.hash, self.local.now()) {
+            return None;
+        }
+        let permit = self.origin.refresh_permit(loader.is_some())?;
+        let starter = Starter { has_own_loader: loader.is_some(), ..Starter::default() };
+        let Joining::Lead(flight) = self.join(id, miss, starter) else { return None };
+        let mut leader = self.lead(&flight, key.clone(), Purpose::Refresh);
+        leader.request.loader = loader.take();
+        leader.request.become_refresh(permit);
+        Some(leader)
+    }
+
+    /// Starts or joins the flight of each key, and returns a future for each one's outcome.
+    pub(crate) fn load(
+        &self,
+        keys: Vec<(AnyKey, KeyId)>,
+        purpose: Purpose,
+    ) -> Vec<impl Future<Output = Outcome> + use<>> {
+        let mut leaders = Vec::new();
+        let join = |(key, id): (AnyKey, KeyId)| {
+            let flight = match self.join(&id, self.local.probe(&id), Starter::default()) {
+                Joining::Lead(flight) => {
+                    leaders.push(self.lead(&flight, key, purpose));
+                    Ok(flight)
+                }
+                Joining::Join(flight, _) => Ok(flight),
+                Joining::Changed | Joining::Queue(_) => Err(Outcome::Retry),
+                Joining::Full => Err(Outcome::Failed(Error::refused(Refusal::QueueFull))),
+            };
+            async move {
+                match flight {
+                    Ok(flight) => when_finished(&flight, |outcome, _| outcome).await,
+                    Err(outcome) => outcome,
+                }
+            }
+        };
+        let outcomes = keys.into_iter().map(join).collect();
+        self.pipeline.spawn(leaders);
+        outcomes
+    }
+
+    /// Looks for a key in L1 and then in Redis. It loads nothing and stores nothing.
+    pub(crate) async fn look_up(&self, key: &AnyKey, id: &[u8], purpose: Purpose) -> Option<Found> {
+        let (l1, now) = (self.local.l1(), self.local.now());
+        let held = l1.probe(id, now).held.filter(|_| !self.is_bypassed());
+        if let Some(found) = self.lookup.servable(id, held.as_ref(), now) {
+            return Some(found);
+        }
+        let flight = l1.unlisted_flight(id, now, background(Route::CacheOnly));
+        self.pipeline.spawn(vec![self.lead(&flight, key.clone(), purpose)]);
+        cached(&flight).await.found
+    }
+
+    /// As [`look_up`](Self::look_up) for many keys, and what Redis has is put in L1 as a read would.
+    pub(crate) async fn look_up_and_keep(&self, keys: &[(AnyKey, KeyId)]) -> Vec<Cached> {
+        let mut leaders = Vec::new();
+        let mut begin = |key: &AnyKey, id: &[u8]| loop {
+            let (now, miss) = (self.local.now(), self.local.probe(id));
+            if let Some(found) = self.lookup.servable(id, miss.held.as_ref(), now) {
+                return Err(Cached { found: Some(found), cut_off: false });
+            }
+            let state = || background(Route::CacheOnly);
+            match self.local.l1().join_or_lead(id, miss, now, BACKGROUND, |_| Phase::Spent, state) {
+                Joining::Changed => {}
+                Joining::Lead(flight) => {
+                    leaders.push(self.lead(&flight, key.clone(), Purpose::Read));
+                    return Ok(flight);
+                }
+                Joining::Join(..) | Joining::Queue(_) | Joining::Full => {
+                    return Err(Cached { found: None, cut_off: true });
+                }
+            }
+        };
+        let begun = Vec::from_iter(keys.iter().map(|(key, id)| begin(key, id)));
+        self.pipeline.spawn(leaders);
+        let finish = async |begun: Result<Arc<Flight>, Cached>| match begun {
+            Ok(flight) => cached(&flight).await,
+            Err(known) => known,
+        };
+        join_all(begun.into_iter().map(finish)).await
+    }
+
+    /// Loads a key to verify its entry, in a flight that no read can join and so wait for. Also says
+    /// what the loader made the value from. `None` if the load fails or the guard has no room.
+    pub(crate) async fn load_uncached(
+        &self,
+        key: &AnyKey,
+        id: &[u8],
+    ) -> Option<(Found, InputTrust)> {
+        let state = background(Route::OriginOnly(Store::Nowhere));
+        let flight = self.local.l1().unlisted_flight(id, self.local.now(), state);
+        self.pipeline.spawn(vec![self.lead(&flight, key.clone(), Purpose::Verify)]);
+        when_finished(&flight, |outcome, status| Some((outcome.into_answer()?, status.inputs)))
+            .await
+    }
+
+    /// Background work never replaces the key's current flight, whatever its state.
+    fn join(&self, id: &[u8], miss: Miss, starter: Starter) -> Joining<FlightState> {
+        let now = self.local.now();
+        let phase = |flight: &FlightState| match flight.phase(Route::ThroughCache, now, false) {
+            Phase::Loading => Phase::Loading,
+            Phase::Ending | Phase::Spent => Phase::Ending,
+        };
+        let state = || FlightState::new(Priority::Background, Stage::Lookup, starter);
+        self.local.l1().join_or_lead(id, miss, now, BACKGROUND, phase, state)
+    }
+
+    fn lead(&self, flight: &Arc<Flight>, key: AnyKey, purpose: Purpose) -> Leader {
+        let deadline = deadline_after(self.context.settings().max_wait);
+        Leader::new(&self.local, Arc::clone(flight), Request::new(key, purpose, deadline))
+    }
+}
+
+fn background(route: Route) -> FlightState {
+    FlightState::new(Priority::Background, Stage::Lookup, Starter { route, ..Starter::default() })
+}
+
+async fn cached(flight: &Flight) -> Cached {
+    when_finished(flight, |outcome, status| Cached {
+        found: outcome.into_answer(),
+        cut_off: status.cut_off,
+    })
+    .await
+}
+
+/// It needs no timer: each step of a flight has a deadline, and a runtime that ends drops its leader.
+async fn when_finished<T>(flight: &Flight, read: impl Fn(Outcome, &FlightStatus) -> T) -> T {
+    let result = |status: &FlightStatus| {
+        Some(read(status.outcome.as_ref().filter(|_| status.finished)?.clone(), status))
+    };
+    flight.payload.wait_for(result).await
+}

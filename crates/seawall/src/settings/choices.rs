@@ -1,0 +1,41 @@
+//! The settings whose value is one of a few words.
+
+use serde::{Deserialize, Serialize};
+
+/// What a read does when another instance's load outlasts `max_wait`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum AfterWait {
+    /// Load the key too, if the origin guard has a permit free, and do not cache the result.
+    #[default]
+    Load,
+    /// Fail with [`ErrorKind::Busy`](crate::ErrorKind::Busy).
+    Fail,
+}
+
+/// Whether a keyspace caches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// It does.
+    #[default]
+    Normal,
+    /// Reads go to the origin, under its guard, and nothing is stored. Writes still invalidate.
+    Bypass,
+    /// Reads go to the origin, under its guard, while the cache runs beside them. The
+    /// [`shadow`](crate::Stats::shadow) counts say what it would have answered. Values are compared
+    /// as for [`verify`](crate::KeyspaceBuilder::verify).
+    Shadow,
+}
+
+impl Mode {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::Bypass => "bypass",
+            Self::Shadow => "shadow",
+        }
+    }
+}

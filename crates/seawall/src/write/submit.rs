@@ -1,0 +1,277 @@
+//! Where every write begins: it is let in, waits for its turn, and runs in a task of its own.
+
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join};
+use seawall_invalidation::{self as invalidation, Change, Journal};
+use seawall_policy::Moment;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
+
+use super::steps::NAMES_PER_NOTICE;
+use super::{Registry, Removal, Steps};
+use crate::backend::{Backend, L2};
+use crate::env::Env;
+use crate::{Delivery, Error};
+
+/// The bound on writes that have a commit, and again on those that have none.
+const MAX_RUNNING_WRITES: usize = 10_000;
+
+tokio::task_local! {
+    /// The address of the writer that is waiting for this task's commit.
+    static COMMITTING_FOR: usize;
+}
+
+/// What a caller wants done.
+pub(crate) struct Write {
+    /// The caller's own write to the database, which runs first. The changes follow even if it panics,
+    /// because the database may have committed by then.
+    pub(crate) commit: Option<BoxFuture<'static, ()>>,
+    /// They are carried out one after the other.
+    pub(crate) changes: Vec<Change>,
+    pub(crate) removal: Removal,
+}
+
+impl Write {
+    /// A plain invalidation.
+    pub(crate) fn of(changes: Vec<Change>) -> Self {
+        Self { commit: None, changes, removal: Removal::Delete }
+    }
+}
+
+/// How far a write got, and a way to learn when it is confirmed.
+#[cfg_attr(not(feature = "__follower"), expect(dead_code, reason = "only a follower waits"))]
+pub struct Receipt {
+    delivery: Delivery,
+    journal: Arc<Journal>,
+    /// What was pending when the write ended.
+    pending: invalidation::Receipt,
+    client_stopped: CancellationToken,
+}
+
+#[cfg_attr(not(feature = "__follower"), expect(dead_code, reason = "only a follower waits"))]
+impl Receipt {
+    /// How far the write had got when it returned.
+    pub fn delivery(&self) -> Delivery {
+        self.delivery
+    }
+
+    /// Whether it is confirmed by now. If it was queued, so are then all that were queued before it.
+    pub fn is_confirmed(&self) -> bool {
+        self.delivery == Delivery::Confirmed || self.journal.is_confirmed(self.pending)
+    }
+
+    /// Waits until it [is](Self::is_confirmed). It fails if the client stops first.
+    pub async fn confirmed(&self) -> Result<(), Error> {
+        if self.delivery == Delivery::Confirmed {
+            return Ok(());
+        }
+        let replayed =
+            self.client_stopped.run_until_cancelled(self.journal.confirmed(self.pending));
+        replayed.await.ok_or_else(Error::closed)
+    }
+}
+
+/// Dropping it stops the client's tasks and closes its connections. Running writes hold it.
+pub(crate) struct Writer {
+    env: Arc<Env>,
+    steps: Arc<Steps>,
+    running: TaskTracker,
+    turns: Arc<Semaphore>,
+    /// Writes with a commit have turns of their own, so a hung database holds up no other write.
+    commit_turns: Arc<Semaphore>,
+    commits: TaskTracker,
+    /// The invalidations that a shutdown refused while a commit ran, perhaps in a task that the commit
+    /// had spawned.
+    turned_away: AtomicUsize,
+}
+
+impl Writer {
+    pub(crate) fn new(env: Arc<Env>, steps: Arc<Steps>) -> Self {
+        Self {
+            env,
+            steps,
+            running: TaskTracker::new(),
+            turns: Arc::new(Semaphore::new(MAX_RUNNING_WRITES)),
+            commit_turns: Arc::new(Semaphore::new(MAX_RUNNING_WRITES)),
+            commits: TaskTracker::new(),
+            turned_away: AtomicUsize::new(0),
+        }
+    }
+
+    /// Carries out a write. Once this is polled, the changes are made even if it is dropped. A commit
+    /// that is still waiting for its turn then never starts.
+    pub(crate) fn submit(self: &Arc<Self>, write: Write) -> BoxFuture<'_, Result<Receipt, Error>> {
+        let submitted = async move {
+            let accepted = self.accept(&write)?;
+            let turn = self.wait_for_turn(&write.changes, write.commit.is_some()).await;
+            let (writer, span) = (Arc::clone(self), self.env.spans().write(&write.changes));
+            let task = async move {
+                let _held = (accepted, turn);
+                writer.carry_out(write).await
+            };
+            Ok(Receipt {
+                delivery: self.env.runtime().run(task.instrument(span)).await?,
+                journal: Arc::clone(self.steps.journal()),
+                pending: self.journal().receipt(),
+                client_stopped: self.env.stop().clone(),
+            })
+        };
+        submitted.boxed()
+    }
+
+    /// Lets a write in, unless the client is closed. It is counted before that check, so a shutdown
+    /// on another thread either refuses it or waits for it.
+    ///
+    /// A shutdown waits for a commit, so it must also let that commit invalidate what it changes.
+    fn accept(&self, write: &Write) -> Result<TaskTrackerToken, Error> {
+        let accepted = self.running.token();
+        let is_awaited = self.is_inside_commit() && !self.env.stop().is_cancelled();
+        let Some(error) = self.env.check_open().err().filter(|_| !is_awaited) else {
+            return Ok(accepted);
+        };
+        if write.commit.is_none() && !self.commits.is_empty() {
+            self.turned_away.fetch_add(write.changes.iter().map(Change::size).sum(), SeqCst);
+        }
+        Err(error)
+    }
+
+    /// Waits until fewer than the most writes are running. If the caller is dropped meanwhile, its
+    /// changes go to the journal.
+    async fn wait_for_turn(
+        &self,
+        changes: &[Change],
+        has_commit: bool,
+    ) -> Option<OwnedSemaphorePermit> {
+        let turns = match has_commit {
+            false => &self.turns,
+            // It runs on the turn of the commit around it, which would otherwise wait for ever.
+            true if self.is_inside_commit() => return None,
+            true => &self.commit_turns,
+        };
+        // Unlike a wait, this cannot be put off because the task has had its share of the thread.
+        if let Ok(turn) = Arc::clone(turns).try_acquire_owned() {
+            return Some(turn);
+        }
+        let mut waiting = Waiting { steps: &self.steps, changes };
+        let turn = Arc::clone(turns).acquire_owned().await;
+        waiting.changes = &[];
+        turn.ok()
+    }
+
+    async fn carry_out(&self, Write { commit, changes, removal }: Write) -> Delivery {
+        let committed = match commit {
+            Some(commit) => {
+                let commit =
+                    self.commits.track_future(COMMITTING_FOR.scope(self.address(), commit));
+                AssertUnwindSafe(commit).catch_unwind().await
+            }
+            None => Ok(()),
+        };
+
+        let (mut delivery, mut lease) = (Delivery::Confirmed, None);
+        let apply = async {
+            for part in changes.iter().flat_map(|change| change.split(NAMES_PER_NOTICE)) {
+                let applied;
+                (applied, lease) = self.steps.apply(&part, &removal).await;
+                if applied == Delivery::Queued {
+                    delivery = applied;
+                }
+            }
+        };
+        match &removal {
+            Removal::Replace(value) => _ = join(apply, value.prepare()).await,
+            Removal::Delete | Removal::DeleteIf(_) => apply.await,
+        }
+        if let Removal::Replace(value) = removal {
+            value.store(lease).await;
+        }
+        committed.map_or_else(|panic| resume_unwind(panic), |()| delivery)
+    }
+
+    fn is_inside_commit(&self) -> bool {
+        COMMITTING_FOR.try_with(|writer| *writer == self.address()).unwrap_or(false)
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// The writes that are running, queued, or waiting for their repeat.
+    pub(crate) fn unconfirmed(&self) -> usize {
+        self.running.len() + self.journal().outstanding()
+    }
+
+    pub(crate) fn turned_away(&self) -> usize {
+        self.turned_away.load(SeqCst)
+    }
+
+    /// Halts without a shutdown, and says what that loses.
+    pub(crate) fn abandon(&self) {
+        let writes = self.journal().depth();
+        if writes > 0 && !self.env.stop().is_cancelled() {
+            tracing::warn!(
+                writes,
+                "the client was dropped with queued writes; call `shutdown` first"
+            );
+        }
+        self.halt();
+    }
+
+    pub(crate) fn halt(&self) {
+        self.env.stop().cancel();
+        if self.backend().bus().is_some() {
+            self.registry().trust().set_live_until(Moment::PAST);
+        }
+        self.backend().close();
+    }
+
+    pub(crate) fn env(&self) -> &Arc<Env> {
+        &self.env
+    }
+
+    pub(crate) fn steps(&self) -> &Steps {
+        &self.steps
+    }
+
+    pub(crate) fn backend(&self) -> &Backend {
+        self.steps.backend()
+    }
+
+    pub(crate) fn l2(&self) -> Option<&L2> {
+        self.backend().l2()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        self.steps.journal()
+    }
+
+    pub(crate) fn registry(&self) -> &Registry {
+        self.steps.registry()
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
+/// The changes of a write that has yet to get its turn.
+struct Waiting<'a> {
+    steps: &'a Steps,
+    changes: &'a [Change],
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.changes.iter().for_each(|change| self.steps.queue(change));
+    }
+}

@@ -1,0 +1,11 @@
+//! The scenarios that run against real servers. They are one program, because each would otherwise
+//! compile and link the same code again.
+
+mod avalanche;
+mod basics;
+mod batches;
+mod breakdown;
+mod deployments;
+mod instance;
+mod operate;
+mod penetration;
