@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{CatchUp, Change, Notice, Unreadable};
 
-const BEAT_EVERY: Duration = Duration::from_millis(500);
+const BEAT_EVERY: Duration = Duration::from_secs(1);
 /// How long after the sending of a heartbeat that came back the subscription counts as live.
 pub const LIVE_FOR: Duration = Duration::from_millis(2500);
 const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(100);

@@ -121,6 +121,8 @@ fn rewriting_a_value_at_the_limit_on_bytes_evicts_no_other() {
     let (level, _) = level(1000, 10_000);
     (0..100u32).for_each(|id| put(&level, &id.to_be_bytes(), entry(Some(0))));
     let rewrite = || put(&level, b"large", Entry { bytes: 1000, ..entry(Some(1)) });
+    // A full level takes a new key when it comes for the second time.
+    rewrite();
     rewrite();
     let entries = level.usage().entries;
     (0..20).for_each(|_| rewrite());

@@ -30,6 +30,7 @@ pub(crate) use self::registry::Registry;
 pub(crate) use self::removal::{Condition, Removal, Replacement};
 pub(crate) use self::replay::ReplayTimers;
 pub(crate) use self::steps::Steps;
+#[cfg(feature = "__follower")]
 pub use self::submit::Receipt;
 pub(crate) use self::submit::{Write, Writer};
 pub(crate) use self::watermarks::WatermarkKeeper;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seawall::ErrorKind;
+use seawall::{Client, Credentials, ErrorKind, Source};
 use seawall_tests::{Deployment, Origin, Server, Topology, eventually, on_every_topology};
 use tokio::runtime::Handle;
 
@@ -58,4 +58,23 @@ async fn after_a_shutdown_the_sockets_are_closed_and_every_call_fails() {
     ];
     assert_eq!(errors.map(|error| error.kind()), [ErrorKind::Closed; 4]);
     eventually("the sockets close", PATIENCE, async || sockets(&deployment).await == 0).await;
+}
+
+#[tokio::test]
+async fn a_dropped_client_frees_every_function_that_it_was_given() {
+    let (server, origin, held) = (Server::start().await, Origin::with_rows([1, 2]), Arc::new(()));
+    let (for_client, for_keyspace) = (Arc::clone(&held), Arc::clone(&held));
+    let client = Client::builder("shop").redis(server.url()).credentials(move || {
+        let _held = &for_client;
+        async { std::io::Result::Ok(Credentials::new("", "any")) }
+    });
+    let instance = Instance::on(client.build().await.unwrap(), &origin, |rows| {
+        rows.verify(1.0).bloom(100, 0.01).validate(move |_| Arc::strong_count(&for_keyspace) > 0)
+    });
+    instance.pin(&2).unwrap();
+    instance.hits(1, Source::L1).await;
+    instance.write(1).await;
+
+    drop(instance);
+    eventually("all is freed", PATIENCE, async || Arc::strong_count(&held) == 1).await;
 }

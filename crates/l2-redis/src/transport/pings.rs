@@ -18,6 +18,10 @@ use super::stopwatch::Stopwatch;
 use super::{Address, Failure};
 
 const PING_INTERVAL: Duration = Duration::from_millis(500);
+/// For a lane that has carried nothing between its last two pings.
+const IDLE_PING_INTERVAL: Duration = Duration::from_secs(1);
+/// A client's periodic commands leave with the pings. A reply this soon after one is no sign of use.
+const WITH_THE_PING: Duration = Duration::from_millis(50);
 
 /// Runs the pings until the link is of no more use, closes it, and says why.
 pub(super) async fn watch(link: &Link, context: &Context, address: &Address) -> Failure {
@@ -58,10 +62,12 @@ where
     P: Future<Output = Result<(), Failure>>,
     V: Future<Output = Failure>,
 {
-    let limit = context.command_timeout;
+    let (limit, mut interval) = (context.command_timeout, PING_INTERVAL);
     loop {
-        let pause = until_next_tick(context.epoch.elapsed(), PING_INTERVAL);
-        let _ = timeout(pause, lane.ping_due()).await;
+        let (pause, pinged) = (until_next_tick(context.epoch.elapsed(), interval), Instant::now());
+        let is_asked_for = timeout(pause, lane.ping_due()).await.is_ok();
+        let is_in_use = is_asked_for || lane.last_heard() > pinged + WITH_THE_PING;
+        interval = if is_in_use { PING_INTERVAL } else { IDLE_PING_INTERVAL };
         let mut stopwatch = Stopwatch::start(lane, limit);
         tokio::select! {
             biased;

@@ -95,7 +95,8 @@ impl Instance {
             Some(connection) => {
                 let epoch = env.timers().epoch();
                 let connection = ConnectSettings { credentials, network, epoch, ..connection };
-                let observer = Arc::new(RedisObserver { watermarks: watermarks.clone(), recorder });
+                let observer =
+                    Arc::new(RedisObserver { watermarks: Arc::downgrade(&watermarks), recorder });
                 Backend::connect(&namespace, id, connection, observer).await?
             }
         };
@@ -281,13 +282,16 @@ impl Drop for RuntimeWatch {
 
 /// What the connections report to.
 struct RedisObserver {
-    watermarks: Arc<WatermarkKeeper>,
+    /// Weak, because it holds the connections.
+    watermarks: Weak<WatermarkKeeper>,
     recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl Observer for RedisObserver {
     fn server_changed(&self, last_good_reply: Instant, slots: &Slots) {
-        self.watermarks.server_changed(last_good_reply, slots);
+        if let Some(watermarks) = self.watermarks.upgrade() {
+            watermarks.server_changed(last_good_reply, slots);
+        }
     }
 
     fn call_ended(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>) {

@@ -26,7 +26,8 @@ pub(crate) struct LocalLevel {
     /// The one in `env`, which a hit reaches with one pointer less from here.
     clock: Clock,
     env: Arc<Env>,
-    hot: Mutex<HotKeys>,
+    /// Boxed, so that a sample does not write to the memory that other threads' hits read.
+    hot: Box<Mutex<HotKeys>>,
     max_key_bytes: usize,
     has_redis: bool,
     /// The keyspace stores nothing in Redis.
@@ -45,7 +46,7 @@ impl LocalLevel {
             l1: L1::new(l1, front, Arc::clone(writer.registry().trust()), env.hasher()),
             clock: env.clock().clone(),
             env: Arc::clone(env),
-            hot: Mutex::new(HotKeys::new(READS_PER_SAMPLE)),
+            hot: Box::new(Mutex::new(HotKeys::new(READS_PER_SAMPLE))),
             max_key_bytes: settings.max_key_bytes,
             has_redis: writer.l2().is_some(),
             is_local: context.functions.encoding.is_local(),

@@ -73,7 +73,7 @@ impl Pipeline {
             return self.spawn(vec![leader]);
         }
         let span = self.span(slice::from_ref(&leader));
-        if let Some(group) = self.shared_lookup.join((leader, span)) {
+        if let Some(group) = self.shared_lookup.join((Box::new(leader), span)) {
             let this = Arc::clone(self);
             self.context.env.spawn(async move {
                 this.shared_lookup.run(group, |member, rest| this.go_on_alone(member, rest)).await;
@@ -85,12 +85,12 @@ impl Pipeline {
         let this = Arc::clone(self);
         self.context.env.spawn(async move {
             let missing = match rest {
-                Rest::LookUp => return this.run(vec![leader], span).await,
+                Rest::LookUp => return this.run(vec![*leader], span).await,
                 Rest::Check(read, asked_at) => {
-                    let check = this.shared_lookup.check(leader, *read, asked_at);
+                    let check = this.shared_lookup.check(*leader, *read, asked_at);
                     Box::pin(check).instrument(span.clone()).await
                 }
-                Rest::Load => Some(leader),
+                Rest::Load => Some(*leader),
             };
             this.after_lookup(Vec::from_iter(missing), span).await;
         });

@@ -260,17 +260,29 @@ impl Reader {
     }
 
     /// `lead` starts the flights that the read leads when it goes round again.
-    async fn finish(
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    fn finish(
         &self,
         mut read: Reading,
         mut step: Step,
         lead: impl Fn(Leader),
+    ) -> impl Future<Output = Result<Answer, Error>> {
+        async move {
+            let result = self.wait(&mut read, &mut step, lead).await;
+            self.conclude(&read, result).await
+        }
+    }
+
+    async fn wait(
+        &self,
+        read: &mut Reading,
+        step: &mut Step,
+        lead: impl Fn(Leader),
     ) -> Result<Answer, Error> {
-        let Context { env, functions, counters, .. } = &*self.context;
-        let Start { wait_until, end, .. } = read.start;
-        let mut result = loop {
-            let waited = match step {
-                Step::Done(result) => break result,
+        let (env, Start { wait_until, end, .. }) = (&self.context.env, read.start);
+        loop {
+            let waited = match &*step {
+                Step::Done(result) => break result.clone(),
                 Step::Wait(waiter) => {
                     let Self { context, local, lookup, launcher, .. } = self;
                     waiter
@@ -280,7 +292,7 @@ impl Reader {
                 Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
                 Step::Follow(ahead) => Box::pin(follow(env, ahead, wait_until)).await,
                 Step::CatchUp(chain) => {
-                    Box::pin(self.lookup.catch_up(&chain)).await;
+                    Box::pin(self.lookup.catch_up(chain)).await;
                     Waited::Retry
                 }
             };
@@ -296,8 +308,17 @@ impl Reader {
             }
             read.has_waited = true;
             let miss = self.local.probe(&read.id);
-            step = self.join_or_lead(&mut read, miss, &lead);
-        };
+            *step = self.join_or_lead(read, miss, &lead);
+        }
+    }
+
+    /// Lets the fallback answer in place of an error, and notes how the read has ended.
+    async fn conclude(
+        &self,
+        read: &Reading,
+        mut result: Result<Answer, Error>,
+    ) -> Result<Answer, Error> {
+        let Context { env, functions, counters, .. } = &*self.context;
 
         if let (Err(error), Some(fallback)) = (&result, &functions.fallback)
             && error.allows_backup()
@@ -308,7 +329,7 @@ impl Reader {
             let (value, source, inputs) = (Some(value), Source::Fallback, InputTrust::Degraded);
             result = Ok(Answer { value, source, stale: false, age: Duration::ZERO, inputs });
         }
-        if let Some(chain) = read.chain {
+        if let Some(chain) = &read.chain {
             chain.note(&result);
             if result.is_err() && functions.partition_of.is_some() {
                 chain.note_failed_partition();

@@ -20,8 +20,8 @@ use super::shared::{L2Read, LookupResult, SharedLevel};
 /// Several short groups keep Redis and this process busy at once. With one long one they take turns.
 const MEMBERS_PER_SHARD: usize = 32;
 
-/// A flight, and its span.
-pub(super) type Member = (Leader, Span);
+/// A flight, and its span. It passes through several lists, so it is boxed.
+pub(super) type Member = (Box<Leader>, Span);
 
 /// What a flight has yet to do when it leaves the group.
 pub(super) enum Rest {
@@ -73,14 +73,15 @@ impl SharedLookup {
         let decide = |(leader, span): Member, read: Option<LookupResult>| {
             // A `weigher` that panics fails its own key's flight, and no other.
             let decided =
-                catch_unwind(AssertUnwindSafe(|| self.lookup.decide(leader, read, asked_at)));
+                catch_unwind(AssertUnwindSafe(|| self.lookup.decide(*leader, read, asked_at)));
             if let Ok(Some(leader)) = decided {
-                go_on((leader, span), Rest::Load);
+                go_on((Box::new(leader), span), Rest::Load);
             }
         };
         members.extract_if(.., |(it, _)| it.located().is_none()).for_each(|it| decide(it, None));
 
-        let options = self.shared.options(Leader::first_deadline(members.iter().map(|(it, _)| it)));
+        let options =
+            self.shared.options(Leader::first_deadline(members.iter().map(|(it, _)| &**it)));
         let reading = l2.entries().read_each(members, name_and_span, &options, |member, reply| {
             let is_redirect = reply.as_ref().is_err_and(|fault| fault.is_redirect());
             let Some(key) = member.0.located().filter(|_| !is_redirect) else {

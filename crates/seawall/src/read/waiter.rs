@@ -191,11 +191,7 @@ fn blocked_from(status: &FlightStatus) -> Option<Instant> {
 }
 
 /// Waits until one of the flights has its outcome, or until the deadline.
-pub(super) async fn wait_for_any(
-    env: &Env,
-    flights: Vec<Arc<Flight>>,
-    deadline: Instant,
-) -> Waited {
+pub(super) async fn wait_for_any(env: &Env, flights: &[Arc<Flight>], deadline: Instant) -> Waited {
     let has_outcome = |status: &FlightStatus| status.outcome.is_some().then_some(());
     let outcomes = flights.iter().map(|flight| Box::pin(flight.payload.wait_for(has_outcome)));
     env.runtime().timeout_at(deadline, select_all(outcomes)).await;
@@ -203,7 +199,7 @@ pub(super) async fn wait_for_any(
 }
 
 /// Waits until the flight has ended, or has found an old value that may do, or until the deadline.
-pub(super) async fn follow(env: &Env, flight: Arc<Flight>, deadline: Instant) -> Waited {
+pub(super) async fn follow(env: &Env, flight: &Flight, deadline: Instant) -> Waited {
     let is_over = |status: &FlightStatus| (status.finished || status.old.is_some()).then_some(());
     env.runtime().timeout_at(deadline, flight.payload.wait_for(is_over)).await;
     Waited::Retry

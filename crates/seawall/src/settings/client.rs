@@ -54,7 +54,7 @@ macro_rules! with_client_settings {
             ///
             /// A managed service fails over by moving its name to another server, and may leave the
             /// old sockets open to what is now a replica. The client asks for the server's role
-            /// twice a second, and reconnects when that or a `READONLY` reply shows a replica. A
+            /// once or twice a second, and reconnects when that or a `READONLY` reply shows a replica. A
             /// write that meets the replica is `Queued`.
             ///
             /// No command is `CONFIG`, `KEYS`, `SCAN` or `PSUBSCRIBE`, and only one has keys in

@@ -47,7 +47,7 @@ impl Write {
 }
 
 /// How far a write got, and a way to learn when it is confirmed.
-#[cfg_attr(not(feature = "__follower"), expect(dead_code, reason = "only a follower waits"))]
+#[cfg_attr(not(feature = "__follower"), expect(unreachable_pub, reason = "a follower holds it"))]
 pub struct Receipt {
     delivery: Delivery,
     journal: Arc<Journal>,
@@ -56,7 +56,10 @@ pub struct Receipt {
     client_stopped: CancellationToken,
 }
 
-#[cfg_attr(not(feature = "__follower"), expect(dead_code, reason = "only a follower waits"))]
+#[cfg_attr(
+    not(feature = "__follower"),
+    expect(dead_code, unreachable_pub, reason = "only a follower waits")
+)]
 impl Receipt {
     /// How far the write had got when it returned.
     pub fn delivery(&self) -> Delivery {

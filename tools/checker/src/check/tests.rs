@@ -370,7 +370,7 @@ fn a_page_may_have_the_old_row_if_it_was_loaded_before_a_queued_write_was_replay
         let story = Story::new(PAGES).replaced(Invalidate(Key(PAGES, 0)), Queued);
         let story =
             story.reports(WRITER, 1000..until, |it| (it.queued, it.reaches_all) = (1, false));
-        page_of_old_row(story).read(READER, 20_000)
+        page_of_old_row(story).read(READER, 9000)
     };
     assert_eq!(queued_until(8200), Ok(Some(PageBeforeRow)));
     assert!(queued_until(7000).is_err());
