@@ -272,7 +272,11 @@ impl<P> L1<P> {
         entry: Option<Entry>,
         checked_at: Moment,
     ) {
-        let stands = |_: &Shard<P>| self.stands(flight, &Tags::default());
+        // An invalidation of the key reaches only the flights that are listed.
+        let stands = |shard: &Shard<P>| {
+            shard.running(&flight.key).iter().any(|it| it.number == flight.number)
+                && self.stands(flight, &Tags::default())
+        };
         self.fill_if(flight, entry, checked_at, WhenFull::Choose, stands);
     }
 

@@ -222,3 +222,12 @@ fn a_third_load_of_a_key_waits_and_any_flight_that_began_later_may_answer_it() {
         matches!(join(), Joining::Join(flight, Joined::Earlier) if Arc::ptr_eq(&flight, &third))
     );
 }
+
+#[test]
+fn an_unlisted_flight_fills_nothing() {
+    let (level, _) = level(10, 10_000);
+    let flight = level.unlisted_flight(b"k", NOW, ());
+    level.fill(&flight, Some(entry(Some(1))), NOW);
+    level.fill_unless_invalidated(&flight, Some(entry(Some(1))), NOW);
+    assert!(level.probe(b"k", NOW).held.is_none());
+}
