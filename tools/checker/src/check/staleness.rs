@@ -84,7 +84,12 @@ fn page_of_old_row(
         // Such a page is kept in its maker's L1 only.
         let is_kept =
             maker == read.instance && read.span.start <= load.end + plan.of(read.key.0).l1_ttl;
-        (is_kept && timeline.had_trouble(maker, load)).then_some(Allowance::PageFromUncheckedRow)
+        // The row's own bound applies: its reader was cut off, or could not load it.
+        let row = Read { key: plan.row_of(read.key), ..read.clone() };
+        let had_no_fresh_row = timeline.had_trouble(maker, load)
+            || rows.had_failed_load(&row, load)
+            || timeline.refused_a_load(maker, load);
+        (is_kept && had_no_fresh_row).then_some(Allowance::PageFromUncheckedRow)
     })
 }
 

@@ -355,9 +355,10 @@ fn page_of_old_row(story: Story) -> Story {
 }
 
 #[test]
-fn a_page_may_have_an_unchecked_row_only_in_the_l1_of_a_maker_that_was_cut_off() {
+fn a_page_may_have_an_unchecked_row_only_in_the_l1_of_a_maker_that_had_no_fresh_one() {
     let story = page_of_old_row(Story::invalidated(PAGES));
     assert!(story.read(READER, 8050).is_err());
+    assert!(story.clone().refusal(READER, 7990..7995).read(READER, 8050).is_ok());
     let story = story.reports(READER, 7900..8000, |pulse| pulse.reaches_all = false);
     assert!(story.read(READER, 8050).is_ok());
     assert!(story.read(WRITER, 8050).is_err());
