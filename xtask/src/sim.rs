@@ -23,9 +23,11 @@ pub(crate) struct Sim {
     /// Start no further seed after this long, such as 30s or 10m
     #[arg(long)]
     duration: Option<OsString>,
-    /// Remove one mechanism at a time from a copy of the library, and check that CI's seeds notice
+    /// Remove one mechanism at a time from a copy of the library, and check that CI's seeds notice.
+    /// With a name, only those that contain it
     #[arg(long, conflicts_with_all = ["seed", "from", "seeds", "duration"])]
-    removals: bool,
+    #[arg(num_args = 0..=1, default_missing_value = "", value_name = "NAME")]
+    removals: Option<String>,
     /// Run the scripted scenarios of tests/simulated, at their full size
     #[arg(long, exclusive = true)]
     scenarios: bool,
@@ -36,8 +38,8 @@ pub(crate) struct Sim {
 
 impl Sim {
     pub(crate) fn run(self) -> Result<()> {
-        if self.removals {
-            return removals::check(self.in_turn);
+        if let Some(name) = &self.removals {
+            return removals::check(self.in_turn, name);
         }
         if self.scenarios {
             return run(cargo().args([

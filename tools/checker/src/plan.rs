@@ -34,6 +34,9 @@ pub struct Plan {
     pub flood: Option<Flood>,
     /// The keyspace whose bystanders only a [burst](crate::history::Role::Bursts) reads.
     pub burst: Option<Space>,
+    /// A keyspace in which each instance has keys that it leaves unread through any trouble and for
+    /// a while after. Busy keys are checked at once, before a fault can have its late effects.
+    pub neglected: Option<Space>,
 }
 
 /// One keyspace. A field that has the name of a setting is that setting, and zero is off.
@@ -188,6 +191,7 @@ impl Plan {
             hot_key: None,
             flood: None,
             burst: None,
+            neglected: None,
         }
     }
 

@@ -91,8 +91,9 @@ const REMOVALS: [Removal; 12] = [
     },
 ];
 
-/// With `in_turn`, it takes only so many: those whose turn it is at this commit.
-pub(super) fn check(in_turn: Option<usize>) -> Result<()> {
+/// With `in_turn`, it takes only so many: those whose turn it is at this commit. It takes
+/// only those whose names contain `name`.
+pub(super) fn check(in_turn: Option<usize>, name: &str) -> Result<()> {
     let commits =
         output(Command::new("git").args(["rev-list", "--count", "HEAD"]).current_dir(workspace()))?;
     let first = commits.trim().parse::<usize>()? * in_turn.unwrap_or(0);
@@ -108,7 +109,7 @@ pub(super) fn check(in_turn: Option<usize>) -> Result<()> {
 
     let mut table = "| Removed | Seed | Seconds | Violation |\n|---|---|---|---|\n".to_owned();
     let mut missed = 0;
-    for removal in chosen {
+    for removal in chosen.filter(|removal| removal.name.contains(name)) {
         eprintln!("Removed: {}", removal.name);
         let (source, file) = (removal.source()?, copy.join(removal.file));
         fs::write(&file, source.replace(removal.old, removal.new))?;

@@ -86,9 +86,10 @@ fn page_of_old_row(
             maker == read.instance && read.span.start <= load.end + plan.of(read.key.0).l1_ttl;
         // The row's own bound applies: its reader was cut off, or could not load it.
         let row = Read { key: plan.row_of(read.key), ..read.clone() };
+        let lately = Span { start: load.start - FAILURE_STANDS, ..load };
         let had_no_fresh_row = timeline.had_trouble(maker, load)
-            || rows.had_failed_load(&row, load)
-            || timeline.refused_a_load(maker, load);
+            || rows.had_failed_load(&row, lately)
+            || timeline.refused_a_load(maker, lately);
         (is_kept && had_no_fresh_row).then_some(Allowance::PageFromUncheckedRow)
     })
 }

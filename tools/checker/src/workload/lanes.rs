@@ -22,6 +22,7 @@ const HOT_READ_PAUSE: Duration = Duration::from_millis(20);
 const HOT_PHASE: Duration = Duration::from_millis(500);
 const RECONFIGURE_PAUSE: Duration = Duration::from_secs(3);
 const TAG_FLOOD_PAUSE: Duration = Duration::from_secs(1);
+const STEADY_PAUSE: Duration = Duration::from_millis(200);
 const FLOOD_STEPS_A_SECOND: u32 = 20;
 
 #[derive(Clone)]
@@ -34,6 +35,14 @@ enum Lane {
     Burst(Space),
     /// Fills a tag log of this length.
     TagFlood(u64),
+    /// Writes rows, each with its page.
+    PageWrites(Space),
+    /// Writes the keys of a keyspace while Redis is away, so that their notices are easily missed.
+    OutageWrites(Space),
+    /// Keeps every row in L1, and reads the pages.
+    Pages(Space),
+    /// See [`Plan::neglected`](crate::plan::Plan::neglected).
+    Neglect(Space),
     Reconfigure,
 }
 
@@ -52,7 +61,8 @@ impl Lanes {
         stop: CancellationToken,
     ) -> Self {
         let plan = context.plan();
-        let written = plan.each_space().filter(|space| plan.of(*space).keys > 0).collect();
+        let is_written = |space: &Space| plan.of(*space).keys > 0 && Some(*space) != plan.neglected;
+        let written = plan.each_space().filter(is_written).collect();
         Self { context, operator, stop, written }
     }
 
@@ -72,13 +82,29 @@ impl Lanes {
         let hot_reads = hot.iter().flat_map(|hot| vec![Lane::HotReads(hot.clone()); 3]).collect();
         let hot_writes = Vec::from_iter(hot.map(Lane::HotWrites));
         let readers = |count| [vec![Lane::Mixed; count], vec![Lane::Bystanders]].concat();
+        let pages = plan.each_space().find(|space| plan.of(*space).pages_of.is_some());
         match self.context.role() {
             Role::ReadsAndWrites => {
-                [readers(mixed), hot_reads, hot_writes, flood, vec![Lane::Reconfigure]].concat()
+                let others = [
+                    pages.map(Lane::Pages),
+                    plan.neglected.map(Lane::Neglect),
+                    Some(Lane::Reconfigure),
+                ];
+                [
+                    readers(mixed),
+                    hot_reads,
+                    hot_writes,
+                    flood,
+                    others.into_iter().flatten().collect(),
+                ]
+                .concat()
             }
             Role::Writes => {
                 let tag_flood = Vec::from_iter(plan.tag_log_length.map(Lane::TagFlood));
-                [vec![Lane::Mixed], flood, tag_flood].concat()
+                let steady = [pages.map(Lane::PageWrites), plan.neglected.map(Lane::OutageWrites)]
+                    .into_iter()
+                    .flatten();
+                [vec![Lane::Mixed], flood, tag_flood, steady.collect()].concat()
             }
             Role::Reads => readers(mixed.div_ceil(3)),
             Role::Bursts => Vec::from_iter(plan.burst.map(Lane::Burst)),
@@ -106,6 +132,33 @@ impl Lanes {
                     self.operator.invalidate_unused_tags(rng.u64(1..=2 * length), rng).await?;
                 }
             }
+            Lane::PageWrites(pages) => {
+                let plan = self.context.plan();
+                while self.pause_unless_stopped(up_to(STEADY_PAUSE, rng)).await {
+                    let page = Key(pages, rng.u64(..plan.of(pages).keys));
+                    self.operator
+                        .write(WriteCall::InvalidateMany(vec![plan.row_of(page), page]), rng)
+                        .await?;
+                }
+            }
+            Lane::OutageWrites(space) => {
+                while self.pause_unless_stopped(up_to(STEADY_PAUSE, rng)).await {
+                    if self.operator.health().nodes.iter().any(|node| !node.reachable) {
+                        let keys = self.context.plan().keys(space).collect();
+                        self.operator.write(WriteCall::InvalidateMany(keys), rng).await?;
+                    }
+                }
+            }
+            Lane::Pages(pages) => {
+                let plan = self.context.plan();
+                while self.pause_unless_stopped(up_to(STEADY_PAUSE, rng)).await {
+                    self.operator
+                        .get_many(plan.keys(pages).map(|page| plan.row_of(page)).collect())
+                        .await;
+                    self.operator.get_many(plan.keys(pages).collect()).await;
+                }
+            }
+            Lane::Neglect(space) => self.neglect(space, rng).await,
             Lane::Reconfigure => {
                 while self.pause_unless_stopped(up_to(RECONFIGURE_PAUSE, rng)).await {
                     self.operator.reconfigure(rng)?;
@@ -190,6 +243,27 @@ impl Lanes {
         while let Some(key) = rng.choice(&keys).filter(|_| !self.stop.is_cancelled()) {
             self.operator.read_any(*key, rng).await;
             sleep(up_to(BYSTANDER_PAUSE, rng)).await;
+        }
+    }
+
+    /// The instance writes its keys too, so that its journal has them to replay after a restart.
+    async fn neglect(&self, space: Space, rng: &mut Rng) {
+        let plan = self.context.plan();
+        let is_own = |key: &Key| key.1 % 4 == u64::from(self.context.instance()) % 4;
+        let keys = Vec::from_iter(plan.keys(space).filter(is_own));
+        let mut last_trouble = None;
+        self.operator.invalidate(keys.clone()).await;
+        while self.pause_unless_stopped(up_to(STEADY_PAUSE / 2, rng)).await {
+            let health = self.operator.health();
+            if health.subscription_problem.is_some() || health.nodes.iter().any(|it| !it.reachable)
+            {
+                last_trouble = Some(self.elapsed());
+            }
+            if last_trouble
+                .is_none_or(|at| self.elapsed() > at + plan.command_timeout + STEADY_PAUSE)
+            {
+                self.look_up(&keys).await;
+            }
         }
     }
 

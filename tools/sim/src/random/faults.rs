@@ -10,7 +10,7 @@ use seawall_checker::history::FaultKind::{
     self, BlackHole, Crash, Cut, DroppedConnections, Eviction, Failover, Flush, Freeze, Kill,
     LateExecution, Latency, LostReplies, OriginDown, RestartFromDisk, SilentSubscription,
 };
-use seawall_checker::history::{Fault, Target};
+use seawall_checker::history::{Fault, Role, Target};
 use seawall_checker::schedule::Schedule;
 use seawall_checker::time::{Span, Time};
 
@@ -53,13 +53,20 @@ pub(super) async fn inflict(
     };
     let break_server = async |kind, rng: &mut Rng| Ok(vec![saboteur.break_server(kind, rng).await]);
     let break_link = async |kind, rng: &mut Rng| Ok(saboteur.break_link(kind, rng).await);
+    let far = workload.has_far_instance().then(|| saboteur.move_far_away(&mut rng));
+    let mut own_rng = rng.fork();
     let (servers, links, more) = try_join3(
         schedule.deal(kinds, rng.fork(), pause, break_server),
         schedule.deal(OF_A_LINK, rng.fork(), 100..2000, break_link),
-        schedule.deal(OF_A_LINK, rng.fork(), 100..4000, break_link),
+        async {
+            let first = saboteur.deafen(&mut own_rng).await;
+            let more = schedule.deal(OF_A_LINK, own_rng.fork(), 100..4000, break_link).await?;
+            Ok([vec![first], more].concat())
+        },
     )
     .await?;
-    Ok([servers, links, more].concat())
+    let far = far.map(|(start, target)| saboteur.since(start, Latency, target));
+    Ok([servers, links, more, Vec::from_iter(far)].concat())
 }
 
 struct Saboteur<'a> {
@@ -70,6 +77,25 @@ struct Saboteur<'a> {
 }
 
 impl Saboteur<'_> {
+    /// Slows down the link of an instance that reads and writes, for good. No other fault gets that link.
+    fn move_far_away(&self, rng: &mut Rng) -> (Time, Target) {
+        let (instance, link) = self.fleet.borrow_link(|role| role == Role::ReadsAndWrites, rng);
+        link.set_latency(Duration::from_millis(rng.u64(60..120)));
+        (self.simulation.now(), Target::Links(instance))
+    }
+
+    /// Silences the subscription of an instance that reads and writes, for about as long as that goes
+    /// unnoticed. Every run begins with this, because much can go wrong only then.
+    async fn deafen(&self, rng: &mut Rng) -> Fault {
+        let (instance, link) = self.fleet.borrow_link(|role| role == Role::ReadsAndWrites, rng);
+        let start = self.simulation.now();
+        link.inject(LinkFault::SilentSubscription);
+        self.schedule.wait(rng, 1000..3000).await;
+        link.mend();
+        self.fleet.return_link(instance, link);
+        self.since(start, SilentSubscription, Target::Links(instance))
+    }
+
     async fn break_server(&self, kind: FaultKind, rng: &mut Rng) -> Fault {
         let shard = rng.choice(self.simulation.shards()).expect("there is a shard");
         let (mut keys, mut snapshot) = (Snapshot::default(), None);
@@ -106,7 +132,7 @@ impl Saboteur<'_> {
     }
 
     async fn break_link(&self, kind: FaultKind, rng: &mut Rng) -> Vec<Fault> {
-        let (instance, link) = self.fleet.borrow_link(rng);
+        let (instance, link) = self.fleet.borrow_link(|_| true, rng);
         let (start, target) = (self.simulation.now(), Target::Links(instance));
         // Sometimes the instance loses only one shard.
         let shard = (rng.u8(..3) == 0).then(|| rng.usize(..self.simulation.shards().len()));

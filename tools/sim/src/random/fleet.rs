@@ -76,9 +76,15 @@ impl Fleet {
 
     /// Takes the link of an instance at work, which no other fault can then have until this one is
     /// over. So a fault is never mended by another.
-    pub(super) fn borrow_link(&self, rng: &mut Rng) -> (Instance, Link) {
+    pub(super) fn borrow_link(
+        &self,
+        suits: impl Fn(Role) -> bool,
+        rng: &mut Rng,
+    ) -> (Instance, Link) {
         let mut members = self.members.lock();
-        let free = |(_, it): &(Instance, &mut Member)| !it.stop.is_cancelled() && it.link.is_some();
+        let free = |(_, it): &(Instance, &mut Member)| {
+            !it.stop.is_cancelled() && it.link.is_some() && suits(it.role)
+        };
         let free = Vec::from_iter((0..).zip(&mut *members).filter(free));
         let (instance, member) = rng.choice(free).expect("there are more residents than faults");
         (instance, member.link.take().expect("it was chosen for having it"))

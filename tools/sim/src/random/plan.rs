@@ -62,6 +62,8 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
     let replica_lag = ms(one_of([0, 500], rng));
     let flooded = add(&mut plan, SpacePlan { tags, replica_lag, ..lasting("flooded", 8, 8) });
 
+    plan.neglected = Some(add(&mut plan, lasting("unread", 24, 0)));
+
     if let Workload::Surges { size } = workload {
         plan.hot_key = Some(HotKey { key, write_pause: ms(100 / size), until: workload.length() });
         plan.flood =

@@ -29,6 +29,11 @@ impl Workload {
         Duration::from_secs(if matches!(self, Self::Races { .. }) { 15 } else { 9 })
     }
 
+    /// Whether one instance is far from Redis throughout, so that it is slow to hear and to replay.
+    pub(super) fn has_far_instance(self) -> bool {
+        matches!(self, Self::Races { .. })
+    }
+
     /// No run is long enough to fill a tag log of the real length.
     pub(super) fn tag_log_length(self) -> Option<u64> {
         (self == Self::Races { has_short_tag_log: true }).then_some(32)
