@@ -137,7 +137,7 @@ impl fmt::Display for Fleet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let all = || self.instances.iter().chain(&self.silent);
         if all().next().is_none() {
-            writeln!(f, "No instance has reported in this namespace. Those of 0.1.0 never do.")?;
+            writeln!(f, "No instance has reported in this namespace. ")?;
         }
         let heading = ["INSTANCE", "HOST:PID", "VERSION", "HEALTH", "QUEUED", "LOADS/LIMIT"];
         table(f, heading, all().map(Instance::row))?;

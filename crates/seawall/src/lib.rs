@@ -39,7 +39,7 @@
 //! | Refreshes under way, per keyspace | 256 | A later read tries again |
 //! | In flight, per connection and queue | 2,048 commands or 8 MiB; 1,024 lease requests; 2 MiB of large commits | A read waits until `max_wait`, a write while Redis answers |
 //! | One pipeline | 512 commands or 2 MiB | The rest follow it |
-//! | Writes running | 10,000 | The callers wait for their turn |
+//! | Writes running | 10,000 with a commit, and 10,000 without | The callers wait for their turn |
 //! | Journal: queued, recent and delayed writes | `journal_max_bytes` | The keyspace with the most is cleared in place of their replay |
 //! | Invalidated tags remembered, in Redis and in the process | The tag log | Entries that have not been read since are misses |
 //! | Tasks that move entries up the tag log, per keyspace | 4,096 | The next check tries again |
