@@ -100,3 +100,19 @@ fn the_order_of_a_map_is_no_mismatch() {
         assert_eq!((maps.stats().shadow.hits, maps.stats().shadow.mismatches), (9, 0));
     });
 }
+
+#[test]
+fn reads_of_a_cold_key_share_a_load_that_waits_for_the_guard() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..2));
+        let rows = rows(&client, "user", &origin).mode(Mode::Shadow).max_concurrent_loads(1);
+        let rows = rows.build().unwrap();
+        origin.set_latency(secs(1));
+        let later = (1..=20).map(async |turn| {
+            sleep(millis(20 * turn)).await;
+            version(&rows, 1).await
+        });
+        tokio::join!(biased; version(&rows, 0), join_all(later));
+        assert_eq!(origin.loads_of(1), 1);
+    });
+}

@@ -76,6 +76,11 @@ fn invalidate_if_is_repeated_for_a_lagging_replica() {
             replica.bump(1);
             sleep(secs(3)).await;
             assert_eq!(version(&tokens, 1).await, 2);
+
+            tokens.invalidate_if(&1, |token| token.version == 1).await.unwrap();
+            replica.reset_counts();
+            sleep(secs(3)).await;
+            assert_eq!((version(&tokens, 1).await, replica.loads()), (2, 0), "a newer value stays");
         });
     }
 }

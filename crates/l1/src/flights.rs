@@ -82,14 +82,32 @@ impl<P> Shard<P> {
 
     /// Starts the key's current flight. `None` if the table is full.
     pub(crate) fn open(&mut self, new: impl FnOnce() -> Arc<Flight<P>>) -> Option<Arc<Flight<P>>> {
+        self.list(new, |running, flight| {
+            running.flights.push(flight);
+            running.last_is_current = true;
+        })
+    }
+
+    /// As [`open`](Self::open), but the key's current flight stays the current one.
+    pub(crate) fn open_beside(
+        &mut self,
+        new: impl FnOnce() -> Arc<Flight<P>>,
+    ) -> Option<Arc<Flight<P>>> {
+        self.list(new, |running, flight| running.flights.insert(0, flight))
+    }
+
+    fn list(
+        &mut self,
+        new: impl FnOnce() -> Arc<Flight<P>>,
+        add: fn(&mut Running<P>, Arc<Flight<P>>),
+    ) -> Option<Arc<Flight<P>>> {
         if self.flights >= FLIGHTS_PER_SHARD {
             return None;
         }
         let flight = new();
         let none = || Running { flights: SmallVec::new(), last_is_current: false };
         let running = self.keys.entry(flight.key.clone()).or_insert_with(none);
-        running.flights.push(Arc::clone(&flight));
-        running.last_is_current = true;
+        add(running, Arc::clone(&flight));
         self.flights += 1;
         Some(flight)
     }

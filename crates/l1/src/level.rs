@@ -242,6 +242,12 @@ impl<P> L1<P> {
         })
     }
 
+    /// A flight that invalidations reach, and that takes the place of no other. `None` if too many keys
+    /// are in flight.
+    pub fn flight_beside(&self, key: &[u8], now: Moment, payload: P) -> Option<Arc<Flight<P>>> {
+        self.flights.lock(self.hash(key)).open_beside(|| self.unlisted_flight(key, now, payload))
+    }
+
     /// A flight that is not in the table: no read finds it, and it fills nothing.
     pub fn unlisted_flight(&self, key: &[u8], now: Moment, payload: P) -> Arc<Flight<P>> {
         let (snapshot, Miss { hash, held, .. }) = (self.snapshot(), self.probe(key, now));

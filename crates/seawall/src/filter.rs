@@ -11,7 +11,6 @@ mod local;
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use tokio::time::Instant;
 
 pub(crate) use self::build::{AllKeys, FilterBuilder};
@@ -100,13 +99,12 @@ impl Filter {
     }
 
     /// A load has found a row that the filter had rejected. Its key is added as a write would add it.
-    pub(crate) fn add_hidden_row(&self, id: &[u8]) -> impl Future<Output = ()> + use<'_> {
+    pub(crate) fn add_hidden_row(&self, id: &[u8]) {
         self.counters.filter_misses.add();
         tracing::warn!(
             keyspace = self.local.keyspace(),
             "the Bloom filter hid a row: something creates rows without `invalidate`"
         );
-        // It fails only if the client is closed.
-        self.writer.submit(Write::of(vec![self.record.change_of(id)])).map(drop)
+        self.writer.submit_in_background(Write::of(vec![self.record.change_of(id)]));
     }
 }

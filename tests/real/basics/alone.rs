@@ -94,6 +94,8 @@ async fn a_loader_that_blocks_its_thread_times_out_and_keeps_its_permit_until_it
     }
     assert_eq!(running(), 1);
     barrier.wait();
+    assert_eq!(rows.warm([2]).await.failures[0].1.kind(), ErrorKind::LoadTimeout);
+    barrier.wait();
     eventually("the loader has returned", PATIENCE, async || running() == 0).await;
     assert!(rows.peek(&1).await.unwrap().is_none(), "its late value is dropped");
 }

@@ -91,6 +91,8 @@ fn a_thread_without_a_runtime_can_read_write_and_shut_down() {
     let (client, rows) = start(&own, Some(&server.url()), &origin);
     let failing = client.keyspace::<u64, u64>("failing").loader(async |_| Err(OriginError));
     let failing = failing.fallback(async |_, _| Some(7)).build().unwrap();
+    // So that the shutdown has something to check out of.
+    let _guard = client.guard("database").fleet_concurrent_loads(10).build().unwrap();
 
     without_tokio(async {
         rows.invalidate(&2).await.unwrap();

@@ -22,7 +22,7 @@ static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 /// One kind of data in the cache: keys `K`, values `V`, a loader and its policies. Clones share it.
 ///
 /// Dropping the future of a read cancels only that caller's wait. Dropping the future of a write
-/// that has been polled cancels nothing.
+/// that has been polled cancels no invalidation.
 pub struct Keyspace<K: Key, V: Send + Sync + 'static> {
     /// The two parts of the engine that a hit needs, which it reaches with one pointer less from here.
     front: Arc<Front<V>>,
@@ -255,6 +255,8 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
 
     /// Runs a database write and then [invalidates](Self::invalidate) the key, both in one task,
     /// so that a dropped request cannot part them. It invalidates whatever the write returns.
+    ///
+    /// At most 10,000 such writes run at once. One that is dropped while it waits for its turn never starts.
     ///
     /// The write may invalidate other keys too, even while the client shuts down. The call fails
     /// only if the client is closed, and then the write was not started, or if its runtime stops.

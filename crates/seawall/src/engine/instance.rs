@@ -19,7 +19,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, OptionFuture, join};
+use futures_util::future::{BoxFuture, join};
 use parking_lot::Mutex;
 use seawall_invalidation::{Journal, listen, unique_id};
 use seawall_resilience::deadline_after;
@@ -250,7 +250,11 @@ impl Instance {
                 env.runtime().timeout_at(pause, pending::<()>()).await;
             }
         };
-        let checked_out = OptionFuture::from(self.check_in.as_ref().map(|it| it.check_out()));
+        let check_in = self.check_in.clone();
+        let checked_out = env.runtime().run(async move {
+            check_in?.check_out().await;
+            Some(())
+        });
         let deadline = deadline_after(self.settings.lock().shutdown_timeout);
         env.runtime().timeout_at(deadline, join(drained, checked_out)).await;
         let left = writer.unconfirmed() + writer.turned_away();

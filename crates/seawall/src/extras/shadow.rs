@@ -60,8 +60,7 @@ impl Shadow {
             if let Some(answer) =
                 answers[place].as_ref().ok().filter(|it| it.source == Source::Origin)
             {
-                self.count((key, id), cached.found.as_ref().map(|it| (it, cached_at)), answer)
-                    .await;
+                self.count((key, id), cached.found.as_ref().map(|it| (it, cached_at)), answer);
             }
         }
         answers
@@ -88,7 +87,7 @@ impl Shadow {
         }
     }
 
-    async fn count(
+    fn count(
         &self,
         (key, id): (&AnyKey, &[u8]),
         cached: Option<(&Found, Moment)>,
@@ -111,7 +110,7 @@ impl Shadow {
         if let Some(filter) =
             self.filter.as_ref().filter(|_| cached.source == Source::Filter && !matches)
         {
-            filter.add_hidden_row(id).await;
+            filter.add_hidden_row(id);
         }
     }
 }

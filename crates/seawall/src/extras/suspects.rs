@@ -187,8 +187,7 @@ impl Suspects {
             let key = env.spans().key_if_traced(id);
             tracing::warn!(keyspace, key, "an entry was stale: a write has not invalidated it");
         }
-        let (writer, write) = (Arc::clone(writer), Write::of(vec![record.change_of(id)]));
-        env.spawn(async move { writer.submit(write).await.map(drop) });
+        writer.submit_in_background(Write::of(vec![record.change_of(id)]));
     }
 
     fn are_equal(&self, a: &Option<AnyValue>, b: &Option<AnyValue>) -> bool {

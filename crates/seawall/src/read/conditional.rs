@@ -105,7 +105,7 @@ impl Condition for Unwanted {
         })
     }
 
-    fn remove_from_process(&self) {
+    fn remove_from_process(&self) -> bool {
         let was_in_l1 = self.remove_from_l1();
         for flight in self.local.l1().flights_of(&self.id) {
             let (stage, old) = flight.payload.read(|it| (it.stage, it.old.clone()));
@@ -118,6 +118,6 @@ impl Condition for Unwanted {
             }
         }
         // Such a flight may have ended between the two steps above.
-        self.remove_from_l1();
+        self.remove_from_l1() || was_in_l1
     }
 }

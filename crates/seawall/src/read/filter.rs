@@ -7,10 +7,9 @@ use std::time::Duration;
 use seawall_policy::Purpose;
 use seawall_resilience::{Rate, Throttle};
 
-use super::commit::Prepared;
 use super::flight::Route;
 use super::leader::{L2State, Leader};
-use super::load::Origin;
+use super::load::{LoadedRow, Origin};
 use super::shared::LookupError;
 use crate::filter::{Filter, Presence};
 use crate::settings::SharedGuard;
@@ -78,15 +77,10 @@ impl FilterStage {
         Some(leader)
     }
 
-    /// An audit that comes this far has found a row that the filter lacks. Its reader is answered,
-    /// and the key is then added.
-    pub(super) async fn finish_audits(&self, entries: &mut [Prepared]) {
-        for (leader, new) in
-            entries.iter_mut().filter(|(it, _)| it.request.purpose == Purpose::Audit)
-        {
-            let added = self.filter.add_hidden_row(leader.id());
-            leader.announce(new.found());
-            added.await;
+    /// An audit that comes this far has found a row that the filter lacks, whose key is then added.
+    pub(super) fn finish_audits(&self, rows: &[LoadedRow]) {
+        for (leader, _) in rows.iter().filter(|(it, _)| it.request.purpose == Purpose::Audit) {
+            self.filter.add_hidden_row(leader.id());
         }
     }
 }

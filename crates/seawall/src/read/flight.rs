@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use seawall_l1::{Entry, Phase, Tags};
 use seawall_policy::{Life, Moment, ServeLimits};
-use seawall_resilience::Priority;
+use seawall_resilience::{Priority, deadline_after};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::Instant;
@@ -111,6 +111,18 @@ impl FlightStatus {
     pub(super) fn has_called_loader(&self) -> bool {
         matches!(self.stage, Stage::Load { .. })
     }
+
+    /// The earliest time at which its loader can turn out to be blocking its thread.
+    pub(super) fn may_be_blocked_at(&self, load_timeout: Duration) -> Instant {
+        self.blocked_from().unwrap_or_else(|| deadline_after(load_timeout) + BLOCKED_AFTER)
+    }
+
+    fn blocked_from(&self) -> Option<Instant> {
+        match (self.stage, &self.outcome) {
+            (Stage::Load { deadline }, None) => Some(deadline + BLOCKED_AFTER),
+            _ => None,
+        }
+    }
 }
 
 /// What the waiters have told the leader.
@@ -215,6 +227,15 @@ impl FlightState {
     pub(super) fn publish(&self, change: impl FnOnce(&mut FlightStatus)) {
         self.update(change);
         self.progressed.notify_waiters();
+    }
+
+    /// Fails the flight if its own task is stuck in the loader, and so cannot tell anyone.
+    pub(super) fn time_out_if_blocked(&self) -> Option<Error> {
+        self.read(FlightStatus::blocked_from).filter(|from| *from <= Instant::now())?;
+        self.publish(|status| {
+            _ = status.outcome.get_or_insert(Outcome::Failed(Error::load_timed_out()))
+        });
+        Some(Error::load_timed_out())
     }
 
     pub(super) fn enter(&self, stage: Stage) {

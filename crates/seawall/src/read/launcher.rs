@@ -98,9 +98,10 @@ impl Launcher {
                 Joining::Changed | Joining::Queue(_) => Err(Outcome::Retry),
                 Joining::Full => Err(Outcome::Failed(Error::refused(Refusal::QueueFull))),
             };
+            let context = Arc::clone(&self.context);
             async move {
                 match flight {
-                    Ok(flight) => when_finished(&flight, |outcome, _| outcome).await,
+                    Ok(flight) => outcome_of(&flight, &context).await,
                     Err(outcome) => outcome,
                 }
             }
@@ -125,22 +126,15 @@ impl Launcher {
     /// As [`look_up`](Self::look_up) for many keys, and what Redis has is put in L1 as a read would.
     pub(crate) async fn look_up_and_keep(&self, keys: &[(AnyKey, KeyId)]) -> Vec<Cached> {
         let mut leaders = Vec::new();
-        let mut begin = |key: &AnyKey, id: &[u8]| loop {
-            let (now, miss) = (self.local.now(), self.local.probe(id));
-            if let Some(found) = self.lookup.servable(id, miss.held.as_ref(), now) {
+        let mut begin = |key: &AnyKey, id: &[u8]| {
+            let (l1, now) = (self.local.l1(), self.local.now());
+            if let Some(found) = self.lookup.servable(id, l1.probe(id, now).held.as_ref(), now) {
                 return Err(Cached { found: Some(found), cut_off: false });
             }
-            let state = || background(Route::CacheOnly);
-            match self.local.l1().join_or_lead(id, miss, now, BACKGROUND, |_| Phase::Spent, state) {
-                Joining::Changed => {}
-                Joining::Lead(flight) => {
-                    leaders.push(self.lead(&flight, key.clone(), Purpose::Read));
-                    return Ok(flight);
-                }
-                Joining::Join(..) | Joining::Queue(_) | Joining::Full => {
-                    return Err(Cached { found: None, cut_off: true });
-                }
-            }
+            let flight = l1.flight_beside(id, now, background(Route::CacheOnly));
+            let flight = flight.ok_or(Cached { found: None, cut_off: true })?;
+            leaders.push(self.lead(&flight, key.clone(), Purpose::Read));
+            Ok(flight)
         };
         let begun = Vec::from_iter(keys.iter().map(|(key, id)| begin(key, id)));
         self.pipeline.spawn(leaders);
@@ -161,8 +155,8 @@ impl Launcher {
         let state = background(Route::OriginOnly(Store::Nowhere));
         let flight = self.local.l1().unlisted_flight(id, self.local.now(), state);
         self.pipeline.spawn(vec![self.lead(&flight, key.clone(), Purpose::Verify)]);
-        when_finished(&flight, |outcome, status| Some((outcome.into_answer()?, status.inputs)))
-            .await
+        let found = outcome_of(&flight, &self.context).await.into_answer()?;
+        Some((found, flight.payload.read(|status| status.inputs)))
     }
 
     /// Background work never replaces the key's current flight, whatever its state.
@@ -186,18 +180,27 @@ fn background(route: Route) -> FlightState {
     FlightState::new(Priority::Background, Stage::Lookup, Starter { route, ..Starter::default() })
 }
 
+/// It needs no timer: each step of a lookup has a deadline, and a runtime that ends drops its leader.
 async fn cached(flight: &Flight) -> Cached {
-    when_finished(flight, |outcome, status| Cached {
-        found: outcome.into_answer(),
-        cut_off: status.cut_off,
-    })
-    .await
-}
-
-/// It needs no timer: each step of a flight has a deadline, and a runtime that ends drops its leader.
-async fn when_finished<T>(flight: &Flight, read: impl Fn(Outcome, &FlightStatus) -> T) -> T {
     let result = |status: &FlightStatus| {
-        Some(read(status.outcome.as_ref().filter(|_| status.finished)?.clone(), status))
+        let outcome = status.outcome.clone().filter(|_| status.finished)?;
+        Some(Cached { found: outcome.into_answer(), cut_off: status.cut_off })
     };
     flight.payload.wait_for(result).await
+}
+
+/// Waits until the flight has ended, or its loader is found to block its thread.
+async fn outcome_of(flight: &Flight, context: &Context) -> Outcome {
+    let (state, runtime) = (&flight.payload, context.env.runtime());
+    loop {
+        let ended = state.wait_for(|status| status.outcome.clone().filter(|_| status.finished));
+        let look_at =
+            state.read(|status| status.may_be_blocked_at(context.settings().load_timeout));
+        if let Some(outcome) = runtime.timeout_at(look_at, ended).await {
+            return outcome;
+        }
+        if let Some(error) = state.time_out_if_blocked().or(runtime.check().err()) {
+            return Outcome::Failed(error);
+        }
+    }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_util::future::join;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use seawall_policy::{FOREVER, LeaseWait, poll_delay};
+use seawall_policy::{LeaseWait, poll_delay};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
@@ -111,10 +111,7 @@ impl Leases {
             leader.checked(asked_at, None);
             match reply {
                 Ok(LeaseReply::Granted(lease)) => {
-                    // Only a loader that blocks its thread can still be running by then.
-                    let until = leader.request.deadline.max(Instant::now())
-                        + self.context.settings().load_timeout.min(FOREVER);
-                    let (key, lease) = (key.clone(), self.shared.hold(lease, Some(until)));
+                    let (key, lease) = (key.clone(), self.shared.hold(lease));
                     leader.set_l2(L2State::Leased { key, lease, tag_mark });
                     round.ready.push(leader);
                 }

@@ -238,7 +238,12 @@ impl Origin {
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());
         let deadline = deadline_after(self.context.settings().load_timeout);
-        group.iter().for_each(|leader| leader.state().enter(Stage::Load { deadline }));
+        for leader in &*group {
+            leader.state().enter(Stage::Load { deadline });
+            if let L2State::Leased { lease, .. } = leader.l2() {
+                lease.keep_until(deadline);
+            }
+        }
 
         let ended = {
             let loading = pin!(functions.load(wanted_by(group)));

@@ -160,10 +160,10 @@ impl Pipeline {
         let (loaded, took) = self.origin.load(group).await;
         // The waiters do not wait for the rest, but a shutdown does.
         let _pending = self.context.env.pending_tasks().token();
-        let mut entries = self.committer.prepare(loaded, took);
         if let Some(filter) = &self.filter {
-            Box::pin(filter.finish_audits(&mut entries)).await;
+            filter.finish_audits(&loaded);
         }
+        let entries = self.committer.prepare(loaded, took);
         // 7. Answer the waiters, store each value if its lease still stands, fill L1.
         self.committer.answer_and_commit(entries).await;
     }

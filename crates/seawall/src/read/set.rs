@@ -104,7 +104,7 @@ impl Replacement for NewValue {
         Box::pin(async move {
             let Self { setter, key, id, entry, tag_mark } = *self;
             let Setter { local, shared, committer, .. } = &*setter;
-            let lease = lease.map(|lease| shared.hold(lease, None));
+            let lease = lease.map(|lease| shared.hold(lease));
 
             // The flight starts before the commit. An invalidation before this point has revoked the
             // lease, and one after it invalidates the flight.

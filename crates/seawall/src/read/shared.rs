@@ -273,9 +273,9 @@ impl SharedLevel {
         l2.tag_log().mark(self.context.settings().replica_lag, deadline).await.map(Some)
     }
 
-    /// Keeps the lease until it is dropped or ended, but not past `until`.
-    pub(super) fn hold(&self, lease: Lease, until: Option<Instant>) -> HeldLease {
-        self.leases.hold(lease, until)
+    /// Keeps the lease until it is dropped or ended.
+    pub(super) fn hold(&self, lease: Lease) -> HeldLease {
+        self.leases.hold(lease)
     }
 
     /// Whether the key's Redis node is known to be away, or for a local keyspace that of the bus.

@@ -10,7 +10,7 @@ use seawall_resilience::{Priority, deadline_after};
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::flight::{BLOCKED_AFTER, Flight, FlightStatus, Found, Outcome, Route, Stage};
+use super::flight::{Flight, FlightStatus, Found, Outcome, Route, Stage};
 use super::launcher::Launcher;
 use super::local::LocalLevel;
 use super::lookup::CacheLookup;
@@ -92,7 +92,7 @@ impl Waiter {
                     waited,
                     facts.old.is_some_and(|it| it.servable),
                     status.stage,
-                    blocked_from(status),
+                    status.may_be_blocked_at(load_timeout),
                 )
             });
             match waited {
@@ -115,7 +115,7 @@ impl Waiter {
                 span = Some(context.env.spans().wait(&context.name, id));
             }
             state.raise(&self.priority);
-            let blocked = blocked.unwrap_or_else(|| deadline_after(load_timeout) + BLOCKED_AFTER);
+
             let wake_at = slow_from.min(blocked);
             if runtime.timeout_at(wake_at, progressed).await.is_some() {
                 continue;
@@ -123,11 +123,7 @@ impl Waiter {
             if wake_at == slow_from || runtime.check().is_err() {
                 (slow, out_of_time, slow_from) = (true, slow_from == end, end);
             }
-            // The flight's own task is stuck in its loader, and cannot tell anyone.
-            if state.read(blocked_from).is_some_and(|from| from <= Instant::now()) {
-                let timed_out = Outcome::Failed(Error::load_timed_out());
-                state.publish(|status| _ = status.outcome.get_or_insert(timed_out));
-            }
+            state.time_out_if_blocked();
         }
     }
 
@@ -179,14 +175,6 @@ impl Waiter {
             (WaiterStep::PayAndRetry, ..) => return Some(Waited::PayAndRetry),
             _ => return Some(Waited::Retry),
         }))
-    }
-}
-
-/// If the flight's loader is running, from when on it must be blocking its thread.
-fn blocked_from(status: &FlightStatus) -> Option<Instant> {
-    match (status.stage, &status.outcome) {
-        (Stage::Load { deadline }, None) => Some(deadline + BLOCKED_AFTER),
-        _ => None,
     }
 }
 

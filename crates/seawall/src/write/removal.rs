@@ -23,7 +23,8 @@ pub(crate) trait Condition: Send + Sync {
     /// The Redis key that it removed, if any. An error means that this is not known.
     fn remove_from_redis(&self) -> BoxFuture<'_, Result<Option<bytes::Bytes>, ()>>;
 
-    fn remove_from_process(&self);
+    /// Says whether it removed anything.
+    fn remove_from_process(&self) -> bool;
 }
 
 /// A value that is to take the old one's place.

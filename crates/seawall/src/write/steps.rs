@@ -61,11 +61,20 @@ impl Steps {
         let (deleted, state) = self.delete_and_publish(change, removal).await;
         let delivery = self.record(change, &deleted, state, began);
         // Rule 6: a read that began before the deletes may have put the old value in L1.
-        match removal {
-            Removal::DeleteIf(condition) => condition.remove_from_process(),
-            Removal::Delete | Removal::Replace(_) => self.registry.apply(change),
+        let has_removed = match removal {
+            Removal::DeleteIf(condition) => {
+                condition.remove_from_process()
+                    || self.backend.l2().is_some() && !deleted.is_declined
+            }
+            Removal::Delete | Removal::Replace(_) => {
+                self.registry.apply(change);
+                true
+            }
+        };
+        // A repeat has no condition, so it would remove the newer value that the write has spared.
+        if has_removed {
+            self.repeat_after_lag(change).await;
         }
-        self.repeat_after_lag(change).await;
         (delivery, deleted.lease)
     }
 

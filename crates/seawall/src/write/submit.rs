@@ -130,6 +130,16 @@ impl Writer {
         submitted.boxed()
     }
 
+    /// Submits a write that nobody waits for, except a shutdown.
+    pub(crate) fn submit_in_background(self: &Arc<Self>, write: Write) {
+        let writer = Arc::clone(self);
+        self.env.spawn(
+            self.env
+                .pending_tasks()
+                .track_future(async move { writer.submit(write).await.map(drop) }),
+        );
+    }
+
     /// Lets a write in, unless the client is closed. It is counted before that check, so a shutdown
     /// on another thread either refuses it or waits for it.
     ///

@@ -33,7 +33,7 @@ pub(super) async fn read<F: Future<Output = LookupResult>>(
     if let Some(l2) = writer.l2().filter(|_| !seen.leased) {
         let wanted = vec![(copy, seen.fingerprint)];
         match l2.entries().request_leases(wanted, options).await.pop().ok_or(LookupError::Failed)? {
-            Ok(LeaseReply::Granted(granted)) => lease = Some(leases.hold(granted, None)),
+            Ok(LeaseReply::Granted(granted)) => lease = Some(leases.hold(granted)),
             Ok(_) | Err(Fault::Refused(_) | Fault::Unavailable) => {}
             Err(_) => return Err(LookupError::Failed),
         }

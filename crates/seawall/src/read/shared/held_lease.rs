@@ -55,20 +55,20 @@ impl LeaseKeeper {
         keeper
     }
 
-    pub(super) fn hold(self: &Arc<Self>, lease: Lease, until: Option<Instant>) -> HeldLease {
-        HeldLease { extension: self.keep(&lease, until), lease, is_ending: false }
+    pub(super) fn hold(self: &Arc<Self>, lease: Lease) -> HeldLease {
+        HeldLease { extension: self.keep(&lease), lease, is_ending: false }
     }
 
     pub(super) fn writer(&self) -> &Writer {
         &self.writer
     }
 
-    fn keep(self: &Arc<Self>, lease: &Lease, until: Option<Instant>) -> Extension {
+    fn keep(self: &Arc<Self>, lease: &Lease) -> Extension {
         let (number, mut held) = (self.leases_held.fetch_add(1, Relaxed), self.held.lock());
         if held.is_empty() {
             self.timer.wake_at(self.writer.env().timers().next_tick(EXTEND_EVERY));
         }
-        held.insert(number, (lease.clone(), until));
+        held.insert(number, (lease.clone(), None));
         Extension { keeper: Arc::clone(self), number }
     }
 
@@ -89,6 +89,12 @@ impl LeaseKeeper {
 }
 
 impl HeldLease {
+    /// Lets it lapse after this time, by which only a loader that blocks its thread still holds it.
+    pub(in crate::read) fn keep_until(&self, until: Instant) {
+        let Extension { keeper, number } = &self.extension;
+        keeper.held.lock().entry(*number).and_modify(|held| held.1 = Some(until));
+    }
+
     /// For a caller that sends the update which ends the lease, and keeps the extension until Redis
     /// has answered.
     pub(in crate::read) fn end(
@@ -97,7 +103,7 @@ impl HeldLease {
     ) -> (LeaseUpdate, Extension) {
         let update = update(&self.lease);
         self.is_ending = true;
-        (update, self.extension.keeper.keep(&self.lease, None))
+        (update, self.extension.keeper.keep(&self.lease))
     }
 
     /// Ends the lease in a task of its own, which a shutdown waits for.
@@ -110,7 +116,7 @@ impl HeldLease {
 impl Drop for HeldLease {
     fn drop(&mut self) {
         if !self.is_ending {
-            send_in_background(self.lease.release(), self.extension.keeper.keep(&self.lease, None));
+            send_in_background(self.lease.release(), self.extension.keeper.keep(&self.lease));
         }
     }
 }
