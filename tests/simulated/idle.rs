@@ -121,8 +121,8 @@ async fn wake_ups_in_a_minute() -> u64 {
     let parks = || tokio::runtime::Handle::current().metrics().worker_park_count(0);
     let before = parks();
     sleep(secs(60)).await;
-    // This sleep alone takes up to four, one for each level of tokio's timer wheel that it passes.
-    (parks() - before).saturating_sub(4)
+    // This sleep alone takes up to six, one for each level of tokio's timer wheel.
+    (parks() - before).saturating_sub(6)
 }
 
 #[test]

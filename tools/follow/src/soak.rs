@@ -15,6 +15,8 @@ use crate::fleet::{Instance, Servers};
 use crate::follower::Process;
 
 const ROUND: Duration = Duration::from_secs(10);
+/// A run that has shown nothing when its time is up goes on until it has had so many.
+const LEAST_ROUNDS: u64 = 6;
 /// So many that most keys are written at most once in a round, and no later write hides a miss.
 const ITEMS: i64 = 3000;
 const SHELVES: i64 = 1500;
@@ -55,6 +57,12 @@ struct Tally {
     cached: u64,
 }
 
+impl Tally {
+    fn shows_something(&self) -> bool {
+        self.commits > 0 && self.cached * 4 > self.compared
+    }
+}
+
 pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
     let (mut rng, mut servers) = (Rng::with_seed(seed), Servers::start().await?);
     let fill =
@@ -69,7 +77,11 @@ pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
     let (first_clears, began) = (instances[0].clears(), Instant::now());
     compare(&views, &pool, &mut Tally::default()).await?;
 
-    for round in (0..).take_while(|_| began.elapsed() < duration) {
+    for round in 0.. {
+        // After a clear, the readers of a busy machine fill too little of the cache within one round.
+        if began.elapsed() >= duration && (tally.shows_something() || round >= LEAST_ROUNDS) {
+            break;
+        }
         // A stream that is never left alone never acknowledges, and each replay would hide a miss.
         let possible = if round % 6 < 2 { &FAULTS[..] } else { &FAULTS[..2] };
         let (until, mut traffic) = (Instant::now() + ROUND, JoinSet::new());
@@ -97,10 +109,7 @@ pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
     let clears = instances[0].clears().saturating_sub(first_clears);
     println!("{commits} commits and {faults} faults; {clears} clears after the first start");
     println!("{compared} reads equal their rows, and {cached} of them came from the cache");
-    ensure!(
-        commits > 0 && cached * 4 > compared,
-        "too little was written or cached to show anything"
-    );
+    ensure!(tally.shows_something(), "too little was written or cached to show anything");
     Ok(())
 }
 

@@ -19,7 +19,7 @@ fn keeps_the_promises(topology: &str, seed: &str) {
     let report = String::from_utf8_lossy(&run.stdout);
     assert!(run.status.success(), "{report}{}", String::from_utf8_lossy(&run.stderr));
     assert_eq!(figure(&report, "violations"), 0);
-    for (label, least) in [("keys read", 200), ("writes", 10), ("loads", 30), ("faults", 2)] {
+    for (label, least) in [("keys read", 3000), ("writes", 80), ("loads", 250), ("faults", 2)] {
         assert!(figure(&report, label) >= least, "too few {label}:\n{report}");
     }
     assert_eq!(soak(&["--check", file]).stdout, run.stdout);
