@@ -77,7 +77,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
 
     /// As [`get`](Self::get), with a loader for this call. It is called only when a load is due,
     /// in a task of its own, and its result goes to every read that waits for the key. The exception
-    /// is an error that [`is_origin_failure`](KeyspaceBuilder::is_origin_failure) excuses, such as
+    /// is an error that [`is_origin_failure`](crate::KeyspaceBuilder::is_origin_failure) excuses, such as
     /// an expired token: only this call gets it, and the other reads run their own loaders.
     ///
     /// ```
@@ -170,7 +170,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     }
 
     /// Reads many keys: L1, then one round trip per Redis node, then the
-    /// [`batch_loader`](KeyspaceBuilder::batch_loader) for what is still missing. There is one
+    /// [`batch_loader`](crate::KeyspaceBuilder::batch_loader) for what is still missing. There is one
     /// result for each key, in order.
     ///
     /// A key that is asked for twice is loaded once, and one that another read is loading, on any
@@ -277,7 +277,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         self.invalidator.clear().await
     }
 
-    /// Builds the [Bloom filter](KeyspaceBuilder::bloom) from every key that the origin has,
+    /// Builds the [Bloom filter](crate::KeyspaceBuilder::bloom) from every key that the origin has,
     /// beside the live one, and swaps it in. Returns the number of keys.
     ///
     /// `keys` is called once every write also reaches the new filter, so start the query inside
@@ -344,7 +344,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         self.engine.unpin(&id_of(key));
     }
 
-    /// A handle whose loads count against the [`caller_rate`](KeyspaceBuilder::caller_rate) of
+    /// A handle whose loads count against the [`caller_rate`](crate::KeyspaceBuilder::caller_rate) of
     /// this caller: an address, a user or a tenant.
     ///
     /// Each key that is loaded counts; hits and the Bloom filter's rejections are free. A read that
