@@ -103,6 +103,9 @@ pub(super) struct FlightStatus {
     pub(super) outcome: Option<Outcome>,
     /// Redis could not be asked.
     pub(super) cut_off: bool,
+    /// It shares its first `GET` with others. Their group has one timer for them all, so the read
+    /// that leads it needs none of its own.
+    pub(super) is_timed_by_group: bool,
     /// The flight has left the table.
     pub(super) finished: bool,
 }
@@ -110,6 +113,11 @@ pub(super) struct FlightStatus {
 impl FlightStatus {
     pub(super) fn has_called_loader(&self) -> bool {
         matches!(self.stage, Stage::Load { .. })
+    }
+
+    /// Whether it has nothing to offer yet, and its group will say when it has or is late.
+    pub(super) fn is_quiet_in_group(&self) -> bool {
+        self.is_timed_by_group && self.outcome.is_none()
     }
 
     /// The earliest time at which its loader can turn out to be blocking its thread.
@@ -162,6 +170,7 @@ impl FlightState {
             old: None,
             outcome: None,
             cut_off: false,
+            is_timed_by_group: false,
             finished: false,
         };
         Self {

@@ -76,7 +76,8 @@ impl<T> Groups<T> {
         tokio::select! {
             biased;
             () = group.full.notified() => {}
-            () = yield_now() => {}
+            // Twice, because the readers that the last group has answered are still being woken.
+            () = async { yield_now().await; yield_now().await } => {}
         }
         let mut open = self.open.lock();
         if open.as_ptr() == Arc::as_ptr(group) {

@@ -64,6 +64,10 @@ impl Leader {
         self.flight.key_hash()
     }
 
+    pub(super) fn flight(&self) -> &Arc<Flight> {
+        &self.flight
+    }
+
     pub(super) fn state(&self) -> &FlightState {
         &self.flight.payload
     }

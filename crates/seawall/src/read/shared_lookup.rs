@@ -5,13 +5,16 @@
 //! load, goes on in a task of its own, so no read waits for another's shard or loader.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use seawall_policy::Moment;
+use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
 use super::context::Context;
+use super::flight::Flight;
 use super::group::{Group, Groups};
 use super::leader::Leader;
 use super::lookup::CacheLookup;
@@ -55,13 +58,35 @@ impl SharedLookup {
 
     /// Returns the group if it is new, and the caller then starts a task that [runs](Self::run) it.
     pub(super) fn join(&self, member: Member) -> Option<Arc<Group<Member>>> {
+        member.0.state().update(|status| status.is_timed_by_group = true);
         let shards = || self.shared.l2().map_or(1, |l2| l2.redis().shards().max(1));
         self.groups.join(member, || MEMBERS_PER_SHARD * shards())
     }
 
     /// Answers the flights that the `GET` can answer, and hands the others to `go_on`.
     pub(super) async fn run(&self, group: Arc<Group<Member>>, go_on: impl Fn(Member, Rest) + Sync) {
-        let mut members = self.groups.close(&group).await;
+        let members = self.groups.close(&group).await;
+        let Some(deadline) = Leader::first_deadline(members.iter().map(|(it, _)| &**it)) else {
+            return;
+        };
+        let flights = Vec::from_iter(members.iter().map(|(it, _)| Arc::clone(it.flight())));
+        let go_on = |member: Member, rest| {
+            time_alone(member.0.flight());
+            go_on(member, rest);
+        };
+        let mut lookup = pin!(self.look_up(members, deadline, go_on));
+        if timeout_at(deadline, &mut lookup).await.is_err() {
+            flights.iter().for_each(|flight| time_alone(flight));
+            lookup.await;
+        }
+    }
+
+    async fn look_up(
+        &self,
+        mut members: Vec<Member>,
+        deadline: Instant,
+        go_on: impl Fn(Member, Rest) + Sync,
+    ) {
         let Some(l2) = self.shared.l2() else { return };
         let keys =
             self.shared.locate(members.iter().map(|(leader, _)| leader.id()).collect()).await;
@@ -80,8 +105,7 @@ impl SharedLookup {
         };
         members.extract_if(.., |(it, _)| it.located().is_none()).for_each(|it| decide(it, None));
 
-        let options =
-            self.shared.options(Leader::first_deadline(members.iter().map(|(it, _)| &**it)));
+        let options = self.shared.options(Some(deadline));
         let reading = l2.entries().read_each(members, name_and_span, &options, |member, reply| {
             let is_redirect = reply.as_ref().is_err_and(|fault| fault.is_redirect());
             let Some(key) = member.0.located().filter(|_| !is_redirect) else {
@@ -112,6 +136,11 @@ impl SharedLookup {
         let read = self.shared.check(l2, &[key], vec![Ok(read)], &options).await.pop();
         self.lookup.decide(leader, read, asked_at)
     }
+}
+
+/// Tells the flight's waiters to keep their own time from here on.
+fn time_alone(flight: &Flight) {
+    flight.payload.publish(|status| status.is_timed_by_group = false);
 }
 
 fn name_and_span((leader, span): &Member) -> (&Bytes, &Span) {

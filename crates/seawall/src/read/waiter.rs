@@ -84,6 +84,10 @@ impl Waiter {
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();
+            if self.joined == Joined::AsLeader && state.read(FlightStatus::is_quiet_in_group) {
+                progressed.await;
+                continue;
+            }
             let (waited, old_is_servable, stage, blocked) = state.read(|status| {
                 let cut_off = status.cut_off && lookup.is_out_of_reach(id);
                 let facts = WaiterFacts { cut_off, slow, ..self.facts(status, local) };
