@@ -1,17 +1,15 @@
 //! The writes that must be done again.
 //!
-//! A write is [`pending`] if a step of it failed. It is [`recent`] for a while after it was
-//! confirmed, and becomes pending if its server changes. It is [`delayed`] if it is to be repeated
-//! once a database replica has caught up.
+//! A write is [`pending`] if a step of it failed. It is [`delayed`] if it is to be repeated once a
+//! database replica has caught up. A write that is confirmed is the change log's concern.
 //!
-//! One bound, in bytes, covers all three. Past it the scope that takes the most room gives up its
+//! One bound, in bytes, covers both. Past it the scope that takes the most room gives up its
 //! names, and is cleared at the time when they would have been replayed. So no write is lost, and
 //! no scope pays for another.
 
 mod delayed;
 mod names;
 mod pending;
-mod recent;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
@@ -23,8 +21,7 @@ use tokio::time::Instant;
 
 use self::delayed::Delayed;
 use self::pending::{Mark, Pending};
-pub use self::recent::AT_RISK;
-use self::recent::Recent;
+
 use crate::{Change, Extent, Scope};
 
 /// How far a write got.
@@ -32,7 +29,7 @@ use crate::{Change, Extent, Scope};
 pub enum WriteState {
     /// The shared level may still hold the old value.
     Unapplied,
-    /// The old value is gone from the shared level, but another step failed.
+    /// The old value is gone from the shared level, but the write is not in the log.
     Applied,
     /// Every step succeeded.
     Confirmed,
@@ -73,17 +70,17 @@ enum Turn {
 #[derive(Default)]
 struct Ledger {
     pending: Pending,
-    recent: Recent,
+
     delayed: Delayed,
 }
 
 impl Ledger {
     fn bytes(&self) -> usize {
-        self.pending.bytes() + self.recent.bytes() + self.delayed.bytes()
+        self.pending.bytes() + self.delayed.bytes()
     }
 
     fn is_empty(&self) -> bool {
-        self.pending.len() + self.delayed.len() == 0 && self.recent.is_empty()
+        self.pending.len() + self.delayed.len() == 0
     }
 }
 
@@ -130,14 +127,10 @@ impl Journal {
             if self.servers.load(SeqCst) != began.servers {
                 state = WriteState::Unapplied;
             }
-            let ledger = ledgers.entry(change.scope.clone()).or_default();
-            if state != WriteState::Confirmed || ledger.pending.len() > 0 {
+            if state != WriteState::Confirmed || ledgers.contains_key(&change.scope) {
+                let ledger = ledgers.entry(change.scope.clone()).or_default();
                 ledger.pending.note(&change.extent, self.mark(state), began.serial);
                 self.write_ended.notify_waiters();
-            }
-            match state {
-                WriteState::Confirmed => ledger.recent.add(&change.extent, Instant::now()),
-                _ => ledger.recent.remove(&change.extent),
             }
             state == WriteState::Confirmed
         })
@@ -175,45 +168,25 @@ impl Journal {
         self.servers.load(SeqCst) != checkpoint.servers
     }
 
-    /// Whether this instance has lately written the name, so that a new server may lack the write.
-    pub fn has_written(&self, scope: &Scope, name: &str) -> bool {
-        let has = |it: &Ledger| it.pending.state_of(name).is_some() || it.recent.covers(name);
-        self.ledgers.lock().get(scope).is_some_and(has)
+    /// Whether a write of this name waits for its replay.
+    pub fn is_pending(&self, scope: &Scope, name: &str) -> bool {
+        let state = || self.ledgers.lock().get(scope)?.pending.state_of(name);
+        self.depth() > 0 && state().is_some()
     }
 
-    /// A server was replaced by one that may lack its last writes. Those that `went_there` become
-    /// pending.
-    pub fn server_changed<'a>(
-        &self,
-        last_good_reply: Instant,
-        went_there: impl Fn(&Scope) -> Selection<'a>,
-    ) {
+    /// A server was replaced by one that may lack its last deletes. The pending writes that
+    /// `went_there` start again.
+    pub fn server_changed<'a>(&self, went_there: impl Fn(&Scope) -> Selection<'a>) {
         let mut ledgers = self.ledgers.lock();
         let mark = self.mark(WriteState::Unapplied);
-        for (scope, ledger) in ledgers.iter_mut() {
-            let went_there = went_there(scope);
-            ledger.pending.restart(&went_there, mark);
-            let suspects = ledger.recent.take_suspects(last_good_reply, &went_there);
-            suspects.extents.iter().for_each(|extent| ledger.pending.note(extent, mark, 0));
-            if suspects.overflowed {
-                self.note_overflow(scope);
-            }
-        }
-        self.settle(&mut ledgers);
+        ledgers.iter_mut().for_each(|(scope, it)| it.pending.restart(went_there(scope), mark));
         // Last, so that whoever sees the new count also sees the marks.
         self.servers.fetch_add(1, SeqCst);
     }
 
-    /// Forgets the confirmed writes that no server can lose any more. Every server has answered
-    /// since `all_answered`, and all but the silent ones since `most_answered`.
-    pub fn forget_safe<'a>(
-        &self,
-        all_answered: Instant,
-        most_answered: Instant,
-        went_to_silent: impl Fn(&Scope) -> Selection<'a>,
-    ) {
-        self.ledgers.lock().retain(|scope, ledger| {
-            ledger.recent.forget_safe(all_answered, most_answered, went_to_silent(scope));
+    /// Gives back the memory of the writes that are done.
+    pub fn shrink(&self) {
+        self.ledgers.lock().retain(|_, ledger| {
             ledger.pending.shrink();
             !ledger.is_empty()
         });
@@ -232,8 +205,7 @@ impl Journal {
     pub fn is_worth_waiting(&self, scope: &Scope, deadline: Instant) -> bool {
         let ledgers = self.ledgers.lock();
         let Some(own) = ledgers.get(scope) else { return false };
-        ledgers.values().map(Ledger::bytes).sum::<usize>() - own.recent.bytes()
-            > self.max_bytes / 4 * 3
+        ledgers.values().map(Ledger::bytes).sum::<usize>() > self.max_bytes / 4 * 3
             && ledgers.values().all(|other| other.bytes() <= own.bytes())
             && (own.pending.len() > 0 || own.delayed.first_due().is_some_and(|due| due <= deadline))
     }
@@ -247,7 +219,7 @@ impl Journal {
                 for extent in ledger.delayed.take_due(now) {
                     ledger.pending.note(&extent, self.mark(WriteState::Unapplied), 0);
                     ledger.pending.put_first(&extent);
-                    ledger.recent.remove(&extent);
+
                     due.push(Change { scope: scope.clone(), extent });
                 }
             }
@@ -331,15 +303,11 @@ impl Journal {
         result
     }
 
-    /// Brings the journal back within its bound, and publishes its depth. Recent writes go first,
-    /// because their clear is needed only if a server changes.
+    /// Brings the journal back within its bound, and publishes its depth.
     fn settle(&self, ledgers: &mut Ledgers) {
         while ledgers.values().map(Ledger::bytes).sum::<usize>() > self.max_bytes
             && let Some((scope, largest)) = ledgers.iter_mut().max_by_key(|(_, it)| it.bytes())
         {
-            if largest.recent.drop_oldest() {
-                continue;
-            }
             if largest.delayed.bytes() >= largest.pending.bytes() {
                 largest.delayed.fold();
             } else {

@@ -1,21 +1,33 @@
-//! How an invalidation reaches everyone: the notices, the subscription that carries them, and the
-//! journal that repeats what did not get through.
+//! How an invalidation reaches everyone: the lines of the change log, what an instance knows of that
+//! log, the subscription that brings it, and the journal of writes that did not get through.
 //!
 //! It knows neither Redis nor the cache. This crate is a part of `seawall` and has no stable
 //! interface of its own.
 
-mod catch_up;
 mod change;
 mod id;
+mod intents;
 mod journal;
+mod line;
 mod notice;
+mod position;
+mod relay;
 mod subscription;
+mod timing;
 
-pub use catch_up::CatchUp;
 pub use change::{Change, Clear, Extent, Scope};
 #[cfg(feature = "__simulation")]
 pub use id::seed_ids;
 pub use id::unique_id;
-pub use journal::{AT_RISK, Checkpoint, Journal, Receipt, Replayer, Round, Selection, WriteState};
-pub use notice::{Notice, Unreadable};
-pub use subscription::{Bus, BusError, Feed, LIVE_FOR, Listener, listen};
+pub use intents::OpenIntents;
+pub use journal::{Checkpoint, Journal, Receipt, Replayer, Round, Selection, WriteState};
+pub use line::{Event, Line, NOBODY};
+pub use notice::{Batch, Notice, Unreadable};
+pub use position::{Page, Position, Pulled, Restore};
+pub use relay::{Claim, Coverage, Relay, RelayReport};
+pub use subscription::{Bus, BusError, Feed, Listener, listen};
+#[cfg(feature = "__simulation")]
+pub use timing::shorten_sweep;
+pub use timing::{
+    BEAT_EVERY, INTENT_LIFE, LONGEST_WAIT, QUIET_FOR_SET, TERM, numbers_in, sweep_after,
+};

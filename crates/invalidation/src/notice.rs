@@ -1,26 +1,44 @@
-//! The wire format of the bus: one line of words, which `docs/formats.md` describes.
-
-use std::fmt::Write;
+//! The messages on the bus, which `docs/formats.md` describes.
 
 use bytes::Bytes;
 
-use crate::{Change, Clear, Extent, Scope};
-
-const FORMAT: &str = "sw1";
+use crate::{Change, Line};
 
 /// A message on the bus.
 #[derive(Clone, PartialEq, Eq)]
 #[cfg_attr(test, derive(Debug))]
 pub enum Notice {
-    /// Something was invalidated.
-    Change(Change),
+    /// The change log's own news.
+    Batch(Batch),
+    /// A program that does not write to the log has invalidated something.
+    Foreign(Change),
     /// An instance tests its own subscription.
-    Beat {
-        /// Counts the sender's beats.
+    Echo {
+        /// The instance.
+        sender: u64,
+        /// Counts its echoes.
         number: u64,
         /// When it was sent, in microseconds on a clock of the sender's.
         sent: u64,
     },
+}
+
+/// The log's latest lines, and how far it is settled.
+#[derive(Clone, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
+pub struct Batch {
+    /// The log's database. Pub/sub ignores that number, so another fleet's batches arrive too.
+    pub database: u32,
+    /// Changes whenever the log's members may have been lost.
+    pub epoch: u64,
+    /// The number of the line before the first of these.
+    pub previous: u64,
+    /// Every member has applied the lines up to this number.
+    pub settled: u64,
+    /// The member that was the last to do so.
+    pub last_member: u64,
+    /// In order. There may be none.
+    pub lines: Vec<Line>,
 }
 
 /// Why a message is not a notice.
@@ -33,80 +51,102 @@ pub enum Unreadable {
 }
 
 impl Notice {
-    /// The bytes to publish.
-    pub fn encode(&self, sender: u64) -> Bytes {
-        let mut line = format!("{FORMAT} {sender:x} ");
-        // Writing to a string cannot fail.
-        let _ = match self {
-            Self::Beat { number, sent } => write!(line, "beat {number:x} {sent:x}"),
-            Self::Change(Change { scope, extent }) => match (scope, extent) {
-                (Scope::Keyspace(name), Extent::Named(keys)) => {
-                    write!(line, "keys {name} {}", keys.join(" "))
-                }
-                (Scope::Keyspace(name), Extent::All(clear)) => {
-                    write!(line, "clear {name} {:x}", clear.id)
-                }
-                (Scope::Tags, Extent::Named(tags)) => write!(line, "tags {}", tags.join(" ")),
-                (Scope::Tags, Extent::All(clear)) => write!(line, "all-tags {:x}", clear.id),
-            },
-        };
-        line.into()
+    /// The bytes of an [`Echo`](Self::Echo). The log's scripts write the batches.
+    pub(crate) fn echo(sender: u64, number: u64, sent: u64) -> Bytes {
+        format!("sw1 {sender:x} beat {number:x} {sent:x}").into()
     }
 
-    /// The sender of a message, and its notice.
-    pub fn decode(message: &[u8]) -> Result<(u64, Self), Unreadable> {
-        let line = String::from_utf8_lossy(message);
-        let words: Vec<&str> = line.split(' ').collect();
-        let hex = |word: &str| u64::from_str_radix(word, 16).map_err(|_| Unreadable::Malformed);
-        let named = |names: &[&str]| Extent::Named(names.iter().map(|&name| name.into()).collect());
-        let all = |id| hex(id).map(|id| Extent::All(Clear { id, keys_lost: false }));
-        let (sender, scope, extent) = match words[..] {
-            [FORMAT, sender, "beat", number, sent] => {
-                return Ok((hex(sender)?, Self::Beat { number: hex(number)?, sent: hex(sent)? }));
-            }
-            [FORMAT, sender, "keys", name, ref keys @ ..] => {
-                (sender, Scope::Keyspace(name.into()), named(keys))
-            }
-            [FORMAT, sender, "clear", name, id] => (sender, Scope::Keyspace(name.into()), all(id)?),
-            [FORMAT, sender, "tags", ref tags @ ..] => (sender, Scope::Tags, named(tags)),
-            [FORMAT, sender, "all-tags", id] => (sender, Scope::Tags, all(id)?),
-            [format, ..] if version(format) > version(FORMAT) => return Err(Unreadable::Newer),
-            _ => return Err(Unreadable::Malformed),
+    /// Reads a message.
+    pub fn decode(message: &[u8]) -> Result<Self, Unreadable> {
+        let text = String::from_utf8_lossy(message);
+        let (format, rest) = text.split_once(' ').unwrap_or((&text, ""));
+        match format.strip_prefix("sw").and_then(|version| version.parse::<u32>().ok()) {
+            Some(1) => Self::decode_unnumbered(rest).ok_or(Unreadable::Malformed),
+            Some(2) => Batch::decode(rest).map(Self::Batch).ok_or(Unreadable::Malformed),
+            Some(3..) => Err(Unreadable::Newer),
+            Some(0) | None => Err(Unreadable::Malformed),
+        }
+    }
+
+    fn decode_unnumbered(text: &str) -> Option<Self> {
+        let (sender, rest) = text.split_once(' ')?;
+        let sender = hex(sender)?;
+        let Some(echo) = rest.strip_prefix("beat ") else {
+            return Change::parse(rest)?.without_unescaped_names().map(Self::Foreign);
         };
-        Ok((hex(sender)?, Self::Change(Change { scope, extent })))
+        let (number, sent) = echo.split_once(' ')?;
+        Some(Self::Echo { sender, number: hex(number)?, sent: hex(sent)? })
     }
 }
 
-fn version(format: &str) -> Option<u32> {
-    format.strip_prefix("sw")?.parse().ok()
+impl Batch {
+    fn decode(text: &str) -> Option<Self> {
+        let (heading, lines) = text.split_once('\n').unwrap_or((text, ""));
+        let mut words = heading.split(' ');
+        Some(Self {
+            database: words.next()?.parse().ok()?,
+            epoch: words.next()?.parse().ok()?,
+            previous: words.next()?.parse().ok()?,
+            settled: words.next()?.parse().ok()?,
+            last_member: hex(words.next()?)?,
+            lines: Line::parse_all(lines)?,
+        })
+    }
+}
+
+fn hex(word: &str) -> Option<u64> {
+    u64::from_str_radix(word, 16).ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Clear, Event, Extent, Scope};
+
+    fn named(scope: Scope, names: &[&str]) -> Change {
+        Change { scope, extent: Extent::Named(names.iter().map(|&name| name.into()).collect()) }
+    }
+
+    fn user() -> Scope {
+        Scope::Keyspace("user".into())
+    }
+
+    fn samples() -> Vec<(Notice, &'static str)> {
+        let all =
+            |scope| Change { scope, extent: Extent::All(Clear { id: 0xbeef, keys_lost: false }) };
+        let lines = vec![Line::new(8, 0xa, &Event::Tick), Line::new(9, 0xb, &Event::Left)];
+        let batch =
+            Batch { database: 3, epoch: 55, previous: 7, settled: 6, last_member: 12, lines };
+        vec![
+            (Notice::Foreign(named(user(), &["42", "a%20b"])), "sw1 c0de keys user 42 a%20b"),
+            (Notice::Foreign(named(user(), &[""])), "sw1 0 keys user "),
+            (Notice::Foreign(all(user())), "sw1 c0de clear user beef"),
+            (Notice::Foreign(named(Scope::Tags, &["sale"])), "sw1 c0de tags sale"),
+            (Notice::Foreign(all(Scope::Tags)), "sw1 c0de all-tags beef"),
+            (Notice::Echo { sender: 0xc0de, number: 16, sent: 255 }, "sw1 c0de beat 10 ff"),
+            (Notice::Batch(Batch { lines: Vec::new(), ..batch.clone() }), "sw2 3 55 7 6 c"),
+            (Notice::Batch(batch), "sw2 3 55 7 6 c\n8 a tick\n9 b left"),
+        ]
+    }
 
     #[test]
     fn the_bytes_are_pinned() {
-        let change = |scope, extent| Notice::Change(Change { scope, extent });
-        let user = || Scope::Keyspace("user".into());
-        let clear = || Extent::All(Clear { id: 0xbeef, keys_lost: false });
-        let named = |names: &[&str]| Extent::Named(names.iter().map(|&name| name.into()).collect());
-        for (notice, line) in [
-            (change(user(), named(&["42", "a%20b"])), "sw1 c0de keys user 42 a%20b"),
-            (change(user(), named(&[""])), "sw1 c0de keys user "),
-            (change(user(), clear()), "sw1 c0de clear user beef"),
-            (change(Scope::Tags, named(&["sale"])), "sw1 c0de tags sale"),
-            (change(Scope::Tags, clear()), "sw1 c0de all-tags beef"),
-            (Notice::Beat { number: 16, sent: 255 }, "sw1 c0de beat 10 ff"),
-        ] {
-            assert_eq!(notice.encode(0xc0de), line);
-            assert_eq!(Notice::decode(line.as_bytes()), Ok((0xc0de, notice)));
+        for (notice, text) in samples() {
+            assert_eq!(Notice::decode(text.as_bytes()), Ok(notice));
         }
+        assert_eq!(Notice::echo(0xc0de, 16, 255), "sw1 c0de beat 10 ff");
+    }
+
+    #[test]
+    fn a_name_that_is_not_escaped_cannot_get_into_the_log() {
+        let notice = Notice::decode(b"sw1 0 tags #latest sale a\n9 b");
+        assert_eq!(notice, Ok(Notice::Foreign(named(Scope::Tags, &["sale", "b"]))));
+        assert_eq!(Notice::decode(b"sw1 0 keys a\n9 1"), Err(Unreadable::Malformed));
     }
 
     #[test]
     fn a_later_format_is_told_from_rubbish() {
-        assert_eq!(Notice::decode(b"sw2 whatever"), Err(Unreadable::Newer));
+        assert_eq!(Notice::decode(b"sw3 whatever"), Err(Unreadable::Newer));
         for rubbish in [&b""[..], b"\xff\xfe", b"sw1", b"sw1 zz keys user 1", b"sw1 0 clear user"] {
             assert_eq!(Notice::decode(rubbish), Err(Unreadable::Malformed));
         }
@@ -114,13 +154,7 @@ mod tests {
 
     #[test]
     fn fuzzed_notices_do_no_harm() {
-        let samples = [
-            "sw1 c0de keys user 42 a%20b",
-            "sw1 c0de clear user beef",
-            "sw1 0 tags sale new",
-            "sw1 c0de all-tags beef",
-            "sw1 c0de beat 10 ff",
-        ];
+        let samples = Vec::from_iter(samples().into_iter().map(|(_, text)| text));
         seawall_fuzz::run(&samples, |message| Notice::decode(message).is_ok());
     }
 }

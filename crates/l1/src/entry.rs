@@ -25,6 +25,20 @@ pub struct Entry {
     pub tags: Tags,
     /// The size of its key and its encoded value.
     pub bytes: u32,
+    /// What its loader made it from.
+    pub inputs: InputTrust,
+}
+
+/// How far a value's inputs can be trusted. It is the worst of all that went into it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InputTrust {
+    /// Nothing that was invalidated before its load began.
+    #[default]
+    Checked,
+    /// A cached value that the change log could not vouch for.
+    Unchecked,
+    /// A stale value, or a fallback.
+    Degraded,
 }
 
 /// What answered a read that had nothing more to do.
@@ -48,7 +62,7 @@ pub struct Held {
     pub entry: Entry,
     /// The end of `l1_ttl`.
     pub trusted_until: Moment,
-    /// Whether the subscription has been live ever since the entry was checked.
+    /// Whether the process has applied every change since the entry was checked.
     pub verified: bool,
 }
 
@@ -68,10 +82,10 @@ impl Held {
 pub(crate) struct Snapshot {
     /// How often the keyspace had been cleared.
     pub(crate) clears: u32,
-    /// How often notices may have been missed.
+    /// How often changes may have been missed.
     pub(crate) gaps: u32,
-    /// The number of the latest tag invalidation.
-    pub(crate) tags: u64,
+    /// The serial number of the mirror's latest change.
+    pub(crate) serial: u64,
 }
 
 #[derive(Clone)]

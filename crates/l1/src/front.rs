@@ -66,18 +66,18 @@ impl<V> Shortcut<V> {
 pub(crate) struct Version(u64);
 
 impl Version {
-    /// Marks the version of a tagged entry, to which the latest tag invalidation is added. Both
+    /// Marks the version of a tagged entry, to which the mirror's serial number is added. Both
     /// numbers only grow, so the sum is unchanged only if each is.
     const TAGGED: u64 = 1 << 63;
 
     #[inline]
-    pub(crate) fn new(of_key: u64, latest_tag: Option<u64>) -> Self {
-        Self(latest_tag.map_or(of_key, |latest_tag| (of_key + latest_tag) | Self::TAGGED))
+    pub(crate) fn new(of_key: u64, serial: Option<u64>) -> Self {
+        Self(serial.map_or(of_key, |serial| (of_key + serial) | Self::TAGGED))
     }
 
     #[inline]
-    pub(crate) fn is_current(self, of_key: u64, latest_tag: impl FnOnce() -> u64) -> bool {
-        self.0 == of_key || self.0 == Self::new(of_key, Some(latest_tag())).0
+    pub(crate) fn is_current(self, of_key: u64, serial: impl FnOnce() -> u64) -> bool {
+        self.0 == of_key || self.0 == Self::new(of_key, Some(serial())).0
     }
 }
 

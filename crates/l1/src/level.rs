@@ -4,15 +4,16 @@ use std::sync::Arc;
 use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
-use crate::entry::{AnyValue, Entry, Held, Hit, Snapshot, Stored, WhenFull};
+use crate::entry::{AnyValue, Entry, Held, Hit, InputTrust, Snapshot, Stored, WhenFull};
 use crate::flights::{Flight, Flights, Shard};
 use crate::front::{
     AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Validity, Version, most_slots,
 };
 use crate::joining::{Joiner, Joining, Phase};
 use crate::store::{Store, Usage};
+use crate::tags::Tags;
 use crate::terms::{CurrentTerms, Terms};
-use crate::trust::{Tags, Trust};
+use crate::trust::Trust;
 use crate::versions::Versions;
 
 /// With one, a load that hangs would hold up every read that follows a write of its key.
@@ -38,8 +39,10 @@ pub struct Miss {
     /// It is among the [share](Terms::picked_share) of reads that are misses whatever the level
     /// has, so that its caller can do more with it than with a hit.
     pub picked: bool,
+    /// The process had applied every write that had returned before the read began.
+    pub is_current: bool,
     version: u64,
-    latest_tag: u64,
+    serial: u64,
 }
 
 /// One keyspace's entries and flights. `P` is what a flight carries.
@@ -101,8 +104,8 @@ impl<P> L1<P> {
             return Err(self.picked(hash, key, now));
         }
         if let Some(shortcut) = table.find(hash, key, is_sample)
-            && now < shortcut.validity.until.min(self.trust.live_until())
-            && self.is_current(hash, shortcut.validity.version)
+            && now < shortcut.validity.until.min(self.trust.trusted_until())
+            && self.is_unchanged(hash, shortcut.validity.version)
         {
             let hit =
                 Hit { value: shortcut.value.clone(), loaded_at: shortcut.loaded_at, read_at: now };
@@ -113,8 +116,8 @@ impl<P> L1<P> {
     }
 
     #[inline(always)]
-    fn is_current(&self, hash: u64, version: Version) -> bool {
-        version.is_current(self.versions.of_key(hash), || self.trust.latest_tag())
+    fn is_unchanged(&self, hash: u64, version: Version) -> bool {
+        version.is_current(self.versions.of_key(hash), || self.trust.mirror().serial())
     }
 
     /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
@@ -134,7 +137,7 @@ impl<P> L1<P> {
 
     #[cold]
     fn picked(&self, hash: u64, key: &[u8], now: Moment) -> Miss {
-        Miss { picked: true, ..self.look(hash, key, now) }
+        Miss { picked: true, ..self.look(hash, key, now, now < self.trust.trusted_until()) }
     }
 
     fn reads_per_sample(&self) -> u32 {
@@ -150,7 +153,7 @@ impl<P> L1<P> {
         key: &[u8],
         now: Moment,
     ) -> Result<Hit<V>, Miss> {
-        let mut miss = self.look(hash, key, now);
+        let mut miss = self.look(hash, key, now, now < self.trust.trusted_until());
         let Some(held) = self.take_hit(&mut miss, now) else { return Err(miss) };
         let (validity, loaded_at) = (self.validity(&miss, &held), held.entry.life.loaded_at);
         let value = Front::typed(held.entry.value);
@@ -170,15 +173,16 @@ impl<P> L1<P> {
     /// The terms of a shortcut to an entry that was found with these versions, if it may have one.
     #[inline]
     fn validity(&self, versions: &Miss, held: &Held) -> Option<Validity> {
-        let latest_tag = (!held.entry.tags.is_empty()).then_some(versions.latest_tag);
-        let version = Version::new(versions.version, latest_tag);
+        let serial = (!held.entry.tags.is_empty()).then_some(versions.serial);
+        let version = Version::new(versions.version, serial);
         let is_allowed = self.store.as_ref()?.allows_shortcut(held.entry.bytes);
         is_allowed.then(|| Validity { until: held.hit_until(), version })
     }
 
-    /// What the level has for the key, whatever its state. Nothing is counted.
-    pub fn probe(&self, key: &[u8], now: Moment) -> Miss {
-        self.look(self.hash(key), key, now)
+    /// What the level has for the key, whatever its state. Nothing is counted. The caller says
+    /// whether the process [is current](Miss::is_current).
+    pub fn probe(&self, key: &[u8], now: Moment, is_current: bool) -> Miss {
+        self.look(self.hash(key), key, now, is_current)
     }
 
     /// Joins a flight of the key, or starts one that carries `payload()`.
@@ -192,7 +196,6 @@ impl<P> L1<P> {
         payload: impl FnOnce() -> P,
     ) -> Joining<P> {
         let mut shard = self.flights.lock(miss.hash);
-        let live = now < self.trust.live_until();
         let (snapshot, running) = (self.snapshot(), shard.running(key));
         let joinable = |flight: &&Arc<Flight<P>>| phase(&flight.payload) != Phase::Spent;
         if let Some(flight) = running.iter().filter(|it| it.number > joiner.began).find(joinable) {
@@ -202,15 +205,15 @@ impl<P> L1<P> {
             && let Some(flight) = shard.current(key).filter(joinable)
             && flight.snapshot.clears == snapshot.clears
         {
-            let verified = live && flight.snapshot.gaps == snapshot.gaps;
+            let verified = miss.is_current && flight.snapshot.gaps == snapshot.gaps;
             let joined = if verified { Joined::Verified } else { Joined::Unverified };
             return Joining::Join(Arc::clone(flight), joined);
         }
         // A flight may have filled the entry and finished since the miss. Leading another would load
         // twice, and what the miss saw may be older than the snapshot.
         let mut held = miss.held;
-        if self.versions.of_key(miss.hash) != miss.version || miss.latest_tag != snapshot.tags {
-            held = self.look(miss.hash, key, now).held;
+        if self.versions.of_key(miss.hash) != miss.version || miss.serial != snapshot.serial {
+            held = self.look(miss.hash, key, now, miss.is_current).held;
             if held.as_ref().is_some_and(|held| now < held.hit_until()) {
                 return Joining::Changed;
             }
@@ -224,11 +227,10 @@ impl<P> L1<P> {
         shard.open(new).map_or(Joining::Full, Joining::Lead)
     }
 
-    /// The key's flight, if there is one that cannot have missed an invalidation.
-    pub fn verified_flight(&self, key: &[u8], now: Moment) -> Option<Arc<Flight<P>>> {
+    /// The key's flight, if there is one that began after the last gap.
+    pub fn verified_flight(&self, key: &[u8]) -> Option<Arc<Flight<P>>> {
         let flight = self.flights.lock(self.hash(key)).current(key).cloned()?;
-        let live = now < self.trust.live_until();
-        (live && flight.snapshot.gaps == self.snapshot().gaps).then_some(flight)
+        (flight.snapshot.gaps == self.snapshot().gaps).then_some(flight)
     }
 
     /// Invalidates the key and starts its next flight in one step, for a caller that brings the
@@ -244,13 +246,27 @@ impl<P> L1<P> {
 
     /// A flight that invalidations reach, and that takes the place of no other. `None` if too many keys
     /// are in flight.
-    pub fn flight_beside(&self, key: &[u8], now: Moment, payload: P) -> Option<Arc<Flight<P>>> {
-        self.flights.lock(self.hash(key)).open_beside(|| self.unlisted_flight(key, now, payload))
+    pub fn flight_beside(
+        &self,
+        key: &[u8],
+        now: Moment,
+        is_current: bool,
+        payload: P,
+    ) -> Option<Arc<Flight<P>>> {
+        let new = || self.unlisted_flight(key, now, is_current, payload);
+        self.flights.lock(self.hash(key)).open_beside(new)
     }
 
     /// A flight that is not in the table: no read finds it, and it fills nothing.
-    pub fn unlisted_flight(&self, key: &[u8], now: Moment, payload: P) -> Arc<Flight<P>> {
-        let (snapshot, Miss { hash, held, .. }) = (self.snapshot(), self.probe(key, now));
+    pub fn unlisted_flight(
+        &self,
+        key: &[u8],
+        now: Moment,
+        is_current: bool,
+        payload: P,
+    ) -> Arc<Flight<P>> {
+        let (snapshot, Miss { hash, held, .. }) =
+            (self.snapshot(), self.probe(key, now, is_current));
         Flight::new(key, hash, snapshot, self.trust.next_flight(), held, payload)
     }
 
@@ -320,7 +336,7 @@ impl<P> L1<P> {
 
     /// Whether none of these tags was invalidated since the flight began.
     pub fn tags_stand(&self, flight: &Flight<P>, tags: &Tags) -> bool {
-        self.trust.tags_stand(tags, flight.snapshot.tags)
+        self.trust.mirror().tags_stand(tags, flight.snapshot.serial)
     }
 
     /// Removes the key's entry and invalidates its flights.
@@ -380,7 +396,7 @@ impl<P> L1<P> {
         store.flush();
         // An eviction changes no version, so any shortcut could be to an evicted value.
         let has_evicted = store.take_has_evicted();
-        self.front.sweep(&|key, it| !has_evicted && self.is_current(self.hash(key), it.version));
+        self.front.sweep(&|key, it| !has_evicted && self.is_unchanged(self.hash(key), it.version));
     }
 
     /// Frees expired and void entries, and returns when the first of the others expires. It visits
@@ -415,16 +431,17 @@ impl<P> L1<P> {
     }
 
     #[inline]
-    fn look(&self, hash: u64, key: &[u8], now: Moment) -> Miss {
-        let (version, latest_tag) = (self.versions.of_key(hash), self.trust.latest_tag());
-        let live = now < self.trust.live_until();
+    fn look(&self, hash: u64, key: &[u8], now: Moment, is_current: bool) -> Miss {
+        let (version, serial) = (self.versions.of_key(hash), self.trust.mirror().serial());
         let stored = self.store.as_ref().and_then(|store| store.get(key));
         let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
-            verified: live && stored.snapshot.gaps == self.versions.gaps(),
+            verified: is_current
+                && stored.snapshot.gaps == self.versions.gaps()
+                && stored.entry.inputs != InputTrust::Unchecked,
             trusted_until: self.trusted_until(&stored, now),
             entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry },
         });
-        Miss { held, hash, picked: false, version, latest_tag }
+        Miss { held, hash, picked: false, is_current, version, serial }
     }
 
     #[inline]
@@ -441,7 +458,7 @@ impl<P> L1<P> {
     fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored, now: Moment) -> bool {
         now < self.end_of(entry)
             && snapshot.clears == self.versions.clears()
-            && self.trust.entry_tags_stand(&entry.tags, snapshot.tags)
+            && self.trust.mirror().entry_tags_stand(&entry.tags, snapshot.serial)
     }
 
     /// When the entry is of no more use, even as a stale value.
@@ -473,7 +490,7 @@ impl<P> L1<P> {
 
     fn snapshot(&self) -> Snapshot {
         let (clears, gaps) = (self.versions.clears(), self.versions.gaps());
-        Snapshot { clears, gaps, tags: self.trust.latest_tag() }
+        Snapshot { clears, gaps, serial: self.trust.mirror().serial() }
     }
 
     #[inline]

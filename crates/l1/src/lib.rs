@@ -8,7 +8,7 @@
 //! - **The keyspace is cleared, or a tag is invalidated.** These events are counted. Every flight
 //!   takes a snapshot of the counts when it starts, and its entry inherits it. A snapshot from
 //!   before the event is void, so the writer need not visit any entry.
-//! - **Notices may have been missed.** The snapshot also counts the gaps in the subscription. An
+//! - **Changes may have been missed for good.** The snapshot also counts such gaps. An
 //!   entry from before a gap is kept, because it may have to carry the service through an outage,
 //!   but it is unverified and no longer a hit.
 //!
@@ -17,20 +17,25 @@
 mod entry;
 mod flights;
 mod front;
+mod history;
 mod joining;
 mod level;
+mod mirror;
 mod store;
 mod sync;
+mod tags;
 mod terms;
 mod trust;
 mod versions;
 
-pub use entry::{AnyValue, Entry, Held, Hit, KeyId};
+pub use entry::{AnyValue, Entry, Held, Hit, InputTrust, KeyId};
 pub use flights::Flight;
 pub use foldhash::quality::SeedableRandomState as KeyHasher;
 pub use front::{AnyFront, Front, Hits, READS_PER_SAMPLE};
 pub use joining::{Joiner, Joining, Phase};
 pub use level::{L1, L1Settings, Miss};
+pub use mirror::{Mirror, Verdict};
 pub use store::Usage;
+pub use tags::{Name, ScopeId, Tags};
 pub use terms::Terms;
-pub use trust::{Tags, Trust};
+pub use trust::Trust;

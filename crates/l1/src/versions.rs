@@ -56,7 +56,7 @@ impl Versions {
         self.raise_all_keys();
     }
 
-    /// How often notices may have been missed.
+    /// How often changes may have been missed.
     #[inline]
     pub(crate) fn gaps(&self) -> u32 {
         self.gaps.load(SeqCst)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_l1::{
-    Entry, Flight, Front, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, Tags, Terms, Trust,
+    Entry, Flight, Front, InputTrust, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, ScopeId,
+    Tags, Terms, Trust,
 };
 use seawall_policy::{Joined, Life, Moment};
 
@@ -38,11 +39,24 @@ fn level(entries: u64, bytes: u64) -> (Level, Arc<Trust>) {
 
 fn entry(value: Option<u32>) -> Entry {
     let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
-    Entry { value: value.map(|it| Arc::new(it) as _), life, tags: Tags::default(), bytes: 100 }
+    Entry {
+        value: value.map(|it| Arc::new(it) as _),
+        life,
+        tags: Tags::default(),
+        bytes: 100,
+        inputs: InputTrust::Checked,
+    }
 }
 
 fn lead(level: &Level, key: &[u8]) -> Arc<Flight<()>> {
-    match level.join_or_lead(key, level.probe(key, NOW), NOW, JOINER, |()| Phase::Loading, || ()) {
+    match level.join_or_lead(
+        key,
+        level.probe(key, NOW, true),
+        NOW,
+        JOINER,
+        |()| Phase::Loading,
+        || (),
+    ) {
         Joining::Lead(flight) => flight,
         _ => panic!("expected to lead"),
     }
@@ -83,11 +97,11 @@ fn the_front_table_obeys_every_rule_at_once() {
         |level, _| level.invalidate(b"k"),
         |level, _| level.clear(),
         |level, _| level.unverify(),
-        |_, trust| trust.invalidate_tags(&["tag".into()]),
+        |_, trust| trust.mirror().change(ScopeId::TAGS, &["tag".into()], 1),
     ];
     for event in events {
         let (level, trust) = level(10, 10_000);
-        put(&level, b"k", Entry { tags: trust.tags(&["tag".into()]), ..entry(Some(1)) });
+        put(&level, b"k", Entry { tags: trust.mirror().tags(&["tag".into()]), ..entry(Some(1)) });
         assert_eq!(hit(&level, b"k", NOW), Some(1));
         assert_eq!(hit(&level, b"k", NOW + MINUTE), None);
         event(&level, &trust);
@@ -98,17 +112,17 @@ fn the_front_table_obeys_every_rule_at_once() {
 #[test]
 fn a_lapsed_subscription_keeps_the_entry_but_not_as_a_hit() {
     let (level, trust) = level(10, 10_000);
-    trust.set_live_until(NOW + MINUTE / 2);
+    trust.set_trusted_until(NOW + MINUTE / 2);
     put(&level, b"k", entry(Some(1)));
     assert_eq!(hit(&level, b"k", NOW), Some(1));
     assert_eq!(hit(&level, b"k", NOW + MINUTE / 2), None);
-    assert!(level.probe(b"k", NOW + MINUTE / 2).held.is_some_and(|held| !held.verified));
+    assert!(level.probe(b"k", NOW + MINUTE / 2, false).held.is_some_and(|held| !held.verified));
 }
 
 #[test]
 fn a_read_that_missed_just_before_a_fill_does_not_lead() {
     let (level, _) = level(10, 10_000);
-    let miss = level.probe(b"k", NOW);
+    let miss = level.probe(b"k", NOW, true);
     put(&level, b"k", entry(Some(1)));
     assert!(matches!(
         level.join_or_lead(b"k", miss, NOW, JOINER, |()| Phase::Loading, || ()),
@@ -195,7 +209,7 @@ fn both_limits_hold_and_no_key_has_two_entries_once_values_outgrow_the_bytes() {
         put(&level, &key(id), Entry { bytes: 1000, ..entry(Some(1)) });
         let usage = level.usage();
         assert!(usage.entries <= 100 && (10_000..=20_000).contains(&usage.bytes), "{usage:?}");
-        assert!(level.probe(&key(id), NOW).held.is_none_or(|held| held.entry.bytes == 1000));
+        assert!(level.probe(&key(id), NOW, true).held.is_none_or(|held| held.entry.bytes == 1000));
     }
     (0..150).for_each(|id| level.invalidate(&key(id)));
     assert_eq!((level.usage().entries, level.usage().bytes), (0, 0));
@@ -212,7 +226,14 @@ fn a_third_load_of_a_key_waits_and_any_flight_that_began_later_may_answer_it() {
     let (first, _second) = (invalidated(), invalidated());
     let joiner = Joiner { began: trust.latest_flight(), ..JOINER };
     let join = || {
-        level.join_or_lead(b"k", level.probe(b"k", NOW), NOW, joiner, |()| Phase::Loading, || ())
+        level.join_or_lead(
+            b"k",
+            level.probe(b"k", NOW, true),
+            NOW,
+            joiner,
+            |()| Phase::Loading,
+            || (),
+        )
     };
     assert!(matches!(join(), Joining::Queue(flights) if flights.len() == 2));
 
@@ -226,8 +247,8 @@ fn a_third_load_of_a_key_waits_and_any_flight_that_began_later_may_answer_it() {
 #[test]
 fn an_unlisted_flight_fills_nothing() {
     let (level, _) = level(10, 10_000);
-    let flight = level.unlisted_flight(b"k", NOW, ());
+    let flight = level.unlisted_flight(b"k", NOW, true, ());
     level.fill(&flight, Some(entry(Some(1))), NOW);
     level.fill_unless_invalidated(&flight, Some(entry(Some(1))), NOW);
-    assert!(level.probe(b"k", NOW).held.is_none());
+    assert!(level.probe(b"k", NOW, true).held.is_none());
 }

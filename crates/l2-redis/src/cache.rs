@@ -1,20 +1,22 @@
-//! What the cache keeps in Redis: entries and their leases, keyspace records, the tag log, Bloom
+//! What the cache keeps in Redis: entries and their leases, keyspace records, the change log, Bloom
 //! filters and watermarks, and the bus that carries notices.
 
 mod bus;
 mod entry;
 mod filter;
 mod lease;
+mod log;
 mod names;
 mod record;
 mod tags;
 mod watermarks;
 
 pub use self::bus::RedisBus;
-pub use self::entry::{Body, Content, LEASE, Raw, Stamp, TagMark, Tagged};
+pub use self::entry::{Body, Content, LEASE, Raw, Seen, Stamp, TagMark, Tagged};
 pub use self::filter::{Begun, Build, Filters, Flaw, LiveFilter};
-pub use self::lease::{Entries, Lease, LeaseReply, LeaseUpdate};
+pub use self::lease::{Entries, Lease, LeaseReply, LeaseUpdate, StoreTerms};
+pub use self::log::{Appended, Beat, Caller, Log, LogState, Role, SweepStep, Voids};
 pub use self::names::{KeyNames, escape, is_plain, slot_tag};
 pub use self::record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
-pub use self::tags::{TagCheck, TagLog, TagLogSize};
-pub use self::watermarks::{Advanced, WATERMARKS, Watermarks};
+pub use self::tags::{TagCheck, TagList};
+pub use self::watermarks::Watermarks;

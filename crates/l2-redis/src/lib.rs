@@ -1,7 +1,7 @@
 //! The Redis level of seawall, and the only user of fred.
 //!
 //! [`transport`] gets a command to the right server and knows nothing of caches. [`L2`] is the
-//! protocol on top of it: entries and their leases, keyspace records, the tag log, the Bloom filter
+//! protocol on top of it: entries and their leases, keyspace records, the change log, the Bloom filter
 //! and the bus. Neither knows a value's type or when to load one.
 //!
 //! This crate is a part of `seawall` and has no stable interface of its own.
@@ -15,10 +15,10 @@ pub mod transport;
 use std::sync::Arc;
 
 pub use cache::{
-    Advanced, Begun, Body, Build, Content, Entries, Filters, Flaw, KeyNames, LEASE, Lease,
-    LeaseReply, LeaseUpdate, LiveFilter, PeekedRecord, RECORD_MAX_AGE, Raw, Record, Records,
-    RedisBus, Requirement, Stamp, TagCheck, TagLog, TagLogSize, TagMark, Tagged, WATERMARKS,
-    Watermarks, escape, is_plain, slot_tag,
+    Appended, Beat, Begun, Body, Build, Caller, Content, Entries, Filters, Flaw, KeyNames, LEASE,
+    Lease, LeaseReply, LeaseUpdate, LiveFilter, Log, LogState, PeekedRecord, RECORD_MAX_AGE, Raw,
+    Record, Records, RedisBus, Requirement, Role, Seen, Stamp, StoreTerms, SweepStep, TagCheck,
+    TagList, TagMark, Tagged, Voids, Watermarks, escape, is_plain, slot_tag,
 };
 pub use fleet::{
     Followers, Members, Memberships, Override, Overrides, Report, Status, Statuses, StoredOverrides,
@@ -33,7 +33,8 @@ struct Parts {
     redis: Redis,
     entries: Entries,
     records: Records,
-    tag_log: TagLog,
+    log: Log,
+    tags: TagList,
     filters: Filters,
     bus: RedisBus,
     watermarks: Watermarks,
@@ -75,10 +76,11 @@ impl L2 {
         Ok(Self(Arc::new(Parts {
             entries: Entries::new(redis.clone()),
             records: Records::new(redis.clone()),
-            tag_log: TagLog::new(redis.clone(), namespace),
+            log: Log::new(redis.clone(), namespace, instance),
+            tags: TagList::new(redis.clone(), namespace),
             filters: Filters::new(redis.clone()),
             bus: RedisBus::new(redis.clone(), namespace, instance),
-            watermarks: Watermarks::new(redis.clone(), namespace, instance),
+            watermarks: Watermarks::new(redis.clone(), namespace),
             memberships: Memberships::new(redis.clone(), namespace, instance),
             overrides: Overrides::new(redis.clone(), namespace),
             statuses: Statuses::new(redis.clone(), namespace, instance),
@@ -97,9 +99,14 @@ impl L2 {
         &self.0.records
     }
 
-    /// The log of tag invalidations.
-    pub fn tag_log(&self) -> &TagLog {
-        &self.0.tag_log
+    /// The change log.
+    pub fn log(&self) -> &Log {
+        &self.0.log
+    }
+
+    /// The log's list of tags.
+    pub fn tags(&self) -> &TagList {
+        &self.0.tags
     }
 
     /// The keyspaces' Bloom filters.
@@ -107,12 +114,12 @@ impl L2 {
         &self.0.filters
     }
 
-    /// The channel for notices and heartbeats.
+    /// The channel for notices.
     pub fn bus(&self) -> &RedisBus {
         &self.0.bus
     }
 
-    /// This instance's watermarks.
+    /// What says how much of the log's work each server has.
     pub fn watermarks(&self) -> &Watermarks {
         &self.0.watermarks
     }
@@ -142,7 +149,7 @@ impl L2 {
         &self.0.redis
     }
 
-    /// Whether the node of this Redis key answers.
+    /// Whether the node of this Redis key answers, and does not go on refusing writes.
     pub fn reaches(&self, name: &[u8]) -> bool {
         self.0.redis.reachable(name)
     }

@@ -16,8 +16,7 @@ scripts! {
     DELETE_IF = "lease" "delete_if";
     ADVANCE = "advance";
     WATERMARK = "watermark";
-    ERASE = "erase";
-    PUBLISH = "publish";
+    ECHO = "echo";
     MEMBERS = "members";
     OVERRIDES = "overrides";
     STATUS = "status";
@@ -25,7 +24,10 @@ scripts! {
     FILTER_ADD = "filter" "filter_add";
     FILTER_CHECK = "no_writes" "server" "filter" "filter_check";
     FILTER_BUILD = "server" "filter" "filter_build";
-    TAGS = "server" "tags";
-    TAGS_CLEAR = "tags_clear";
-    TAGS_CHECK = "no_writes" "server" "tags";
+    LOG_APPEND = "log" "log_append";
+    LOG_BEAT = "log" "log_beat";
+    LOG_RESTORE = "log" "log_restore";
+    LOG_SWEEP = "log_sweep";
+    LOG_WRITERS = "log_writers";
+    TAGS_CHECK = "no_writes" "tags_check";
 }

@@ -50,8 +50,10 @@ pub(crate) use self::in_flight::Queue;
 pub use self::message::{Reply, Request, Value};
 pub use self::network::{Connection, Messages, Network};
 pub use self::node::NodeHealth;
+pub use self::server::ServerView;
 pub use self::settings::ConnectSettings;
 pub use self::sizes::{EntrySizes, ReadOptions};
+pub(crate) use self::slots::SLOTS;
 pub use self::slots::Slots;
 pub use self::sockets::slot_of;
 pub use self::subscription::Subscription;
@@ -59,7 +61,7 @@ pub use self::tokens::{Provided, Provider};
 
 use self::context::Context;
 use self::destination::{Destination, Topology};
-use self::node::Node;
+use self::link::Link;
 use self::routes::Router;
 use self::sockets::{Logins, Sockets};
 use self::tls::Tls;
@@ -162,18 +164,6 @@ impl Redis {
         }
     }
 
-    /// Runs a keyless command on a reachable primary that does not own `not_key`: the one that
-    /// [`subscribe`](Self::subscribe) falls back to. Only a Cluster has one.
-    pub async fn run_elsewhere(
-        &self,
-        name: &'static str,
-        args: Vec<Bytes>,
-        not_key: &[u8],
-    ) -> Result<Reply, Fault> {
-        let node = self.router.other_primary(not_key).ok_or(Fault::Unavailable)?;
-        dispatch::one(&self.router, node, &Command::keyless(name, args)).await
-    }
-
     /// Runs a keyless command on the primary that [`health`](Self::health) lists at `address`.
     pub async fn run_on(
         &self,
@@ -191,9 +181,40 @@ impl Redis {
         self.router.shards()
     }
 
-    /// Whether a command for this key would be sent now.
+    /// Whether a read of this key's entry would be sent now. None goes to a server that keeps refusing
+    /// writes, because nobody could invalidate what it has.
     pub fn reachable(&self, key: &[u8]) -> bool {
-        self.router.owner(key).is_some_and(|node| node.link().is_some())
+        self.link_of(key).is_some_and(|link| !link.keeps_refusing_writes())
+    }
+
+    /// Whether a write to this key would be sent now, and is likely to be taken.
+    pub fn takes_writes(&self, key: &[u8]) -> bool {
+        self.link_of(key).is_some_and(|link| link.takes_writes())
+    }
+
+    /// What is known of the server that has this key, if it is connected.
+    pub fn server_of(&self, key: &[u8]) -> Option<ServerView> {
+        Some(self.link_of(key)?.server().view())
+    }
+
+    /// The number of the database.
+    pub fn database(&self) -> u32 {
+        self.router.context.database
+    }
+
+    /// Finds out now, and not at the next ping, which servers have fallen silent.
+    pub fn ping_all(&self) {
+        let links = self.router.primaries().into_iter().filter_map(|node| node.link());
+        links.for_each(|link| link.reads().ask_for_ping(Instant::now()));
+    }
+
+    /// The slots of each primary, and whether it is connected.
+    pub fn slots_by_shard(&self) -> Vec<(Slots, bool)> {
+        self.router.slots_by_shard()
+    }
+
+    fn link_of(&self, key: &[u8]) -> Option<Arc<Link>> {
+        self.router.owner(key)?.link()
     }
 
     /// Whether the key belongs to the primary that [`health`](Self::health) lists at `address`.
@@ -224,26 +245,6 @@ impl Redis {
             node.problem.clone_from(&login_problem);
         }
         nodes
-    }
-
-    /// The earliest of the primaries' last good replies. A primary that has never answered counts
-    /// from when it became known.
-    pub fn oldest_good_reply(&self) -> Instant {
-        let primaries = self.router.primaries();
-        let replies = primaries.iter().map(|node| node.last_good_reply().unwrap_or(node.created));
-        replies.min().unwrap_or_else(Instant::now)
-    }
-
-    /// The slots of the primary that owns this key.
-    pub fn slots_beside(&self, key: &[u8]) -> Slots {
-        self.router.owner(key).map(|node| node.slots()).unwrap_or_default()
-    }
-
-    /// The slots of the primaries that have given no good reply since then.
-    pub fn silent_since(&self, since: Instant) -> Slots {
-        let silent = |node: &Arc<Node>| node.last_good_reply().is_none_or(|last| last < since);
-        let silent = self.router.primaries().into_iter().filter(silent);
-        silent.map(|node| node.slots()).fold(Slots::default(), Slots::union)
     }
 
     /// Ends every task and socket, for every clone. Later commands are [`Fault::Unavailable`].

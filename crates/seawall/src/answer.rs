@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_l1::AnyValue;
+pub(crate) use seawall_l1::InputTrust;
 
 /// A [`Lookup`] before its value has been given its type.
 #[derive(Clone)]
@@ -12,21 +13,10 @@ pub(crate) struct Answer {
     pub(crate) value: Option<AnyValue>,
     pub(crate) source: Source,
     pub(crate) stale: bool,
+    pub(crate) is_unchecked: bool,
     pub(crate) age: Duration,
-    /// What the flight that gave it made it from.
+    /// What its loader made it from.
     pub(crate) inputs: InputTrust,
-}
-
-/// How far a value's inputs can be trusted. It is the worst of all that went into it.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum InputTrust {
-    /// Nothing that was invalidated before its load began.
-    #[default]
-    Checked,
-    /// A cached value that Redis could not vouch for.
-    Unchecked,
-    /// A stale value, or a fallback.
-    Degraded,
 }
 
 /// A read's answer, and where it came from.
@@ -34,6 +24,7 @@ pub struct Lookup<V> {
     pub(crate) value: Option<Arc<V>>,
     pub(crate) source: Source,
     pub(crate) stale: bool,
+    pub(crate) is_unchecked: bool,
     pub(crate) age: Duration,
 }
 
@@ -58,6 +49,13 @@ impl<V> Lookup<V> {
         self.stale
     }
 
+    /// Whether the change log could not vouch for the answer, so that it may be older than a write which
+    /// had returned on another instance. That is so for cached answers while Redis is away or takes no
+    /// writes, and for 2 s after its failover or restart.
+    pub fn is_unchecked(&self) -> bool {
+        self.is_unchecked
+    }
+
     /// The time since the value's loader returned, on whichever instance, as for an `Age` header.
     /// It is zero for the read that waited for the load, a fallback and the filter's answer.
     pub fn age(&self) -> Duration {
@@ -77,6 +75,7 @@ impl<V> fmt::Debug for Lookup<V> {
             .field("found", &self.value.is_some())
             .field("source", &self.source)
             .field("stale", &self.stale)
+            .field("unchecked", &self.is_unchecked)
             .field("age", &self.age)
             .finish()
     }
@@ -101,7 +100,8 @@ pub enum Source {
 /// How far a write has got. Either way, this instance no longer serves the old value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Delivery {
-    /// The old value is gone from Redis, and the other instances' notice is published.
+    /// The old value is gone from Redis, and the write is in the change log. Unless the client is
+    /// [`Eventual`](crate::Consistency::Eventual), no other instance serves that value any more.
     Confirmed,
     /// Redis did not confirm every step. The write is replayed for as long as the process lives.
     Queued,

@@ -1,11 +1,10 @@
-//! What stands behind the process: a shared store and a bus to the other instances, or neither.
+//! What stands behind the process: Redis, or nothing.
 //!
 //! This is the only module that imports `seawall-l2-redis`. Code that needs the store asks
-//! [`Backend::l2`] for it. Notices go through the [`Bus`], which says nothing of Redis.
+//! [`Backend::l2`] for it.
 
 use std::sync::Arc;
 
-use seawall_invalidation::Bus;
 #[cfg_attr(
     not(feature = "__follower"),
     expect(unreachable_pub, reason = "a follower writes it")
@@ -17,10 +16,10 @@ pub(crate) use seawall_l2_redis::transport::{
     ReadOptions, Slots,
 };
 pub(crate) use seawall_l2_redis::{
-    Advanced, Begun, Body, Build, Content, Flaw, KeyNames, L2, LEASE, Lease, LeaseReply,
-    LeaseUpdate, LiveFilter, Members, Override, RECORD_MAX_AGE, Raw, Record, Requirement, Stamp,
-    StoredOverrides, TagCheck, TagLog, TagLogSize, TagMark, Tagged, WATERMARKS, escape, is_plain,
-    slot_tag,
+    Appended, Beat, Begun, Body, Build, Caller, Content, Flaw, KeyNames, L2, LEASE, Lease,
+    LeaseReply, LeaseUpdate, LiveFilter, Log, LogState, Members, Override, RECORD_MAX_AGE, Raw,
+    Record, Requirement, Role, Seen, Stamp, StoreTerms, StoredOverrides, SweepStep, TagCheck,
+    TagMark, Tagged, Voids, escape, is_plain, slot_tag,
 };
 
 use crate::{Error, ErrorKind};
@@ -56,16 +55,6 @@ impl Backend {
             Self::Alone => None,
             Self::Redis(l2) => Some(l2),
         }
-    }
-
-    /// The way to the other instances, if there can be any.
-    pub(crate) fn bus(&self) -> Option<&dyn Bus> {
-        self.l2().map(|l2| l2.bus() as _)
-    }
-
-    /// Whether there is a bus, and it is known to be away.
-    pub(crate) fn bus_is_down(&self) -> bool {
-        self.bus().is_some_and(|bus| !bus.is_reachable())
     }
 
     /// The state of each server.

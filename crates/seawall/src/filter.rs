@@ -19,7 +19,8 @@ pub(crate) use self::local::LocalFilter;
 use crate::backend::Fault;
 use crate::key::text_of;
 use crate::observe::Counters;
-use crate::write::{RecordCache, Write, Writer};
+use crate::registry::RecordCache;
+use crate::write::Writer;
 
 /// What the filter says of a key.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +66,10 @@ impl Filter {
         };
         let locally = |(id, _): &(&[u8], bool)| match self.local.contains(id) {
             Some(true) => Presence::MayExist,
+            // A failover may have lost the add of a recent write, which the sweep makes again.
+            _ if self.writer.log().mirror().unswept_change(self.record.name_of(id)).is_some() => {
+                Presence::MayExist
+            }
             Some(false) | None => if_unknown,
         };
         let mut presences = Vec::from_iter(keys.iter().map(locally));
@@ -105,6 +110,6 @@ impl Filter {
             keyspace = self.local.keyspace(),
             "the Bloom filter hid a row: something creates rows without `invalidate`"
         );
-        self.writer.submit_in_background(Write::of(vec![self.record.change_of(id)]));
+        self.writer.submit_in_background(self.record.change_of(id));
     }
 }

@@ -47,7 +47,7 @@ impl Access {
 
     /// Carries out the changes in order.
     pub async fn write(&self, changes: Vec<Change>) -> Result<Receipt, Error> {
-        self.0.writer().submit(Write::of(changes)).await
+        self.0.writer().submit(Write::unawaited(changes)).await
     }
 
     /// The size of the client's writes that Redis has not confirmed.

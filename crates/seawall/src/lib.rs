@@ -66,8 +66,10 @@ mod filter;
 #[doc(hidden)]
 pub mod follower_access;
 mod key;
+mod log;
 mod observe;
 mod read;
+mod registry;
 mod settings;
 mod upkeep;
 mod write;
@@ -88,9 +90,10 @@ pub use extras::WarmProgress;
 pub use key::{Key, KeyWriter};
 pub use observe::diagnosis::{Diagnosis, Failure, Finding, KeyspaceDiagnosis};
 pub use observe::health::{
-    BreakerState, FilterState, FleetShare, FollowerHealth, Health, KeyspaceHealth, NodeHealth,
+    BreakerState, FilterState, FleetShare, FollowerHealth, Health, HeldUp, KeyspaceHealth,
+    NodeHealth,
 };
 pub use observe::stats::{HotKey, Reads, ShadowReads, Stats, Verified};
 #[cfg(feature = "derive")]
 pub use seawall_derive::Key;
-pub use settings::{AfterWait, Breaker, Config, Mode, OverrideHealth, Rate};
+pub use settings::{AfterWait, Breaker, Config, Consistency, Mode, OverrideHealth, Rate};

@@ -52,5 +52,8 @@ pub(crate) trait Recorder: Send + Sync {
 
     fn load(&self, keyspace: &str, purpose: Purpose, ending: Ending, took: Duration);
 
+    /// A write has waited this long for the other instances.
+    fn write_wait(&self, took: Duration);
+
     fn redis_call(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>);
 }

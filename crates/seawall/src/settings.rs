@@ -20,7 +20,7 @@ mod table;
 mod values;
 
 pub(crate) use self::checked::{CheckedSettings, Provided};
-pub use self::choices::{AfterWait, Mode};
+pub use self::choices::{AfterWait, Consistency, Mode};
 pub(crate) use self::client::{ClientSettings, with_client_settings};
 pub use self::config::Config;
 pub(crate) use self::config::Sections;

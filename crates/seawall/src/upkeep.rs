@@ -14,25 +14,21 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use seawall_invalidation::Scope;
 
-use seawall_resilience::deadline_after;
 use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 pub(crate) use self::budgets::FleetBudgets;
 pub(crate) use self::check_in::CheckIn;
 use crate::env::{NextRun, Timer};
-use crate::write::{Poll, Writer};
+use crate::registry::Poll;
+use crate::write::Writer;
 
 const EVERY: Duration = Duration::from_secs(1);
 /// Expired entries are freed at most this often.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// By then L1 has freed its threads' tables.
 const IDLE_TICKS_BEFORE_SLEEP: u32 = 12;
-/// A node that answers has answered several pings in this time.
-const SILENT_AFTER: Duration = Duration::from_secs(2);
-
 pub(crate) struct Upkeep {
     writer: Arc<Writer>,
     records_timer: Timer,
@@ -47,12 +43,14 @@ struct State {
 
     /// Which of the idle keyspaces is next to have its record read.
     record_turn: usize,
+    /// The hits in all keyspaces, at the last tick.
+    hits: u64,
 }
 
 impl Upkeep {
     pub(crate) fn start(writer: Arc<Writer>) -> Arc<Self> {
         let (env, now) = (Arc::clone(writer.env()), Instant::now());
-        let state = State { last_tick: now, idle_ticks: 0, record_turn: 0 };
+        let state = State { last_tick: now, idle_ticks: 0, record_turn: 0, hits: 0 };
         let (records_timer, sweep_timer) = (env.timers().timer(), env.timers().timer());
         let upkeep =
             Arc::new(Self { writer, records_timer, sweep_timer, state: Mutex::new(state) });
@@ -69,10 +67,16 @@ impl Upkeep {
         let Some(is_last) = self.count_tick() else { return Some(env.timers().next_tick(EVERY)) };
 
         self.writer.registry().tick();
-        self.forget_safe_writes();
+        self.writer.journal().shrink();
+        let mut hits = 0;
         for keyspace in self.writer.registry().keyspaces() {
             keyspace.tick(is_last);
+            hits += keyspace.l1_hits();
             consume_budget().await;
+        }
+        // A hit has no time to say that the instance is serving reads.
+        if std::mem::replace(&mut self.state.lock().hits, hits) != hits {
+            self.writer.log().note_read();
         }
 
         if !is_last {
@@ -102,21 +106,7 @@ impl Upkeep {
     }
 
     fn may_sleep(&self, state: &State) -> bool {
-        state.idle_ticks >= IDLE_TICKS_BEFORE_SLEEP && self.writer.backend().bus().is_none()
-    }
-
-    /// Lets the journal forget the confirmed writes that no server can lose any more.
-    fn forget_safe_writes(&self) {
-        let (journal, now) = (self.writer.journal(), Instant::now());
-        let Some(l2) = self.writer.l2() else {
-            // There is no server to lose anything.
-            let never = deadline_after(Duration::MAX);
-            return journal.forget_safe(never, never, |_| Box::new(|_| false));
-        };
-        let lately = now.checked_sub(SILENT_AFTER).unwrap_or(now);
-        let silent = l2.redis().silent_since(lately);
-        let went_to_silent = |scope: &Scope| self.writer.registry().writes_in(&silent, scope);
-        journal.forget_safe(l2.redis().oldest_good_reply(), lately, went_to_silent);
+        state.idle_ticks >= IDLE_TICKS_BEFORE_SLEEP && self.writer.l2().is_none()
     }
 
     /// Frees the entries of all keyspaces that are expired or void.
@@ -133,7 +123,7 @@ impl Upkeep {
         Some(env.timers().tick_after(env.instant_of(first_expiry), SWEEP_EVERY))
     }
 
-    /// Reads the record of each keyspace in use, which finds a clear whose notice was lost, keeps this
+    /// Reads the record of each keyspace in use, which finds one that Redis has lost, keeps this
     /// instance's requirements declared, and keeps the record from eviction.
     async fn poll_records(self: Arc<Self>) -> NextRun {
         let (l2, records) = (self.writer.l2()?, self.writer.registry().records());

@@ -1,12 +1,10 @@
-//! Writes, and what they do to this process, whether they were made here or heard of.
-//!
-//! Every write is a [`Write`], and begins in [`submit`]. [`steps`] has what is then done, in order.
+//! Writes. Every one is a [`Write`], and begins in [`submit`]. [`steps`] has what is then done, in order.
 //!
 //! A keyspace's record in Redis holds what every writer must know, whatever its own settings: the
-//! generation, which `clear` changes, and the readers' *requirements* (hot copies, a filter, a
-//! replica lag). Writers use a record at most 2.5 s old, and readers rely on a requirement only
-//! once it is 3 s old, so a write costs no extra round trip. While the record's node is down, the
-//! last known record stands.
+//! generation, which `clear` changes, and the readers' *requirements* (a filter, a replica lag).
+//! Writers use a record at most 2.5 s old, and readers rely on a filter only once it was asked for 3 s
+//! ago, so a write costs no extra round trip. While the record's node is down, the last known record
+//! stands.
 //!
 //! A write runs in its own task. A timeout means that the outcome is unknown, so a write with a
 //! failed step goes into the journal and is replayed whole. Until its deletes are confirmed, this
@@ -15,22 +13,16 @@
 
 mod delete;
 mod lag_repeats;
-mod listener;
-mod record;
-mod registry;
 mod removal;
 mod replay;
 mod steps;
 mod submit;
-mod watermarks;
+mod sweep;
 
-pub(crate) use self::listener::Subscription;
-pub(crate) use self::record::{LocalKeyspace, Poll, RecordCache};
-pub(crate) use self::registry::Registry;
 pub(crate) use self::removal::{Condition, Removal, Replacement};
 pub(crate) use self::replay::ReplayTimers;
 pub(crate) use self::steps::Steps;
 #[cfg(feature = "__follower")]
 pub use self::submit::Receipt;
 pub(crate) use self::submit::{Write, Writer};
-pub(crate) use self::watermarks::WatermarkKeeper;
+pub(crate) use self::sweep::Sweeper;

@@ -64,13 +64,6 @@ impl<T: Copy> Names<T> {
         }
     }
 
-    pub(super) fn pop_if(&mut self, test: impl FnOnce(T) -> bool) -> Option<(Arc<str>, T)> {
-        self.line.front().filter(|(_, value)| test(**value))?;
-        let (name, value) = self.line.pop_front()?;
-        self.bytes -= weight(&name);
-        Some((name, value))
-    }
-
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&Arc<str>, &mut T) -> bool) {
         self.line.retain_with_order(|name, value| {
             let kept = keep(name, value);

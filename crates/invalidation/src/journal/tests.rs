@@ -5,6 +5,7 @@ use super::*;
 
 /// How many of the tests' names the journal holds.
 const CAPACITY: usize = 100;
+const LAG: Duration = Duration::from_secs(30);
 
 /// Counts how often it is told of pending writes.
 #[derive(Clone, Default)]
@@ -91,45 +92,26 @@ fn an_overflow_of_applied_writes_blocks_no_other_key() {
 }
 
 #[test]
-fn a_new_server_makes_recent_and_running_writes_pending() {
+fn a_new_server_makes_its_own_pending_and_running_writes_start_again() {
     let journal = journal();
-    write(&journal, &keys([1]), WriteState::Confirmed);
-    write(&journal, &keys([3]), WriteState::Applied);
+    write(&journal, &keys([1, 3]), WriteState::Applied);
     let running = journal.checkpoint();
-    journal.server_changed(Instant::now(), everything);
+    journal.server_changed(only("001"));
     assert!(!journal.record(&keys([2]), WriteState::Confirmed, running));
-    assert!(["001", "002", "003"].iter().all(|name| journal.blocks(&user(), name)));
-}
-
-#[test]
-fn recent_writes_that_overflowed_clear_only_if_a_server_may_have_lost_them() {
-    for (last_good_reply, clears) in [(Instant::now(), true), (Instant::now() + 2 * AT_RISK, false)]
-    {
-        let journal = journal();
-        write(&journal, &keys([0]), WriteState::Confirmed);
-        write(&journal, &keys(1..=CAPACITY), WriteState::Confirmed);
-        assert_eq!(journal.depth(), 0);
-        journal.server_changed(last_good_reply, everything);
-        assert_eq!(journal.blocks(&user(), "000"), clears);
-    }
-}
-
-#[test]
-fn a_write_long_before_the_last_good_reply_is_safe() {
-    let journal = journal();
-    write(&journal, &keys([1]), WriteState::Confirmed);
-    journal.server_changed(Instant::now() + 2 * AT_RISK, everything);
-    assert_eq!(journal.depth(), 0);
+    assert_eq!(
+        ["001", "002", "003"].map(|name| journal.blocks(&user(), name)),
+        [true, true, false]
+    );
 }
 
 #[test]
 fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
     for (last, clears) in [(1, false), (CAPACITY, true)] {
         let (journal, now) = (journal(), Instant::now());
-        journal.repeat_at(&keys([0]), now + AT_RISK);
-        journal.repeat_at(&keys(0..=last), now + AT_RISK);
-        assert_eq!(journal.fall_due(now + AT_RISK - Duration::from_millis(1)), []);
-        let due = journal.fall_due(now + 2 * AT_RISK);
+        journal.repeat_at(&keys([0]), now + LAG);
+        journal.repeat_at(&keys(0..=last), now + LAG);
+        assert_eq!(journal.fall_due(now + LAG - Duration::from_millis(1)), []);
+        let due = journal.fall_due(now + 2 * LAG);
         assert_eq!((&due, journal.outstanding()), (&pending(&journal), journal.depth()));
         assert_eq!(due == [keys(0..=last)], !clears);
         assert_eq!(journal.overflows(|_| true), u64::from(clears));
@@ -138,39 +120,27 @@ fn a_delayed_write_is_pending_when_due_and_overflow_clears_then() {
 
 #[test]
 fn a_key_that_is_written_again_and_again_is_held_once() {
-    let (journal, due) = (journal(), Instant::now() + AT_RISK);
+    let (journal, due) = (journal(), Instant::now() + LAG);
     for _ in 0..10 * CAPACITY {
         write(&journal, &keys([1]), WriteState::Confirmed);
         write(&journal, &keys([2]), WriteState::Unapplied);
         journal.repeat_at(&keys([3]), due);
     }
-    assert_eq!(journal.bytes(), 3 * names::weight("000"));
+    assert_eq!(journal.bytes(), 2 * names::weight("000"));
 }
 
 #[test]
 fn only_the_scope_that_takes_the_most_room_is_cleared() {
     let journal = journal();
     let tags = |ids: [usize; 1]| Change { scope: Scope::Tags, ..keys(ids) };
-    write(&journal, &tags([1]), WriteState::Confirmed);
+    write(&journal, &tags([1]), WriteState::Unapplied);
     write(&journal, &keys(1..CAPACITY), WriteState::Unapplied);
     write(&journal, &tags([2]), WriteState::Unapplied);
-    journal.server_changed(Instant::now(), everything);
     assert_eq!(
         (journal.blocks(&user(), "any"), journal.blocks(&Scope::Tags, "any")),
         (true, false)
     );
     assert_eq!((journal.overflows(|it| *it == user()), journal.overflows(|_| true)), (1, 1));
-}
-
-#[test]
-fn a_new_server_gets_only_its_own_writes_however_long_it_was_silent() {
-    let (journal, now) = (journal(), Instant::now());
-    write(&journal, &keys([1, 2]), WriteState::Confirmed);
-    journal.forget_safe(now, now + 2 * AT_RISK, only("001"));
-    assert_eq!(journal.bytes(), names::weight("001"));
-    write(&journal, &keys([3]), WriteState::Confirmed);
-    journal.server_changed(now, only("001"));
-    assert_eq!(pending(&journal), [keys([1])]);
 }
 
 #[test]
@@ -215,7 +185,7 @@ fn the_replayer_is_woken_by_the_first_pending_write_only() {
     write(&journal, &keys([3]), WriteState::Applied);
     write(&journal, &keys([2, 3]), WriteState::Confirmed);
     assert_eq!(wakes.0.load(SeqCst), 1);
-    journal.server_changed(Instant::now(), everything);
+    write(&journal, &keys([4]), WriteState::Applied);
     assert_eq!(wakes.0.load(SeqCst), 2);
 }
 
@@ -225,7 +195,7 @@ fn a_receipt_waits_for_its_own_writes_through_failed_replays_and_not_for_later_o
     write(&journal, &keys([1]), WriteState::Unapplied);
     let receipt = journal.receipt();
     write(&journal, &keys([1]), WriteState::Applied);
-    journal.server_changed(Instant::now(), everything);
+    journal.server_changed(everything);
     assert!(!journal.is_confirmed(receipt));
 
     let replay = journal.checkpoint();

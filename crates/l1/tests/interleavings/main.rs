@@ -12,10 +12,16 @@ mod entry;
 mod flights;
 #[path = "../../src/front.rs"]
 mod front;
+#[path = "../../src/history.rs"]
+mod history;
 #[path = "../../src/joining.rs"]
 mod joining;
 #[path = "../../src/level.rs"]
 mod level;
+#[path = "../../src/mirror.rs"]
+mod mirror;
+#[path = "../../src/tags.rs"]
+mod tags;
 #[path = "../../src/terms.rs"]
 mod terms;
 #[path = "../../src/trust.rs"]
@@ -33,7 +39,7 @@ use shuttle::{Config, Runner};
 
 use crate::entry::{AnyValue, KeyId};
 use crate::race::{Invalidation, Start};
-use crate::trust::Tags;
+use crate::tags::Tags;
 
 const SEED: u64 = 1;
 const SCHEDULES: usize = 500;

@@ -8,10 +8,11 @@ use seawall_policy::{Life, Moment};
 use shuttle::thread;
 
 use crate::KeyHasher;
-use crate::entry::Entry;
+use crate::entry::{Entry, InputTrust};
 use crate::front::Front;
 use crate::joining::{Joiner, Joining, Phase};
 use crate::level::{L1, L1Settings};
+use crate::tags::ScopeId;
 use crate::terms::Terms;
 use crate::trust::Trust;
 
@@ -48,11 +49,22 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
 
     let tags = if invalidation == Invalidation::Tag { vec![TAG.into()] } else { Vec::new() };
     let life = Life { loaded_at: NOW, refresh_at: Moment::NEVER, fresh_until: Moment::NEVER };
-    let old = Entry { value: Some(Arc::new("old")), life, tags: trust.tags(&tags), bytes: 1 };
+    let old = Entry {
+        value: Some(Arc::new("old")),
+        life,
+        tags: trust.mirror().tags(&tags),
+        bytes: 1,
+        inputs: InputTrust::Checked,
+    };
     let joiner = Joiner { began: 0, may_queue: false };
-    let Joining::Lead(flight) =
-        level.join_or_lead(KEY, level.probe(KEY, NOW), NOW, joiner, |()| Phase::Loading, || ())
-    else {
+    let Joining::Lead(flight) = level.join_or_lead(
+        KEY,
+        level.probe(KEY, NOW, true),
+        NOW,
+        joiner,
+        |()| Phase::Loading,
+        || (),
+    ) else {
         panic!("the first read of a key leads its flight");
     };
     let loader = thread::spawn({
@@ -64,7 +76,7 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
         others.push(loader);
     } else {
         loader.join().unwrap();
-        assert!(level.probe(KEY, NOW).held.is_some());
+        assert!(level.probe(KEY, NOW, true).held.is_some());
     }
     if start == Start::InFrontTable {
         assert!(is_hit());
@@ -78,7 +90,7 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
             match invalidation {
                 Invalidation::Key => level.invalidate(KEY),
                 Invalidation::Clear => level.clear(),
-                Invalidation::Tag => trust.invalidate_tags(&tags),
+                Invalidation::Tag => trust.mirror().change(ScopeId::TAGS, &tags, 1),
             }
             returned.store(true, SeqCst);
         }

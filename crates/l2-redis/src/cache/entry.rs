@@ -1,7 +1,8 @@
 //! The bytes of an entry, which `docs/formats.md` describes.
 //!
 //! The scripts write the first 22 bytes: the lease, and the time of the load by Redis's clock. The
-//! rest, the *body*, is written here.
+//! rest, the *body*, is written here. A lease's token begins with the entry's *mark*, a number of the
+//! change log from before its load, and that part stays when the lease ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const MAGIC: u8 = 0xF5;
 const VERSION: u8 = 1;
+const MARK_END: usize = 8;
 const LEASE_END: usize = 16;
 const FINGERPRINT_END: usize = 48;
 /// Where the tag mark of a tagged body ends.
@@ -34,17 +36,19 @@ pub struct Stamp {
     pub generation: u64,
 }
 
-/// A position in the tag log. Both numbers fit in six bytes.
+/// A position in the change log, for a test against its list of tags. Both numbers fit in six bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TagMark {
-    pub(crate) birth: u64,
-    pub(crate) number: u64,
+    /// The birth of that list.
+    pub birth: u64,
+    /// A number of the log.
+    pub number: u64,
 }
 
-/// An entry's tags, and the state of the tag log before its load began.
+/// An entry's tags, and the position up to which none of them is known to have changed.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Tagged {
-    /// The tag log's state.
+    /// That position.
     pub mark: TagMark,
     /// The escaped tags: at most 65,535, each of at most as many bytes.
     pub names: Vec<Arc<str>>,
@@ -96,6 +100,16 @@ impl Body {
         bytes.into()
     }
 
+    /// A whole entry with no lease, as the scripts would store it.
+    pub(crate) fn encode_whole(&self, name: &[u8], mark: u64, loaded_ms: u64) -> Bytes {
+        let mut bytes = vec![MAGIC, VERSION];
+        bytes.put_uint(mark, 6);
+        bytes.put_u64(0);
+        bytes.put_uint(loaded_ms, 6);
+        bytes.put(self.encode(name));
+        bytes.into()
+    }
+
     /// The checksum as it is stored, and what replaces it and the bytes behind it to move the tag
     /// mark. Only the fields of a fixed size change, so the rest of the entry stays in place.
     pub(crate) fn with_mark(&self, name: &[u8], mark: TagMark) -> [Bytes; 2] {
@@ -130,6 +144,11 @@ impl Body {
 }
 
 impl Tagged {
+    /// Whether that is a later mark in the same list of tags.
+    pub fn is_before(&self, mark: TagMark) -> bool {
+        self.mark.birth == mark.birth && self.mark.number < mark.number
+    }
+
     fn decode(bytes: &mut Bytes) -> Option<Self> {
         let mark =
             TagMark { birth: bytes.try_get_uint(6).ok()?, number: bytes.try_get_uint(6).ok()? };
@@ -163,6 +182,15 @@ pub enum Content {
     },
 }
 
+/// What a lease's request says of the entry that it is to replace.
+#[derive(Clone, Default)]
+pub struct Seen {
+    /// See [`Raw::fingerprint`]. It is empty if there was no body.
+    pub fingerprint: Bytes,
+    /// See [`Raw::mark`].
+    pub mark: u64,
+}
+
 /// A Redis key's bytes as they were read, and the server's time then.
 pub struct Raw {
     pub(crate) bytes: Option<Bytes>,
@@ -176,6 +204,16 @@ impl Raw {
         let left = Duration::from_millis(deadline.checked_sub(self.now_ms)?);
         // Our idea of the server's time is a little off; a later deadline is from another clock.
         (left <= LEASE + LEASE / 20).then_some(left)
+    }
+
+    /// The mark of the entry, or of the load that holds its lease. Zero if it has none.
+    pub fn mark(&self) -> u64 {
+        self.ours().map_or(0, |bytes| (&bytes[2..MARK_END]).get_uint(6))
+    }
+
+    /// What to say of it when asking for its lease.
+    pub fn seen(&self) -> Seen {
+        Seen { fingerprint: self.fingerprint(), mark: self.mark() }
     }
 
     /// Tells this body from any other, in every format.
@@ -242,6 +280,9 @@ mod tests {
         let value = "970bc25e9534ef54 00000000ea60 0005 00 01 00000007 1122334455667788 a26869";
         let absence = "95fbec0b47ea2e5c 00000000ea60 0005 03 01 00000007 1122334455667788 \
                        000000000009 000000000003 0001 0004 73616c65";
+        let marked = body().encode_whole(NAME, 0x0102_0304_0506, 1000);
+        assert_eq!((&marked[2..8], &marked[8..]), (&[1, 2, 3, 4, 5, 6][..], &stored(&body())[8..]));
+        assert_eq!(Raw { bytes: Some(marked), now_ms: 0 }.mark(), 0x0102_0304_0506);
         assert_eq!(stored(&Body { compressed: true, ..body() })[38], 4);
         assert_eq!(hex(&body()), format!("{head}{value}").replace(' ', ""));
         assert_eq!(hex(&tagged_absence()), format!("{head}{absence}").replace(' ', ""));

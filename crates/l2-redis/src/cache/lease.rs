@@ -1,7 +1,11 @@
 //! Reading entries, and the lease that guards every store.
 //!
-//! The lease is a random token kept inside the entry. A delete, an eviction or a flush therefore
-//! revokes it, and a load whose token is gone stores nothing.
+//! The lease is a token kept inside the entry. A delete, an eviction or a flush therefore revokes it,
+//! and a load whose token is gone stores nothing.
+//!
+//! Six of a token's eight bytes are a mark, so that a refresh does not hide the mark of the value that
+//! is still being served. Should two loads draw the same token, the older one's value is void by its
+//! own mark.
 
 use std::time::Duration;
 
@@ -13,7 +17,7 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::entry::{Body, LEASE, Raw};
+use super::entry::{Body, LEASE, Raw, Seen};
 use crate::reply::{flag, unexpected};
 use crate::scripts;
 use crate::transport::{Command, Fault, Queue, ReadOptions, Redis, Reply, Script, Value};
@@ -28,8 +32,8 @@ pub struct Lease {
 }
 
 impl Lease {
-    fn new(name: Bytes) -> Self {
-        Self { name, token: unique_id(), granted: (0, Instant::now()) }
+    fn new(name: Bytes, mark: u64) -> Self {
+        Self { name, token: mark << 16 | unique_id() & 0xFFFF, granted: (0, Instant::now()) }
     }
 
     fn granted_at(self, now_ms: u64) -> Self {
@@ -40,20 +44,15 @@ impl Lease {
         Command::script(script, vec![self.name.clone()]).arg(self.token.to_be_bytes().to_vec())
     }
 
-    /// Stores a body that was loaded `age` ago and is of use for `keep` more. `identity` is what
-    /// its checksum ties it to: the entry's Redis key, also when the lease is on a copy.
-    pub fn store(
-        &self,
-        identity: &[u8],
-        body: &Body,
-        age: Duration,
-        keep: Duration,
-    ) -> LeaseUpdate {
+    /// Stores a body, if the lease still stands. `identity` is what its checksum ties it to.
+    pub fn store(&self, identity: &[u8], body: &Body, terms: StoreTerms) -> LeaseUpdate {
+        let StoreTerms { mark, age, keep, replaces_older } = terms;
         let keep = if keep >= FOREVER { 0 } else { keep.as_millis().max(1) as u64 };
-        let store = self.update("store").0.arg(body.encode(identity));
+        let action = if replaces_older { "replace" } else { "store" };
+        let store = self.update(action).0.arg(body.encode(identity));
         // The time that the command takes to arrive must not make the entry younger.
         let sent_ms = self.granted.0 + self.granted.1.elapsed().as_millis() as u64 + 1;
-        let command = store.int(age.as_millis() as u64).int(keep).int(sent_ms);
+        let command = store.int(age.as_millis() as u64).int(keep).int(sent_ms).int(mark);
         // A small commit costs no more than an extension would, and waits where that would.
         LeaseUpdate(if command.weight() == 1 {
             command
@@ -86,6 +85,19 @@ impl Lease {
     fn update(&self, action: &'static str) -> LeaseUpdate {
         LeaseUpdate(self.command(&scripts::SETTLE).arg(action).in_queue(Queue::Leases))
     }
+}
+
+/// How a body is stored.
+#[derive(Clone, Copy, Default)]
+pub struct StoreTerms {
+    /// A number of the change log from before its load.
+    pub mark: u64,
+    /// How long ago it was loaded.
+    pub age: Duration,
+    /// How much longer it is of use.
+    pub keep: Duration,
+    /// It is stored without its lease too, in place of a lease or an entry with a lower mark.
+    pub replaces_older: bool,
 }
 
 /// Something to do with a lease if it is still held.
@@ -138,16 +150,20 @@ impl Entries {
         self.redis.get_each(readers, name_and_span, options, deliver).await;
     }
 
-    /// Asks for the lease of each key, given the [fingerprint](Raw::fingerprint) last seen there.
+    /// Asks for the lease of each key, given what was last seen there. `mark` is the log's
+    /// latest number that the caller knows.
     pub async fn request_leases(
         &self,
-        wanted: Vec<(Bytes, Bytes)>,
+        wanted: Vec<(Bytes, Seen)>,
+        mark: u64,
         options: &ReadOptions,
     ) -> Vec<Result<LeaseReply, Fault>> {
         let large = !options.sizes.are_small();
-        let ask = |(name, seen): (Bytes, Bytes)| {
-            let lease = Lease::new(name);
-            let claim = lease.command(&scripts::CLAIM).arg(seen).in_queue(Queue::Claims);
+        let ask = |(name, seen): (Bytes, Seen)| {
+            let lease =
+                Lease::new(name, if seen.fingerprint.is_empty() { mark } else { seen.mark });
+            let claim =
+                lease.command(&scripts::CLAIM).arg(seen.fingerprint).in_queue(Queue::Claims);
             (claim.until(options.deadline).in_short_parts(large), lease)
         };
         let (commands, leases): (Vec<_>, Vec<_>) = wanted.into_iter().map(ask).unzip();
@@ -167,8 +183,8 @@ impl Entries {
     }
 
     /// Deletes an entry and takes its lease in one step. `None` if Redis had no room for a lease.
-    pub async fn delete_and_lease(&self, name: Bytes) -> Result<Option<Lease>, Fault> {
-        let lease = Lease::new(name);
+    pub async fn delete_and_lease(&self, name: Bytes, mark: u64) -> Result<Option<Lease>, Fault> {
+        let lease = Lease::new(name, mark);
         let reply = self.redis.run(lease.command(&scripts::SEIZE)).await?;
         let lease = lease.granted_at(reply.now_ms);
         Ok(flag(Ok(reply))?.then_some(lease))
@@ -193,6 +209,29 @@ impl Entries {
         flag(
             self.redis.run(Command::script(&scripts::DELETE_IF, vec![name]).arg(fingerprint)).await,
         )
+    }
+
+    /// Stores a hot copy of the entry whose Redis key is `primary`. It needs no lease, because its mark
+    /// is tested like any other.
+    pub async fn store_copy(
+        &self,
+        (copy, primary): (Bytes, &[u8]),
+        body: &Body,
+        terms: StoreTerms,
+    ) -> Result<(), Fault> {
+        let now_ms = self.redis.server_of(&copy).ok_or(Fault::Unavailable)?.now_ms;
+        let loaded_ms = now_ms.saturating_sub(terms.age.as_millis() as u64);
+        let set = Command::new("SET", copy).arg(body.encode_whole(primary, terms.mark, loaded_ms));
+        self.redis.run(set.arg("PX").int(terms.keep.as_millis().max(1) as u64)).await.map(drop)
+    }
+
+    /// The [mark](Raw::mark) of each entry or lease. `None` where there is neither.
+    pub async fn marks(&self, names: Vec<Bytes>) -> Vec<Result<Option<u64>, Fault>> {
+        let commands = names.into_iter().map(|name| Command::new("GETRANGE", name).int(0).int(15));
+        let mark =
+            |raw: Raw| raw.bytes.as_ref().is_some_and(|it| !it.is_empty()).then(|| raw.mark());
+        let replies = self.redis.run_all(commands.collect()).await;
+        replies.into_iter().map(|reply| raw(reply).map(mark)).collect()
     }
 
     /// Deletes keys, one command each so that they may be in any slots.

@@ -44,6 +44,31 @@ pub fn slot_tag(slot: u16) -> u32 {
     (0..u32::MAX).find(|tag| slot_of(tag.to_string().as_bytes()) == slot).unwrap_or_default()
 }
 
+/// The Redis keys of a namespace's change log, which are all in one slot, and its channel.
+#[derive(Clone)]
+pub(crate) struct LogNames {
+    pub(crate) state: Bytes,
+    pub(crate) lines: Bytes,
+    pub(crate) members: Bytes,
+    pub(crate) writers: Bytes,
+    pub(crate) tags: Bytes,
+    pub(crate) channel: String,
+}
+
+impl LogNames {
+    pub(crate) fn new(namespace: &str) -> Self {
+        let beside_tags = |kind| Bytes::from(format!("{namespace}:#{kind}:{{{namespace}:#tags}}"));
+        Self {
+            state: beside_tags("log-state"),
+            lines: beside_tags("log"),
+            members: beside_tags("log-members"),
+            writers: beside_tags("log-writers"),
+            tags: format!("{namespace}:#tags").into(),
+            channel: format!("{namespace}:#bus"),
+        }
+    }
+}
+
 /// The Redis keys of one keyspace.
 #[derive(Clone, Debug)]
 pub struct KeyNames {
@@ -94,6 +119,11 @@ impl KeyNames {
 
     /// The Redis key of an entry's hot copy.
     pub fn copy(&self, key: &[u8], tag: u32) -> Bytes {
+        [self.prefix.as_bytes(), key, format!("#c{{{tag}}}").as_bytes()].concat().into()
+    }
+
+    /// The Redis key of a hot copy that the keyspace's record lists, and that writers must delete.
+    pub fn listed_copy(&self, key: &[u8], tag: u32) -> Bytes {
         [self.prefix.as_bytes(), key, format!("#{{{tag}}}").as_bytes()].concat().into()
     }
 
@@ -127,7 +157,9 @@ mod tests {
         assert_eq!(names.entry(b"42"), "shop:user:42");
         assert!(names.entries(&[b"", b"42"]).eq(["shop:user:", "shop:user:42"]));
         assert_eq!(names.entry_on_stack(b"42")[..], names.entry(b"42"));
-        assert_eq!(names.copy(b"42", 7), "shop:user:42#{7}");
+        assert_eq!(names.copy(b"42", 7), "shop:user:42#c{7}");
+        assert_eq!(names.listed_copy(b"42", 7), "shop:user:42#{7}");
+        assert_eq!(LogNames::new("shop").lines, "shop:#log:{shop:#tags}");
         let stamp = Stamp { codec: 1, schema: 7, generation: 0 };
         assert_eq!(KeyNames::side_entry(&names.entry(b"42"), stamp), "shop:user:42#v1.7");
         assert_eq!(names.record(), "shop:#record:{shop:user}");

@@ -1,6 +1,6 @@
 //! A keyspace's record: what every writer must know, whatever its own settings.
 //!
-//! Readers declare *requirements* (hot copies, a filter, a replica lag) and keep declaring them.
+//! Readers declare *requirements* (a filter, a replica lag) and keep declaring them.
 //! Writers meet every one in the record, so instances with different settings can run side by side.
 
 use std::fmt;
@@ -15,19 +15,18 @@ use crate::transport::{Command, Fault, Queue, Redis, Value};
 
 /// A writer reads the record again when its copy is older than this.
 pub const RECORD_MAX_AGE: Duration = Duration::from_millis(2500);
-/// A requirement is relied on only when it is this old, by which time every writer knows of it.
-/// `scripts/filter_build.lua` has the same figure.
-const KNOWN_TO_WRITERS: Duration = Duration::from_secs(3);
-
 /// Something that a reader needs of every writer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Requirement {
-    /// Delete the hot copies with these slot tags.
+    /// Delete the hot copies with these slot tags. Only readers that do not test marks ask for it.
     Copies(Vec<u32>),
     /// Add each key to the Bloom filter.
     Filter,
     /// Repeat each write after this long.
     Lag(Duration),
+    /// The keyspace has a loader, so a `set` must not overwrite what a later write has left. Unlike the
+    /// others it never lapses.
+    Loader,
 }
 
 impl fmt::Display for Requirement {
@@ -37,6 +36,7 @@ impl fmt::Display for Requirement {
                 write!(f, "copies:{}", Vec::from_iter(tags.iter().map(u32::to_string)).join(","))
             }
             Self::Filter => f.write_str("filter"),
+            Self::Loader => f.write_str("loader"),
             Self::Lag(lag) => write!(f, "lag:{}", lag.as_millis()),
         }
     }
@@ -49,6 +49,7 @@ impl Requirement {
                 tags.split(',').map(|tag| tag.parse().ok()).collect::<Option<_>>().map(Self::Copies)
             }
             Some(("lag", ms)) => ms.parse().ok().map(Duration::from_millis).map(Self::Lag),
+            _ if text == "loader" => Some(Self::Loader),
             _ => (text == "filter").then_some(Self::Filter),
         }
     }
@@ -65,8 +66,8 @@ pub struct Record {
     pub filter: bool,
     /// The slot tags of all hot copies that a writer must delete.
     pub copies: Vec<u32>,
-    /// Those among them that every writer knows of by now, so that readers may use them.
-    pub usable_copies: Vec<u32>,
+    /// Whether any instance has a loader for the keyspace, or has loaded into it.
+    pub has_loader: bool,
     /// The longest replica lag that any reader has.
     pub lag: Duration,
 }
@@ -77,13 +78,9 @@ impl Record {
         let (birth, generation, filter) = (items.id()?, items.id()?, items.number()? == 1);
         let mut record = Self { birth, generation, filter, ..Self::default() };
         while !items.is_empty() {
-            let (requirement, age) =
-                (Requirement::parse(&items.text()?), Duration::from_millis(items.number()?));
-            match requirement {
-                Some(Requirement::Copies(tags)) => {
-                    record.usable_copies.extend(tags.iter().filter(|_| age >= KNOWN_TO_WRITERS));
-                    record.copies.extend(tags);
-                }
+            match Requirement::parse(&items.text()?) {
+                Some(Requirement::Copies(tags)) => record.copies.extend(tags),
+                Some(Requirement::Loader) => record.has_loader = true,
                 Some(Requirement::Filter) => record.filter = true,
                 Some(Requirement::Lag(lag)) => record.lag = record.lag.max(lag),
                 None => {}
@@ -106,7 +103,7 @@ impl PeekedRecord {
     fn decode(fields: &Value) -> Option<Self> {
         let lag = |name: &Value| match Requirement::parse(name.text()?.strip_prefix("want:")?)? {
             Requirement::Lag(lag) => Some(lag),
-            Requirement::Copies(_) | Requirement::Filter => None,
+            Requirement::Copies(_) | Requirement::Filter | Requirement::Loader => None,
         };
         let lag = fields.items().iter().step_by(2).filter_map(lag).max().unwrap_or_default();
         let generation = fields.field("generation").and_then(Value::text);
@@ -145,6 +142,12 @@ impl Records {
         Record::decode(Items::of(self.redis.run(command).await)?)
     }
 
+    /// Whether the record shows that this clear was carried out.
+    pub async fn has_cleared(&self, names: &KeyNames, clear: Clear) -> Result<bool, Fault> {
+        let clears = Command::new("HGET", names.record().clone()).arg("clears");
+        Ok(self.redis.run(clears).await?.value.text().is_some_and(|it| it.contains(&hex(clear.id))))
+    }
+
     /// The keyspace's record, if there is one. Creates nothing and runs no script.
     pub async fn peek(&self, names: &KeyNames) -> Result<Option<PeekedRecord>, Fault> {
         let fields = self.redis.run(Command::new("HGETALL", names.record().clone())).await?.value;
@@ -161,7 +164,7 @@ mod tests {
     fn fuzzed_records_do_no_harm() {
         let samples = [
             ":1\n00000000000000a1\n00000000000000b2\n:0",
-            ":1\na1\nb2\n:1\ncopies:3,14\n:4000\nfilter\n:9\nlag:250\n:0",
+            ":1\na1\nb2\n:1\ncopies:3,14\nfilter\nlag:250\nloader",
         ];
         seawall_fuzz::run(&samples, |lines| {
             Items::of(Ok(from_lines(lines))).and_then(Record::decode).is_ok()

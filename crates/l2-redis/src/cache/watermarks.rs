@@ -1,97 +1,82 @@
-//! Small keys that a writer advances behind its deletes.
+//! Small keys that say how much of the log's work a server has.
 //!
-//! A replica holds a prefix of what its primary was sent, so the watermark that outlives a failover
-//! says which deletes did. A proxy can hide many shards behind one address, so there is one for each
-//! sixteenth of the Cluster slots.
-
-use std::sync::atomic::AtomicU16;
-use std::sync::atomic::Ordering::SeqCst;
+//! A write deletes before it logs, and a replica or a snapshot holds a prefix of what its primary was
+//! sent. So a server that has the watermark `n` also has the deletes of all lines up to `n`. One whose
+//! watermark is below the lines that the log has forgotten may hold entries that nothing voids any more.
 
 use bytes::Bytes;
 
-use crate::reply::Items;
+use crate::reply::unexpected;
 use crate::scripts;
-use crate::transport::{Command, Fault, Redis, slot_of};
+use crate::transport::{Command, Fault, Redis, Slots, Value};
 
-/// How many watermarks a writer has.
-pub const WATERMARKS: usize = 16;
-const SLOTS_EACH: usize = 16_384 / WATERMARKS;
-/// The hash tag of the slot in the middle of each one's range.
-const SLOT_TAGS: [u32; WATERMARKS] = [
-    1768, 20261, 18360, 41271, 3453, 11199, 29098, 8591, 265, 45842, 13409, 17891, 46093, 3635,
-    2912, 48623,
+/// The hash tag of the slot in the middle of each 64th of a Cluster's slots.
+const SLOT_TAGS: [u32; 64] = [
+    40821, 5469, 3017, 2113, 574, 18834, 8518, 26368, 18617, 19713, 47996, 39599, 13318, 40602,
+    7842, 6946, 3124, 2020, 40912, 41816, 46782, 15298, 447, 17090, 48132, 49036, 4093, 5197, 7971,
+    6875, 16559, 40731, 712, 21474, 22778, 29899, 1079, 69524, 3271, 2375, 41560, 4928, 11376,
+    10272, 18471, 931, 9859, 11998, 11688, 9749, 621, 12584, 3342, 2246, 4638, 69417, 8280, 9384,
+    41453, 12149, 29789, 22868, 1587, 802,
 ];
 
-/// One watermark, before and after it was advanced. `None` if it does not exist.
-pub struct Advanced {
-    /// What Redis had.
-    pub before: Option<u64>,
-    /// What Redis has now.
-    pub after: Option<u64>,
-}
-
-/// One instance's watermarks, by their numbers.
+/// A namespace's watermarks.
 pub struct Watermarks {
     redis: Redis,
-    names: [Bytes; WATERMARKS],
-    /// A bit for each one that has a write ahead of it.
-    behind: AtomicU16,
+    names: Vec<Bytes>,
 }
 
 impl Watermarks {
-    pub(crate) fn new(redis: Redis, namespace: &str, instance: u64) -> Self {
-        let names =
-            SLOT_TAGS.map(|tag| format!("{namespace}:#watermark:{instance:x}:{{{tag}}}").into());
-        Self { redis, names, behind: AtomicU16::new(0) }
+    pub(crate) fn new(redis: Redis, namespace: &str) -> Self {
+        let tags = &SLOT_TAGS[..if redis.is_cluster() { SLOT_TAGS.len() } else { 1 }];
+        let names = tags.iter().map(|tag| format!("{namespace}:#watermark:{{{tag}}}").into());
+        Self { names: names.collect(), redis }
     }
 
-    /// Redis has confirmed a write to this Redis key. Says whether it is the first since the last
-    /// [`take_behind`](Self::take_behind).
-    pub fn wrote(&self, name: &[u8]) -> bool {
-        self.behind.fetch_or(1 << (usize::from(slot_of(name)) / SLOTS_EACH), SeqCst) == 0
+    /// The lowest of a shard's watermarks, if it has any.
+    pub async fn read(&self, shard: &Slots) -> Result<Option<u64>, Fault> {
+        let read = |name| Command::new("GETRANGE", name).int(0).int(31);
+        let parse =
+            |value: Value| Ok(value.text().and_then(|it| it.strip_prefix("1 ")?.parse().ok()));
+        self.lowest(shard, read, parse).await
     }
 
-    /// The watermarks that have had a write since the last call.
-    pub fn take_behind(&self) -> impl Iterator<Item = usize> + use<> {
-        let behind = self.behind.swap(0, SeqCst);
-        (0..WATERMARKS).filter(move |number| behind & 1 << number != 0)
+    /// Raises a shard's watermarks to `number`, except those that are below `unless_below`. Returns the
+    /// lowest as it was, if there was any.
+    pub async fn raise(
+        &self,
+        shard: &Slots,
+        number: u64,
+        unless_below: u64,
+    ) -> Result<Option<u64>, Fault> {
+        let raise =
+            |name| Command::script(&scripts::WATERMARK, vec![name]).int(number).int(unless_below);
+        let parse =
+            |value: Value| Ok(Some(value.number().ok_or_else(unexpected)?).filter(|it| *it > 0));
+        self.lowest(shard, raise, parse).await
     }
 
-    /// A watermark's Redis key.
-    pub fn name(&self, number: usize) -> &Bytes {
-        &self.names[number]
-    }
-
-    /// Sets the watermarks to a value.
-    pub async fn advance(&self, numbers: &[usize], value: u64) -> Vec<Result<Advanced, Fault>> {
-        let advance = |number: &usize| {
-            Command::script(&scripts::WATERMARK, vec![self.name(*number).clone()])
-                .arg(format!("1 {value}"))
-        };
-        let parse = |reply| {
-            let mut items = Items::of(reply)?;
-            items.number()?;
-            let mut next = || items.text().map(|it| it.strip_prefix("1 ")?.parse().ok());
-            Ok(Advanced { before: next()?, after: next()? })
-        };
-        self.redis
-            .run_all(numbers.iter().map(advance).collect())
-            .await
-            .into_iter()
-            .map(parse)
-            .collect()
+    async fn lowest(
+        &self,
+        shard: &Slots,
+        command: impl Fn(Bytes) -> Command,
+        parse: impl Fn(Value) -> Result<Option<u64>, Fault>,
+    ) -> Result<Option<u64>, Fault> {
+        let names = self.names.iter().filter(|name| shard.has(name));
+        let replies = self.redis.run_all(names.cloned().map(command).collect()).await;
+        let numbers = replies.into_iter().map(|reply| parse(reply?.value));
+        Ok(numbers.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().min())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::transport::slot_of;
 
     #[test]
     fn each_watermark_is_in_the_middle_of_its_slots() {
-        for (number, tag) in SLOT_TAGS.into_iter().enumerate() {
-            let slot = usize::from(slot_of(tag.to_string().as_bytes()));
-            assert_eq!(slot, number * SLOTS_EACH + SLOTS_EACH / 2);
+        for (place, tag) in SLOT_TAGS.into_iter().enumerate() {
+            assert_eq!(usize::from(slot_of(tag.to_string().as_bytes())), place * 256 + 128);
         }
     }
 }

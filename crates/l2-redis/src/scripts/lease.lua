@@ -1,7 +1,8 @@
 -- Shared by the scripts that work on an entry, KEYS[1].
 -- Its first 16 bytes mean the same in every format: magic, version, token, deadline.
 local MAGIC, VERSION, LEASE_MS = '\245', '\1', 2000
-local NO_LEASE = string.rep('\0', 14)
+-- What follows the mark, which is the start of the token, when there is no lease.
+local NO_LEASE = string.rep('\0', 8)
 local key = KEYS[1]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)

@@ -1,7 +1,7 @@
 -- Reads a keyspace's record, KEYS[1], and creates it if it is lost.
 -- ARGV: a generation never used before, the id of a clear or '', '1' if that clear voids the
 -- filter, and then what this instance wants every writer to know.
--- Returns 1, the birth, the generation, whether a filter exists, and each want with its age.
+-- Returns 1, the birth, the generation, whether a filter exists, and each want.
 local WANT_MS, TOUCH_MS, CLEARS_KEPT = 30000, 5000, 32
 local key, fresh, clear = KEYS[1], ARGV[1], ARGV[2]
 local time = redis.call('TIME')
@@ -38,19 +38,20 @@ end
 for i = 4, #ARGV do
   local field = 'want:' .. ARGV[i]
   local since, touched = times(field)
-  if not since or math.abs(now - touched) >= TOUCH_MS then
+  if ARGV[i] == 'loader' then
+    record.loader = record.loader or redis.pcall('HSET', key, 'loader', 1)
+  elseif not since or math.abs(now - touched) >= TOUCH_MS then
     local value = string.format('%.0f %.0f', math.min(since or now, now), now)
     if type(redis.pcall('HSET', key, field, value)) == 'number' then record[field] = value end
   end
 end
 
 local reply = { 1, record.birth, record.generation, (record.filter or record.next) and 1 or 0 }
+if record.loader then reply[#reply + 1] = 'loader' end
 for field in pairs(record) do
   if field:sub(1, 5) == 'want:' then
-    local since = times(field)
-    if since then
+    if times(field) then
       reply[#reply + 1] = field:sub(6)
-      reply[#reply + 1] = math.max(now - since, 0)
     else
       redis.call('HDEL', key, field)
     end

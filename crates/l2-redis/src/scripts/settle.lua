@@ -1,14 +1,19 @@
 -- Ends or extends a lease, only if it still stands. Returns whether it did.
--- ARGV: token, action, and for 'store': the body, its age, how long to keep it (0: for ever), and
--- when that was so, by this server's clock.
-local bytes = head()
-if holder(bytes) ~= ARGV[1] then return 0 end
-local action = ARGV[2]
+-- ARGV: token, action, and for 'store': the body, its age, how long to keep it (0: for ever), when that
+-- was so by this server's clock, and its mark.
+-- 'replace' is a 'store' that also takes the place of a lease or an entry with a lower mark.
+local bytes, action = head(), ARGV[2]
+if holder(bytes) ~= ARGV[1] then
+  local mark = bytes and struct.unpack('>I6', bytes, 3) or 0
+  if action ~= 'replace' or mark == 0 or mark >= ARGV[7] + 0 then return 0 end
+end
+
 if action == 'renew' then
   hold(ARGV[1])
-elseif action == 'store' then
+elseif action == 'store' or action == 'replace' then
   local loaded = math.min(now, ARGV[6] + 0) - ARGV[4]
-  local entry = MAGIC .. VERSION .. NO_LEASE .. struct.pack('>I6', loaded) .. ARGV[3]
+  local start = MAGIC .. VERSION .. struct.pack('>I6', ARGV[7] + 0) .. NO_LEASE
+  local entry = start .. struct.pack('>I6', loaded) .. ARGV[3]
   local stored
   if ARGV[5] == '0' then
     stored = redis.pcall('SET', key, entry)
@@ -17,7 +22,7 @@ elseif action == 'store' then
   end
   if not stored.ok then redis.call('DEL', key) end
 elseif action == 'release' and #bytes > 16 then
-  redis.call('SETRANGE', key, 2, NO_LEASE)
+  redis.call('SETRANGE', key, 8, NO_LEASE)
 else
   redis.call('DEL', key)
 end

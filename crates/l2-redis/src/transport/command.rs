@@ -57,6 +57,8 @@ pub struct Command {
 #[derive(Clone, Copy)]
 pub(super) struct Route {
     pub(super) read_only: bool,
+    /// Its reply decides what a read is served.
+    pub(super) vouches: bool,
     pub(super) queue: Queue,
     pub(super) deadline: Option<Instant>,
 }
@@ -137,9 +139,10 @@ impl Command {
     pub(super) fn route(&self) -> Route {
         let read_only = match self.script {
             Some(script) => script.source.starts_with(NO_WRITES),
-            None => matches!(self.name, "GET" | "GETRANGE" | "HGETALL"),
+            None => matches!(self.name, "GET" | "GETRANGE" | "HGET" | "HGETALL"),
         };
-        Route { read_only, queue: self.queue, deadline: self.deadline }
+        let vouches = read_only && (self.script.is_some() || self.name == "GET");
+        Route { read_only, vouches, queue: self.queue, deadline: self.deadline }
     }
 
     /// The room that it takes on its connection.

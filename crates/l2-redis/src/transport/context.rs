@@ -14,7 +14,7 @@ use super::{Fault, Network, Slots};
 pub trait Observer: Send + Sync + 'static {
     /// Commands are about to go to a server that may lack writes which its predecessor confirmed.
     /// None is sent to it until this returns. One change may be reported more than once.
-    fn server_changed(&self, last_good_reply: Instant, slots: &Slots);
+    fn server_changed(&self, slots: &Slots);
 
     /// A command, or several at once (`"PIPELINE"`), that was sent for callers has ended.
     fn call_ended(

@@ -233,7 +233,7 @@ async fn follow(
     reply.map_err(|failure| if failure.is_redirect() { Failure::NotSent } else { failure })
 }
 
-/// The bus's heartbeats belong to no trace, and must not start one every second.
+/// Heartbeats belong to no trace, and must not start one every second.
 fn span(parent: &Span, operation: &'static str, node: &Node) -> Span {
     if parent.is_disabled() {
         return Span::none();

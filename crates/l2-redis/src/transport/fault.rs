@@ -99,6 +99,11 @@ impl Failure {
         matches!(self, Self::Server(reply) if is_redirect(reply))
     }
 
+    /// Whether the server takes no writes for now, although it answers reads.
+    pub(super) fn refuses_writes(&self) -> bool {
+        matches!(self.code(), Some("MISCONF" | "NOREPLICAS"))
+    }
+
     /// Whether the server has answered that it cannot act as a primary for now.
     pub(super) fn is_out_of_service(&self) -> bool {
         matches!(self.code(), Some("LOADING" | "BUSY" | "MASTERDOWN" | "READONLY" | "CLUSTERDOWN"))

@@ -19,7 +19,7 @@ pub(super) const SLICE_UNITS: usize = 512;
 /// delays the others only by what is on the wire.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Queue {
-    /// Reads, deletes and notices.
+    /// Reads, deletes and lines for the log.
     Bulk,
     /// Requests for leases.
     Claims,

@@ -10,8 +10,8 @@
 //! itself is slower than that does a command time out one command timeout after it was issued.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -30,6 +30,8 @@ use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::stopwatch::Stopwatch;
 use super::{Address, ConnectError, Failure, Reply, Request, Value};
 
+const LONGEST_WRITE_PAUSE: Duration = Duration::from_secs(10);
+
 pub(super) struct Link {
     reads: Lane,
     writes: Lane,
@@ -39,9 +41,6 @@ pub(super) struct Link {
     takes_mget: AtomicBool,
     /// By their digests, the scripts whose next run must carry the source, or need not.
     lacks_script: Mutex<BTreeMap<&'static str, bool>>,
-    opened: Instant,
-    /// In microseconds from `opened`.
-    last_good_reply: AtomicU64,
 }
 
 /// Room on a link for the first `count` of some commands.
@@ -70,8 +69,6 @@ impl Link {
             command_timeout: context.command_timeout,
             takes_mget: AtomicBool::new(!context.cluster),
             lacks_script: Mutex::default(),
-            opened: Instant::now(),
-            last_good_reply: AtomicU64::new(0),
         })
     }
 
@@ -81,6 +78,9 @@ impl Link {
         route: Route,
         weights: impl Iterator<Item = usize> + Clone,
     ) -> Result<Reservation<'_>, Failure> {
+        if route.vouches && self.keeps_refusing_writes() {
+            return Err(Failure::NotSent);
+        }
         let lane = if route.read_only { &self.reads } else { &self.writes };
         let issued = Instant::now();
         let deadline = route.deadline.map(|it| it.max(issued + self.command_timeout));
@@ -215,9 +215,11 @@ impl Link {
         let value = reply.inspect_err(|failure| {
             if failure.is_out_of_service() {
                 self.close(failure.clone());
+            } else if failure.refuses_writes() {
+                self.server.set_refusal(Some(failure));
             }
         })?;
-        self.note_good_reply(now);
+
         Ok(Reply { value, now_ms: self.server.clock_ms(now) })
     }
 
@@ -231,12 +233,14 @@ impl Link {
         self.lacks_script.lock().insert(digest, true);
     }
 
-    pub(super) fn note_good_reply(&self, at: Instant) {
-        self.last_good_reply.fetch_max(at.duration_since(self.opened).as_micros() as u64, Relaxed);
+    pub(super) fn takes_writes(&self) -> bool {
+        !self.server.refuses_writes() && !self.writes.is_silent()
     }
 
-    pub(super) fn last_good_reply(&self) -> Instant {
-        self.opened + Duration::from_micros(self.last_good_reply.load(Relaxed))
+    /// A pause of writes counts only once it is longer than a planned failover takes.
+    pub(super) fn keeps_refusing_writes(&self) -> bool {
+        self.server.refuses_writes()
+            || self.writes.is_silent() && self.writes.last_heard().elapsed() > LONGEST_WRITE_PAUSE
     }
 
     /// The quicker of the two connections' last pings, since one may have queued.

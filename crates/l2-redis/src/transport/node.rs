@@ -52,8 +52,6 @@ pub(super) struct Node {
     /// The address as text.
     pub(super) name: String,
 
-    pub(super) created: Instant,
-
     state: RwLock<State>,
     /// Every slot that it has owned, or that a redirect has sent to it.
     slots: RwLock<Slots>,
@@ -74,8 +72,6 @@ impl Node {
         let node = Arc::new(Self {
             address: address.clone(),
             name: address.to_string(),
-
-            created: Instant::now(),
 
             state: RwLock::default(),
             slots: RwLock::default(),
@@ -121,7 +117,7 @@ impl Node {
             && (history.is_none() || history != previous.server().history())
         {
             tracing::warn!(server.address = self.name, "Redis may have lost confirmed writes");
-            context.observer.server_changed(previous.last_good_reply(), &self.slots());
+            context.observer.server_changed(&self.slots());
         }
         let mut state = self.state.write();
         // Checked under the lock that `retire` takes, so that a retired node stays closed.
@@ -165,8 +161,8 @@ impl Node {
         self.state.read().problem.clone()
     }
 
-    pub(super) fn last_good_reply(&self) -> Option<Instant> {
-        self.state.read().link.as_ref().map(|link| link.last_good_reply())
+    pub(super) fn has_been_connected(&self) -> bool {
+        self.state.read().link.is_some()
     }
 
     pub(super) fn slots(&self) -> Slots {

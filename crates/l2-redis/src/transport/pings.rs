@@ -27,12 +27,8 @@ const WITH_THE_PING: Duration = Duration::from_millis(50);
 pub(super) async fn watch(link: &Link, context: &Context, address: &Address) -> Failure {
     let (reads, writes, server) = (link.reads(), link.writes(), link.server());
     let limit = context.command_timeout;
-    let ping_reads = || async {
-        let sent = Instant::now();
-        tokio::try_join!(server.read_clock(reads), server.read_role(reads))?;
-        link.note_good_reply(sent);
-        Ok(())
-    };
+    let ping_reads =
+        || async { tokio::try_join!(server.read_clock(reads), server.read_role(reads)).map(drop) };
     let ping_writes = || server.try_writing(writes);
     let writes_are_lost = || async {
         wait_until_writes_run(context, address).await;

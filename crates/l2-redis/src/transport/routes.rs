@@ -130,6 +130,17 @@ impl Router {
         self.routes.load().primaries.values().cloned().collect()
     }
 
+    pub(super) fn slots_by_shard(&self) -> Vec<(Slots, bool)> {
+        let routes = self.routes.load();
+        let of_node = |node: &Arc<Node>| {
+            let mut slots = Slots::default();
+            let own = routes.ranges.iter().filter(|(_, owner)| Arc::ptr_eq(owner, node));
+            own.for_each(|(range, _)| slots.add(range.clone()));
+            (slots, node.link().is_some())
+        };
+        routes.primaries.values().map(of_node).filter(|(slots, _)| !slots.is_empty()).collect()
+    }
+
     pub(super) fn shards(&self) -> usize {
         self.routes.load().primaries.len().max(1)
     }
@@ -216,11 +227,11 @@ impl Router {
     }
 
     fn install<'a>(&self, routes: Routes, replaced: impl Iterator<Item = &'a Arc<Node>>) {
-        let at_risk = replaced.filter_map(|node| Some((node.last_good_reply()?, node.slots())));
-        let both = |a: (Instant, Slots), b: (Instant, Slots)| (a.0.min(b.0), a.1.union(b.1));
-        if let Some((last_good_reply, slots)) = at_risk.reduce(both) {
+        let mut slots = Slots::default();
+        replaced.filter(|node| node.has_been_connected()).for_each(|it| slots.add_all(&it.slots()));
+        if !slots.is_empty() {
             tracing::warn!("a new Redis primary has taken over and may lack confirmed writes");
-            self.context.observer.server_changed(last_good_reply, &slots);
+            self.context.observer.server_changed(&slots);
         }
         self.routes.store(Arc::new(routes));
         self.context.changes.notify_waiters();

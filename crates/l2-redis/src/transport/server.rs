@@ -1,10 +1,11 @@
 //! What is known of the server behind a link: that it is a primary, its history and its clock.
 
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::context::Context;
 use super::lane::Lane;
@@ -21,11 +22,23 @@ pub(super) struct History {
     replication_id: String,
 }
 
+/// What a connection knows of its server, for scripts that may not ask.
+#[derive(Clone, Copy, Debug)]
+pub struct ServerView {
+    /// Names the process, in six bytes. Zero if the server refuses `INFO`.
+    pub id: u64,
+    /// An estimate of its clock, in Unix milliseconds.
+    pub now_ms: u64,
+}
+
 pub(super) struct Server {
+    id: u64,
     /// `None` if the server refuses `INFO`.
     history: Mutex<Option<History>>,
-    /// Why it refuses writes, as of the last ping.
+    /// Why it refuses writes, as of the last ping or write.
     refusal: Mutex<Option<String>>,
+    /// Whether there is a `refusal`, which every read asks.
+    refuses_writes: AtomicBool,
     epoch: Instant,
     /// The server's clock at `epoch`, in microseconds.
     clock_offset: AtomicI64,
@@ -65,6 +78,7 @@ impl Server {
                 .map_err(failed)?;
         }
         let history = info(&server, "run_id").zip(info(&replication, "master_replid"));
+        let id = history.map_or(0, |(run_id, _)| (xxh3_64(run_id.as_bytes()) >> 18).max(1));
         let history = history.map(|(run_id, replication_id)| History {
             run_id: run_id.to_owned(),
             replication_id: replication_id.to_owned(),
@@ -75,8 +89,14 @@ impl Server {
         let server_time = time.and_then(|time| unix_micros(&time)).map_err(failed)?;
         let round_trip = epoch.elapsed();
         let clock_offset = AtomicI64::new(server_time - round_trip.as_micros() as i64 / 2);
-        let server =
-            Self { history: Mutex::new(history), refusal: Mutex::default(), epoch, clock_offset };
+        let server = Self {
+            id,
+            history: Mutex::new(history),
+            refusal: Mutex::default(),
+            refuses_writes: false.into(),
+            epoch,
+            clock_offset,
+        };
         Ok((server, Lane::new(connection, round_trip)))
     }
 
@@ -94,21 +114,31 @@ impl Server {
 
     /// Finds out whether the server takes writes, which an instance that only reads could not tell.
     pub(super) async fn try_writing(&self, lane: &Lane) -> Result<(), Failure> {
-        let refusal = match lane.send(Request::new("EVAL", &[WRITE_PROBE, "0"])).await {
-            Err(failure) if matches!(failure.code(), Some("MISCONF" | "NOREPLICAS")) => {
-                Some(failure)
-            }
-            Ok(_) | Err(Failure::Server(_)) => None,
+        match lane.send(Request::new("EVAL", &[WRITE_PROBE, "0"])).await {
+            Err(failure) if failure.refuses_writes() => self.set_refusal(Some(&failure)),
+            Ok(_) | Err(Failure::Server(_)) => self.set_refusal(None),
             Err(failure) => return Err(failure),
-        };
-        let before =
-            std::mem::replace(&mut *self.refusal.lock(), refusal.as_ref().map(Failure::to_string));
-        match (before, refusal) {
-            (None, Some(why)) => tracing::warn!("Redis refuses writes, and old values stay: {why}"),
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_refusal(&self, refusal: Option<&Failure>) {
+        let mut known = self.refusal.lock();
+        match (&*known, refusal) {
+            (None, Some(why)) => tracing::warn!("Redis refuses writes, and counts as down: {why}"),
             (Some(_), None) => tracing::info!("Redis takes writes again"),
             _ => {}
         }
-        Ok(())
+        *known = refusal.map(Failure::to_string);
+        self.refuses_writes.store(refusal.is_some(), Relaxed);
+    }
+
+    pub(super) fn refuses_writes(&self) -> bool {
+        self.refuses_writes.load(Relaxed)
+    }
+
+    pub(super) fn view(&self) -> ServerView {
+        ServerView { id: self.id, now_ms: self.clock_ms(Instant::now()) }
     }
 
     pub(super) fn refusal(&self) -> Option<String> {

@@ -8,7 +8,8 @@ use self::sealed::Sealed;
 use super::typed::write_after;
 use crate::engine::Instance;
 use crate::key::name_of;
-use crate::write::{RecordCache, Write};
+use crate::registry::RecordCache;
+use crate::write::Write;
 use crate::{Delivery, Error, Key};
 
 /// Invalidates a keyspace without its value type, loader or settings. What the readers need of a

@@ -153,7 +153,13 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         let slow = match self.hit(key) {
             Ok(hit) => {
                 let (age, value) = (hit.age(), hit.value);
-                return Ok(Lookup { value, source: Source::L1, stale: false, age });
+                return Ok(Lookup {
+                    value,
+                    source: Source::L1,
+                    stale: false,
+                    is_unchecked: false,
+                    age,
+                });
             }
             Err(miss) => self.read(key.to_owned(), miss, None),
         };

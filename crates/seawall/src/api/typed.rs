@@ -46,8 +46,8 @@ pub(super) fn value_of<V: Send + Sync + 'static>(
 }
 
 pub(super) fn lookup_of<V: Send + Sync + 'static>(answer: Answer) -> Lookup<V> {
-    let Answer { value, source, stale, age, .. } = answer;
-    Lookup { value: Front::typed(value), source, stale, age }
+    let Answer { value, source, stale, is_unchecked, age, .. } = answer;
+    Lookup { value: Front::typed(value), source, stale, is_unchecked, age }
 }
 
 /// Submits a write with a commit, and returns what that commit returned.

@@ -8,8 +8,9 @@
 //! | `Backend` | `backend.rs` | The connection to Redis, if there is one |
 //! | `Writer` | `write/submit.rs` | The running writes |
 //! | `Steps` | `write/steps.rs` | What each write does, and the journal |
-//! | `Registry` | `write/registry.rs` | The keyspaces by name, and what the process knows of tags |
-//! | `Subscription` | `write/listener.rs` | Whether notices are being heard |
+//! | `Registry` | `registry.rs` | The keyspaces by name, and the mirror |
+//! | `ChangeLog` | `log/change_log.rs` | Following the log, and whether this instance is trusted |
+//! | `Sweeper` | `write/sweep.rs` | Letting the log forget, and finishing for dead writers |
 //! | `LeaseKeeper` | `read/shared/held_lease.rs` | Extending the leases of running loads |
 //! | `LiveSettings` | `settings/live.rs` | The configuration, the overrides and the named guards |
 //! | `Upkeep`, `CheckIn` | `upkeep.rs` | The jobs that run once a second |
@@ -21,19 +22,21 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join};
 use parking_lot::Mutex;
-use seawall_invalidation::{Journal, listen, unique_id};
+use seawall_invalidation::{Journal, unique_id};
 use seawall_resilience::deadline_after;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use crate::backend::{Backend, ConnectSettings, Fault, L2, Network, Observer, Provider, Slots};
+use crate::backend::{Backend, ConnectSettings, Fault, Network, Observer, Provider, Slots};
 use crate::env::{Clock, Env};
 use crate::error::require;
 use crate::key::name_of;
+use crate::log::{self, ChangeLog, Servers};
 use crate::observe::{ClientSnapshot, Exporter, Recorder, Spans};
 use crate::read::LeaseKeeper;
+use crate::registry::Registry;
 use crate::settings::{ClientSettings, LiveSettings};
 use crate::upkeep::{CheckIn, FleetBudgets, Upkeep};
-use crate::write::{Registry, ReplayTimers, Steps, Subscription, WatermarkKeeper, Write, Writer};
+use crate::write::{ReplayTimers, Steps, Sweeper, Write, Writer};
 use crate::{Config, Delivery, Error, Health, NodeHealth};
 
 /// What only code can give a client, and no configuration.
@@ -49,12 +52,12 @@ pub(crate) struct Surroundings {
 
 pub(crate) struct Instance {
     writer: Arc<Writer>,
-    subscription: Arc<Subscription>,
     leases: Arc<LeaseKeeper>,
     live_settings: Arc<LiveSettings>,
     /// `None` without Redis.
     check_in: Option<Arc<CheckIn>>,
     _upkeep: Arc<Upkeep>,
+    _sweeper: Option<Arc<Sweeper>>,
     /// The client's own settings as the code gave them, and as they are.
     coded: ClientSettings,
     settings: Mutex<ClientSettings>,
@@ -89,23 +92,26 @@ impl Instance {
             Arc::new(Journal::new(settings.journal_max_bytes, Box::new(replay_timers.clone())));
         let registry =
             Arc::new(Registry::new(env.clone(), namespace.clone(), settings.redis.is_some()));
-        let watermarks = Arc::new(WatermarkKeeper::new(&env, journal.clone(), registry.clone()));
+        let servers = Arc::new(Servers::new(&env, settings.redis.is_some()));
         let backend = match settings.connection() {
             None => Backend::Alone,
             Some(connection) => {
                 let epoch = env.timers().epoch();
                 let connection = ConnectSettings { credentials, network, epoch, ..connection };
-                let observer =
-                    Arc::new(RedisObserver { watermarks: Arc::downgrade(&watermarks), recorder });
+                let observer = Arc::new(RedisObserver {
+                    servers: Arc::downgrade(&servers),
+                    journal: Arc::downgrade(&journal),
+                    registry: Arc::downgrade(&registry),
+                    recorder,
+                });
                 Backend::connect(&namespace, id, connection, observer).await?
             }
         };
         let l2 = backend.l2().cloned();
-        let subscription = Arc::new(Subscription::new(env.clone(), registry.clone()));
-        let steps = Arc::new(Steps::new(id, backend, journal, registry, watermarks.clone()));
+        let log = Arc::new(ChangeLog::new(id, env.clone(), registry.clone(), servers, l2.clone()));
+        let steps = Arc::new(Steps::new(backend, log, journal, registry));
         replay_timers.start(&env, &steps);
-        let writer = Arc::new(Writer::new(env.clone(), steps));
-
+        let writer = Arc::new(Writer::new(env.clone(), steps.clone(), settings.consistency));
         // It holds the writer weakly, so a client that is dropped frees its memory and sockets.
         let (timers, watch) = (Arc::clone(env.timers()), RuntimeWatch(Arc::downgrade(&writer)));
         env.spawn_until_stopped(async move {
@@ -118,25 +124,22 @@ impl Instance {
             Arc::new(LiveSettings::new(sections, budgets.clone().map(|it| it as _)));
         let mut check_in = None;
         if let Some((l2, budgets)) = l2.zip(budgets) {
-            watermarks.start(&env, l2.clone()).await;
             let check_in = check_in.insert(Arc::new(CheckIn::new(
                 env.clone(),
-                l2.clone(),
+                l2,
                 live_settings.clone(),
                 budgets,
             )));
-            // Subscribing and the first heartbeat take up to ten round trips.
+            // Subscribing, and then catching up with the log, each take up to ten round trips.
             let round_trip =
                 writer.backend().nodes().iter().filter_map(|node| node.round_trip).max();
             let patience = settings.connect_timeout
                 + settings.command_timeout
                 + round_trip.unwrap_or_default() * 10;
-            start_listening(&env, l2, subscription.clone(), id);
-            // Entries cached before the subscription is live would all have to be checked again.
-            // The overrides are read meanwhile, so that they hold from the first read on.
-            let _ =
-                timeout(patience, join(subscription.first_result(), check_in.follow_overrides()))
-                    .await;
+            // Entries that are cached before that would all have to be checked again. The overrides are
+            // read meanwhile, so that they hold from the first read on.
+            let overrides = timeout(patience, check_in.follow_overrides());
+            join(log::start(writer.log(), patience), overrides).await.0?;
         }
 
         let instance = Arc::new(Self {
@@ -144,7 +147,7 @@ impl Instance {
             _upkeep: Upkeep::start(writer.clone()),
             settings: Mutex::new(settings),
             writer,
-            subscription,
+            _sweeper: Sweeper::start(env, steps),
             live_settings,
             check_in,
             coded,
@@ -205,7 +208,7 @@ impl Instance {
     }
 
     pub(crate) fn health(&self) -> Health {
-        let [notices, unreadable_notices, gaps] = self.subscription.counts();
+        let log = self.writer.log().health();
         let (writer, journal) = (&self.writer, self.writer.journal());
         let nodes = writer.backend().nodes().into_iter().map(|node| NodeHealth {
             address: node.address,
@@ -217,13 +220,15 @@ impl Instance {
         Health {
             closed: writer.env().check_open().is_err(),
             nodes: nodes.collect(),
-            subscription_problem: self.subscription.problem(),
+            log_problem: log.problem,
+            subscription_problem: log.subscription_problem,
+            held_up: log.held_up,
             queued_writes: journal.depth(),
             journal_bytes: journal.bytes() as u64,
             journal_overflows: journal.overflows(|_| true),
-            notices,
-            unreadable_notices,
-            gaps,
+            notices: log.notices,
+            unreadable_notices: log.unreadable_notices,
+            gaps: log.gaps,
             keyspaces: writer.registry().keyspaces().iter().map(|it| it.health()).collect(),
             followers: self.check_in.as_ref().map(|it| it.followers()).unwrap_or_default(),
         }
@@ -242,12 +247,20 @@ impl Instance {
     async fn drain_and_halt(&self) -> usize {
         let (writer, env) = (&self.writer, self.writer.env());
         env.close();
+        writer.log().begin_to_leave();
         writer.registry().keyspaces().iter().for_each(|keyspace| keyspace.clear());
-        let busy = || !env.pending_tasks().is_empty() || writer.unconfirmed() > 0;
+        let busy = || {
+            !env.pending_tasks().is_empty() || writer.unconfirmed() > 0 || !writer.log().has_left()
+        };
         let drained = async {
             while !env.stop().is_cancelled() && busy() && env.runtime().check().is_ok() {
                 let pause = deadline_after(Duration::from_millis(5));
                 env.runtime().timeout_at(pause, pending::<()>()).await;
+            }
+            if !busy() {
+                let log = Arc::clone(writer.log());
+                // It fails only if the runtime is gone.
+                let _ = env.runtime().run(async move { log.say_goodbye().await }).await;
             }
         };
         let check_in = self.check_in.clone();
@@ -261,13 +274,6 @@ impl Instance {
         writer.halt();
         left
     }
-}
-
-fn start_listening(env: &Env, l2: L2, subscription: Arc<Subscription>, id: u64) {
-    let epoch = env.timers().epoch();
-    env.spawn_until_stopped(async move {
-        match listen(l2.bus(), &*subscription, subscription.catch_up(), id, epoch).await {}
-    });
 }
 
 /// Lives in one of the client's tasks, and closes the client if the runtime drops that task.
@@ -286,16 +292,19 @@ impl Drop for RuntimeWatch {
 
 /// What the connections report to.
 struct RedisObserver {
-    /// Weak, because it holds the connections.
-    watermarks: Weak<WatermarkKeeper>,
+    /// Weak, so that a connection that is closing keeps nothing else alive.
+    servers: Weak<Servers>,
+    journal: Weak<Journal>,
+    registry: Weak<Registry>,
     recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl Observer for RedisObserver {
-    fn server_changed(&self, last_good_reply: Instant, slots: &Slots) {
-        if let Some(watermarks) = self.watermarks.upgrade() {
-            watermarks.server_changed(last_good_reply, slots);
+    fn server_changed(&self, slots: &Slots) {
+        if let Some((journal, registry)) = self.journal.upgrade().zip(self.registry.upgrade()) {
+            journal.server_changed(|scope| registry.writes_in(slots, scope));
         }
+        self.servers.upgrade().iter().for_each(|servers| servers.changed(slots));
     }
 
     fn call_ended(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>) {

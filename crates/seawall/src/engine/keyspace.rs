@@ -3,7 +3,7 @@
 //! | One for each keyspace | In | Owns |
 //! |---|---|---|
 //! | `Context` | `read/context.rs` | The settings, the user's functions and the counters |
-//! | `RecordCache` | `write/record.rs` | The keyspace's record in Redis, and how far it is trusted |
+//! | `RecordCache` | `registry/record.rs` | The keyspace's record in Redis, and how far it is trusted |
 //! | `LocalLevel` | `read/local.rs` | L1 with its table of flights, the hot keys and the mode |
 //! | `SharedLevel` | `read/shared.rs` | Finding, decoding and checking entries in Redis, and hot copies |
 //! | `Reads` | `engine/reads.rs` | The way in for reads, in any mode |
@@ -34,7 +34,7 @@ use tokio_util::sync::DropGuard;
 use super::instance::Instance;
 use super::reads::Reads;
 use crate::backend::{Requirement, slot_tag};
-use crate::env::{NextRun, Timer};
+
 use crate::error::require;
 use crate::extras::{PinLoader, Shadow, Suspects, Verifier};
 use crate::filter::{Filter, FilterBuilder, LocalFilter};
@@ -45,8 +45,8 @@ use crate::read::{
     CacheLookup, Committer, ConditionalInvalidator, Context, FilterStage, Functions, Gate,
     Launcher, LocalLevel, Origin, Pins, Pipeline, Predicate, Reader, Setter, SharedLevel,
 };
+use crate::registry::LocalKeyspace;
 use crate::settings::{Adjustable, Blueprint, KeyspaceSettings, SharedGuard};
-use crate::write::LocalKeyspace;
 use crate::{BreakerState, Delivery, Error, FleetShare, KeyspaceHealth, Mode, OverrideHealth};
 
 pub(crate) struct KeyspaceEngine {
@@ -61,7 +61,7 @@ pub(crate) struct KeyspaceEngine {
     filter: Option<Arc<FilterBuilder>>,
     gate: Gate,
     requirements: Vec<Requirement>,
-    declare_timer: Timer,
+
     overrides: Mutex<Vec<OverrideHealth>>,
     diagnoser: Diagnoser,
     _stop_jobs: DropGuard,
@@ -116,7 +116,6 @@ impl KeyspaceEngine {
             (&*context, context.settings());
         let copies: Vec<_> = copy_slots(settings.hot_copies).map(slot_tag).collect();
         let requirements = [
-            (!copies.is_empty()).then(|| Requirement::Copies(copies.clone())),
             settings.bloom.map(|_| Requirement::Filter),
             (!settings.replica_lag.is_zero()).then_some(Requirement::Lag(settings.replica_lag)),
         ];
@@ -184,7 +183,7 @@ impl KeyspaceEngine {
             context: context.clone(),
             filter: filter_builder.map(Arc::new),
             requirements: requirements.into_iter().flatten().collect(),
-            declare_timer: env.timers().timer(),
+
             overrides: Mutex::default(),
             diagnoser: Diagnoser::default(),
             _stop_jobs: stop.clone().drop_guard(),
@@ -205,7 +204,9 @@ impl KeyspaceEngine {
             stop.clone()
                 .run_until_cancelled_owned(async move { record.fetch(writer.l2()?).await.ok() }),
         );
-        engine.declare_timer.start(&context, &stop, declare_lag_for_tags);
+        if functions.tags.is_some() && !settings.replica_lag.is_zero() {
+            engine.context.writer.log().declare_tag_lag();
+        }
         if let Some(filter) = &engine.filter {
             filter.start(&stop);
         }
@@ -279,15 +280,6 @@ impl KeyspaceEngine {
     }
 }
 
-/// Writers of tags learn the lag from the tag log. A keyspace in Redis puts it there with each load,
-/// and a local one does so here.
-async fn declare_lag_for_tags(context: Arc<Context>) -> NextRun {
-    let (functions, lag) = (&context.functions, context.settings().replica_lag);
-    let is_needed = functions.encoding.is_local() && functions.tags.is_some() && !lag.is_zero();
-    let _ = context.writer.l2().filter(|_| is_needed)?.tag_log().mark(lag, None).await;
-    Some(context.env.timers().next_tick(Duration::from_secs(1)))
-}
-
 impl Adjustable for KeyspaceEngine {
     fn adjust(&self, settings: KeyspaceSettings, overrides: Vec<OverrideHealth>) {
         let (keyspace, mode, old_mode) = (self.name(), settings.mode, self.local.mode());
@@ -347,6 +339,14 @@ impl LocalKeyspace for KeyspaceEngine {
 
     fn replica_lag(&self) -> Duration {
         self.context.settings().replica_lag
+    }
+
+    fn has_tags(&self) -> bool {
+        self.context.functions.tags.is_some()
+    }
+
+    fn has_loader(&self) -> bool {
+        self.context.has_loader()
     }
 
     fn l1_hits(&self) -> u64 {

@@ -51,7 +51,7 @@ impl Reads {
         self.env.activity().note();
         let read = Read { key, miss, loader, caller, route: Route::ThroughCache };
         if !read.miss.picked && self.local.mode() != Mode::Shadow {
-            return self.reader.read(read).boxed();
+            return self.reader.read(read);
         }
         self.read_part(vec![read], self.reader.start()).map(|mut answers| answers.remove(0)).boxed()
     }

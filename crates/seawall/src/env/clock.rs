@@ -86,10 +86,7 @@ impl Clock {
         elapsed
     }
 
-    pub(crate) fn moment_of(&self, instant: Instant) -> Moment {
-        self.now() + instant.saturating_duration_since(Instant::now())
     }
-}
 
 /// A clock that a test can move forward, for [`ClientBuilder::clock`](crate::ClientBuilder::clock).
 ///

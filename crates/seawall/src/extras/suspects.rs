@@ -19,9 +19,8 @@ use crate::env::Timer;
 use crate::key::AnyKey;
 use crate::observe::Verdict;
 use crate::read::{Context, Found, LocalLevel};
-use crate::write::Write;
 
-/// A confirmed write reaches every instance within 3 s. The writer has a second more to make it.
+/// Another program's notice reaches every instance within 3 s. The writer has a second more to make it.
 const TIME_TO_INVALIDATE: Duration = Duration::from_secs(4);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A suspect that has had no second load this long after it fell due is dropped.
@@ -56,7 +55,7 @@ struct Suspect {
     loaded: Option<AnyValue>,
     /// The entry was loaded before this, and one that replaces it is loaded later.
     seen_at: Moment,
-    /// L1's count of gaps in the subscription, then.
+    /// L1's count of gaps, then.
     gaps: u32,
     due: Moment,
     next_try: Moment,
@@ -173,7 +172,7 @@ impl Suspects {
     /// L1's count of gaps, unless trouble that this instance can see may be holding up writes.
     fn gaps_if_sound(&self) -> Option<u32> {
         let (l1, writer) = (self.local.l1(), &self.context.writer);
-        let is_sound = self.local.now() < l1.trust().live_until()
+        let is_sound = writer.log().standing.log_vouches()
             && writer.backend().is_writable()
             && writer.journal().depth() == 0;
         is_sound.then(|| l1.gaps())
@@ -187,7 +186,7 @@ impl Suspects {
             let key = env.spans().key_if_traced(id);
             tracing::warn!(keyspace, key, "an entry was stale: a write has not invalidated it");
         }
-        writer.submit_in_background(Write::of(vec![record.change_of(id)]));
+        writer.submit_in_background(record.change_of(id));
     }
 
     fn are_equal(&self, a: &Option<AnyValue>, b: &Option<AnyValue>) -> bool {

@@ -113,7 +113,7 @@ impl Verifier {
     }
 
     async fn verify(&self, key: &AnyKey, id: &[u8]) {
-        let cached = self.launcher.look_up(key, id, Purpose::Verify).await;
+        let cached = self.launcher.look_up_in_background(key, id, Purpose::Verify).await;
         let cached_at = self.launcher.context().env.now();
         // A stale value is allowed to differ, so there is nothing to verify in it.
         let cached = cached.filter(|it| cached_at < it.entry.life.fresh_until);

@@ -24,7 +24,8 @@ use super::listing::{KeyIds, Listing};
 use super::local::{Built, LocalFilter};
 use crate::backend::{Begun, Build, Flaw, LiveFilter, redis_error};
 use crate::env::{Env, NextRun, Timer};
-use crate::write::{RecordCache, Writer};
+use crate::registry::RecordCache;
+use crate::write::Writer;
 use crate::{Error, ErrorKind, FilterState};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);

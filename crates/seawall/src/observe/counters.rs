@@ -76,6 +76,7 @@ pub(crate) struct Counters {
     pub(super) crowded_reads: Count,
     pub(super) large_crowds: Count,
     pub(crate) shared_reads: Count,
+    unchecked_reads: Count,
     pub(crate) uncacheable_loads: Count,
     pub(crate) lease_waits: Count,
     pub(crate) refused_commits: Count,
@@ -98,6 +99,9 @@ impl Counters {
             Ok(Answer { source: Source::L2, .. }) => l2,
         };
         count.add();
+        if result.as_ref().is_ok_and(|answer| answer.is_unchecked) {
+            self.unchecked_reads.add();
+        }
     }
 
     pub(crate) fn count_verdict(&self, verdict: Verdict) {
@@ -144,6 +148,7 @@ impl Counters {
             shadow: ShadowReads { hits: right_hits + mismatches, misses, mismatches },
             reads: self.reads(hits),
             shared_reads: self.shared_reads.get(),
+            unchecked_reads: self.unchecked_reads.get(),
             loads: self.loads.iter().flatten().map(Count::get).sum(),
             absent_loads: ended(Ending::Absent),
             failed_loads: ended(Ending::Failed),

@@ -13,9 +13,14 @@ pub struct Health {
     pub closed: bool,
     /// Redis's primaries. Empty for a client without Redis.
     pub nodes: Vec<NodeHealth>,
-    /// Why other instances' invalidations may be going unheard, if they may. Meanwhile every L1
-    /// entry is checked against Redis before it is served.
+    /// Why the change log cannot vouch for answers, if it cannot. Meanwhile those from the cache are
+    /// [unchecked](crate::Lookup::is_unchecked).
+    pub log_problem: Option<String>,
+    /// Why other instances' invalidations may be going unheard, if they may. Meanwhile each read asks
+    /// the change log first.
     pub subscription_problem: Option<String>,
+    /// The instance for which a write has waited longest in the last minute, if that was 100 ms or more.
+    pub held_up: Option<HeldUp>,
     /// Writes that wait to be replayed.
     pub queued_writes: usize,
     /// About how much of `journal_max_bytes` is in use.
@@ -26,7 +31,7 @@ pub struct Health {
     pub notices: u64,
     /// Messages on the bus that were not notices of this release, so far.
     pub unreadable_notices: u64,
-    /// How often notices may have been missed, so far.
+    /// How often changes may have been missed for good, so far. L1 is then checked against Redis.
     pub gaps: u64,
     /// The keyspaces, by name.
     pub keyspaces: Vec<KeyspaceHealth>,
@@ -36,16 +41,27 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether the client is open, every node answers and takes writes, the subscription is live, no
-    /// write is queued, no breaker is open and no follower has a problem.
+    /// Whether the client is open, every node answers and takes writes, the change log vouches, the
+    /// subscription is live, no write is queued, no breaker is open and no follower has a problem.
     pub fn is_healthy(&self) -> bool {
         !self.closed
             && self.nodes.iter().all(|node| node.reachable && node.problem.is_none())
+            && self.log_problem.is_none()
             && self.subscription_problem.is_none()
             && self.queued_writes == 0
             && self.keyspaces.iter().all(|keyspace| keyspace.breaker == BreakerState::Closed)
             && self.followers.iter().all(|follower| follower.problem.is_none())
     }
+}
+
+/// A write's wait for another instance, which was slow, frozen, cut off or killed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HeldUp {
+    /// That instance's id, as `seawall status` shows it.
+    pub instance: String,
+    /// How long the write waited.
+    pub waited: Duration,
 }
 
 /// A process that turns a database's log into invalidations, as it last reported to Redis.
@@ -75,7 +91,7 @@ pub struct NodeHealth {
     pub address: String,
     /// Whether commands are being sent to it.
     pub reachable: bool,
-    /// Whether it takes invalidations. While it is reachable and does not, it serves old values.
+    /// Whether it takes invalidations. One that goes on refusing them is not read either.
     pub writable: bool,
     /// How long its latest heartbeat took.
     pub round_trip: Option<Duration>,

@@ -10,6 +10,8 @@ pub struct Stats {
     pub reads: Reads,
     /// Reads that waited for a flight that another read was leading.
     pub shared_reads: u64,
+    /// Reads whose answer was [unchecked](crate::Lookup::is_unchecked).
+    pub unchecked_reads: u64,
     /// Keys handed to a loader, for reads and in the background.
     pub loads: u64,
     /// Those that turned out not to exist.
@@ -30,7 +32,7 @@ pub struct Stats {
     pub decode_failures: u64,
     /// Rows that the audit found although the Bloom filter had rejected them.
     pub filter_misses: u64,
-    /// Tagged entries in Redis that did not count, because they were older than the tag log.
+    /// Tagged entries in Redis that did not count, because they were older than the log's list of tags.
     pub tag_log_misses: u64,
     /// Entries that were compared with the origin, by `verify` or in shadow mode.
     pub verified: Verified,

@@ -1,4 +1,4 @@
-//! Stage 7: turning a loaded value into an entry, and storing it if its lease still stands (rule 1).
+//! Stage 7: turning a loaded value into an entry, and storing it if its lease still stands .
 
 mod entry;
 
@@ -17,7 +17,7 @@ use super::leader::{L2State, Leader};
 use super::load::LoadedRow;
 use super::shared::{EntryKey, SharedLevel};
 use crate::answer::InputTrust;
-use crate::backend::{Body, Lease, LeaseUpdate, Stamp, TagMark, Tagged};
+use crate::backend::{Body, Lease, LeaseUpdate, Stamp, StoreTerms, Tagged};
 use crate::key::{AnyKey, MAX_TAG_BYTES, name_of};
 
 const MAX_TAGS: usize = 256;
@@ -89,7 +89,8 @@ impl Committer {
             bytes: functions.weight(key, value.as_ref(), id.len() + size),
             value,
             life: settings.expiry.life(env.now(), span.unwrap_or_default(), load_time),
-            tags: self.shared.tags(names),
+            tags: self.context.writer.log().mirror().tags(names),
+            inputs,
         };
         let is_shared = self.shared.l2().is_some();
         let is_unreadable =
@@ -144,9 +145,9 @@ impl Committer {
     pub(super) async fn commit(&self, entries: Vec<Prepared>) {
         let (mut leased, mut updates, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
         for (mut leader, new) in entries {
-            if let L2State::Leased { key, lease, tag_mark } = leader.set_l2(L2State::LocalOnly) {
+            if let L2State::Leased { key, lease } = leader.set_l2(L2State::LocalOnly) {
                 let (update, extension) =
-                    lease.end(|lease| self.update(&key, lease, tag_mark, &new));
+                    lease.end(|lease| self.update(&leader, &key, lease, &new));
                 updates.push(update);
                 extensions.push(extension);
                 leased.push((leader, new, key.side_until().is_none()));
@@ -166,7 +167,7 @@ impl Committer {
             }
             match stood {
                 Ok(false) => self.context.counters.refused_commits.add(),
-                // Without Redis, L1 has to carry the key, and rule 5 guards the fill.
+                // Without Redis, L1 has to carry the key, and an invalidation voids the flight.
                 Ok(true) | Err(_) => leader.fill_l1(new.for_l1()),
             }
             leader.end(Outcome::Retry);
@@ -175,11 +176,18 @@ impl Committer {
 
     fn update(
         &self,
+        leader: &Leader,
         key: &EntryKey,
         lease: &Lease,
-        mark: Option<TagMark>,
         new: &NewEntry,
     ) -> LeaseUpdate {
+        let (log, mark) = (self.context.writer.log(), leader.mark());
+        // Nobody would be served it. With an open name, it may also hold what was never committed.
+        // A `set` that replaces is stored all the same, to leave the later one something to replace.
+let is_void = || !log.mirror().key_stands(key.key(), mark) || log.mirror().is_any_open(new.entry.tags.names());
+if !leader.request.replaces_older && is_void() {
+return lease.release();
+        }
         let encoded = match &new.encoded {
             Ok(encoded) => encoded,
             Err(Uncacheable::Unchecked) => return lease.release(),
@@ -195,11 +203,12 @@ impl Committer {
                     payload: None,
                     compressed: false,
                 };
-                return lease.store(key.identity(), &marker, zero, MARKER_LIFE);
+                let terms = StoreTerms { mark, keep: MARKER_LIFE, ..StoreTerms::default() };
+                return lease.store(key.identity(), &marker, terms);
             }
             Err(_) => return lease.discard(),
         };
-        let tagged = match (&encoded.tags, mark) {
+        let tagged = match (&encoded.tags, log.tag_mark(mark)) {
             (Some(names), Some(mark)) => Some(Tagged { mark, names: names.clone() }),
             (Some(_), None) => return lease.discard(),
             (None, _) => None,
@@ -221,6 +230,12 @@ impl Committer {
         };
         let keep = life.fresh_until.since(now).saturating_add(stale_window);
         let keep = key.side_until().map_or(keep, |until| keep.min(until.since(now)));
-        lease.store(key.identity(), &body, now.since(life.loaded_at), keep)
+        // Where the cache has the only copy, the `set` with the later line wins, whichever has the lease.
+        let replaces_older = leader.request.replaces_older;
+        lease.store(
+            key.identity(),
+            &body,
+            StoreTerms { mark, age: now.since(life.loaded_at), keep, replaces_older },
+        )
     }
 }

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use seawall_l1::{AnyValue, Entry, KeyId};
 
@@ -85,20 +84,25 @@ impl Condition for Unwanted {
         })
     }
 
-    fn remove_from_redis(&self) -> BoxFuture<'_, Result<Option<Bytes>, ()>> {
+    fn remove_from_redis(&self) -> BoxFuture<'_, Result<bool, ()>> {
         Box::pin(async {
             let (shared, options) = (&self.shared, self.shared.options(None));
-            let Some(l2) = shared.l2() else { return Ok(None) };
+            let Some(l2) = shared.l2() else { return Ok(false) };
             for _ in 0..TRIES {
                 let key = shared.locate(vec![&self.id]).await.pop().ok_or(())?.map_err(drop)?;
                 let read =
                     shared.read(vec![&key], &options).await.pop().ok_or(())?.map_err(drop)?;
                 if !read.found.is_some_and(|(entry, _)| self.accepts(&entry)) {
-                    return Ok(None);
+                    return Ok(false);
                 }
                 let name = read.side.as_ref().unwrap_or(&key).name();
-                if l2.entries().delete_if(name.clone(), read.fingerprint).await.map_err(drop)? {
-                    return Ok(Some(name.clone()));
+                if l2
+                    .entries()
+                    .delete_if(name.clone(), read.seen.fingerprint)
+                    .await
+                    .map_err(drop)?
+                {
+                    return Ok(true);
                 }
             }
             Err(())

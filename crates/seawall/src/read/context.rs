@@ -1,6 +1,8 @@
 //! What every stage of a keyspace's reads needs to know.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -10,8 +12,9 @@ use super::functions::Functions;
 use crate::env::Env;
 use crate::key::{AnyKey, name_of};
 use crate::observe::Counters;
+use crate::registry::RecordCache;
 use crate::settings::{CheckedSettings, KeyspaceSettings};
-use crate::write::{RecordCache, Writer};
+use crate::write::Writer;
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Context {
@@ -23,6 +26,7 @@ pub(crate) struct Context {
     pub(crate) command_timeout: Duration,
     pub(crate) functions: Functions,
     pub(crate) counters: Arc<Counters>,
+    has_loader: AtomicBool,
 }
 
 impl Context {
@@ -40,6 +44,7 @@ impl Context {
             writer,
             settings: ArcSwap::from_pointee(settings),
             command_timeout,
+            has_loader: functions.can_load().into(),
             functions,
             counters: Arc::default(),
         }
@@ -81,6 +86,20 @@ impl Context {
             None => settings.ttl,
         };
         longest.min(settings.max_ttl)
+    }
+
+    /// Whether the keyspace has a loader here, or a read has brought one.
+    pub(crate) fn has_loader(&self) -> bool {
+        self.has_loader.load(SeqCst)
+    }
+
+    /// A loader is about to be called. The first call tells the other instances that there is one.
+    pub(super) fn note_load(&self) {
+        if !self.has_loader() && !self.has_loader.swap(true, SeqCst) {
+            let (writer, record) = (Arc::clone(&self.writer), Arc::clone(&self.record));
+            // If this fails, the client's upkeep tries again.
+            self.env.spawn(async move { record.fetch(writer.l2()?).await.ok() });
+        }
     }
 
     /// How many keys one loader call takes.

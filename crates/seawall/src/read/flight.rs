@@ -11,6 +11,7 @@ use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
 use crate::answer::{Answer, InputTrust};
+use crate::log::Assurance;
 use crate::observe::Count;
 use crate::{Error, Source};
 
@@ -24,23 +25,38 @@ pub(super) type Flight = seawall_l1::Flight<FlightState>;
 pub(crate) struct Found {
     pub(crate) entry: Entry,
     pub(crate) source: Source,
+    /// It is L1's entry, and a change of it may have been missed.
+    pub(crate) is_unverified: bool,
 }
 
 impl Found {
+    pub(super) fn new(entry: Entry, source: Source) -> Self {
+        Self { entry, source, is_unverified: false }
+    }
+
     /// The Bloom filter's word that there is no such row. It is never fresh, so no later read gets it.
     pub(crate) fn absent_by_filter(now: Moment) -> Self {
         let life = Life { loaded_at: now, refresh_at: now, fresh_until: now };
-        let entry = Entry { value: None, life, tags: Tags::default(), bytes: 0 };
-        Self { entry, source: Source::Filter }
+        let entry = Entry {
+            value: None,
+            life,
+            tags: Tags::default(),
+            bytes: 0,
+            inputs: InputTrust::Checked,
+        };
+        Self::new(entry, Source::Filter)
     }
 
-    /// The answer for a read that began at `began`.
-    pub(super) fn answer(self, began: Moment) -> Answer {
-        let (Self { entry, source }, inputs) = (self, InputTrust::Checked);
+    /// The answer for a read that began at `began`, with this assurance.
+    pub(super) fn answer(self, began: Moment, assurance: Assurance) -> Answer {
+        let Self { entry, source, is_unverified } = self;
+        let is_unchecked = is_unverified
+            || assurance != Assurance::Checked
+            || entry.inputs == InputTrust::Unchecked;
         let cached = matches!(source, Source::L1 | Source::L2);
         let stale = cached && began >= entry.life.fresh_until;
         let age = if cached { began.since(entry.life.loaded_at) } else { Duration::ZERO };
-        Answer { value: entry.value, source, stale, age, inputs }
+        Answer { value: entry.value, source, stale, is_unchecked, age, inputs: entry.inputs }
     }
 }
 
@@ -145,8 +161,7 @@ struct Demand {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Starter {
     pub(super) route: Route,
-    /// A loader made it, and needs an answer that is newer than this.
-    pub(super) fence: Option<Instant>,
+
     pub(super) has_own_loader: bool,
     /// It runs the loader in its own task.
     pub(super) is_scoped: bool,

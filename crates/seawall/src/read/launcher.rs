@@ -111,14 +111,30 @@ impl Launcher {
         outcomes
     }
 
+    /// As [`look_up`](Self::look_up), for work that no read waits for.
+    pub(crate) async fn look_up_in_background(
+        &self,
+        key: &AnyKey,
+        id: &[u8],
+        purpose: Purpose,
+    ) -> Option<Found> {
+        self.look_up(key, id, purpose, self.local.follows_log()).await
+    }
+
     /// Looks for a key in L1 and then in Redis. It loads nothing and stores nothing.
-    pub(crate) async fn look_up(&self, key: &AnyKey, id: &[u8], purpose: Purpose) -> Option<Found> {
+    pub(super) async fn look_up(
+        &self,
+        key: &AnyKey,
+        id: &[u8],
+        purpose: Purpose,
+        is_current: bool,
+    ) -> Option<Found> {
         let (l1, now) = (self.local.l1(), self.local.now());
-        let held = l1.probe(id, now).held.filter(|_| !self.is_bypassed());
+        let held = l1.probe(id, now, is_current).held.filter(|_| !self.is_bypassed());
         if let Some(found) = self.lookup.servable(id, held.as_ref(), now) {
             return Some(found);
         }
-        let flight = l1.unlisted_flight(id, now, background(Route::CacheOnly));
+        let flight = l1.unlisted_flight(id, now, is_current, background(Route::CacheOnly));
         self.pipeline.spawn(vec![self.lead(&flight, key.clone(), purpose)]);
         cached(&flight).await.found
     }
@@ -128,10 +144,11 @@ impl Launcher {
         let mut leaders = Vec::new();
         let mut begin = |key: &AnyKey, id: &[u8]| {
             let (l1, now) = (self.local.l1(), self.local.now());
-            if let Some(found) = self.lookup.servable(id, l1.probe(id, now).held.as_ref(), now) {
+            if let Some(found) = self.lookup.servable(id, self.local.probe(id).held.as_ref(), now) {
                 return Err(Cached { found: Some(found), cut_off: false });
             }
-            let flight = l1.flight_beside(id, now, background(Route::CacheOnly));
+            let flight =
+                l1.flight_beside(id, now, self.local.follows_log(), background(Route::CacheOnly));
             let flight = flight.ok_or(Cached { found: None, cut_off: true })?;
             leaders.push(self.lead(&flight, key.clone(), Purpose::Read));
             Ok(flight)
@@ -153,10 +170,11 @@ impl Launcher {
         id: &[u8],
     ) -> Option<(Found, InputTrust)> {
         let state = background(Route::OriginOnly(Store::Nowhere));
-        let flight = self.local.l1().unlisted_flight(id, self.local.now(), state);
+        let flight = self.local.l1().unlisted_flight(id, self.local.now(), false, state);
         self.pipeline.spawn(vec![self.lead(&flight, key.clone(), Purpose::Verify)]);
         let found = outcome_of(&flight, &self.context).await.into_answer()?;
-        Some((found, flight.payload.read(|status| status.inputs)))
+        let inputs = found.entry.inputs;
+        Some((found, inputs))
     }
 
     /// Background work never replaces the key's current flight, whatever its state.

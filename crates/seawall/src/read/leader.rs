@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use seawall_l1::{AnyValue, Entry, Held, Tags};
 use seawall_policy::{LeaseWait, Moment, Purpose, ServeLimits};
 use tokio::time::Instant;
@@ -11,7 +10,7 @@ use super::flight::{Flight, FlightState, Found, Outcome, Route, Stage, Store};
 use super::local::LocalLevel;
 use super::request::Request;
 use super::shared::{EntryKey, HeldLease, LookupError};
-use crate::backend::TagMark;
+use crate::backend::Seen;
 use crate::{Error, ErrorKind};
 
 /// How far a flight has got with Redis, and so where its value will be stored.
@@ -24,10 +23,16 @@ pub(super) enum L2State {
     /// The same, because Redis was not to be had. The flight stays here, so it costs one timeout at
     /// most.
     CutOff(LookupError),
-    /// `seen` is the fingerprint of the last body that Redis had, and that would not do.
-    Located { key: EntryKey, seen: Bytes, wait: LeaseWait },
-    /// `tag_mark` is the tag log's position before the load, if the keyspace has tags.
-    Leased { key: EntryKey, lease: HeldLease, tag_mark: Option<TagMark> },
+    /// `seen` is the last entry that Redis had, and that would not do.
+    Located {
+        key: EntryKey,
+        seen: Seen,
+        wait: LeaseWait,
+    },
+    Leased {
+        key: EntryKey,
+        lease: HeldLease,
+    },
 }
 
 /// Dropping it ends the flight, however that comes about: the flight leaves the table, the waiters
@@ -39,6 +44,8 @@ pub(super) struct Leader {
     l2: L2State,
     /// When the flight last asked Redis, or else when it began.
     checked_at: Moment,
+    /// A number of the change log from before its load.
+    mark: u64,
 }
 
 impl Leader {
@@ -46,7 +53,7 @@ impl Leader {
         let stores_nothing = local.is_bypassed()
             || flight.payload.starter().route == Route::OriginOnly(Store::Nowhere);
         let l2 = if stores_nothing { L2State::Uncached } else { L2State::LocalOnly };
-        Self { request, local: Arc::clone(local), flight, l2, checked_at: local.now() }
+        Self { request, local: Arc::clone(local), flight, l2, checked_at: local.now(), mark: 1 }
     }
 
     pub(super) fn first_deadline<'a>(
@@ -92,6 +99,14 @@ impl Leader {
         self.local.l1().held_at_start(&self.flight).filter(|_| self.is_cached())
     }
 
+    pub(super) fn mark(&self) -> u64 {
+        self.mark
+    }
+
+    pub(super) fn set_mark(&mut self, mark: u64) {
+        self.mark = mark;
+    }
+
     pub(super) fn l2(&self) -> &L2State {
         &self.l2
     }
@@ -114,7 +129,8 @@ impl Leader {
     pub(super) fn locate_at(&mut self, key: Result<EntryKey, LookupError>) {
         match key {
             Ok(key) => {
-                self.l2 = L2State::Located { key, seen: Bytes::new(), wait: LeaseWait::default() }
+                self.l2 =
+                    L2State::Located { key, seen: Seen::default(), wait: LeaseWait::default() }
             }
             Err(why) => self.cut_off(why),
         }
@@ -126,11 +142,11 @@ impl Leader {
         self.state().publish(|status| status.cut_off = true);
     }
 
-    /// Redis was asked about the key at `asked_at`, and had the body with this fingerprint.
-    pub(super) fn checked(&mut self, asked_at: Moment, fingerprint: Option<Bytes>) {
+    /// Redis was asked about the key at `asked_at`, and had this.
+    pub(super) fn checked(&mut self, asked_at: Moment, found: Option<Seen>) {
         self.checked_at = asked_at;
-        if let (L2State::Located { seen, .. }, Some(fingerprint)) = (&mut self.l2, fingerprint) {
-            *seen = fingerprint;
+        if let (L2State::Located { seen, .. }, Some(found)) = (&mut self.l2, found) {
+            *seen = found;
         }
     }
 
@@ -144,8 +160,9 @@ impl Leader {
         !self.local.l1().stands(&self.flight, &Tags::default())
     }
 
-    /// Replaces or removes L1's entry, unless the key was invalidated during the flight (rule 5).
+    /// Replaces or removes L1's entry, unless the key was invalidated  during the flight.
     pub(super) fn fill_l1(&self, entry: Option<Entry>) {
+        let entry = entry.filter(|_| !self.local.is_open(self.id()));
         let (l1, flight, at) = (self.local.l1(), &self.flight, self.checked_at);
         match (self.route(), self.request.purpose) {
             // The user has asked for this very key to be cached.

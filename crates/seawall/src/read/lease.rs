@@ -7,7 +7,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use seawall_policy::{LeaseWait, poll_delay};
 use tokio::time::{Instant, sleep};
@@ -18,7 +17,7 @@ use super::flight::{Route, Stage};
 use super::leader::{L2State, Leader};
 use super::lookup::CacheLookup;
 use super::shared::{LookupError, SharedLevel};
-use crate::backend::{Fault, L2, LeaseReply};
+use crate::backend::{L2, LeaseReply};
 use crate::observe::Spans;
 use crate::{AfterWait, Error, ErrorKind};
 
@@ -100,11 +99,8 @@ impl Leases {
         let asked_at = self.context.env.now();
         let deadline = Leader::first_deadline(&asking);
         let options = self.shared.options(deadline);
-        let leases = l2.entries().request_leases(wanted, &options);
-        let (replies, tag_mark) = join(leases, self.shared.tag_mark(deadline)).await;
-        // After one timeout, a read asks Redis nothing more that it would wait for.
-        let timed_out = matches!(tag_mark, Err(Fault::Timeout));
-        let tag_mark = tag_mark.ok().flatten();
+        let mark = self.context.writer.log().mark();
+        let replies = l2.entries().request_leases(wanted, mark, &options).await;
 
         let (mut changed, mut changed_keys, mut raws) = (Vec::new(), Vec::new(), Vec::new());
         for ((mut leader, key), reply) in asking.into_iter().zip(&keys).zip(replies) {
@@ -112,10 +108,10 @@ impl Leases {
             match reply {
                 Ok(LeaseReply::Granted(lease)) => {
                     let (key, lease) = (key.clone(), self.shared.hold(lease));
-                    leader.set_l2(L2State::Leased { key, lease, tag_mark });
+                    leader.set_l2(L2State::Leased { key, lease });
                     round.ready.push(leader);
                 }
-                Ok(LeaseReply::Held(holder)) if !timed_out && leader.request.is_awaited() => {
+                Ok(LeaseReply::Held(holder)) if leader.request.is_awaited() => {
                     if self.keeps_waiting(&mut leader, holder) {
                         round.held.push(leader);
                     } else {
@@ -123,8 +119,8 @@ impl Leases {
                         round.ready.push(leader);
                     }
                 }
-                Ok(LeaseReply::Held(_)) if !timed_out => self.lookup.leave_to_holder(leader),
-                Ok(LeaseReply::Changed(raw)) if !timed_out => {
+                Ok(LeaseReply::Held(_)) => self.lookup.leave_to_holder(leader),
+                Ok(LeaseReply::Changed(raw)) => {
                     changed.push(leader);
                     changed_keys.push(key);
                     raws.push(Ok(raw));

@@ -233,7 +233,13 @@ impl Origin {
         let parent = group.iter().find_map(|leader| leader.request.chain.clone());
         let keys = group.iter().map(|leader| KeyId::from_slice(leader.id())).collect();
         let has_lease = group.iter().any(|it| matches!(it.l2(), L2State::Leased { .. }));
-        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent(), has_lease);
+        // The mark is from before the loader reads. Otherwise it could read the old row, a write's line could
+        // arrive, and the old row would get the new mark.
+        let log = self.context.writer.log();
+        group.iter_mut().for_each(|leader| leader.set_mark(log.mark()));
+        let fence = has_lease.then(|| log.standing.beats());
+        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent(), fence);
+        self.context.note_load();
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_invalidation::LIVE_FOR;
+
 use seawall_l1::{AnyFront, Front, Hit, L1, L1Settings, Miss, READS_PER_SAMPLE, Terms};
 use seawall_policy::{HotKeys, Moment};
 
@@ -16,7 +16,9 @@ use super::nested::LoadChain;
 use crate::env::{Clock, Env};
 use crate::key::bare::Digits;
 use crate::key::text_of;
+use crate::log::ChangeLog;
 use crate::observe::Counters;
+use crate::registry::RecordCache;
 use crate::{HotKey, Key, KeyWriter, Mode, Stats};
 
 const MODES: [Mode; 3] = [Mode::Normal, Mode::Bypass, Mode::Shadow];
@@ -29,7 +31,8 @@ pub(crate) struct LocalLevel {
     /// Boxed, so that a sample does not write to the memory that other threads' hits read.
     hot: Box<Mutex<HotKeys>>,
     max_key_bytes: usize,
-    has_redis: bool,
+    log: Arc<ChangeLog>,
+    record: Arc<RecordCache>,
     /// The keyspace stores nothing in Redis.
     is_local: bool,
     /// Its place in [`MODES`].
@@ -48,7 +51,8 @@ impl LocalLevel {
             env: Arc::clone(env),
             hot: Box::new(Mutex::new(HotKeys::new(READS_PER_SAMPLE))),
             max_key_bytes: settings.max_key_bytes,
-            has_redis: writer.l2().is_some(),
+            log: Arc::clone(writer.log()),
+            record: Arc::clone(&context.record),
             is_local: context.functions.encoding.is_local(),
             mode: AtomicU8::new(settings.mode as u8),
             counters: Arc::clone(&context.counters),
@@ -68,7 +72,8 @@ impl LocalLevel {
             key.write_key(written);
             written.text()
         });
-        if LoadChain::is_fenced() && self.has_redis {
+        // A loader must learn what its value is made from.
+        if LoadChain::is_running() {
             return Err(self.probe(id));
         }
         self.l1.hit(front, id, self.clock.now(), |hash, reads| self.sampled(hash, id, reads))
@@ -82,9 +87,19 @@ impl LocalLevel {
         }
     }
 
-    /// What L1 has for the key just now, whatever its state.
+    /// What L1 has for the key just now, whatever its state, for work that no read waits for.
     pub(crate) fn probe(&self, id: &[u8]) -> Miss {
-        self.l1.probe(id, self.now())
+        self.l1.probe(id, self.now(), self.follows_log())
+    }
+
+    /// Whether the process hears of writes, if perhaps a moment after they have returned.
+    pub(super) fn follows_log(&self) -> bool {
+        !self.log.standing.is_down()
+    }
+
+    /// Whether an intent holds the key open.
+    pub(super) fn is_open(&self, id: &[u8]) -> bool {
+        self.log.mirror().is_any_open(&[self.record.name_of(id)])
     }
 
     pub(crate) fn l1(&self) -> &L1<FlightState> {
@@ -131,8 +146,8 @@ impl LocalLevel {
         }
         self.l1.tidy();
         // With nothing in Redis to check them against, the heartbeats vouch for the entries.
-        if self.is_local && self.now() < self.l1.trust().live_until() {
-            self.l1.vouch_for_verified(self.now() - LIVE_FOR);
+        if let Some(caught_up) = self.log.standing.caught_up_at().filter(|_| self.is_local) {
+            self.l1.vouch_for_verified(caught_up);
         }
     }
 

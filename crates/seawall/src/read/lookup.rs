@@ -4,25 +4,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{join, join_all};
-use seawall_invalidation::LIVE_FOR;
+
 use seawall_l1::Held;
 use seawall_policy::{
     AfterLookup, Cached, LookupFacts, Moment, ServeLimits, Verification, after_lookup,
 };
-use seawall_resilience::deadline_after;
-use tokio::time::Instant;
 
 use super::context::Context;
 use super::flight::{Found, Outcome, Route, Store};
 use super::leader::{L2State, Leader};
 use super::load::Origin;
 use super::local::LocalLevel;
-use super::nested::LoadChain;
+
 use super::pins::Pins;
-use super::shared::{LookupError, LookupResult, SharedLevel};
+use super::shared::{LookupResult, SharedLevel};
 use crate::Source;
 use crate::answer::InputTrust;
-use crate::backend::Fault;
 
 pub(crate) struct CacheLookup {
     context: Arc<Context>,
@@ -87,7 +84,6 @@ impl CacheLookup {
         self.shared.l2().is_some()
             && leader.is_cached()
             && leader.route() == Route::ThroughCache
-            && leader.state().starter().fence.is_none()
             && !self.wants_copy(leader)
     }
 
@@ -99,23 +95,10 @@ impl CacheLookup {
         let uses_redis =
             |it: &Leader| it.is_cached() && it.route() != Route::OriginOnly(Store::InL1);
         let ids = Vec::from_iter(leaders.iter().filter(|it| uses_redis(it)).map(Leader::id));
-        let keys = match leaders.iter().filter_map(|it| it.state().starter().fence).max() {
-            Some(fence) if !Box::pin(self.confirm_record(fence, leaders)).await => {
-                vec![Err(LookupError::Failed); ids.len()]
-            }
-            _ => self.shared.locate(ids).await,
-        };
+        let keys = self.shared.locate(ids).await;
         for (leader, key) in leaders.iter_mut().filter(|it| uses_redis(it)).zip(keys) {
             leader.locate_at(key);
         }
-    }
-
-    /// A loader's read must not miss a clear whose notice is still on its way. Returns whether Redis
-    /// is still worth asking, which it is not after a timeout.
-    async fn confirm_record(&self, fence: Instant, leaders: &[Leader]) -> bool {
-        let Err(fault) = self.shared.confirm_record(fence).await else { return true };
-        leaders.iter().for_each(|leader| leader.state().downgrade(InputTrust::Unchecked));
-        !matches!(fault, Fault::Timeout)
     }
 
     fn wants_copy(&self, leader: &Leader) -> bool {
@@ -133,7 +116,9 @@ impl CacheLookup {
 
     async fn read_copy(&self, leader: Leader, copy: Bytes, asked_at: Moment) -> Option<Leader> {
         let read = match leader.located() {
-            Some(key) => Some(self.shared.read_copy(key, copy, leader.request.deadline).await),
+            Some(key) => {
+                Some(self.shared.read_copy((key, leader.id()), copy, leader.request.deadline).await)
+            }
             None => None,
         };
         self.decide(leader, read, asked_at)
@@ -152,7 +137,7 @@ impl CacheLookup {
             // Another schema version has the key, so the flight goes on with its own side entry.
             leader.locate_at(Ok(key));
         }
-        leader.checked(asked_at, read.as_ref().map(|read| read.fingerprint.clone()));
+        leader.checked(asked_at, read.as_ref().map(|read| read.seen.clone()));
         if let Route::OriginOnly(_) = leader.route() {
             return Some(leader);
         }
@@ -160,24 +145,27 @@ impl CacheLookup {
         let (answered, leased) = (read.is_some(), read.as_ref().is_some_and(|read| read.leased));
         let in_l2 = read.and_then(|read| read.found).map(|(entry, _)| entry);
         let missing_in_l2 = answered && in_l2.is_none();
-        let fenced = leader.state().starter().fence.is_some();
+
         let best = match in_l2 {
             Some(mut entry) => {
                 let (value, bytes) = (entry.value.as_ref(), entry.bytes as usize);
                 entry.bytes = self.context.functions.weight(&leader.request.key, value, bytes);
                 leader.fill_l1(Some(entry.clone()));
-                Some(self.with_limits(Found { entry, source: Source::L2 }, Verification::Checked))
+                Some(self.with_limits(Found::new(entry, Source::L2), Verification::Checked))
             }
             None => leader.held().map(|held| {
-                // To a loader, L1's entry is unverified: its notice may be on the way.
-                let held =
-                    Held { entry: held.entry.clone(), verified: held.verified && !fenced, ..*held };
                 let cut_off = match leader.l2() {
                     _ if self.shared.is_local() => self.is_out_of_reach(leader.id()),
                     L2State::CutOff(why) => self.shared.is_outage(leader.id(), *why),
-                    _ => !answered || self.shared.tag_log_and_bus_are_down(),
+                    _ => {
+                        !answered
+                            || self.shared.cannot_store(
+                                leader.id(),
+                                held.entry.inputs == InputTrust::Unchecked,
+                            )
+                    }
                 };
-                self.of_l1(&held, cut_off)
+                self.of_l1(held, cut_off)
             }),
         };
         if leader.route() == Route::CacheOnly {
@@ -188,9 +176,6 @@ impl CacheLookup {
         let Some((found, limits)) = best else { return Some(leader) };
 
         let (now, backoff) = (self.local.now(), self.origin.backoff());
-        if fenced && found.source == Source::L1 && now < limits.serve_until {
-            leader.state().downgrade(InputTrust::Unchecked);
-        }
         // Most entries are far from due, and need neither of the two locks below.
         let may_be_due = missing_in_l2 || now >= found.entry.life.pinned_refresh_at();
         let facts = LookupFacts {
@@ -241,40 +226,6 @@ impl CacheLookup {
         (now < limits.serve_until).then_some(found)
     }
 
-    /// The fence that a read of this key has to pass. Without Redis L1 misses no invalidation, and
-    /// while the key's node is away there is nothing to check it against.
-    pub(super) fn fence_for(&self, chain: &LoadChain, id: &[u8]) -> Option<Instant> {
-        let fence = chain.fence().filter(|_| self.shared.l2().is_some())?;
-        if self.is_out_of_reach(id) {
-            chain.downgrade(InputTrust::Unchecked);
-            return None;
-        }
-        Some(fence)
-    }
-
-    /// Whether a loader's read has yet to [catch up](Self::catch_up).
-    pub(super) fn is_behind(&self, chain: &LoadChain) -> bool {
-        chain.fence().is_some_and(|fence| self.shared.notices_to_await(fence).is_some())
-    }
-
-    /// Waits for the notices up to the loader's fence, which is how a local keyspace passes it.
-    pub(super) async fn catch_up(&self, chain: &LoadChain) {
-        let Some(fence) = chain.fence() else { return };
-        let Some(notices) = self.shared.notices_to_await(fence) else { return };
-        // A loader that reads again and again waits only once for a silent subscription.
-        if self.is_subscribed() && chain.inputs() == InputTrust::Checked {
-            let deadline = deadline_after(self.context.command_timeout);
-            self.context.env.runtime().timeout_at(deadline, notices.reach(fence)).await;
-        }
-        if !notices.has_reached(fence) {
-            chain.downgrade(InputTrust::Unchecked);
-        }
-    }
-
-    fn is_subscribed(&self) -> bool {
-        self.local.now() < self.local.l1().trust().live_until()
-    }
-
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
         self.shared.is_out_of_reach(id)
     }
@@ -284,20 +235,11 @@ impl CacheLookup {
         let verification = match (held.verified, cut_off) {
             (true, _) => Verification::Verified { trusted_until },
             (false, true) => Verification::CutOff { trusted_until },
-            // It cannot be checked, and each read would be a load. For a short time after its own
-            // load, a notice that it has missed is recent enough to be within the promise.
-            (false, false) if self.shared.is_local() && !self.is_subscribed() => {
-                let checked_at = trusted_until - self.context.settings().l1_ttl;
-                match self.local.now() < checked_at + LIVE_FOR {
-                    true => Verification::CutOff {
-                        trusted_until: trusted_until.min(checked_at + LIVE_FOR),
-                    },
-                    false => Verification::Unverified { trusted_until },
-                }
-            }
             (false, false) => Verification::Unverified { trusted_until },
         };
-        self.with_limits(Found { entry: held.entry.clone(), source: Source::L1 }, verification)
+        let found =
+            Found { entry: held.entry.clone(), source: Source::L1, is_unverified: !held.verified };
+        self.with_limits(found, verification)
     }
 
     fn with_limits(&self, found: Found, verification: Verification) -> (Found, ServeLimits) {

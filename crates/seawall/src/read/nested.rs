@@ -6,10 +6,9 @@
 //!
 //! What a loader reads is stored again in its result, for a whole `ttl`. Say that a writer
 //! invalidates a row and then the page that shows it, and the page is loaded on an instance that has
-//! not had the notices yet. The page's lease is from after both deletes, so it stands, and the old
+//! not had the lines yet. The page's lease is from after both deletes, so it stands, and the old
 //! row in L1 would go to the whole fleet. A load that has a lease therefore sets a *fence*: its reads
-//! pass over L1, and take only what Redis or the origin has said since the load began. A local
-//! keyspace has nothing in Redis, so its reads wait for the notices up to the fence instead.
+//! wait until this instance has applied every line that was logged before the load began.
 
 use std::cell::Cell;
 use std::error::Error as StdError;
@@ -22,9 +21,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::Mutex;
 use seawall_l1::KeyId;
 use seawall_resilience::{Guard, ParentPermit};
-use tokio::time::Instant;
 
 use crate::answer::{Answer, InputTrust};
+use crate::log::BeatCount;
 use crate::{Error, Source};
 
 const ERRORS_KEPT: usize = 16;
@@ -45,7 +44,7 @@ pub(super) struct LoadChain {
     /// Sorted.
     keys: Vec<KeyId>,
     permit: ParentPermit,
-    fence: Option<Instant>,
+    fence: Option<BeatCount>,
     inputs: Mutex<InputTrust>,
     /// The latest errors that its reads have returned.
     errors: Mutex<Vec<Error>>,
@@ -58,10 +57,10 @@ impl LoadChain {
         keyspace: u64,
         mut keys: Vec<KeyId>,
         permit: ParentPermit,
-        has_lease: bool,
+        fence: Option<BeatCount>,
     ) -> Arc<Self> {
         keys.sort_unstable();
-        let fence = has_lease.then(Instant::now).or_else(|| parent.as_ref()?.fence);
+        let fence = fence.or_else(|| parent.as_ref()?.fence);
 
         Arc::new(Self {
             parent,
@@ -80,10 +79,10 @@ impl LoadChain {
         CURRENT.try_with(Arc::clone).ok()
     }
 
-    /// Whether this task is running a loader call that has a fence. Every hit asks.
+    /// Whether this task is running a loader call. Every hit asks.
     #[inline(always)]
-    pub(super) fn is_fenced() -> bool {
-        MAY_BE_IN_LOADER.get() && CURRENT.try_with(|chain| chain.fence.is_some()).unwrap_or(false)
+    pub(super) fn is_running() -> bool {
+        MAY_BE_IN_LOADER.get() && CURRENT.try_with(|_| ()).is_ok()
     }
 
     pub(super) fn scope<F: Future + Unpin>(
@@ -99,7 +98,7 @@ impl LoadChain {
         CURRENT.scope(self, flagged)
     }
 
-    pub(super) fn fence(&self) -> Option<Instant> {
+    pub(super) fn fence(&self) -> Option<BeatCount> {
         self.fence
     }
 
@@ -118,6 +117,7 @@ impl LoadChain {
             Ok(it) if it.stale || it.source == Source::Fallback => {
                 self.downgrade(InputTrust::Degraded)
             }
+            Ok(it) if it.is_unchecked => self.downgrade(it.inputs.max(InputTrust::Unchecked)),
             Ok(it) => self.downgrade(it.inputs),
             Err(error) => {
                 let mut errors = self.errors.lock();

@@ -1,7 +1,8 @@
 //! A read that was not a plain hit, as the caller's task sees it:
 //!
 //! ```text
-//! validate -> L1 -> join or lead the key's flight -> wait -> a stale value, the fallback, the error
+//! validate -> catch up with the log -> L1 -> join or lead the key's flight -> wait
+//!          -> a stale value, the fallback, the error
 //! ```
 //!
 //! What the flight does is in [`super::pipeline`].
@@ -11,7 +12,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
@@ -29,9 +31,10 @@ use super::lookup::CacheLookup;
 use super::nested::LoadChain;
 use super::pipeline::Pipeline;
 use super::request::Request;
-use super::waiter::{Surroundings, Waited, Waiter, follow, too_late, wait_for_any};
+use super::waiter::{Surroundings, Waited, Waiter, too_late, wait_for_any};
 use crate::answer::{Answer, InputTrust};
 use crate::key::AnyKey;
+use crate::log::Assurance;
 use crate::{Error, ErrorKind, Mode, Source};
 
 pub(crate) struct Reader {
@@ -64,6 +67,7 @@ struct Reading {
     /// The loads that wait for this read, if a loader makes it.
     chain: Option<Arc<LoadChain>>,
     start: Start,
+    assurance: Assurance,
     /// It has been round once already.
     has_waited: bool,
     /// How often it has waited for another caller's loader, which was rejected.
@@ -91,11 +95,6 @@ enum Step {
     Wait(Waiter),
     /// The key has too many loads running, all of them from before a write.
     Queue(Vec<Arc<Flight>>),
-    /// A loader's read has found a flight that is older than its fence. That flight's value will
-    /// be in Redis in a moment, and a flight of its own could only wait for the same lease.
-    Follow(Arc<Flight>),
-    /// A loader reads a local keyspace, which may not have had the notices up to its fence.
-    CatchUp(Arc<LoadChain>),
 }
 
 impl Reader {
@@ -110,10 +109,45 @@ impl Reader {
         Self { context, local, lookup, origin, pipeline, launcher }
     }
 
-    /// The read's flight begins at once, and not when the future is polled.
-    pub(crate) fn read(&self, read: Read) -> impl Future<Output = Result<Answer, Error>> {
-        let (reading, step) = self.begin(read, self.start(), |leader| self.pipeline.start(leader));
+    /// If the instance is trusted, the read's flight begins at once, and not when the future is polled.
+    pub(crate) fn read(&self, read: Read) -> BoxFuture<'_, Result<Answer, Error>> {
+        let start = self.start();
+        match self.assurance() {
+            Some(assurance) => self.read_assured(read, start, assurance).boxed(),
+            None => Box::pin(async move {
+                let assurance = self.catch_up(start).await;
+                self.read_assured(read, start, assurance).await
+            }),
+        }
+    }
+
+    fn read_assured(
+        &self,
+        read: Read,
+        start: Start,
+        assurance: Assurance,
+    ) -> impl Future<Output = Result<Answer, Error>> {
+        let (reading, step) = self.begin(read, start, assurance, |it| self.pipeline.start(it));
         self.finish(reading, step, |leader| self.pipeline.spawn(vec![leader]))
+    }
+
+    /// What a read that begins now may assume. `None` if it must [catch up](Self::catch_up) first.
+    fn assurance(&self) -> Option<Assurance> {
+        let log = self.context.writer.log();
+        log.note_read();
+        let own = log.standing.at(self.local.now());
+        match LoadChain::current().and_then(|chain| chain.fence()) {
+            Some(fence) => Some(log.standing.since(fence)?.max(own?)),
+            None => own,
+        }
+    }
+
+    /// It waits for as long as the log answers, because a process that has stalled may be far behind.
+    async fn catch_up(&self, start: Start) -> Assurance {
+        let Context { env, writer, command_timeout, .. } = &*self.context;
+        let caught_up = writer.log().standing.catch_up(writer.log().standing.beats());
+        let deadline = start.wait_until + *command_timeout;
+        env.runtime().timeout_at(deadline, caught_up).await.unwrap_or(Assurance::Unknown)
     }
 
     /// Reads many keys, whose flights go through the pipeline together.
@@ -122,13 +156,23 @@ impl Reader {
         reads: Vec<Read>,
         start: Start,
     ) -> Vec<Result<Answer, Error>> {
+        let assurance = match self.assurance() {
+            Some(assurance) => assurance,
+            None if reads.iter().all(|read| read.route != Route::ThroughCache) => {
+                Assurance::Unknown
+            }
+            None => self.catch_up(start).await,
+        };
         // Reads that go round again at the same moment form one batch again.
         let (mut leaders, again) = (Vec::new(), Mutex::new(Vec::new()));
         let is_too_late = start.end <= Instant::now();
         let begin = |read| {
             let (reading, step) = match is_too_late {
-                true => (Reading::new(read, start).0, Step::Done(Err(too_late(Stage::Lookup)))),
-                false => self.begin(read, start, |leader| leaders.push(leader)),
+                true => (
+                    Reading::new(read, start, assurance).0,
+                    Step::Done(Err(too_late(Stage::Lookup))),
+                ),
+                false => self.begin(read, start, assurance, |leader| leaders.push(leader)),
             };
             self.finish(reading, step, |leader| again.lock().push(leader))
         };
@@ -149,22 +193,28 @@ impl Reader {
         Start { latest_flight: self.local.latest_flight(), wait_until, end }
     }
 
-    fn begin(&self, read: Read, start: Start, lead: impl FnOnce(Leader)) -> (Reading, Step) {
-        let (mut read, miss) = Reading::new(read, start);
+    fn begin(
+        &self,
+        read: Read,
+        start: Start,
+        assurance: Assurance,
+        lead: impl FnOnce(Leader),
+    ) -> (Reading, Step) {
+        let (mut read, miss) = Reading::new(read, start, assurance);
         match self.context.validate(&read.key) {
             Ok(id) => read.id = id,
             Err(error) => return (read, Step::Done(Err(error))),
         }
-        let step = match read.chain.as_ref().filter(|chain| self.lookup.is_behind(chain)) {
-            Some(chain) => Step::CatchUp(Arc::clone(chain)),
-            // It may have caught up only since the miss.
-            None if read.chain.is_some() && self.context.functions.encoding.is_local() => {
-                let miss = self.local.probe(&read.id);
-                self.join_or_lead(&mut read, miss, lead)
-            }
-            None => self.join_or_lead(&mut read, miss, lead),
-        };
+        // The trust is checked first, and then L1. What L1 had before the trust began may be older than a
+        // write that has returned.
+        let is_good = miss.is_current && assurance.is_current() && read.chain.is_none();
+        let miss = if is_good { miss } else { self.probe(&read) };
+        let step = self.join_or_lead(&mut read, miss, lead);
         (read, step)
+    }
+
+    fn probe(&self, read: &Reading) -> Miss {
+        self.local.l1().probe(&read.id, self.local.now(), read.assurance.is_current())
     }
 
     /// Serves what L1 holds if that will do, and otherwise joins or starts the key's flight.
@@ -173,13 +223,7 @@ impl Reader {
         let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
         let (chain, route) = (read.chain.clone(), read.route);
         let is_through_cache = route == Route::ThroughCache;
-        let fence = chain
-            .as_ref()
-            .filter(|_| is_through_cache)
-            .and_then(|chain| self.lookup.fence_for(chain, &read.id));
-        // After a wait, move the fence to now, so that the other waiting reads can join.
         let starter = Starter {
-            fence: fence.map(|it| if read.has_waited { Instant::now() } else { it }),
             has_own_loader: read.loader.is_some(),
             is_scoped: read.loader.as_ref().is_some_and(OwnLoader::is_scoped),
             route,
@@ -195,10 +239,7 @@ impl Reader {
             && (!read.has_waited || Instant::now() < wait_until);
         loop {
             let now = self.local.now();
-            let held = miss
-                .held
-                .as_ref()
-                .filter(|_| fence.is_none() && is_through_cache && !self.local.is_bypassed());
+            let held = miss.held.as_ref().filter(|_| is_through_cache && !self.local.is_bypassed());
             if let Some(found) = self.lookup.servable(&read.id, held, now) {
                 if now >= found.entry.life.refresh_at {
                     let key = (&read.key, &read.id[..]);
@@ -206,24 +247,14 @@ impl Reader {
                         lead(refresh);
                     }
                 }
-                return Step::Done(Ok(found.answer(now)));
+                return Step::Done(Ok(found.answer(now, read.assurance)));
             }
             if chain.as_ref().is_some_and(|chain| self.origin.is_loading(chain, &read.id)) {
                 let message = "a loader asked for a key that it is loading itself";
                 return Step::Done(Err(Error::new(ErrorKind::Recursive, message)));
             }
-            let is_too_old = |flight: &FlightState| flight.starter().fence < fence;
-            if fence.is_some()
-                && !read.has_waited
-                && let Some(ahead) = l1.verified_flight(&read.id, now)
-                && is_too_old(&ahead.payload)
-                && ahead.payload.phase(route, now, true) == Phase::Loading
-            {
-                ahead.payload.raise(&priority);
-                return Step::Follow(ahead);
-            }
             let phase = |flight: &FlightState| {
-                if shares && !is_too_old(flight) {
+                if shares {
                     return flight.phase(route, now, read.has_waited);
                 }
                 // It may hold the key's lease, and wait for the permit that this read's loader holds.
@@ -235,7 +266,7 @@ impl Reader {
             let (flight, joined) = match l1.join_or_lead(&read.id, miss, now, joiner, phase, state)
             {
                 Joining::Changed => {
-                    miss = self.local.probe(&read.id);
+                    miss = self.probe(read);
                     continue;
                 }
                 Joining::Full => return Step::Done(Err(Error::refused(Refusal::QueueFull))),
@@ -255,7 +286,13 @@ impl Reader {
             if joined != Joined::AsLeader && read.caller.is_none() {
                 flight.payload.add_unlimited_waiter();
             }
-            return Step::Wait(Waiter::new(flight, joined, now, priority, starter.has_own_loader));
+            return Step::Wait(Waiter::new(
+                flight,
+                joined,
+                (now, read.assurance),
+                priority,
+                starter.has_own_loader,
+            ));
         }
     }
 
@@ -290,11 +327,6 @@ impl Reader {
                         .await
                 }
                 Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
-                Step::Follow(ahead) => Box::pin(follow(env, ahead, wait_until)).await,
-                Step::CatchUp(chain) => {
-                    Box::pin(self.lookup.catch_up(chain)).await;
-                    Waited::Retry
-                }
             };
             match (waited, env.runtime().check()) {
                 (Waited::Done(Ok(answer)), _) => break Ok(answer),
@@ -307,7 +339,7 @@ impl Reader {
                 (Waited::Retry, _) => {}
             }
             read.has_waited = true;
-            let miss = self.local.probe(&read.id);
+            let miss = self.probe(read);
             *step = self.join_or_lead(read, miss, &lead);
         }
     }
@@ -327,7 +359,14 @@ impl Reader {
             && let Some(Some(value)) = Box::pin(env.runtime().timeout_at(deadline, fallback)).await
         {
             let (value, source, inputs) = (Some(value), Source::Fallback, InputTrust::Degraded);
-            result = Ok(Answer { value, source, stale: false, age: Duration::ZERO, inputs });
+            result = Ok(Answer {
+                value,
+                source,
+                stale: false,
+                is_unchecked: false,
+                age: Duration::ZERO,
+                inputs,
+            });
         }
         if let Some(chain) = &read.chain {
             chain.note(&result);
@@ -341,25 +380,26 @@ impl Reader {
 
     /// What a read would get without a load. It stores nothing.
     pub(crate) async fn peek(&self, key: AnyKey) -> Result<Option<Answer>, Error> {
-        let (id, l1, now) = (self.context.validate(&key)?, self.local.l1(), self.local.now());
+        let (id, l1) = (self.context.validate(&key)?, self.local.l1());
         if self.local.mode() != Mode::Normal {
             return Ok(None);
         }
+        let assurance = match self.assurance() {
+            Some(assurance) => assurance,
+            None => self.catch_up(self.start()).await,
+        };
+        let (now, is_current) = (self.local.now(), assurance.is_current());
         // A load that has answered its waiters is as good as cached, though its commit is under way.
-        let committing = l1.verified_flight(&id, now).and_then(|flight| {
+        let committing = l1.verified_flight(&id).filter(|_| is_current).and_then(|flight| {
             flight.payload.answer(now).filter(|found| l1.stands(&flight, &found.entry.tags))
         });
         let found = match committing {
             Some(found) => Some(Found { source: Source::L1, ..found }),
-            None => self.launcher.look_up(&key, &id, Purpose::Read).await,
+            None => self.launcher.look_up(&key, &id, Purpose::Read, is_current).await,
         };
         self.context.env.runtime().check()?;
-        let answer = found.map(|found| found.answer(now));
+        let answer = found.map(|found| found.answer(now, assurance));
         if let Some((chain, answer)) = LoadChain::current().zip(answer.clone()) {
-            // A look in the cache passes no fence.
-            if self.lookup.fence_for(&chain, &id).is_some() || self.lookup.is_behind(&chain) {
-                chain.downgrade(InputTrust::Unchecked);
-            }
             chain.note(&Ok(answer));
         }
         Ok(answer)
@@ -367,10 +407,25 @@ impl Reader {
 }
 
 impl Reading {
-    fn new(Read { key, miss, loader, caller, route }: Read, start: Start) -> (Self, Miss) {
+    fn new(
+        Read { key, miss, loader, caller, route }: Read,
+        start: Start,
+        assurance: Assurance,
+    ) -> (Self, Miss) {
         let (id, chain) = (KeyId::new(), LoadChain::current());
         (
-            Self { key, id, loader, caller, route, chain, start, has_waited: false, rejections: 0 },
+            Self {
+                key,
+                id,
+                loader,
+                caller,
+                route,
+                chain,
+                start,
+                assurance,
+                has_waited: false,
+                rejections: 0,
+            },
             miss,
         )
     }

@@ -25,6 +25,8 @@ pub(super) struct Request {
     pub(super) refresh_permit: Option<OwnedSemaphorePermit>,
     /// Its place among the loads that the Bloom filter could not check.
     pub(super) unchecked_permit: Option<QuotaPermit>,
+    /// It is a `set` whose value is stored even if another `set` has taken its lease.
+    pub(super) replaces_older: bool,
 }
 
 impl Request {
@@ -38,6 +40,7 @@ impl Request {
             chain: None,
             refresh_permit: None,
             unchecked_permit: None,
+            replaces_older: false,
         }
     }
 

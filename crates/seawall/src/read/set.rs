@@ -1,13 +1,14 @@
 //! `set`: a write whose delete leaves a lease in place, and then a commit under that lease.
 //!
-//! The value is never written without a token. A `set` that timed out and runs late can therefore
-//! not outlive a later invalidation, which has revoked the token.
+//! Two `set`s can arrive in the other order than their commits. So where there is a loader, a value is
+//! stored only if no other write has named it lately, and otherwise the `set` only invalidates. Without a
+//! loader the cache has the only copy, and the `set` with the later line wins.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use seawall_l1::{AnyValue, KeyId};
+use futures_util::future::{BoxFuture, OptionFuture};
+use seawall_l1::{AnyValue, KeyId, Name};
 use seawall_policy::Purpose;
 use seawall_resilience::Priority;
 use tokio::time::Instant;
@@ -20,8 +21,8 @@ use super::local::LocalLevel;
 use super::request::Request;
 use super::shared::SharedLevel;
 use crate::answer::InputTrust;
-use crate::backend::{Lease, TagMark};
-use crate::key::AnyKey;
+use crate::backend::Lease;
+use crate::key::{AnyKey, text_of};
 use crate::write::{Removal, Replacement, Write};
 use crate::{Delivery, Error, ErrorKind};
 
@@ -38,7 +39,6 @@ struct NewValue {
     key: AnyKey,
     id: KeyId,
     entry: NewEntry,
-    tag_mark: OnceLock<TagMark>,
 }
 
 impl Setter {
@@ -70,10 +70,9 @@ impl Setter {
                 InputTrust::Checked,
             );
             problem = entry.uncacheable();
-            if entry.suits_l1() && !self.local.is_bypassed() {
-                let (setter, tag_mark) = (Arc::clone(self), OnceLock::new());
-                write.removal =
-                    Removal::Replace(Box::new(NewValue { setter, key, id, entry, tag_mark }));
+            let value = NewValue { setter: Arc::clone(self), key, id, entry };
+            if value.is_worth_a_lease() {
+                write.removal = Removal::Replace(Box::new(value));
             }
         }
         let delivery = writer.submit(write).await?.delivery();
@@ -87,44 +86,65 @@ impl Setter {
     }
 }
 
+impl NewValue {
+    fn has_loader(&self) -> bool {
+        let context = &self.setter.context;
+        context.has_loader() || context.record.last_known().is_some_and(|record| record.has_loader)
+    }
+
+    fn names(&self) -> Vec<Name> {
+        [&[self.setter.context.record.name_of(&self.id)], self.entry.tags().names()].concat()
+    }
+
+    /// False if it is known already that the value will not be stored.
+    fn is_worth_a_lease(&self) -> bool {
+        let Context { writer, record, .. } = &*self.setter.context;
+        // A write that is queued has no line, and this one would make up for it.
+        let is_queued = || writer.journal().is_pending(&record.scope(), &text_of(&self.id));
+        self.entry.suits_l1()
+            && !self.setter.local.is_bypassed()
+            && (!self.has_loader() || !is_queued() && writer.log().are_quiet(&self.names(), None))
+    }
+
+    async fn store_after(self, lease: Option<Lease>, line: Option<u64>) {
+        let (has_loader, names) = (self.has_loader(), self.names());
+        let Self { setter, key, id, entry } = self;
+        let (Setter { local, shared, committer, .. }, log) =
+            (&*setter, setter.context.writer.log());
+        let lease = lease.map(|lease| shared.hold(lease));
+        if has_loader
+            && !OptionFuture::from(line.map(|it| log.catch_up_to(it))).await.unwrap_or(false)
+        {
+            return;
+        }
+        // The flight starts before the test and the commit. An invalidation before this point has revoked
+        // the lease and is in the mirror, and one after it invalidates the flight.
+        let state = FlightState::new(Priority::Background, Stage::Set, Starter::default());
+        let Some(flight) = local.l1().supersede(&id, state) else { return };
+        let replaces_older = !has_loader && line.is_some();
+        let request = Request { replaces_older, ..Request::new(key, Purpose::Set, Instant::now()) };
+        let mut leader = Leader::new(local, flight, request);
+        leader.set_mark(line.unwrap_or_else(|| log.mark()));
+        if has_loader && !log.are_quiet(&names, line) {
+            leader.set_l2(L2State::Uncached);
+        }
+        if let Some(lease) = lease.filter(|_| leader.is_cached()) {
+            let key = shared.locate(vec![&id]).await.pop().and_then(Result::ok);
+            leader.set_l2(key.map_or(L2State::Uncached, |key| L2State::Leased { key, lease }));
+        }
+        match leader.is_cached() {
+            true => committer.commit(vec![(leader, entry)]).await,
+            false => leader.end(Outcome::Retry),
+        }
+    }
+}
+
 impl Replacement for NewValue {
     fn needs_lease(&self) -> bool {
         !self.setter.shared.is_local()
     }
 
-    fn prepare(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            if let Ok(Some(mark)) = self.setter.shared.tag_mark(None).await {
-                self.tag_mark.get_or_init(|| mark);
-            }
-        })
-    }
-
-    fn store(self: Box<Self>, lease: Option<Lease>) -> BoxFuture<'static, ()> {
-        Box::pin(async move {
-            let Self { setter, key, id, entry, tag_mark } = *self;
-            let Setter { local, shared, committer, .. } = &*setter;
-            let lease = lease.map(|lease| shared.hold(lease));
-
-            // The flight starts before the commit. An invalidation before this point has revoked the
-            // lease, and one after it invalidates the flight.
-            let state = FlightState::new(Priority::Background, Stage::Set, Starter::default());
-            let Some(flight) = local.l1().supersede(&id, state) else { return };
-            let mut leader =
-                Leader::new(local, flight, Request::new(key, Purpose::Set, Instant::now()));
-            if let Some(lease) = lease.filter(|_| leader.is_cached()) {
-                let key = shared.locate(vec![&id]).await.pop().and_then(Result::ok);
-                let tag_mark = tag_mark.into_inner();
-                leader.set_l2(key.map_or(L2State::Uncached, |key| L2State::Leased {
-                    key,
-                    lease,
-                    tag_mark,
-                }));
-            }
-            match leader.is_cached() {
-                true => committer.commit(vec![(leader, entry)]).await,
-                false => leader.end(Outcome::Retry),
-            }
-        })
+    fn store(self: Box<Self>, lease: Option<Lease>, number: Option<u64>) -> BoxFuture<'static, ()> {
+        Box::pin(self.store_after(lease, number))
     }
 }

@@ -9,12 +9,13 @@ mod tags;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use seawall_invalidation::{CatchUp, Scope};
-use seawall_l1::{Entry, Tags};
+use seawall_invalidation::Scope;
+use seawall_l1::{Entry, InputTrust};
 use seawall_policy::Moment;
 use smallvec::SmallVec;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use self::copies::Copies;
 pub(super) use self::entry_key::EntryKey;
 pub(super) use self::held_lease::HeldLease;
 pub(crate) use self::held_lease::LeaseKeeper;
@@ -22,22 +23,20 @@ pub(super) use self::l2_read::{L2Read, LookupError, LookupResult};
 use self::tags::TagChecker;
 use super::context::Context;
 use crate::Compression;
-use crate::backend::{
-    Body, Content, EntrySizes, Fault, L2, Lease, Raw, ReadOptions, Stamp, TagMark,
-};
+use crate::backend::{Body, Content, EntrySizes, Fault, L2, Lease, Raw, ReadOptions, Stamp};
 
 pub(crate) struct SharedLevel {
     context: Arc<Context>,
     leases: Arc<LeaseKeeper>,
-    /// The slot tags of this instance's hot copies.
-    copies: Vec<u32>,
+    copies: Copies,
     tag_checker: TagChecker,
     sizes: Arc<EntrySizes>,
 }
 
 impl SharedLevel {
     pub(crate) fn new(context: Arc<Context>, leases: Arc<LeaseKeeper>, copies: Vec<u32>) -> Self {
-        let tag_checker = TagChecker::new(Arc::clone(&context.env), Arc::clone(&context.counters));
+        let (copies, tag_checker) =
+            (Copies::new(Arc::clone(&context), copies), TagChecker::new(Arc::clone(&context)));
         Self { context, leases, copies, tag_checker, sizes: Arc::default() }
     }
 
@@ -67,11 +66,11 @@ impl SharedLevel {
         };
         let codec = self.context.functions.encoding.id(settings.codec);
         let stamp = Stamp { codec, schema: settings.schema_version, generation: record.generation };
-        let key = |(name, is_blocked)| match is_blocked {
+        let key = |((name, id), is_blocked): ((Bytes, &&[u8]), bool)| match is_blocked {
             true => Err(LookupError::Withheld),
-            false => Ok(EntryKey::new(name, stamp, checkpoint)),
+            false => Ok(EntryKey::new(name, self.context.record.name_of(id), stamp, checkpoint)),
         };
-        self.context.record.names().entries(&ids).zip(blocked).map(key).collect()
+        self.context.record.names().entries(&ids).zip(&ids).zip(blocked).map(key).collect()
     }
 
     /// For a read that waits for room on a connection until `deadline`.
@@ -102,29 +101,15 @@ impl SharedLevel {
         self.open_and_check(l2, &keys, raws, asked_at, options).await
     }
 
-    /// Makes sure that the generation reflects every clear that had returned by `fence`.
-    pub(super) async fn confirm_record(&self, fence: Instant) -> Result<(), Fault> {
-        let Some(l2) = self.l2() else { return Ok(()) };
-        self.context.record.confirm(l2, fence).await
-    }
-
-    /// For a local keyspace, what a read behind this fence must wait for, unless that is over.
-    pub(super) fn notices_to_await(&self, fence: Instant) -> Option<&CatchUp> {
-        let catch_up = self.context.writer.registry().catch_up();
-        let is_needed = self.is_local() && self.context.writer.l2().is_some();
-        (is_needed && !catch_up.has_reached(fence)).then_some(catch_up)
-    }
-
-    /// One of the key's hot copies, if every writer knows of it by now and its node answers.
+    /// One of the key's hot copies, if it may be used.
     pub(super) fn pick_copy(&self, id: &[u8]) -> Option<Bytes> {
-        let (l2, record) = (self.l2()?, self.context.record.recent()?);
-        let slot = fastrand::choice(&self.copies).filter(|it| record.usable_copies.contains(it))?;
-        Some(self.context.record.names().copy(id, *slot)).filter(|copy| l2.reaches(copy))
+        self.copies.pick(self.l2()?, id)
     }
 
+    /// Reads the copy. If that has no fresh entry, reads the primary and fills the copy from it.
     pub(super) async fn read_copy(
         &self,
-        key: &EntryKey,
+        (key, id): (&EntryKey, &[u8]),
         copy: Bytes,
         deadline: Instant,
     ) -> LookupResult {
@@ -134,7 +119,14 @@ impl SharedLevel {
             let mut reads = self.open_and_check(l2, &[key], [raw], asked_at, options).await;
             reads.pop().unwrap_or(Err(LookupError::Failed))
         };
-        copies::read(&self.leases, key.primary(), copy, options, read).await
+        let found = read(copy.clone()).await?;
+        if self.copies.is_good(self.context.record.name_of_copies(id), &found) {
+            return Ok(found);
+        }
+        let tested = self.context.writer.log().mirroring.applied();
+        let entry = read(key.primary().clone()).await?;
+        self.copies.fill(l2, key, copy, &entry, tested);
+        Ok(entry)
     }
 
     /// Decodes what Redis returned, and [checks](Self::check) it.
@@ -150,7 +142,46 @@ impl SharedLevel {
         self.check(l2, keys, keys.iter().zip(replies).map(open).collect(), options).await
     }
 
-    /// Reads the side entries that the entries lead to, and checks the tags of those that have any.
+    /// Takes the entry out of the read if it is void. False if that cannot be told without waiting, so that
+    /// the read must be [checked](Self::check).
+    pub(super) fn test(&self, key: &EntryKey, read: &mut L2Read) -> bool {
+        self.test_key(key, read) && read.side.is_none() && self.tag_checker.test(read)
+    }
+
+    /// As [`test`](Self::test), as far as the key goes. False while its server is suspect.
+    fn test_key(&self, key: &EntryKey, read: &mut L2Read) -> bool {
+        let log = self.context.writer.log();
+        if read.found.is_none() && read.side.is_none() {
+            return true;
+        }
+        if log.servers.is_suspect(key.primary()) {
+            return false;
+        }
+        if !log.entry_stands(key.primary(), key.key(), read.seen.mark) {
+            (read.found, read.side) = (None, None);
+        }
+        true
+    }
+
+    /// Waits for the check of a server that may have come back with old entries.
+    async fn test_keys_of_suspects(
+        &self,
+        keys: &[&EntryKey],
+        reads: &mut [LookupResult],
+        deadline: Option<Instant>,
+    ) {
+        let names = Vec::from_iter(keys.iter().map(|key| &key.primary()[..]));
+        let least = Instant::now() + self.context.command_timeout;
+        let checked = self.context.writer.log().servers.wait_for_check(&names);
+        let _ = timeout_at(deadline.map_or(least, |it| it.max(least)), checked).await;
+        for (key, read) in keys.iter().zip(reads) {
+            if read.as_mut().is_ok_and(|read| !self.test_key(key, read)) {
+                *read = Err(LookupError::Failed);
+            }
+        }
+    }
+
+    /// Tests the entries, reads the side entries that they lead to, and checks their tags.
     pub(super) async fn check(
         &self,
         l2: &L2,
@@ -158,10 +189,16 @@ impl SharedLevel {
         mut reads: Vec<LookupResult>,
         options: &ReadOptions,
     ) -> Vec<LookupResult> {
+        let is_tested = |(key, read): (&&EntryKey, &mut LookupResult)| {
+            read.as_mut().map_or(true, |read| self.test_key(key, read))
+        };
+        if !keys.iter().zip(&mut reads).all(is_tested) {
+            Box::pin(self.test_keys_of_suspects(keys, &mut reads, options.deadline)).await;
+        }
         if reads.iter().flatten().any(|read| read.side.is_some()) {
             Box::pin(self.read_side_entries(l2, &mut reads, options)).await;
         }
-        if reads.iter().flatten().any(|read| !read.tags().is_empty()) {
+        if !reads.iter_mut().flatten().all(|read| self.tag_checker.test(read)) {
             Box::pin(self.tag_checker.check(l2, keys, &mut reads, options.deadline)).await;
         }
         reads
@@ -176,8 +213,7 @@ impl SharedLevel {
     pub(super) fn unless_write_was_lost(&self, key: &EntryKey, read: L2Read) -> LookupResult {
         let (journal, record) = (self.context.writer.journal(), &self.context.record);
         let may_be_lost = journal.server_changed_since(key.checkpoint())
-            && (journal.has_written(&record.scope(), &record.names().key_of(key.primary()))
-                || read.tags().iter().any(|tag| journal.has_written(&Scope::Tags, tag)));
+            && journal.is_pending(&record.scope(), &record.names().key_of(key.primary()));
         if may_be_lost { Err(LookupError::Withheld) } else { Ok(read) }
     }
 
@@ -208,8 +244,8 @@ impl SharedLevel {
     }
 
     fn open(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> L2Read {
-        let (leased, fingerprint) = (raw.lease_left().is_some(), raw.fingerprint());
-        let mut read = L2Read { found: None, leased, fingerprint, side: None };
+        let leased = raw.lease_left().is_some();
+        let mut read = L2Read { found: None, leased, seen: raw.seen(), side: None };
         match raw.open(key.identity()) {
             Content::Empty => {}
             Content::Entry { body, .. } if body.stamp.generation != key.stamp().generation => {}
@@ -219,7 +255,7 @@ impl SharedLevel {
             // This side entry's main entry was replaced, so it is a miss.
             _ if key.side_until().is_some() => {}
             Content::Entry { body, age } if age < body.life => {
-                read.side = Some(key.beside(&read.fingerprint, asked_at - age + body.life));
+                read.side = Some(key.beside(&read.seen.fingerprint, asked_at - age + body.life));
             }
             Content::Entry { .. } | Content::Unreadable => {
                 self.context.counters.decode_failures.add()
@@ -256,21 +292,8 @@ impl SharedLevel {
         let span = body.life.min(self.context.longest_life(value.is_none()));
         let life = settings.expiry.life(loaded_at, span, body.load_time);
         let bytes = u32::try_from(key.primary().len() + size).unwrap_or(u32::MAX);
-        Some((Entry { value, life, tags: self.tags(tags), bytes }, body))
-    }
-
-    /// The form in which L1 keeps these tags.
-    pub(super) fn tags(&self, names: &[Arc<str>]) -> Tags {
-        self.context.writer.registry().trust().tags(names)
-    }
-
-    /// The tag log's position, which a tagged entry needs from before its load.
-    pub(super) async fn tag_mark(
-        &self,
-        deadline: Option<Instant>,
-    ) -> Result<Option<TagMark>, Fault> {
-        let Some(l2) = self.tagged_l2() else { return Ok(None) };
-        l2.tag_log().mark(self.context.settings().replica_lag, deadline).await.map(Some)
+        let tags = self.context.writer.log().mirror().tags(tags);
+        Some((Entry { value, life, tags, bytes, inputs: InputTrust::Checked }, body))
     }
 
     /// Keeps the lease until it is dropped or ended.
@@ -278,32 +301,32 @@ impl SharedLevel {
         self.leases.hold(lease)
     }
 
-    /// Whether the key's Redis node is known to be away, or for a local keyspace that of the bus.
+    /// Whether the key's Redis node is known to be away, or for a local keyspace the change log.
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
         self.context.writer.l2().is_some_and(|l2| match self.is_local() {
-            true => self.context.writer.backend().bus_is_down(),
+            true => self.context.writer.log().standing.is_down(),
             false => !l2.reaches(&self.context.record.names().entry_on_stack(id)),
         })
     }
 
     /// Whether a read that has no word from Redis is in an outage, and may use an unverified entry.
     ///
-    /// The replay of a write is no outage. But without the bus the key's load would be unverified
-    /// too, and so each read would be one.
+    /// The replay of a write is no outage. But without the log the key's load would be unverified too,
+    /// and so each read would be one.
     pub(super) fn is_outage(&self, id: &[u8], why: LookupError) -> bool {
         why != LookupError::Withheld
             || self.is_out_of_reach(id)
-            || !self.is_local() && self.context.writer.backend().bus_is_down()
+            || self.context.writer.log().standing.is_down()
     }
 
-    /// Without the tag log no tagged load is stored in Redis, and without the bus none is verified
-    /// in L1. Each read would be a load, unless L1 is used as it is when Redis is away.
-    pub(super) fn tag_log_and_bus_are_down(&self) -> bool {
-        self.tagged_l2().is_some_and(|l2| !l2.tag_log().is_reachable())
-            && self.context.writer.backend().bus_is_down()
-    }
-
-    fn tagged_l2(&self) -> Option<&L2> {
-        self.l2().filter(|_| self.context.functions.tags.is_some())
+    /// Whether the log cannot vouch for L1, and a load of the key would not be stored in Redis either.
+    /// Each read would then be a load, unless L1 is used as it is when Redis is away.
+    pub(super) fn cannot_store(&self, id: &[u8], has_unchecked_inputs: bool) -> bool {
+        let Context { writer, record, functions, .. } = &*self.context;
+        let takes_writes = |l2: &L2| l2.redis().takes_writes(&record.names().entry_on_stack(id));
+        !writer.log().standing.log_vouches()
+            && (has_unchecked_inputs
+                || functions.tags.is_some() && writer.log().standing.is_down()
+                || !self.l2().is_some_and(takes_writes))
     }
 }

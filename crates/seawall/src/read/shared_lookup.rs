@@ -112,13 +112,14 @@ impl SharedLookup {
                 return go_on(member, Rest::LookUp);
             };
             match self.shared.open_reply(key, reply, asked_at) {
-                Ok(read) if read.needs_another_call() => {
-                    go_on(member, Rest::Check(Box::new(read), asked_at))
-                }
-                read => {
-                    let read = read.and_then(|read| self.shared.unless_write_was_lost(key, read));
-                    decide(member, Some(read));
-                }
+                Ok(mut read) => match self.shared.test(key, &mut read) {
+                    true => {
+                        let read = self.shared.unless_write_was_lost(key, read);
+                        decide(member, Some(read));
+                    }
+                    false => go_on(member, Rest::Check(Box::new(read), asked_at)),
+                },
+                failed => decide(member, Some(failed)),
             }
         });
         reading.await;

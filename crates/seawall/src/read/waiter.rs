@@ -17,6 +17,7 @@ use super::lookup::CacheLookup;
 use crate::answer::Answer;
 use crate::env::Env;
 use crate::key::AnyKey;
+use crate::log::Assurance;
 use crate::{Error, ErrorKind, Source};
 
 /// The parts of its keyspace that a waiter uses.
@@ -31,6 +32,7 @@ pub(super) struct Waiter {
     flight: Arc<Flight>,
     joined: Joined,
     joined_at: Moment,
+    assurance: Assurance,
     priority: Priority,
     /// The answer was there already, so for this read it is a hit in the process.
     late: bool,
@@ -51,7 +53,7 @@ impl Waiter {
     pub(super) fn new(
         flight: Arc<Flight>,
         joined: Joined,
-        now: Moment,
+        (now, assurance): (Moment, Assurance),
         priority: Priority,
         has_own_loader: bool,
     ) -> Self {
@@ -62,7 +64,16 @@ impl Waiter {
             joined == Joined::AsLeader || flight.payload.read(|status| !status.has_called_loader());
         let other_loader = joined != Joined::AsLeader
             && (has_own_loader || flight.payload.starter().has_own_loader);
-        Self { flight, joined, joined_at: now, priority, late, before_load, other_loader }
+        Self {
+            flight,
+            joined,
+            joined_at: now,
+            assurance,
+            priority,
+            late,
+            before_load,
+            other_loader,
+        }
     }
 
     /// Waits until `end` at the latest. The flight goes on without it.
@@ -107,11 +118,11 @@ impl Waiter {
             // The flight is a refresh whose old value this read may not trust. Redis can say
             // whether that value still stands, which is quicker than the load.
             if old_is_servable
-                && state.starter().fence.is_none()
-                && let look_up = launcher.look_up(key, id, Purpose::Read)
+                && let look_up =
+                    launcher.look_up(key, id, Purpose::Read, self.assurance.is_current())
                 && let Some(Some(found)) = Box::pin(runtime.timeout_at(end, look_up)).await
             {
-                return Waited::Done(Ok(found.answer(self.joined_at)));
+                return Waited::Done(Ok(found.answer(self.joined_at, self.assurance)));
             }
             if self.joined != Joined::AsLeader && span.is_none() {
                 context.counters.shared_reads.add();
@@ -162,10 +173,10 @@ impl Waiter {
     fn carry_out(&self, step: WaiterStep, status: &FlightStatus) -> Option<Waited> {
         let serve = |found: &Found| {
             let source = if self.late { Source::L1 } else { found.source };
-            Answer {
-                inputs: status.inputs,
-                ..Found { source, ..found.clone() }.answer(self.joined_at)
-            }
+            // A load that began after the read needs nobody to vouch for it.
+            let is_later = self.before_load && source == Source::Origin;
+            let assurance = if is_later { Assurance::Checked } else { self.assurance };
+            Found { source, ..found.clone() }.answer(self.joined_at, assurance)
         };
         Some(Waited::Done(match (step, &status.outcome, &status.old) {
             (WaiterStep::Answer, Some(Outcome::Answer(found)), _) => Ok(serve(found)),
@@ -187,13 +198,6 @@ pub(super) async fn wait_for_any(env: &Env, flights: &[Arc<Flight>], deadline: I
     let has_outcome = |status: &FlightStatus| status.outcome.is_some().then_some(());
     let outcomes = flights.iter().map(|flight| Box::pin(flight.payload.wait_for(has_outcome)));
     env.runtime().timeout_at(deadline, select_all(outcomes)).await;
-    Waited::Retry
-}
-
-/// Waits until the flight has ended, or has found an old value that may do, or until the deadline.
-pub(super) async fn follow(env: &Env, flight: &Flight, deadline: Instant) -> Waited {
-    let is_over = |status: &FlightStatus| (status.finished || status.old.is_some()).then_some(());
-    env.runtime().timeout_at(deadline, flight.payload.wait_for(is_over)).await;
     Waited::Retry
 }
 

@@ -14,6 +14,20 @@ pub enum AfterWait {
     Fail,
 }
 
+/// What a write promises to readers on other instances.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Consistency {
+    /// A write does not wait for other instances. They stop serving the old value within a round trip or
+    /// two, and within 550 ms at worst.
+    Eventual,
+    /// A read that begins after a [`Confirmed`](crate::Delivery::Confirmed) write has returned sees it,
+    /// on every instance, unless its answer [is unchecked](crate::Lookup::is_unchecked).
+    #[default]
+    Fresh,
+}
+
 /// Whether a keyspace caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Consistency;
 use super::table::fields;
 use crate::Error;
 use crate::backend::ConnectSettings;
@@ -68,7 +69,7 @@ macro_rules! with_client_settings {
             /// the primary four times a second and follows the newest answer, so a dead, frozen or
             /// lagging sentinel delays nothing. Commands and the subscription are on the new
             /// primary within 2 s of its promotion, also when the old one is frozen or still takes
-            /// writes. Deletes that only the old primary saw are replayed.
+            /// writes. The instances put back the writes that only the old primary saw.
             ///
             /// # Cluster
             ///
@@ -82,7 +83,7 @@ macro_rules! with_client_settings {
             /// until the slot has moved.
             ///
             /// A cluster does not guarantee to pass a message between its nodes. Every instance
-            /// therefore publishes and subscribes on the node that owns the bus's slot.
+            /// therefore subscribes on the node that has the change log.
             Fixed redis: Option<String> = None, from Secret,
                 set by url: impl Into<String> => Some(url.into());
             /// The Redis user, if it is not in the URL.
@@ -149,6 +150,11 @@ macro_rules! with_client_settings {
             /// it, and attaches when it appears. Refused credentials fail `build` either way.
             Fixed require_redis: bool = false, from bool,
                 set by required: bool;
+            /// Whether this client's writes wait until every instance has applied them. They do by
+            /// default, which takes about two round trips of the slowest instance that is serving
+            /// reads. One that is killed, frozen or cut off holds writes up once, for at most 550 ms.
+            Fixed consistency: Consistency = Consistency::Fresh, from Consistency,
+                set by level: Consistency;
             /// How long [`Client::shutdown`] waits for writes. 2 s by default.
             Live shutdown_timeout: Duration = Duration::from_secs(2), from Time,
                 set by timeout: Duration;
@@ -162,24 +168,10 @@ macro_rules! with_client_settings {
             /// the most of them is cleared in place of its replay. 256 MiB by default, which
             /// carries a minute's outage at 10,000 distinct keys a second, and at least 1 KiB.
             ///
-            /// | It holds | Until |
-            /// |---|---|
-            /// | Writes that Redis has not confirmed | Their replay |
-            /// | Confirmed writes, which a failover or a restart from disk can still lose | Their server has answered 30 s later. If another process takes that server's place first, they are replayed. The other shards' writes are not |
-            /// | Repeats for `replica_lag` | They are due |
-            ///
-            /// A proxy can keep its sockets open through a failover. To notice that, a writer
-            /// advances a small key, a *watermark*, behind its deletes: at most ten times a second
-            /// for each sixteenth of the Cluster slots. If one goes back, or the server stops
-            /// answering before it is advanced, the writes since are replayed within about a
-            /// second. A failover can still go unseen if it loses no more than the last 100 ms of a
-            /// writer's deletes and interrupts nothing, or if the proxy has more than about 16
-            /// shards.
-            ///
-            /// A key is held once however often it is written, and its repeats once for each 50 ms.
-            /// It counts as its length and 128 bytes more. The default `journal_max_bytes` of 256
-            /// MiB therefore holds 1.6 million keys of 36 bytes, where a minute's outage at 10,000
-            /// distinct keys a second needs 900,000.
+            /// It holds the writes that Redis has not confirmed, and the repeats for `replica_lag`. A key
+            /// is held once however often it is written, and its repeats once for each 50 ms. It
+            /// counts as its length and 128 bytes more, so the default holds 1.6 million keys of 36
+            /// bytes.
             ///
             /// While Redis answers, a write waits up to 5 s for its keyspace's repeats to make
             /// room. Past the bound no invalidation is lost: the keyspace that takes the most room

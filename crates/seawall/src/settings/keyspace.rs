@@ -86,8 +86,7 @@ macro_rules! with_keyspace_settings {
             /// instance. Up to 1,000 more wait their turn, for `max_wait`. No limit by default.
             Fixed max_loads_per_partition: Option<usize> = None, from usize, set by loads: usize;
             /// Spreads the Redis reads of a hot or pinned key over this many copies, in different
-            /// cluster slots. Every write then deletes as many keys more. 0 by default, and at most
-            /// 64.
+            /// cluster slots. 0 by default, and at most 64.
             ///
             /// With `hot_copies(n)`, a key that is pinned, or read `hot_threshold` times a second
             /// on this instance, is read from one of `n` copies, picked at random. Their slots are
@@ -95,11 +94,9 @@ macro_rules! with_keyspace_settings {
             /// with six copies and no L1, the busiest serves 34% of one key's reads in place of all
             /// of them (`cargo test -p seawall-tests --test real six_copies -- --nocapture`).
             ///
-            /// - A copy is filled by a read and lasts at most 2 s. A cold key has none.
-            /// - Every write to the keyspace deletes `n` more Redis keys, since the writer cannot
-            ///   know what is hot elsewhere. It returns only when they are gone.
-            /// - Writers learn `n` from Redis and need no setting, so a deploy may change it.
-            ///   Readers use a new `n` after 3 s, when every writer knows it.
+            /// A copy is filled by a read and lasts at most 2 s, so a cold key has none. Copies cost a
+            /// write nothing, and a deploy may change their number. An instance uses none in its
+            /// first 2 s, or while it has queued writes.
             Fixed hot_copies: u8 = 0, from u8, set by copies: u8;
             /// The reads a second, on this instance, from which a key is hot. 100 by default.
             Live hot_threshold: u32 = 100, from u32, set by reads_per_second: u32;

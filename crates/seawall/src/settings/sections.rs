@@ -11,7 +11,7 @@ use super::guard::{Breaker, GuardLimits, Rate, with_guard_settings};
 use super::keyspace::{KeyspaceSettings, with_keyspace_settings};
 use super::table::{FileValue, Layer, section};
 use super::values::{Secret, Size, Time};
-use super::{AfterWait, Mode};
+use super::{AfterWait, Consistency, Mode};
 use crate::error::require;
 use crate::{Codec, Compression, Error};
 

@@ -26,6 +26,8 @@ pub struct InstanceStatus {
     pub problems: Vec<String>,
     /// Writes that wait to be replayed.
     pub queued_writes: usize,
+    /// The instance for which its writes have lately waited longest, and for how many ms.
+    pub held_up_by: Option<(String, u64)>,
     /// Its named guards.
     pub guards: Vec<GuardStatus>,
     /// The keyspaces that are not in the normal mode.
@@ -88,6 +90,10 @@ impl InstanceStatus {
             healthy: health.is_healthy(),
             problems: problems(health),
             queued_writes: health.queued_writes,
+            held_up_by: health
+                .held_up
+                .as_ref()
+                .map(|it| (it.instance.clone(), it.waited.as_millis() as u64)),
             guards: guards.collect(),
             modes: unusual.map(|it| (it.name.clone(), it.mode.name().into())).collect(),
             overrides: overrides.collect(),
@@ -105,7 +111,8 @@ fn problems(health: &Health) -> Vec<String> {
     let breakers = breakers.map(|it| format!("the breaker of `{}` is not closed", it.name));
     let followers = health.followers.iter().filter(|it| it.problem.is_some());
     let followers = followers.map(|it| format!("the follower `{}` has a problem", it.slot));
-    nodes.chain(subscription).chain(breakers).chain(followers).collect()
+    let log = health.log_problem.iter().map(|it| format!("change log: {it}"));
+    nodes.chain(log).chain(subscription).chain(breakers).chain(followers).collect()
 }
 
 #[cfg(test)]

@@ -20,8 +20,8 @@ pub(crate) trait Condition: Send + Sync {
     /// Waits until no such value is on its way into the cache.
     fn wait_for_commits(&self) -> BoxFuture<'_, ()>;
 
-    /// The Redis key that it removed, if any. An error means that this is not known.
-    fn remove_from_redis(&self) -> BoxFuture<'_, Result<Option<bytes::Bytes>, ()>>;
+    /// Says whether it removed anything. An error means that this is not known.
+    fn remove_from_redis(&self) -> BoxFuture<'_, Result<bool, ()>>;
 
     /// Says whether it removed anything.
     fn remove_from_process(&self) -> bool;
@@ -32,8 +32,6 @@ pub(crate) trait Replacement: Send + Sync {
     /// Whether it goes to Redis, so that the delete is to leave a lease for it.
     fn needs_lease(&self) -> bool;
 
-    /// Runs beside the delete, to ask Redis for what [`store`](Self::store) will need.
-    fn prepare(&self) -> BoxFuture<'_, ()>;
-
-    fn store(self: Box<Self>, lease: Option<Lease>) -> BoxFuture<'static, ()>;
+    /// `number` is that of the write's line, if the log took it.
+    fn store(self: Box<Self>, lease: Option<Lease>, number: Option<u64>) -> BoxFuture<'static, ()>;
 }

@@ -9,7 +9,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
 
 use super::Steps;
-use super::steps::NAMES_PER_NOTICE;
+use super::steps::NAMES_PER_LINE;
 use crate::Delivery;
 use crate::env::{Env, NextRun, Timer};
 
@@ -56,7 +56,7 @@ async fn start_repeats(steps: Arc<Steps>) -> NextRun {
     while let due = steps.journal().fall_due(now)
         && !due.is_empty()
     {
-        due.iter().for_each(|change| steps.registry().apply(change));
+        due.iter().for_each(|change| steps.registry().apply(change, 0));
         yield_now().await;
     }
     steps.journal().next_repeat()
@@ -67,7 +67,7 @@ async fn replay(steps: Arc<Steps>) -> NextRun {
     let (journal, nodes, mut pause) = (steps.journal(), steps.backend().nodes(), BETWEEN_ROUNDS);
     if nodes.is_empty() || nodes.iter().any(|node| node.reachable) {
         let mut round = journal.round();
-        while let Some(change) = journal.next_in(&mut round, NAMES_PER_NOTICE) {
+        while let Some(change) = journal.next_in(&mut round, NAMES_PER_LINE) {
             match within_reach(&steps, change) {
                 None => pause = pause.max(WHILE_OUT_OF_REACH),
                 Some(change) => match steps.replay(&change).await {
@@ -82,7 +82,7 @@ async fn replay(steps: Arc<Steps>) -> NextRun {
     (journal.depth() > 0).then(|| Instant::now() + pause)
 }
 
-/// The part of a change that can get further now. Trying the rest would only publish its notice
+/// The part of a change that can get further now. Trying the rest would only log it
 /// and empty the L1s over and over, just when they are needed.
 fn within_reach(steps: &Steps, mut change: Change) -> Option<Change> {
     let Some(l2) = steps.backend().l2() else { return Some(change) };
@@ -90,11 +90,10 @@ fn within_reach(steps: &Steps, mut change: Change) -> Option<Change> {
         Scope::Keyspace(name) => Some(steps.registry().record(name)),
         Scope::Tags => None,
     };
-    let bus = !steps.backend().bus_is_down();
-    // Without the bus, only a write whose delete is still missing has anything to gain.
-    let gains = |name: &str| bus || steps.journal().blocks(&change.scope, name);
-    let home =
-        cache.as_ref().map_or(l2.tag_log().is_reachable(), |it| l2.reaches(it.names().record()));
+    let has_log = l2.reaches(l2.log().key());
+    // Without the log, only a write whose delete is still missing has anything to gain.
+    let gains = |name: &str| has_log || steps.journal().blocks(&change.scope, name);
+    let home = cache.as_ref().map_or(has_log, |it| l2.reaches(it.names().record()));
     match (&mut change.extent, cache) {
         (Extent::Named(keys), Some(cache)) => {
             let (record, names) = (cache.last_known(), cache.names());
@@ -103,7 +102,7 @@ fn within_reach(steps: &Steps, mut change: Change) -> Option<Change> {
             }
             let copies = record.as_ref().map_or(&[][..], |record| &record.copies);
             keys.retain(|key| {
-                let copies = copies.iter().map(|slot| names.copy(key.as_bytes(), *slot));
+                let copies = copies.iter().map(|slot| names.listed_copy(key.as_bytes(), *slot));
                 let mut places = [names.entry(key.as_bytes())].into_iter().chain(copies);
                 places.all(|name| l2.reaches(&name)) && gains(key)
             });

@@ -1,87 +1,87 @@
 //! The steps that every write and every replay takes:
 //!
 //! ```text
-//! add to the filter -> delete the entry -> delete its copies -> publish -> journal -> own L1
+//! add to the filter -> delete the entry -> log, which also drops it from this process -> journal
 //!                   -> plan the repeat for `replica_lag`
 //! ```
 //!
-//! A step that fails does not stop the later ones. The write is then `Queued`, and its replay
-//! repeats them all. The journal comes before L1 so that a read which finds L1 empty already knows
-//! not to believe Redis.
+//! The line follows the delete, so whoever hears it finds the old value gone from Redis. A step that
+//! fails does not stop the later ones. The write is then `Queued`, and its replay repeats them all.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_invalidation::{Change, Checkpoint, Journal, Notice, Scope, WriteState};
+use seawall_invalidation::{Change, Checkpoint, Event, Journal, Scope, WriteState};
 use seawall_resilience::deadline_after;
 use tokio::time::{Instant, sleep};
 
-use super::delete::{Deleted, NoticeState, delete};
+use super::Removal;
+use super::delete::{Deleted, delete};
 use super::lag_repeats::LagRepeats;
-use super::{Registry, Removal, WatermarkKeeper};
 use crate::Delivery;
 use crate::backend::{Backend, Lease};
+use crate::log::{ChangeLog, Logged};
+use crate::registry::Registry;
 
-pub(super) const NAMES_PER_NOTICE: usize = 512;
+pub(super) const NAMES_PER_LINE: usize = 512;
 /// How long each part of a write waits for a full journal to drain, while Redis answers.
 const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 
 pub(crate) struct Steps {
-    /// Tells this instance's notices from the others'.
-    id: u64,
     backend: Backend,
+    log: Arc<ChangeLog>,
     journal: Arc<Journal>,
     registry: Arc<Registry>,
-    watermarks: Arc<WatermarkKeeper>,
     lag_repeats: LagRepeats,
+}
+
+/// How far the steps of one change got.
+pub(super) struct Applied {
+    pub(super) delivery: Delivery,
+    /// Its line, if the log took one.
+    pub(super) logged: Option<Logged>,
+    /// The lease that it left, if it was to leave one.
+    pub(super) lease: Option<Lease>,
 }
 
 impl Steps {
     pub(crate) fn new(
-        id: u64,
         backend: Backend,
+        log: Arc<ChangeLog>,
         journal: Arc<Journal>,
         registry: Arc<Registry>,
-        watermarks: Arc<WatermarkKeeper>,
     ) -> Self {
-        Self { id, backend, journal, registry, watermarks, lag_repeats: LagRepeats::default() }
+        Self { backend, log, journal, registry, lag_repeats: LagRepeats::default() }
     }
 
-    /// Carries out a change of at most [`NAMES_PER_NOTICE`] names. Also returns the lease that it
-    /// left, if it was to leave one.
-    pub(super) async fn apply(
-        &self,
-        change: &Change,
-        removal: &Removal,
-    ) -> (Delivery, Option<Lease>) {
-        if let Removal::DeleteIf(condition) = removal {
-            condition.wait_for_commits().await;
-        }
-        let began = self.journal.checkpoint();
-        let (deleted, state) = self.delete_and_publish(change, removal).await;
-        let delivery = self.record(change, &deleted, state, began);
-        // Rule 6: a read that began before the deletes may have put the old value in L1.
-        let has_removed = match removal {
-            Removal::DeleteIf(condition) => {
-                condition.remove_from_process()
-                    || self.backend.l2().is_some() && !deleted.is_declined
-            }
-            Removal::Delete | Removal::Replace(_) => {
-                self.registry.apply(change);
-                true
-            }
+    /// Carries out a change of at most [`NAMES_PER_LINE`] names.
+    pub(super) async fn apply(&self, change: &Change, removal: &Removal) -> Applied {
+        let Removal::DeleteIf(condition) = removal else {
+            return self.apply_as(change, removal, Event::Change(change.clone())).await;
         };
+        condition.wait_for_commits().await;
+        let began = self.journal.checkpoint();
+        let (deleted, logged) =
+            self.delete_and_log(change, removal, Event::Discard(change.clone())).await;
+        let delivery = self.record(change, &deleted, logged, began);
         // A repeat has no condition, so it would remove the newer value that the write has spared.
-        if has_removed {
+        if condition.remove_from_process() || self.backend.l2().is_some() && !deleted.is_declined {
             self.repeat_after_lag(change).await;
         }
-        (delivery, deleted.lease)
+        Applied { delivery, logged, lease: None }
     }
 
-    /// Carries out a change from the journal, and sees to a repeat that its write did not know of.
+    /// Ends an intent, which is a change of the names that it held open.
+    pub(super) async fn close(&self, intent: u64, change: &Change) -> Applied {
+        self.apply_as(change, &Removal::Delete, Event::Close { intent, change: change.clone() })
+            .await
+    }
+
+    /// Carries out a change again, and sees to a repeat that its write did not know of.
     pub(super) async fn replay(&self, change: &Change) -> Delivery {
         let (began_at, began) = (Instant::now(), self.journal.checkpoint());
-        let (deleted, state) = self.delete_and_publish(change, &Removal::Delete).await;
+        let event = Event::Change(change.clone());
+        let (deleted, logged) = self.delete_and_log(change, &Removal::Delete, event).await;
         // Before the change leaves the journal, or a shutdown could find nothing left to wait for.
         if let Some(lag) = self.lag_in(&change.scope)
             && let Some(written) = self.lag_repeats.latest_with_shorter_lag(&change.scope, lag)
@@ -89,43 +89,49 @@ impl Steps {
         {
             self.journal.repeat_at(change, written + lag);
         }
-        let delivery = self.record(change, &deleted, state, began);
-        self.registry.apply(change);
+        let delivery = self.record(change, &deleted, logged, began);
+        self.drop_if_queued(change, delivery);
         delivery
     }
 
     /// Takes only the steps in the process, and leaves the rest to the replay.
     pub(super) fn queue(&self, change: &Change) {
         self.journal.record(change, WriteState::Unapplied, self.journal.checkpoint());
-        self.registry.apply(change);
+        self.registry.apply(change, 0);
         if let Some(lag) = self.lag_after_write(&change.scope) {
             self.journal.repeat_at(change, deadline_after(lag));
         }
     }
 
-    /// The state is that of the names whose deletes succeeded.
-    async fn delete_and_publish(
+    async fn apply_as(&self, change: &Change, removal: &Removal, event: Event) -> Applied {
+        let began = self.journal.checkpoint();
+        let (deleted, logged) = self.delete_and_log(change, removal, event).await;
+        let delivery = self.record(change, &deleted, logged, began);
+        self.drop_if_queued(change, delivery);
+        self.repeat_after_lag(change).await;
+        Applied { delivery, logged, lease: deleted.lease }
+    }
+
+    /// A change is logged even if its delete has failed: its line voids the entry until the sweep.
+    async fn delete_and_log(
         &self,
         change: &Change,
         removal: &Removal,
-    ) -> (Deleted, WriteState) {
-        let Some(bus) = self.backend.bus() else {
-            return (Deleted::default(), WriteState::Confirmed);
-        };
-        let notice = Notice::Change(change.clone()).encode(self.id);
+        event: Event,
+    ) -> (Deleted, Option<Logged>) {
         let deleted = match self.backend.l2() {
-            Some(l2) => {
-                delete(l2, (&self.registry, &self.watermarks), change, &notice, removal).await
-            }
+            Some(l2) => delete(l2, &self.registry, change, removal, self.log.mark()).await,
             None => Deleted::default(),
         };
-        // Rule 4: whoever hears the notice finds the old value gone from Redis.
-        let is_published = match deleted.notice {
-            _ if deleted.is_declined => true,
-            NoticeState::Unsent => bus.publish(notice).await.is_ok(),
-            state => state == NoticeState::Sent,
-        };
-        (deleted, if is_published { WriteState::Confirmed } else { WriteState::Applied })
+        let logged = if deleted.is_declined { None } else { self.log.append(event).await.ok() };
+        (deleted, logged)
+    }
+
+    /// It follows the journal, so that a read which finds L1 empty already knows not to believe Redis.
+    fn drop_if_queued(&self, change: &Change, delivery: Delivery) {
+        if delivery == Delivery::Queued {
+            self.registry.apply(change, 0);
+        }
     }
 
     /// Tells the journal how far each name has got.
@@ -133,9 +139,14 @@ impl Steps {
         &self,
         change: &Change,
         deleted: &Deleted,
-        state: WriteState,
+        logged: Option<Logged>,
         began: Checkpoint,
     ) -> Delivery {
+        let state = match (logged, &change.scope) {
+            (Some(_), _) => WriteState::Confirmed,
+            (None, Scope::Keyspace(_)) => WriteState::Applied,
+            (None, Scope::Tags) => WriteState::Unapplied,
+        };
         let record = |failed: bool, state| {
             let part = change.select(|place| deleted.failed.contains(&place) == failed);
             part.is_none_or(|part| self.journal.record(&part, state, began))
@@ -178,7 +189,7 @@ impl Steps {
             Scope::Keyspace(name) => self.registry.known(name).map(|record| record.replica_lag()),
             Scope::Tags => {
                 let own = self.registry.records().iter().map(|record| record.replica_lag()).max();
-                own.max(self.backend.l2().map(|l2| l2.tag_log().lag()))
+                own.max(Some(self.log.tag_lag()))
             }
         };
         lag.filter(|lag| !lag.is_zero())
@@ -186,6 +197,10 @@ impl Steps {
 
     pub(super) fn backend(&self) -> &Backend {
         &self.backend
+    }
+
+    pub(super) fn log(&self) -> &Arc<ChangeLog> {
+        &self.log
     }
 
     pub(super) fn journal(&self) -> &Arc<Journal> {

@@ -6,20 +6,22 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join};
+use futures_util::future::BoxFuture;
 use seawall_invalidation::{self as invalidation, Change, Journal};
-use seawall_policy::Moment;
+
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::steps::NAMES_PER_NOTICE;
-use super::{Registry, Removal, Steps};
+use super::steps::NAMES_PER_LINE;
+use super::{Removal, Steps};
 use crate::backend::{Backend, L2};
 use crate::env::Env;
-use crate::{Delivery, Error};
+use crate::log::ChangeLog;
+use crate::registry::Registry;
+use crate::{Consistency, Delivery, Error};
 
 /// The bound on writes that have a commit, and again on those that have none.
 const MAX_RUNNING_WRITES: usize = 10_000;
@@ -37,12 +39,19 @@ pub(crate) struct Write {
     /// They are carried out one after the other.
     pub(crate) changes: Vec<Change>,
     pub(crate) removal: Removal,
+    /// False if no caller is going to read what was written, so that it need not wait for the members.
+    pub(crate) is_awaited: bool,
 }
 
 impl Write {
     /// A plain invalidation.
     pub(crate) fn of(changes: Vec<Change>) -> Self {
-        Self { commit: None, changes, removal: Removal::Delete }
+        Self { commit: None, changes, removal: Removal::Delete, is_awaited: true }
+    }
+
+    /// The same, for a writer that nobody waits for.
+    pub(crate) fn unawaited(changes: Vec<Change>) -> Self {
+        Self { is_awaited: false, ..Self::of(changes) }
     }
 }
 
@@ -86,6 +95,7 @@ impl Receipt {
 pub(crate) struct Writer {
     env: Arc<Env>,
     steps: Arc<Steps>,
+    consistency: Consistency,
     running: TaskTracker,
     turns: Arc<Semaphore>,
     /// Writes with a commit have turns of their own, so a hung database holds up no other write.
@@ -97,8 +107,9 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn new(env: Arc<Env>, steps: Arc<Steps>) -> Self {
+    pub(crate) fn new(env: Arc<Env>, steps: Arc<Steps>, consistency: Consistency) -> Self {
         Self {
+            consistency,
             env,
             steps,
             running: TaskTracker::new(),
@@ -131,8 +142,8 @@ impl Writer {
     }
 
     /// Submits a write that nobody waits for, except a shutdown.
-    pub(crate) fn submit_in_background(self: &Arc<Self>, write: Write) {
-        let writer = Arc::clone(self);
+    pub(crate) fn submit_in_background(self: &Arc<Self>, change: Change) {
+        let (writer, write) = (Arc::clone(self), Write::unawaited(vec![change]));
         self.env.spawn(
             self.env
                 .pending_tasks()
@@ -179,7 +190,7 @@ impl Writer {
         turn.ok()
     }
 
-    async fn carry_out(&self, Write { commit, changes, removal }: Write) -> Delivery {
+    async fn carry_out(&self, Write { commit, changes, removal, is_awaited }: Write) -> Delivery {
         let committed = match commit {
             Some(commit) => {
                 let commit =
@@ -189,22 +200,22 @@ impl Writer {
             None => Ok(()),
         };
 
-        let (mut delivery, mut lease) = (Delivery::Confirmed, None);
-        let apply = async {
-            for part in changes.iter().flat_map(|change| change.split(NAMES_PER_NOTICE)) {
-                let applied;
-                (applied, lease) = self.steps.apply(&part, &removal).await;
-                if applied == Delivery::Queued {
-                    delivery = applied;
-                }
+        let (mut delivery, mut lease, mut last_line) = (Delivery::Confirmed, None, None);
+        for part in changes.iter().flat_map(|change| change.split(NAMES_PER_LINE)) {
+            let applied = self.steps.apply(&part, &removal).await;
+            (lease, last_line) = (applied.lease, applied.logged.or(last_line));
+            if applied.delivery == Delivery::Queued {
+                delivery = Delivery::Queued;
             }
-        };
-        match &removal {
-            Removal::Replace(value) => _ = join(apply, value.prepare()).await,
-            Removal::Delete | Removal::DeleteIf(_) => apply.await,
         }
         if let Removal::Replace(value) = removal {
-            value.store(lease).await;
+            value.store(lease, last_line.map(|line| line.number)).await;
+        }
+        // Members apply lines in order, so the last stands for them all.
+        if let Some(line) =
+            last_line.filter(|_| is_awaited && self.consistency != Consistency::Eventual)
+        {
+            self.log().settle(line).await;
         }
         committed.map_or_else(|panic| resume_unwind(panic), |()| delivery)
     }
@@ -240,9 +251,7 @@ impl Writer {
 
     pub(crate) fn halt(&self) {
         self.env.stop().cancel();
-        if self.backend().bus().is_some() {
-            self.registry().trust().set_live_until(Moment::PAST);
-        }
+        self.log().begin_to_leave();
         self.backend().close();
     }
 
@@ -260,6 +269,10 @@ impl Writer {
 
     pub(crate) fn l2(&self) -> Option<&L2> {
         self.backend().l2()
+    }
+
+    pub(crate) fn log(&self) -> &Arc<ChangeLog> {
+        self.steps.log()
     }
 
     pub(crate) fn journal(&self) -> &Journal {

@@ -7,7 +7,7 @@ use crate::api::credentials::{self, Credentials};
 use crate::engine::{Instance, Surroundings};
 use crate::error::BoxError;
 use crate::settings::{ClientSettings, setters, with_client_settings};
-use crate::{Config, Error};
+use crate::{Config, Consistency, Error};
 
 /// The settings of a [`Client`].
 #[must_use]

@@ -4,7 +4,7 @@ use super::{ENDINGS, Label, PURPOSES, Text, keyspace_label, load_labels, server_
 use crate::observe::counters::REFUSALS;
 use crate::observe::{ClientSnapshot, KeyspaceSnapshot};
 use crate::{
-    BreakerState, Failure, FilterState, FollowerHealth, Health, Mode, NodeHealth, Reads,
+    BreakerState, Failure, FilterState, FollowerHealth, Health, HeldUp, Mode, NodeHealth, Reads,
     ShadowReads, Verified,
 };
 
@@ -66,6 +66,8 @@ metrics! {
         Keyspace(reads);
     Counter "seawall.shared_reads" "{read}" "Reads that waited for another read's flight"
         Keyspace(|it| one(it.stats.shared_reads));
+    Counter "seawall.unchecked_reads" "{read}" "Reads whose answer the change log could not vouch for"
+        Keyspace(|it| one(it.stats.unchecked_reads));
     Counter "seawall.loads" "{key}" "Keys handed to a loader"
         Keyspace(loads);
     Counter "seawall.refused_loads" "{key}" "Loads that the guard or a caller's rate did not allow"
@@ -96,7 +98,7 @@ metrics! {
         Keyspace(filter);
     Counter "seawall.filter.misses" "{key}" "Rows that exist although the filter rejected them"
         Keyspace(|it| one(it.stats.filter_misses));
-    Counter "seawall.tag_log.misses" "{entry}" "Entries that were older than the tag log"
+    Counter "seawall.tag_log.misses" "{entry}" "Entries that were older than the log's list of tags"
         Keyspace(|it| one(it.stats.tag_log_misses));
     Gauge "seawall.l1.entries" "{entry}" "Values and absences in L1"
         Keyspace(|it| one(it.stats.l1_entries));
@@ -118,10 +120,14 @@ metrics! {
         Client(|it| one(it.notices));
     Counter "seawall.unreadable_notices" "{notice}" "Messages on the bus that were not notices"
         Client(|it| one(it.unreadable_notices));
-    Counter "seawall.gaps" "{gap}" "Times that notices may have been missed"
+    Counter "seawall.gaps" "{gap}" "Times that changes may have been missed for good"
         Client(|it| one(it.gaps));
     Gauge "seawall.subscription.live" "" "1 while other instances' invalidations are heard"
         Client(|it| one(it.subscription_problem.is_none().into()));
+    Gauge "seawall.log.vouches" "" "1 while the change log answers, and is not recovering"
+        Client(|it| one(it.log_problem.is_none().into()));
+    Time "seawall.write.held_up" "s" "The longest wait of a write in the last minute, by who caused it"
+        Client(held_up);
     Gauge "seawall.journal.depth" "{write}" "Writes that wait to be replayed"
         Client(|it| one(it.queued_writes as u64));
     Gauge "seawall.journal.size" "By" "The memory of the writes that may have to be replayed"
@@ -220,6 +226,13 @@ fn failures(keyspace: &KeyspaceSnapshot) -> Vec<Point> {
         "seawall.failure",
         all.map(|failure| (failure.name(), keyspace.diagnosis.has(failure).into())),
     )
+}
+
+fn held_up(health: &Health) -> Vec<Point> {
+    let point = |it: &HeldUp| {
+        (it.waited.as_millis() as u64, vec![("seawall.instance", Text::Name(it.instance.clone()))])
+    };
+    health.held_up.iter().map(point).collect()
 }
 
 fn nodes(health: &Health, is: fn(&NodeHealth) -> bool) -> Vec<Point> {

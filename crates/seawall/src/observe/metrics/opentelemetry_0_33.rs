@@ -57,6 +57,8 @@ struct Instruments {
     identity: Identity,
     loads: Histogram<f64>,
     calls: Histogram<f64>,
+    write_waits: Histogram<f64>,
+    own_attributes: Attributes,
     known_loads: KnownAttributes<(Purpose, Ending)>,
     known_calls: KnownAttributes<&'static str>,
 }
@@ -67,8 +69,14 @@ pub(crate) fn exporter(meter: Meter) -> Exporter {
             let histogram = meter.f64_histogram(name).with_description(description);
             histogram.with_unit("s").with_boundaries(DURATION_BOUNDS.to_vec()).build()
         };
+        let identity = Identity::take(namespace);
         Arc::new(Instruments {
-            identity: Identity::take(namespace),
+            own_attributes: attributes(identity.labels(), []),
+            identity,
+            write_waits: seconds(
+                "seawall.write.wait.duration",
+                "Time that writes waited for other instances",
+            ),
             loads: seconds("seawall.load.duration", "Duration of loader calls"),
             calls: seconds(
                 "db.client.operation.duration",
@@ -111,6 +119,10 @@ impl Recorder for Instruments {
             let labels = load_labels(purpose, ending).into_iter().chain([keyspace_label(keyspace)]);
             attributes(self.identity.labels(), labels)
         });
+    }
+
+    fn write_wait(&self, took: Duration) {
+        self.write_waits.record(took.as_secs_f64(), &self.own_attributes);
     }
 
     fn redis_call(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_l1::Entry;
+use seawall_l1::{Entry, Tags};
 
 use crate::Source;
 use crate::read::flight::Found;
@@ -26,7 +26,7 @@ pub(super) struct Encoded {
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::read) enum Uncacheable {
     NoLifetime,
-    /// Its loader read something through the cache that Redis had not vouched for.
+    /// Its loader read something through the cache that the change log had not vouched for.
     Unchecked,
     TooLarge,
     Unencodable,
@@ -52,7 +52,11 @@ impl Uncacheable {
 
 impl NewEntry {
     pub(in crate::read) fn found(&self) -> Found {
-        Found { entry: self.entry.clone(), source: Source::Origin }
+        Found::new(self.entry.clone(), Source::Origin)
+    }
+
+    pub(in crate::read) fn tags(&self) -> &Tags {
+        &self.entry.tags
     }
 
     pub(in crate::read) fn uncacheable(&self) -> Option<Uncacheable> {

@@ -10,11 +10,13 @@ use std::sync::Arc;
 use crate::backend::{KeyNames, Stamp};
 use bytes::Bytes;
 use seawall_invalidation::Checkpoint;
+use seawall_l1::Name;
 use seawall_policy::Moment;
 
 #[derive(Clone)]
 pub(in crate::read) struct EntryKey {
     primary: Bytes,
+    key: Name,
     stamp: Stamp,
     /// Taken before the journal was asked about the key.
     checkpoint: Checkpoint,
@@ -29,8 +31,8 @@ struct Side {
 }
 
 impl EntryKey {
-    pub(super) fn new(primary: Bytes, stamp: Stamp, checkpoint: Checkpoint) -> Self {
-        Self { primary, stamp, checkpoint, side: None }
+    pub(super) fn new(primary: Bytes, key: Name, stamp: Stamp, checkpoint: Checkpoint) -> Self {
+        Self { primary, key, stamp, checkpoint, side: None }
     }
 
     /// The side entry of the other version's entry that has this fingerprint.
@@ -53,6 +55,11 @@ impl EntryKey {
     /// The Redis key that a write deletes.
     pub(super) fn primary(&self) -> &Bytes {
         &self.primary
+    }
+
+    /// The key as the mirror knows it.
+    pub(in crate::read) fn key(&self) -> Name {
+        self.key
     }
 
     /// For a side entry, when it stops being of use.

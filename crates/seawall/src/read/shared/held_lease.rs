@@ -59,10 +59,6 @@ impl LeaseKeeper {
         HeldLease { extension: self.keep(&lease), lease, is_ending: false }
     }
 
-    pub(super) fn writer(&self) -> &Writer {
-        &self.writer
-    }
-
     fn keep(self: &Arc<Self>, lease: &Lease) -> Extension {
         let (number, mut held) = (self.leases_held.fetch_add(1, Relaxed), self.held.lock());
         if held.is_empty() {
@@ -104,12 +100,6 @@ impl HeldLease {
         let update = update(&self.lease);
         self.is_ending = true;
         (update, self.extension.keeper.keep(&self.lease))
-    }
-
-    /// Ends the lease in a task of its own, which a shutdown waits for.
-    pub(super) fn end_in_background(self, update: impl FnOnce(&Lease) -> LeaseUpdate) {
-        let (update, extension) = self.end(update);
-        send_in_background(update, extension);
     }
 }
 

@@ -1,12 +1,9 @@
 //! What became of asking Redis about one key.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use seawall_l1::Entry;
 
 use super::entry_key::EntryKey;
-use crate::backend::{Body, Tagged};
+use crate::backend::{Body, Seen, Tagged};
 
 pub(in crate::read) type LookupResult = Result<L2Read, LookupError>;
 
@@ -16,7 +13,7 @@ pub(in crate::read) struct L2Read {
     pub(in crate::read) found: Option<(Entry, Body)>,
     /// Another load holds the lease.
     pub(in crate::read) leased: bool,
-    pub(in crate::read) fingerprint: Bytes,
+    pub(in crate::read) seen: Seen,
     /// The key holds a fresh entry of another version, so all this is about its side entry.
     pub(in crate::read) side: Option<EntryKey>,
 }
@@ -31,16 +28,7 @@ pub(in crate::read) enum LookupError {
 }
 
 impl L2Read {
-    /// Whether Redis must be asked again before it counts, for a side entry or about its tags.
-    pub(in crate::read) fn needs_another_call(&self) -> bool {
-        self.side.is_some() || !self.tags().is_empty()
-    }
-
     pub(super) fn tagged(&self) -> Option<&Tagged> {
         self.found.as_ref()?.1.tagged.as_ref()
-    }
-
-    pub(super) fn tags(&self) -> &[Arc<str>] {
-        self.tagged().map_or(&[], |tagged| &tagged.names)
     }
 }

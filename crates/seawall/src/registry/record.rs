@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use seawall_invalidation::{Change, Clear, Extent, Scope};
+use seawall_l1::{Name, ScopeId, Trust};
 use seawall_policy::Moment;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -34,6 +35,11 @@ pub(crate) trait LocalKeyspace: Send + Sync {
     /// What it needs of every writer.
     fn requirements(&self) -> &[Requirement];
     fn replica_lag(&self) -> Duration;
+
+    fn has_tags(&self) -> bool;
+
+    /// Whether it has a loader of its own, or a read has brought one.
+    fn has_loader(&self) -> bool;
     /// How many reads its L1 has answered.
     fn l1_hits(&self) -> u64;
     /// To be called once a second. `is_last` if the client is idle, and will not call again until it is
@@ -100,6 +106,8 @@ impl State {
 pub(crate) struct RecordCache {
     name: Arc<str>,
     names: KeyNames,
+    trust: Arc<Trust>,
+    scope_id: ScopeId,
     keyspace: RwLock<Option<Weak<dyn LocalKeyspace>>>,
     state: Mutex<State>,
     fetch_ended: Notify,
@@ -116,8 +124,10 @@ impl Drop for Fetching<'_> {
 }
 
 impl RecordCache {
-    pub(super) fn new(namespace: &str, name: Arc<str>) -> Self {
+    pub(super) fn new(namespace: &str, name: Arc<str>, trust: Arc<Trust>) -> Self {
         Self {
+            scope_id: trust.mirror().scope(&name),
+            trust,
             names: KeyNames::new(namespace, &name),
             name,
             keyspace: RwLock::default(),
@@ -132,6 +142,17 @@ impl RecordCache {
 
     pub(crate) fn names(&self) -> &KeyNames {
         &self.names
+    }
+
+    /// A key as the mirror knows it, from its written form.
+    #[inline]
+    pub(crate) fn name_of(&self, id: &[u8]) -> Name {
+        self.trust.mirror().name(self.scope_id, id)
+    }
+
+    /// The same, for the changes that void only its hot copies.
+    pub(crate) fn name_of_copies(&self, id: &[u8]) -> Name {
+        self.trust.mirror().name(self.trust.mirror().scope_of_copies(self.scope_id), id)
     }
 
     pub(crate) fn change(&self, extent: Extent) -> Change {
@@ -160,7 +181,7 @@ impl RecordCache {
         free
     }
 
-    pub(super) fn keyspace(&self) -> Option<Arc<dyn LocalKeyspace>> {
+    pub(crate) fn keyspace(&self) -> Option<Arc<dyn LocalKeyspace>> {
         self.keyspace.read().as_ref()?.upgrade()
     }
 
@@ -202,14 +223,8 @@ impl RecordCache {
         self.state.lock().unused_polls = 0;
     }
 
-    /// Reads the record, unless that has been done since then.
-    pub(crate) async fn confirm(&self, l2: &L2, since: Instant) -> Result<(), Fault> {
-        let read_since = || Some(self.state.lock().known.clone().filter(|(_, at)| *at >= since)?.0);
-        self.fetch_together(l2, read_since).await.map(drop)
-    }
-
     /// The record for a write: a recent one, or while its node is down the last known.
-    pub(super) async fn for_write(&self, l2: &L2) -> Result<Arc<Record>, Fault> {
+    pub(crate) async fn for_write(&self, l2: &L2) -> Result<Arc<Record>, Fault> {
         self.note_use();
         match self.recent() {
             Some(record) => Ok(record),
@@ -221,13 +236,13 @@ impl RecordCache {
     }
 
     /// The record, if it is recent enough for its requirements to be relied on.
-    pub(crate) fn recent(&self) -> Option<Arc<Record>> {
+    fn recent(&self) -> Option<Arc<Record>> {
         let state = self.state.lock();
         let (record, at) = state.known.as_ref()?;
         (at.elapsed() < RECORD_MAX_AGE).then(|| Arc::clone(record))
     }
 
-    pub(super) fn last_known(&self) -> Option<Arc<Record>> {
+    pub(crate) fn last_known(&self) -> Option<Arc<Record>> {
         self.known(Doubt::Cleared)
     }
 
@@ -273,7 +288,11 @@ impl RecordCache {
     }
 
     pub(crate) async fn fetch(&self, l2: &L2) -> Result<Arc<Record>, Fault> {
-        let required = self.keyspace().map(|it| it.requirements().to_vec()).unwrap_or_default();
+        let of_keyspace = |it: Arc<dyn LocalKeyspace>| {
+            let loader = it.has_loader().then_some(Requirement::Loader);
+            Vec::from_iter(it.requirements().iter().cloned().chain(loader))
+        };
+        let required = self.keyspace().map(of_keyspace).unwrap_or_default();
         let (serial, asked_at) = (self.state.lock().next(), Instant::now());
         let record = Arc::new(l2.records().read(&self.names, &required, None).await?);
 
@@ -299,7 +318,7 @@ impl RecordCache {
     }
 
     /// Starts a new generation in Redis.
-    pub(super) async fn clear(&self, l2: &L2, clear: Clear) -> Result<(), Fault> {
+    pub(crate) async fn clear(&self, l2: &L2, clear: Clear) -> Result<(), Fault> {
         let cleared = l2.records().read(&self.names, &[], Some(clear)).await;
         // Even a clear that timed out may have run. No flight may use the old generation once the
         // journal lets reads back to Redis.
@@ -309,7 +328,7 @@ impl RecordCache {
         self.for_write(l2).await.map(drop)
     }
 
-    pub(super) fn missed_notices(&self) {
+    pub(crate) fn missed_changes(&self) {
         // The server may be a new one, which has yet to hear of the requirements.
         self.note_use();
         self.state.lock().raise(Doubt::Gap);

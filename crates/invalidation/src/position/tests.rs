@@ -1,0 +1,88 @@
+use super::*;
+
+const BIRTH: u64 = 77;
+
+fn lines(numbers: &[u64]) -> Vec<Line> {
+    numbers.iter().map(|number| Line::new(*number, 1, &Event::Tick)).collect()
+}
+
+fn numbers(lines: &[Line]) -> Vec<u64> {
+    lines.iter().map(Line::number).collect()
+}
+
+fn page(swept: u64, previous: u64, after: &[u64]) -> Page {
+    Page { birth: BIRTH, swept, previous, lines: lines(after) }
+}
+
+/// One that has followed the log through the lines 10, 20 and 30.
+fn at_30() -> Position {
+    let mut position = Position::default();
+    assert!(position.pulled(0, page(0, 0, &[10, 20, 30])).has_gap);
+    assert_eq!(position.applied(), 30);
+    position
+}
+
+fn lost(position: &Position) -> Option<(Vec<u64>, bool)> {
+    position.to_restore().map(|it| (numbers(&it.lines), it.has_lost_more))
+}
+
+#[test]
+fn a_line_beyond_a_missing_one_is_applied_at_once_and_the_position_waits() {
+    let mut position = at_30();
+    assert_eq!(numbers(&position.take(40, lines(&[50]))), [50]);
+    assert_eq!(position.applied(), 30);
+    let pulled = position.pulled(30, page(0, 30, &[40, 50]));
+    assert_eq!((numbers(&pulled.news), pulled.has_gap), (vec![40], false));
+    assert_eq!((position.applied(), lost(&position)), (50, None));
+}
+
+#[test]
+fn a_log_that_no_longer_reaches_back_is_a_gap() {
+    let mut position = at_30();
+    assert!(!position.pulled(30, page(30, 0, &[])).has_gap);
+    assert!(position.pulled(30, page(40, 0, &[50])).has_gap);
+    assert_eq!((position.applied(), lost(&position)), (50, None));
+}
+
+#[test]
+fn the_lines_that_a_failover_lost_are_put_back() {
+    let mut position = at_30();
+    assert_eq!(numbers(&position.take(10, lines(&[90]))), [90]);
+    assert_eq!(position.applied(), 30);
+    assert!(!position.pulled(30, page(0, 10, &[90])).has_gap);
+    assert_eq!((position.applied(), lost(&position)), (90, Some((vec![20, 30], false))));
+    position.restored(&position.to_restore().unwrap());
+    assert_eq!(lost(&position), None);
+}
+
+#[test]
+fn an_own_line_that_nobody_heard_is_put_back_too() {
+    let mut position = at_30();
+    position.take(40, lines(&[50]));
+    position.take(30, lines(&[90]));
+    assert_eq!((position.applied(), lost(&position)), (90, Some((vec![50], false))));
+}
+
+#[test]
+fn a_log_that_went_back_further_than_the_kept_lines_is_told_so() {
+    let mut position = at_30();
+    position.forget_up_to(20);
+    assert!(!position.pulled(30, page(0, 10, &[90])).has_gap);
+    assert_eq!((position.applied(), lost(&position)), (90, Some((vec![30], true))));
+}
+
+#[test]
+fn another_log_is_a_gap_and_is_read_from_its_start() {
+    let mut position = at_30();
+    assert!(position.pulled(30, Page { birth: 78, ..page(0, 25, &[90]) }).has_gap);
+    assert_eq!((position.applied(), lost(&position)), (0, Some((vec![10, 20, 30], false))));
+    let pulled = position.pulled(0, Page { birth: 78, ..page(0, 0, &[25, 90]) });
+    assert_eq!((numbers(&pulled.news), pulled.has_gap, position.applied()), (vec![25], false, 90));
+}
+
+#[test]
+fn a_line_that_is_put_back_is_news_only_to_those_who_lack_it() {
+    let mut position = at_30();
+    let again = |number, earlier| Line::new(number, 0, &Event::Again(lines(&[earlier]).remove(0)));
+    assert_eq!(numbers(&position.take(30, vec![again(40, 20), again(50, 25)])), [25]);
+}

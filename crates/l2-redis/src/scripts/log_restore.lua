@@ -1,0 +1,20 @@
+-- Puts back lines that the log has lost. Arguments: the number after which the caller has kept its
+-- lines, 1 if the log has lost earlier ones too, and the lines.
+local kept_from, has_lost_more = ARGV[OWN_ARGUMENTS] + 0, ARGV[OWN_ARGUMENTS + 1] == '1'
+
+-- Each gets its old number back, which tells the next caller that it is there. Those who have read past
+-- that number learn of it from a new line.
+local missing = {}
+for i = OWN_ARGUMENTS + 2, #ARGV do
+  if redis.call('ZADD', LINES, ARGV[i]:match('^%d+'), ARGV[i]) == 1 then
+    missing[#missing + 1] = ARGV[i]
+  end
+end
+if (#missing > 0 or has_lost_more) and not is_recovering() then recover() end
+for _, line in ipairs(missing) do append('0 again ' .. line) end
+
+-- A watermark below this now shows that its server has lost more than the log can make up for.
+set('swept', math.max(state.swept, kept_from))
+if has_lost_more then redis.call('ZADD', TAGS, 'LT', -kept_from, '#floor') end
+finish(true)
+return 1

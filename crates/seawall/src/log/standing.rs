@@ -1,0 +1,249 @@
+//! Whether this instance has applied every write that has returned, anywhere.
+//!
+//! It knows so in two ways. A member knows it until its term ends, because writes wait for it. Anyone
+//! knows it of the writes before some moment, once it has applied all that a heartbeat sent after that
+//! moment has seen.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::Mutex;
+use seawall_invalidation::TERM;
+use seawall_l1::Trust;
+use seawall_policy::Moment;
+use tokio::sync::Notify;
+
+/// Replies that wait for their lines. The oldest is of least use, and goes first.
+const MOST_REPLIES: usize = 1024;
+
+/// What a read may assume of the writes that had returned before it began. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Assurance {
+    /// The process has applied them all.
+    Checked,
+    /// It has applied all that the log has, but the log may have lost its end.
+    Recovering,
+    /// The log cannot be asked.
+    Unknown,
+}
+
+impl Assurance {
+    pub(crate) fn is_current(self) -> bool {
+        self != Self::Unknown
+    }
+}
+
+/// How many heartbeats had been sent at some moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BeatCount(u64);
+
+/// What a heartbeat's reply grants, once its lines are applied.
+pub(super) struct Grant {
+    pub(super) beat: BeatCount,
+    pub(super) sent: Moment,
+    /// The log's latest number when it ran.
+    pub(super) latest: u64,
+    pub(super) is_member: bool,
+}
+
+pub(crate) struct Standing {
+    trust: Arc<Trust>,
+    /// The end of the term. While the log recovers, hits end sooner than this.
+    term_ends: AtomicU64,
+    is_recovering: AtomicBool,
+    is_down: AtomicBool,
+    beats: AtomicU64,
+    state: Mutex<State>,
+    changed: Notify,
+    beat_wanted: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    grants: VecDeque<Grant>,
+    /// The latest heartbeat whose lines are applied, and when it was sent.
+    caught_up: Option<(BeatCount, Moment)>,
+    /// The latest that failed.
+    failed: BeatCount,
+    /// Somebody waits for the one after this.
+    wanted_after: Option<BeatCount>,
+    problem: Option<String>,
+}
+
+impl Standing {
+    /// A process on its own is trusted for ever.
+    pub(super) fn new(trust: Arc<Trust>) -> Self {
+        Self {
+            term_ends: trust.trusted_until().0.into(),
+            trust,
+            is_recovering: false.into(),
+            is_down: false.into(),
+            beats: 0.into(),
+            state: Mutex::default(),
+            changed: Notify::new(),
+            beat_wanted: Notify::new(),
+        }
+    }
+
+    /// For a read that begins now. `None` if only [`catch_up`](Self::catch_up) can say.
+    pub(crate) fn at(&self, now: Moment) -> Option<Assurance> {
+        if now.0 < self.term_ends.load(SeqCst) {
+            return Some(self.when_current());
+        }
+        self.is_down().then_some(Assurance::Unknown)
+    }
+
+    /// For a reader that needs every line that was logged by that moment, and not only those whose
+    /// writes had returned. `None` if only [`catch_up`](Self::catch_up) can say.
+    pub(crate) fn since(&self, moment: BeatCount) -> Option<Assurance> {
+        if self.state.lock().caught_up.is_some_and(|(beat, _)| beat > moment) {
+            return Some(self.when_current());
+        }
+        self.is_down().then_some(Assurance::Unknown)
+    }
+
+    /// The present moment, for [`since`](Self::since) and [`catch_up`](Self::catch_up).
+    pub(crate) fn beats(&self) -> BeatCount {
+        BeatCount(self.beats.load(SeqCst))
+    }
+
+    /// Waits until every line that was logged by that moment is applied, or a heartbeat fails.
+    pub(crate) async fn catch_up(&self, moment: BeatCount) -> Assurance {
+        self.wait_for_beat(moment, |_| self.is_down()).await
+    }
+
+    /// As [`catch_up`](Self::catch_up), and an earlier failure does not count.
+    pub(super) async fn try_to_catch_up(&self) -> Assurance {
+        let now = self.beats();
+        self.wait_for_beat(now, |state| state.failed > now).await
+    }
+
+    /// Whether the last heartbeat failed.
+    pub(crate) fn is_down(&self) -> bool {
+        self.is_down.load(SeqCst)
+    }
+
+    /// Whether the log answers, and is not recovering.
+    pub(crate) fn log_vouches(&self) -> bool {
+        !self.is_down() && !self.is_recovering.load(SeqCst)
+    }
+
+    /// Why it does not.
+    pub(super) fn problem(&self) -> Option<String> {
+        let recovering = || "it is recovering from a change of server".into();
+        self.state
+            .lock()
+            .problem
+            .clone()
+            .or_else(|| self.is_recovering.load(SeqCst).then(recovering))
+    }
+
+    /// The latest moment up to which every line is known to be applied.
+    pub(crate) fn caught_up_at(&self) -> Option<Moment> {
+        self.state.lock().caught_up.map(|(_, sent)| sent)
+    }
+
+    pub(super) fn want_beat(&self) {
+        self.beat_wanted.notify_one();
+    }
+
+    pub(super) async fn beat_wanted(&self) {
+        self.beat_wanted.notified().await;
+    }
+
+    /// Counts a heartbeat that is about to be sent, and says whether anybody waits for it.
+    pub(super) fn begin_beat(&self) -> (BeatCount, bool) {
+        let state = self.state.lock();
+        (BeatCount(self.beats.fetch_add(1, SeqCst) + 1), state.wanted_after.is_some())
+    }
+
+    /// A heartbeat was answered. Call [`advance`](Self::advance) next.
+    pub(super) fn answer(&self, grant: Grant, is_recovering: bool) {
+        let mut state = self.state.lock();
+        if state.grants.len() >= MOST_REPLIES {
+            state.grants.pop_front();
+        }
+        state.grants.push_back(grant);
+        state.problem = None;
+        self.is_recovering.store(is_recovering, SeqCst);
+        self.is_down.store(false, SeqCst);
+        self.publish_term();
+    }
+
+    /// The process has applied every line up to this number.
+    ///
+    /// Trust begins only here. An instance that joined just after a write had settled would otherwise
+    /// serve its old L1. And a term counts from the heartbeat's sending, or a late reply would extend it
+    /// beyond a writer's wait.
+    pub(super) fn advance(&self, applied: u64) {
+        let mut state = self.state.lock();
+        let Some(place) = state.grants.iter().rposition(|grant| grant.latest <= applied) else {
+            return;
+        };
+        for grant in state.grants.drain(..=place).collect::<Vec<_>>() {
+            if grant.is_member && grant.latest <= applied {
+                self.term_ends.fetch_max((grant.sent + TERM).0, SeqCst);
+            }
+            state.caught_up = Some((grant.beat, grant.sent));
+            state.wanted_after.take_if(|after| *after < grant.beat);
+        }
+        self.publish_term();
+        drop(state);
+        self.changed.notify_waiters();
+    }
+
+    /// A heartbeat has failed. A term that is running still holds.
+    pub(super) fn fail(&self, problem: String) {
+        let mut state = self.state.lock();
+        (state.failed, state.wanted_after) = (self.beats(), None);
+        state.problem = Some(problem);
+        self.is_down.store(true, SeqCst);
+        drop(state);
+        self.changed.notify_waiters();
+    }
+
+    /// Ends the term, and any that is yet to begin. It must precede leaving the members.
+    pub(super) fn give_up_trust(&self) {
+        let mut state = self.state.lock();
+        state.grants.iter_mut().for_each(|grant| grant.is_member = false);
+        self.term_ends.store(Moment::PAST.0, SeqCst);
+        self.publish_term();
+    }
+
+    /// The caller holds the state's lock.
+    fn publish_term(&self) {
+        let term_ends = Moment(self.term_ends.load(SeqCst));
+        let is_recovering = self.is_recovering.load(SeqCst);
+        self.trust.set_trusted_until(if is_recovering { Moment::PAST } else { term_ends });
+    }
+
+    fn when_current(&self) -> Assurance {
+        if self.is_recovering.load(SeqCst) { Assurance::Recovering } else { Assurance::Checked }
+    }
+
+    async fn wait_for_beat(
+        &self,
+        after: BeatCount,
+        gives_up: impl Fn(&State) -> bool,
+    ) -> Assurance {
+        loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state.lock();
+                if state.caught_up.is_some_and(|(beat, _)| beat > after) {
+                    return self.when_current();
+                }
+                if gives_up(&state) {
+                    return Assurance::Unknown;
+                }
+                if state.wanted_after < Some(after) {
+                    state.wanted_after = Some(after);
+                    self.want_beat();
+                }
+            }
+            changed.await;
+        }
+    }
+}
