@@ -103,7 +103,7 @@ impl State {
             return Self::Cleared;
         }
         let tagged = Vec::from_iter(body.tagged.iter().filter(|tags| !tags.names.is_empty()));
-        match l2.tag_log().check(&tagged, None).await.pop() {
+        match l2.tags().check(&tagged, None).await.pop() {
             Some(Ok(TagCheck::Void | TagCheck::FellOff)) => Self::TagInvalidated,
             Some(Err(_)) => Self::Unknown,
             _ if age >= body.life => Self::Stale,

@@ -13,7 +13,7 @@ use crate::target::Target;
 
 #[derive(Subcommand)]
 pub(crate) enum Invalidate {
-    /// One key, with its hot copies. It is also added to the Bloom filter
+    /// One key. It is also added to the Bloom filter
     Key {
         #[command(flatten)]
         key: KeyArguments,
@@ -53,14 +53,14 @@ impl Invalidate {
                 ("key", String::from_utf8_lossy(&entry).into_owned())
             }
             Self::Tag { tag, target } => {
-                let lag = target.open().await?.tag_log().peek_lag().await;
+                let lag = target.open().await?.tags().peek_lag().await;
                 let client =
                     connect(&target, lag.clone().ok().flatten().unwrap_or_default()).await?;
                 // A log that is missing may only have been lost, with its entries still in L1s.
                 finish(&client, client.invalidate_tag(&tag).await?).await?;
                 ensure!(
                     !matches!(lag, Ok(None)),
-                    "the notice was published, but Redis has no tagged entry in the namespace `{}`",
+                    "the tag was invalidated, but Redis showed no sign of the namespace `{}`",
                     target.namespace()
                 );
                 ("tag", tag)

@@ -103,9 +103,13 @@ impl Follower {
 }
 
 impl Instance {
+    fn process(&self) -> String {
+        let InstanceStatus { host, pid, .. } = &self.status;
+        format!("{}:{}", host.as_deref().unwrap_or("-"), pid.unwrap_or_default())
+    }
+
     fn row(&self) -> [String; 6] {
-        let InstanceStatus { version, host, pid, healthy, queued_writes, guards, .. } =
-            &self.status;
+        let InstanceStatus { version, healthy, queued_writes, guards, .. } = &self.status;
         let health = match healthy {
             _ if self.age_ms > millis(SILENT_AFTER) => {
                 format!("silent for {}", seconds(self.age_ms))
@@ -117,9 +121,8 @@ impl Instance {
             let share = share.map(|share| format!(" (share {share})")).unwrap_or_default();
             format!("{name} {running}/{limit}{share}")
         });
-        let process = format!("{}:{}", host.as_deref().unwrap_or("-"), pid.unwrap_or_default());
         let (queued, guards) = (queued_writes.to_string(), Vec::from_iter(guards).join(", "));
-        [self.id.clone(), process, version.clone(), health, queued, guards]
+        [self.id.clone(), self.process(), version.clone(), health, queued, guards]
     }
 
     fn notes(&self) -> impl Iterator<Item = String> {
@@ -143,6 +146,15 @@ impl fmt::Display for Fleet {
         table(f, heading, all().map(Instance::row))?;
         for instance in all() {
             instance.notes().try_for_each(|note| writeln!(f, "{}: {note}", instance.id))?;
+            if let Some((id, ms)) = &instance.status.held_up_by {
+                let slow = all().find(|it| it.id == *id).map(|it| format!(" ({})", it.process()));
+                writeln!(
+                    f,
+                    "{}: a write waited {ms} ms for {id}{}",
+                    instance.id,
+                    slow.unwrap_or_default()
+                )?;
+            }
         }
 
         let overrides = self.overrides.iter().map(|it| {

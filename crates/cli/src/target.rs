@@ -11,7 +11,6 @@ use seawall::command_access::parse_duration;
 use seawall::{Client, ClientBuilder};
 use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
 use seawall_l2_redis::{KeyNames, L2, escape};
-use tokio::time::Instant;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -130,7 +129,7 @@ fn timeout(text: &str) -> Result<Duration> {
 struct Unobserved;
 
 impl Observer for Unobserved {
-    fn server_changed(&self, _: Instant, _: &Slots) {}
+    fn server_changed(&self, _: &Slots) {}
 
     fn call_ended(&self, _: &'static str, _: &str, _: Duration, _: Option<&Fault>) {}
 }

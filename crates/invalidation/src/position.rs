@@ -127,8 +127,8 @@ impl Position {
         let mut bytes = 0;
         let fits = |line: &&Line| {
             let has_room = bytes < BYTES_PER_RESTORE;
-bytes += line.text().len() + OVERHEAD;
-has_room
+            bytes += line.text().len() + OVERHEAD;
+            has_room
         };
         let lost = self.lost.iter().filter_map(|number| self.lines.get(number));
         let lines = Vec::from_iter(lost.take_while(fits).cloned());

@@ -146,8 +146,8 @@ impl Relay {
         let mut names = 0;
         let due = self.heard.iter().take_while(|it| {
             let has_room = names < MOST_NAMES_PER_REPORT;
-names += it.change.size();
-has_room && (claim.is_some() || is_uncovered(it))
+            names += it.change.size();
+            has_room && (claim.is_some() || is_uncovered(it))
         });
         let due = Vec::from_iter(due);
         // The coverage must not pass a notice that has to wait for the next report.

@@ -96,4 +96,7 @@ pub use observe::health::{
 pub use observe::stats::{HotKey, Reads, ShadowReads, Stats, Verified};
 #[cfg(feature = "derive")]
 pub use seawall_derive::Key;
+#[cfg(feature = "__simulation")]
+#[doc(hidden)]
+pub use seawall_invalidation::shorten_sweep;
 pub use settings::{AfterWait, Breaker, Config, Consistency, Mode, OverrideHealth, Rate};

@@ -21,13 +21,13 @@ static READ: Script = Script::new("return {1, redis.call('GET', KEYS[1]), ARGV[1
 
 #[derive(Default)]
 struct Record {
-    changes: Mutex<Vec<Instant>>,
+    changes: Mutex<usize>,
     calls: Mutex<Vec<&'static str>>,
 }
 
 impl Observer for Record {
-    fn server_changed(&self, last_good_reply: Instant, _: &seawall_l2_redis::transport::Slots) {
-        self.changes.lock().push(last_good_reply);
+    fn server_changed(&self, _: &seawall_l2_redis::transport::Slots) {
+        *self.changes.lock() += 1;
     }
 
     fn call_ended(&self, operation: &'static str, _: &str, _: Duration, _: Option<&Fault>) {
@@ -37,7 +37,7 @@ impl Observer for Record {
 
 impl Record {
     fn changes(&self) -> usize {
-        self.changes.lock().len()
+        *self.changes.lock()
     }
 }
 

@@ -60,9 +60,10 @@ pub struct Violation<'h> {
 pub(crate) enum Rule {
     TooManyLoads,
     OwnWrite,
+    NotFresh,
     LaterInstance,
-    AfterNotice,
-    AfterSubscriptionBound,
+    OldWithoutCause,
+    UncheckedWithoutCause,
     AfterL1Ttl,
     LateReplay,
     TooOld,
@@ -128,6 +129,11 @@ impl<'h> Findings<'h> {
             }
         };
 
+        if read.marks.is_some_and(|it| it.unchecked)
+            && !staleness::may_be_unchecked(read, plan, rows, timeline)
+        {
+            self.blame(Rule::UncheckedWithoutCause, read, None);
+        }
         let mut stalest: Option<(Duration, Allowance)> = None;
         for write in rows.writes_against(read, version) {
             match staleness::allowance(read, write, plan, rows, timeline) {

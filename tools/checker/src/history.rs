@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+pub use crate::plan::Role;
 use crate::plan::{Key, Plan, Space};
 use crate::time::{Span, Time};
 
@@ -48,24 +49,6 @@ pub struct Life {
     pub span: Span,
     /// It was not healthy long after the last fault was mended.
     pub never_recovered: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    ReadsAndWrites,
-    /// It has no keyspaces, and must learn of the filter, the hot copies and the lag from Redis.
-    Writes,
-    Reads,
-    /// It reads all of [`Plan::burst`] at once, and ends.
-    Bursts,
-}
-
-impl Role {
-    /// Whether it stays until the run ends.
-    pub fn is_resident(self) -> bool {
-        matches!(self, Self::ReadsAndWrites | Self::Writes)
-    }
 }
 
 /// A row's new version in the origin. Every row begins absent, as version 0.
@@ -164,6 +147,7 @@ pub enum Answer {
 pub struct Marks {
     pub source: Source,
     pub stale: bool,
+    pub unchecked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -214,8 +198,8 @@ pub struct Pulse {
     pub round_trip: Duration,
     pub subscribed: bool,
     pub gaps: u64,
-    /// Every notice that was published before this has been acted on, or was lost in a gap.
-    pub heard: Time,
+    /// The change log answers it, and is not recovering.
+    pub has_log: bool,
     pub queued: usize,
 }
 

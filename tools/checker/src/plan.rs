@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use seawall::Consistency;
 use serde::{Deserialize, Serialize};
 
 /// The namespace of every run.
@@ -21,7 +22,11 @@ pub struct Plan {
     pub command_timeout: Duration,
     /// How many tags there are to choose from, for each of a key's tags.
     pub tags: u64,
-    /// How many tags the tag log keeps, if the run has made it short. The instance that only writes
+    /// After how long the log's lines are swept, if the run has made that short.
+    pub sweep_after: Option<Duration>,
+    /// The instance that only writes is `Eventual`.
+    pub has_eventual_writer: bool,
+    /// How many tags the log's list keeps, if the run has made it short. The instance that only writes
     /// then keeps pushing the others off it.
     pub tag_log_length: Option<u64>,
     /// The keyspaces. A [`Space`] is a place in this list.
@@ -32,7 +37,7 @@ pub struct Plan {
     pub hot_key: Option<HotKey>,
     /// Writes to thousands of different keys.
     pub flood: Option<Flood>,
-    /// The keyspace whose bystanders only a [burst](crate::history::Role::Bursts) reads.
+    /// The keyspace whose bystanders only a [burst](Role::Bursts) reads.
     pub burst: Option<Space>,
     /// A keyspace in which each instance has keys that it leaves unread through any trouble and for
     /// a while after. Busy keys are checked at once, before a fault can have its late effects.
@@ -133,6 +138,27 @@ pub struct Pace {
     pub focus: Duration,
 }
 
+/// What an instance does.
+#[derive(Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// It has every keyspace.
+    ReadsAndWrites,
+    /// It has no keyspaces, and must learn of the filter and the lag from Redis.
+    Writes,
+    /// It joins later, and leaves after a few seconds.
+    Reads,
+    /// It reads all of [`Plan::burst`] at once, and ends.
+    Bursts,
+}
+
+impl Role {
+    /// Whether it stays until the run ends.
+    pub fn is_resident(self) -> bool {
+        matches!(self, Self::ReadsAndWrites | Self::Writes)
+    }
+}
+
 /// A keyspace, by its place in the [`Plan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Space(pub usize);
@@ -145,8 +171,8 @@ impl Plan {
     /// Five keyspaces at a pace that real processes keep up on a busy machine.
     ///
     /// They have few keys, so that an old value is read before the next write removes it. Lifetimes
-    /// are short, so that entries meet every stage of theirs, but most are longer than the 3 s that
-    /// a failed subscription may cost, so that one bound cannot hide behind another.
+    /// are short, so that entries meet every stage of theirs, but most are longer than a fault, so that an old value
+    /// does not expire before it is read.
     pub fn standard() -> Self {
         let (short, window) = (Duration::from_secs(2), Duration::from_secs(7));
         let space = SpacePlan::named;
@@ -155,6 +181,8 @@ impl Plan {
             command_timeout: Duration::from_secs(1),
             tags: 4,
             tag_log_length: None,
+            sweep_after: None,
+            has_eventual_writer: false,
             spaces: vec![
                 SpacePlan { batch_loader: false, ..space("plain") },
                 SpacePlan { bloom: true, tags: true, ..space("filtered") },
@@ -236,9 +264,12 @@ impl Plan {
         Key(self.of(key.0).pages_of.unwrap_or(key.0), key.1)
     }
 
-    /// Whether it is a keyspace of pages, or of the rows that they show.
-    pub fn is_nested(&self, space: Space) -> bool {
-        self.of(space).pages_of.is_some() || self.spaces.iter().any(|it| it.pages_of == Some(space))
+    /// The setting of an instance that has this role.
+    pub fn consistency_of(&self, role: Role) -> Consistency {
+        match role {
+            Role::Writes if self.has_eventual_writer => Consistency::Eventual,
+            _ => Consistency::Fresh,
+        }
     }
 
     /// The settings of a keyspace.

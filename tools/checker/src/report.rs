@@ -91,8 +91,11 @@ fn rule_name(rule: Rule) -> &'static str {
         Rule::TooManyLoads => "P1, more loaders ran than `max_concurrent_loads`",
         Rule::OwnWrite => "P2, the writing instance served the old value",
         Rule::LaterInstance => "P2, an instance that started later served the old value",
-        Rule::AfterNotice => "P2, the old value was served after its notice was due",
-        Rule::AfterSubscriptionBound => "P2, a failed subscription cost more than 3 s",
+        Rule::NotFresh => "P2, the old value was served after the write had returned, as checked",
+        Rule::OldWithoutCause => {
+            "P2, an unchecked answer was old although Redis or the origin had better"
+        }
+        Rule::UncheckedWithoutCause => "an answer was unchecked although the log vouched",
         Rule::AfterL1Ttl => "P2, an instance with no fresh answer went past `l1_ttl`",
         Rule::LateReplay => "P2, writes stayed queued while Redis answered",
         Rule::TooOld => "a value was served past its greatest age",
@@ -108,14 +111,14 @@ fn rule_name(rule: Rule) -> &'static str {
 
 fn allowance_name(allowance: Allowance) -> &'static str {
     match allowance {
-        Allowance::NoticeUnheard => "until the notice arrives, or for 3 s",
-        Allowance::NoFreshAnswer => "cut off or unable to load, until l1_ttl",
-        Allowance::StaleWindow => "cut off and unable to load, in a stale window",
+        Allowance::Unawaited => "a write that did not wait, for 550 ms",
+        Allowance::NoFreshAnswer => "unchecked and with nothing better, until l1_ttl",
+        Allowance::StaleWindow => "unchecked and unable to load, in a stale window",
         Allowance::AwaitingReplay => "a queued write, until its replay",
-        Allowance::LostWrite => "a write that Redis may have lost, until its replay",
-        Allowance::LostRecord => "a hot copy after its record was lost, for 2.5 s",
-        Allowance::MissedClear => "a missed clear, while a shard is out of reach",
-        Allowance::RacedSet => "a set that raced another write",
+        Allowance::LostWrite => "a write that Redis lost, until it is put back",
+
+        Allowance::MissedClear => "unchecked, until the record shows a clear",
+
         Allowance::ReplicaLag => "from a replica, until the write is repeated",
         Allowance::PageBeforeRow => "a page loaded before its row's write was replayed",
         Allowance::PageFromUncheckedRow => "a page loaded while cut off, until l1_ttl",

@@ -7,7 +7,6 @@ mod keyspaces;
 mod lanes;
 mod operations;
 mod pulses;
-mod tap;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +22,7 @@ pub use self::context::{Assignment, Environment};
 use self::lanes::Lanes;
 use self::operations::Operator;
 use self::pulses::{PULSE_EVERY, Pulses};
-pub use self::tap::Tap;
+
 use crate::history::{Event, Life};
 use crate::time::Time;
 
@@ -31,22 +30,21 @@ const RECOVERY: Duration = Duration::from_secs(60);
 
 /// Builds the client, works until `stop`, waits until the client is healthy, and shuts it down.
 ///
-/// `tap` must be told what passes between the client and Redis. Dropping the future is a crash.
+///  Dropping the future is a crash.
 pub async fn work(
     assignment: Assignment,
     environment: Arc<dyn Environment>,
     client: ClientBuilder,
-    tap: Arc<Tap>,
     stop: CancellationToken,
 ) -> Result<()> {
     let context = Arc::new(Context::new(assignment, environment));
-    let mut life =
-        Living { context: &context, tap: &tap, start: context.now(), never_recovered: false };
+    let mut life = Living { context: &context, start: context.now(), never_recovered: false };
     let timeouts = context.plan().command_timeout;
+    let client = client.consistency(context.plan().consistency_of(context.role()));
     let client: Client = client.connect_timeout(timeouts).command_timeout(timeouts).build().await?;
-    tap.attach(Some(client.clone()));
+
     let operator = Arc::new(Operator::new(context.clone(), client.clone())?);
-    let pulses = Arc::new(Pulses::new(context.clone(), operator.clone(), tap.clone()));
+    let pulses = Arc::new(Pulses::new(context.clone(), operator.clone()));
 
     pulses.send();
     let (done, mut pulsing) = (CancellationToken::new(), JoinSet::new());
@@ -54,7 +52,7 @@ pub async fn work(
     Lanes::new(context.clone(), operator.clone(), stop).run().await?;
 
     if context.role().is_resident() {
-        let recovered = timeout(RECOVERY, recover(&context, &operator, &pulses)).await;
+        let recovered = timeout(RECOVERY, recover(&operator)).await;
         life.never_recovered = recovered.is_err();
         operator.read_everything().await;
     }
@@ -64,23 +62,19 @@ pub async fn work(
     Ok(())
 }
 
-/// Waits until the instance is healthy, and has heard all that was published up to then.
-async fn recover(context: &Context, operator: &Operator, pulses: &Pulses) {
+/// Waits until the instance is healthy.
+async fn recover(operator: &Operator) {
     while !operator.health().is_healthy() {
         // A breaker closes only when a load succeeds.
         operator.read_everything().await;
         sleep(PULSE_EVERY * 2).await;
-    }
-    let healthy = context.now();
-    while pulses.send().heard < healthy {
-        sleep(PULSE_EVERY).await;
     }
 }
 
 /// Records an instance's life however it ends.
 struct Living<'a> {
     context: &'a Context,
-    tap: &'a Tap,
+
     start: Time,
     never_recovered: bool,
 }
@@ -88,7 +82,7 @@ struct Living<'a> {
 impl Drop for Living<'_> {
     fn drop(&mut self) {
         let context = self.context;
-        self.tap.attach(None);
+
         context.record(Event::Life(Life {
             instance: context.instance(),
             role: context.role(),

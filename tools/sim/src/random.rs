@@ -38,6 +38,7 @@ pub async fn run_in(simulation: &Simulation, seed: u64) -> Result<History> {
     if let Some(length) = plan.tag_log_length {
         crate::redis::shorten_tag_log(length);
     }
+    plan.sweep_after.into_iter().for_each(seawall::shorten_sweep);
     let stage = Arc::new(Stage::new(simulation.clone(), &plan)?);
     let fleet = Fleet::start(simulation.clone(), stage.clone(), plan.clone(), seed);
     let schedule = Schedule::until(Instant::now() + workload.length());

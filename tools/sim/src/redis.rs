@@ -14,4 +14,4 @@ mod strings;
 pub(crate) use self::cluster::{Cluster, server_of};
 pub(crate) use self::lua::shorten_tag_log;
 pub use self::reply::Reply;
-pub use self::server::{Server, Snapshot};
+pub use self::server::{Condition, Server, Snapshot};

@@ -15,7 +15,7 @@ use seawall::Client;
 use seawall_checker::history::{Commit, Event};
 use seawall_checker::plan::{Key, NAMESPACE};
 use seawall_checker::time::Time;
-use seawall_checker::workload::{self, Assignment, Environment, Tap};
+use seawall_checker::workload::{self, Assignment, Environment};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -36,8 +36,8 @@ pub(crate) struct Orders {
 pub(crate) async fn work(orders: Orders) -> Result<()> {
     let Orders { assignment, clock, .. } = orders;
     let origin = Origin::open(&orders.origin, clock, &assignment.plan)?;
-    let tap = Arc::<Tap>::default();
-    let wire = Wire::start(&orders.links, clock, tap.clone()).await?;
+
+    let wire = Wire::start(&orders.links).await?;
     let client = Client::builder(NAMESPACE).redis(wire.url(&orders.url));
     let log = Mutex::new(BufWriter::new(io::stdout()));
     let process = Arc::new(Process { clock, origin, wire, log });
@@ -47,7 +47,7 @@ pub(crate) async fn work(orders: Orders) -> Result<()> {
     // Not tokio's stdin, whose blocked read would keep a failed instance from exiting.
     std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), drop(closing)));
 
-    workload::work(assignment, process.clone(), client, tap, stop).await?;
+    workload::work(assignment, process.clone(), client, stop).await?;
     Ok(process.log.lock().flush()?)
 }
 

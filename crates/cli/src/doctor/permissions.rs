@@ -7,12 +7,11 @@ use super::{Primary, Status, Verdict};
 /// What every keyspace sends or its scripts call, apart from what connecting has shown. `K` stands
 /// for a key and `C` for a channel. Some servers crash on a check with too few arguments.
 const ESSENTIAL: &str = "evalsha 0 0, subscribe C, publish C 0, get K, getrange K 0 0, set K 0, \
-    setrange K 0 0, del K, pttl K, pexpire K 0, hget K 0, hgetall K, hset K 0 0, hdel K 0";
+    setrange K 0 0, del K, pttl K, pexpire K 0, hget K 0, hgetall K, hset K 0 0, hdel K 0, \
+    zadd K 0 0, zscore K 0, zrem K 0, zcard K, zrange K 0 0, zremrangebyrank K 0 0";
 const CLUSTER: &str = "cluster info, asking";
 const FILTER: &str =
     "info, hincrby K 0 0, strlen K, append K 0, getbit K 0, setbit K 0 0, bitop or K K";
-const TAGS: &str = "zadd K 0 0, zscore K 0, zrem K 0, zcard K, zrange K 0 0, zremrangebyrank K 0 0";
-
 const FLUSHES: [&str; 2] = ["flushall", "flushdb"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +32,6 @@ async fn acl(primary: &Primary<'_>, namespace: &str) -> Result<Verdict, Fault> {
     let needs = [
         (ESSENTIAL, "every keyspace needs", Status::Fail),
         (FILTER, "Bloom filters need", Status::Warn),
-        (TAGS, "tags need", Status::Warn),
     ];
     let cluster = primary.redis.is_cluster().then_some((CLUSTER, "a cluster needs", Status::Fail));
     let (key, channel) = (format!("{namespace}:#doctor"), format!("{namespace}:#bus"));

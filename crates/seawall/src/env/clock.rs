@@ -85,8 +85,7 @@ impl Clock {
         self.readings.looked_at.store(elapsed, Relaxed);
         elapsed
     }
-
-    }
+}
 
 /// A clock that a test can move forward, for [`ClientBuilder::clock`](crate::ClientBuilder::clock).
 ///

@@ -184,9 +184,12 @@ impl Committer {
         let (log, mark) = (self.context.writer.log(), leader.mark());
         // Nobody would be served it. With an open name, it may also hold what was never committed.
         // A `set` that replaces is stored all the same, to leave the later one something to replace.
-let is_void = || !log.mirror().key_stands(key.key(), mark) || log.mirror().is_any_open(new.entry.tags.names());
-if !leader.request.replaces_older && is_void() {
-return lease.release();
+        let is_void = || {
+            !log.mirror().key_stands(key.key(), mark)
+                || log.mirror().is_any_open(new.entry.tags.names())
+        };
+        if !leader.request.replaces_older && is_void() {
+            return lease.release();
         }
         let encoded = match &new.encoded {
             Ok(encoded) => encoded,

@@ -61,14 +61,11 @@ async fn a_restart_is_a_change_of_server_and_a_dropped_connection_is_not() {
     served(&redis, "k").await;
     assert_eq!(record.changes(), 0);
 
-    let before = Instant::now();
-    served(&redis, "k").await;
     server.kill();
     eventually("the loss is seen", PATIENCE, async || !redis.reachable(b"k")).await;
-    let after = Instant::now();
     server.restart().await;
     served(&redis, "k").await;
-    assert!(matches!(record.changes.lock()[..], [last] if before < last && last < after));
+    assert_eq!(record.changes(), 1);
 }
 
 #[tokio::test]
@@ -107,8 +104,10 @@ async fn gaining_a_first_replica_is_not_a_change_of_server() {
     let id = server.info("master_replid").await;
     replica.command(["REPLICAOF", "127.0.0.1", &server.port().to_string()]).await;
     eventually("the id changes", PATIENCE, async || server.info("master_replid").await != id).await;
-    let changed = Instant::now();
-    eventually("a heartbeat sees it", PATIENCE, async || redis.oldest_good_reply() > changed).await;
+    // The second `INFO` is sent only once the first has been answered.
+    let asked = async || server.command_count("info").await;
+    let before = asked().await;
+    eventually("a ping sees it", PATIENCE, async || asked().await > before + 1).await;
 
     let mut subscription = redis.subscribe(b"bus", vec!["bus".into()]).await.unwrap();
     link.drop_connections();

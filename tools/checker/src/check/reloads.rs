@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::timeline::Timeline;
 use crate::history::FaultKind::{
-    Eviction, Failover, Flush, Kill, RestartFromDisk, SilentSubscription,
+    Crash, Eviction, Failover, Flush, Freeze, Kill, Latency, RestartFromDisk, SilentSubscription,
 };
 use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target};
 use crate::plan::Key;
@@ -20,8 +20,15 @@ use crate::time::{Span, Time};
 /// A load is stored within this, while nothing is faulty.
 const STORED_WITHIN: Duration = Duration::from_secs(1);
 
+/// What a vanished writer used to write is cleared within this of the outage's end.
+const CLEARED_WITHIN: Duration = Duration::from_secs(10);
+/// A writer that last reported this long before an outage may have vanished in it.
+const REPORTS_WITHIN: Duration = Duration::from_secs(3);
+
 struct Bystander {
     servers: u32,
+    /// Others write to its keyspace, or to the tags.
+    is_beside_writes: bool,
     /// Each time that Redis was seen to hold it, and who then had it in L1.
     seen: Vec<(Span, Instance)>,
 }
@@ -39,6 +46,7 @@ pub(super) fn unexplained<'h>(
 ) -> Vec<(Key, &'h Load)> {
     let bystanders = bystanders(history, timeline);
     let losses = Vec::from_iter(history.faults.iter().filter_map(|it| loss(it, history, timeline)));
+    let clears = clears_for_vanished_writers(history, timeline);
     // A flight that found the key missing can time out before it loads.
     let lead_up = history.plan.command_timeout * 2;
     let is_explained = |key: &Bystander, load: &Load| {
@@ -46,6 +54,8 @@ pub(super) fn unexplained<'h>(
         let lost = |seen: Span| {
             let mut past = losses.iter().filter(|loss| loss.fault.span.start < load.span.start);
             past.any(|loss| is_on(loss.fault, key.servers) && loss.voids.overlaps(seen))
+                || key.is_beside_writes
+                    && clears.iter().any(|it| it.start < load.span.start && seen.start < it.end)
         };
         before().all(|(seen, _)| lost(*seen))
             || before().all(|(_, instance)| *instance != load.instance)
@@ -58,9 +68,13 @@ pub(super) fn unexplained<'h>(
 }
 
 fn bystanders(history: &History, timeline: &Timeline<'_>) -> HashMap<Key, Bystander> {
-    let unseen = |servers| Bystander { servers, seen: Vec::new() };
-    let mut all =
-        HashMap::from_iter(history.bystanders.iter().map(|it| (it.key, unseen(it.servers))));
+    let unseen = |key: Key, servers| {
+        let space = history.plan.of(key.0);
+        Bystander { servers, is_beside_writes: space.keys > 0 || space.tags, seen: Vec::new() }
+    };
+    let mut all = HashMap::from_iter(
+        history.bystanders.iter().map(|it| (it.key, unseen(it.key, it.servers))),
+    );
     let mut see = |key, span, instance| {
         if let Some(bystander) = all.get_mut(key) {
             bystander.seen.push((span, instance));
@@ -81,6 +95,34 @@ fn bystanders(history: &History, timeline: &Timeline<'_>) -> HashMap<Key, Bystan
     all
 }
 
+/// The times in which the log may take a writer for vanished: it crashed during an outage of a server,
+/// or just before, or it was still cut off well after.
+fn clears_for_vanished_writers(history: &History, timeline: &Timeline<'_>) -> Vec<Span> {
+    let outages = history
+        .faults
+        .iter()
+        .filter(|it| matches!(it.kind, Freeze | Kill | RestartFromDisk | Failover));
+    let writers = || history.lives.iter().filter(|life| life.role.is_resident());
+    let with_vanished_writer = outages.filter(|outage| {
+        let start = outage.snapshot.unwrap_or(outage.span.start) - REPORTS_WITHIN;
+        let around = Span { start, end: outage.span.end + timeline.aftermath() };
+        let outlasts = |fault: &Fault| {
+            fault.kind == Crash || fault.span.end > outage.span.end + REPORTS_WITHIN
+        };
+        let own = |fault: &&Fault| {
+            matches!(fault.target, Target::Links(_))
+                && !matches!(fault.kind, Latency | SilentSubscription)
+        };
+        writers().any(|life| timeline.faults_of(life.instance, around).filter(own).any(outlasts))
+    });
+    with_vanished_writer
+        .map(|it| Span {
+            start: it.span.end,
+            end: it.span.end + CLEARED_WITHIN + timeline.aftermath(),
+        })
+        .collect()
+}
+
 fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Option<Loss<'h>> {
     if !matches!(fault.kind, Kill | Flush | Eviction | RestartFromDisk | Failover) {
         return None;
@@ -98,7 +140,14 @@ fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Opt
     };
     let living = history.lives.iter().filter(|life| life.span.overlaps(fault.span));
     let end = living.map(|life| has_read_the_record(life.instance)).max()?;
-    Some(Loss { fault, voids: Span { start: fault.snapshot.unwrap_or(Time::START), end } })
+    // A server that has lost more than the log can make up for loses all its entries.
+    let is_shallow = |it: &Time| {
+        history.plan.sweep_after.is_none_or(|kept| fault.span.start.since(*it) < kept / 3)
+    };
+    Some(Loss {
+        fault,
+        voids: Span { start: fault.snapshot.filter(is_shallow).unwrap_or(Time::START), end },
+    })
 }
 
 fn was_cut_off(load: &Load, servers: u32, timeline: &Timeline<'_>) -> bool {

@@ -114,15 +114,6 @@ impl<'h> Rows<'h> {
         writes.filter(|it| it.span.end < read.span.start && it.outcome != Outcome::Abandoned)
     }
 
-    /// The `set` that brought the read's value, unless a load did.
-    pub(super) fn set_behind(&self, read: &Read) -> Option<&'h Write> {
-        let Answer::Row(row) = &read.answer else { return None };
-        let writes = of(&self.writes, &Subject::Key(read.key));
-        let later = &writes[writes.partition_point(|write| write.span.start < row.made)..];
-        let mut then = later.iter().copied().take_while(|write| write.span.start == row.made);
-        then.find(|write| write.instance == row.maker && write.call == WriteCall::Set(row.key))
-    }
-
     /// The time in which the flight that answered the read can have asked Redis. It may have been
     /// loading already when the read joined it.
     pub(super) fn flight_of(&self, read: &Read) -> Span {

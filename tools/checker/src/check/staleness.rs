@@ -9,8 +9,8 @@ use crate::history::{Answer, Outcome, Read, Source, Write, WriteCall};
 use crate::plan::Plan;
 use crate::time::Span;
 
-const FAILED_SUBSCRIPTION: Duration = Duration::from_secs(3);
-const COPY_AFTER_LOST_RECORD: Duration = Duration::from_millis(2500);
+/// An instance without the log finds a clear by reading the keyspace's record, once a second.
+const RECORD_POLLED_WITHIN: Duration = Duration::from_secs(3);
 /// A key that has a value is not loaded again for up to this long after a failure.
 const FAILURE_STANDS: Duration = Duration::from_secs(2);
 
@@ -21,14 +21,12 @@ const REPEAT_BEGINS_WITHIN: Duration = Duration::from_millis(110);
 /// Why a read may get a value that a write has replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Allowance {
-    NoticeUnheard,
+    Unawaited,
     NoFreshAnswer,
     StaleWindow,
     AwaitingReplay,
     LostWrite,
-    LostRecord,
     MissedClear,
-    RacedSet,
     ReplicaLag,
     PageBeforeRow,
     PageFromUncheckedRow,
@@ -42,9 +40,6 @@ pub(super) fn allowance(
     rows: &Rows<'_>,
     timeline: &Timeline<'_>,
 ) -> Result<Allowance, Rule> {
-    if rows.set_behind(read).is_some_and(|set| write.span.start <= set.span.end) {
-        return Ok(Allowance::RacedSet);
-    }
     let mut lag = plan.of(read.key.0).replica_lag;
     if lag.is_zero() {
         return after_write(read, write, plan, rows, timeline)
@@ -77,7 +72,7 @@ fn page_of_old_row(
 ) -> Option<Allowance> {
     let has_two_steps = !matches!(write.call, WriteCall::InvalidateTag(_));
     rows.page_loads_behind(read, write).find_map(|(load, maker)| {
-        let row_invalidated = timeline.restored(write, timeline.delivered(write), load.end);
+        let row_invalidated = timeline.restored(write, maker, load.end, false);
         if has_two_steps && row_invalidated > write.span.end && load.start <= row_invalidated {
             return Some(Allowance::PageBeforeRow);
         }
@@ -88,10 +83,44 @@ fn page_of_old_row(
         let row = Read { key: plan.row_of(read.key), ..read.clone() };
         let lately = Span { start: load.start - FAILURE_STANDS, ..load };
         let had_no_fresh_row = timeline.had_trouble(maker, load)
+            || timeline.lacked_log(maker, load)
             || rows.had_failed_load(&row, lately)
             || timeline.refused_a_load(maker, lately);
         (is_kept && had_no_fresh_row).then_some(Allowance::PageFromUncheckedRow)
     })
+}
+
+/// Whether anything can have kept the log from vouching for the read's answer.
+pub(super) fn may_be_unchecked(
+    read: &Read,
+    plan: &Plan,
+    rows: &Rows<'_>,
+    timeline: &Timeline<'_>,
+) -> bool {
+    let (flight, space) = (rows.flight_of(read), plan.of(read.key.0));
+    // A page that was made from an unchecked row is unchecked for as long as L1 keeps it.
+    let made = space
+        .pages_of
+        .map_or(flight, |_| Span { start: flight.start - space.load_timeout, ..flight });
+    timeline.lacked_log(read.instance, made)
+        || timeline.has_had_gap(read.instance, read.span.end)
+            && (space.pages_of.is_some()
+                || was_cut_off(read, rows, timeline)
+                || got_no_load(read, plan, rows, timeline))
+}
+
+fn was_cut_off(read: &Read, rows: &Rows<'_>, timeline: &Timeline<'_>) -> bool {
+    let flight = rows.flight_of(read);
+    timeline.had_trouble(read.instance, flight) || rows.had_slow_read(read, flight)
+}
+
+fn got_no_load(read: &Read, plan: &Plan, rows: &Rows<'_>, timeline: &Timeline<'_>) -> bool {
+    let lately = Span { start: read.span.start - FAILURE_STANDS, end: read.span.end };
+    matches!(read.answer, Answer::Row(_))
+        && read.marks.is_none_or(|marks| marks.stale)
+        && (rows.had_failed_load(read, lately)
+            || timeline.refused_a_load(read.instance, lately)
+            || plan.of(read.key.0).soft_timeout.is_some_and(|soft| read.span.length() >= soft))
 }
 
 fn after_write(
@@ -104,63 +133,44 @@ fn after_write(
     if write.instance == read.instance {
         return Err(Rule::OwnWrite);
     }
-
-    // A write that was queued or lost counts as confirmed from the end of its replay.
-    let (now, delivered) = (read.span.start, timeline.delivered(write));
-    let confirmed = timeline.restored(write, delivered, read.span.end);
-    let replay = match write.outcome {
-        _ if confirmed > delivered && now > delivered => Some(Allowance::LostWrite),
-        Outcome::Confirmed => None,
-        _ => Some(Allowance::AwaitingReplay),
-    };
-    if now <= confirmed {
-        return Ok(replay.unwrap_or(Allowance::NoticeUnheard));
+    let (now, binding) = (read.span.start, timeline.binding(write));
+    if now <= binding {
+        let is_queued = write.outcome == Outcome::Queued;
+        return Ok(if is_queued { Allowance::AwaitingReplay } else { Allowance::Unawaited });
     }
-    if timeline.started(read.instance) > confirmed {
+    // Only `lookup` and `peek` say whether their answer is unchecked.
+    let is_unchecked =
+        read.marks.map_or_else(|| may_be_unchecked(read, plan, rows, timeline), |it| it.unchecked);
+    if now <= timeline.restored(write, read.instance, read.span.end, is_unchecked) {
+        return Ok(Allowance::LostWrite);
+    }
+    // The promise itself, which has no allowance of time.
+    if !is_unchecked {
+        return Err(Rule::NotFresh);
+    }
+
+    if timeline.started(read.instance) > binding {
         return Err(Rule::LaterInstance);
     }
-
-    let heard = timeline.has_heard(read.instance, now, confirmed);
-    if !heard && now <= confirmed + FAILED_SUBSCRIPTION {
-        return Ok(replay.unwrap_or(Allowance::NoticeUnheard));
-    }
-    let copy_lives = Span { start: write.span.start - COPY_AFTER_LOST_RECORD, end: confirmed };
-    let space = plan.of(read.key.0);
-    if space.hot_copies > 0
-        && now <= confirmed + COPY_AFTER_LOST_RECORD
-        && timeline.was_emptied(copy_lives)
-    {
-        return Ok(Allowance::LostRecord);
-    }
-    if replay.is_none() && timeline.cannot_have_missed(read.instance, now, write.span) {
-        return Err(Rule::AfterNotice);
-    }
-
-    if matches!(write.call, WriteCall::Clear(_))
-        && timeline.lacked_a_shard(read.instance, Span { start: confirmed, end: now })
+    let (since, space) = (Span { start: binding, end: now }, plan.of(read.key.0));
+    let is_clear = matches!(write.call, WriteCall::Clear(_));
+    if is_clear
+        && (since.length() <= RECORD_POLLED_WITHIN || timeline.lacked_a_shard(read.instance, since))
     {
         return Ok(Allowance::MissedClear);
     }
 
-    // The notice was lost in a gap. What is left are answers from the process, for want of better.
-    let flight = rows.flight_of(read);
+    // What is left are answers from the process, for want of better.
     let in_process = read.marks.is_none_or(|it| matches!(it.source, Source::L1 | Source::Origin));
-    let cut_off = timeline.had_trouble(read.instance, flight) || rows.had_slow_read(read, flight);
-    let lately = Span { start: now - FAILURE_STANDS, end: read.span.end };
-    let unloaded = matches!(read.answer, Answer::Row(_))
-        && read.marks.is_none_or(|marks| marks.stale)
-        && (rows.had_failed_load(read, lately)
-            || timeline.refused_a_load(read.instance, lately)
-            || space.soft_timeout.is_some_and(|soft| read.span.length() >= soft));
+    let (cut_off, unloaded) =
+        (was_cut_off(read, rows, timeline), got_no_load(read, plan, rows, timeline));
     // After any other write no check finds the old value. A clear leaves it in Redis, where an
     // instance that has yet to learn of the clear takes it for valid.
-    let unaware = Span { start: confirmed, end: confirmed + FAILED_SUBSCRIPTION };
-    let last_check = match write.call {
-        WriteCall::Clear(_) => timeline.last_in_touch(read.instance, unaware),
-        _ => confirmed,
-    };
+    let unaware = Span { start: binding, end: binding + RECORD_POLLED_WITHIN };
+    let last_check =
+        if is_clear { timeline.last_in_touch(read.instance, unaware) } else { binding };
     if !(in_process && (cut_off || unloaded)) {
-        Err(if heard { Rule::AfterNotice } else { Rule::AfterSubscriptionBound })
+        Err(Rule::OldWithoutCause)
     } else if now <= last_check + space.l1_ttl {
         Ok(Allowance::NoFreshAnswer)
     } else if cut_off && unloaded && !space.stale_window().is_zero() {

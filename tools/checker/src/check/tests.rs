@@ -8,8 +8,8 @@ use self::story::{
     END, FILTERED, FORGIVING, HOT, LAGGING, PAGES, PLAIN, READER, REVALIDATING, Story, WRITER, at,
 };
 use super::Allowance::{
-    AwaitingReplay, LostRecord, LostWrite, MissedClear, NoFreshAnswer, NoticeUnheard,
-    PageBeforeRow, RacedSet, ReplicaLag, StaleWindow,
+    AwaitingReplay, LostWrite, MissedClear, NoFreshAnswer, PageBeforeRow, ReplicaLag, StaleWindow,
+    Unawaited,
 };
 use super::{Rule, check};
 use crate::history::Outcome::{Abandoned, Confirmed, Queued};
@@ -51,57 +51,57 @@ fn writes_to_other_keys_bind_nobody() {
 }
 
 #[test]
-fn an_instance_that_starts_later_never_gets_it() {
-    assert_eq!(Story::invalidated(PLAIN).instance(7, 1020).read(7, 1030), Err(Rule::LaterInstance));
-    assert_eq!(Story::invalidated(PLAIN).instance(7, 1005).read(7, 1030), Ok(Some(NoticeUnheard)));
-}
-
-#[test]
-fn another_instance_gets_it_until_the_notice_arrives() {
+fn no_other_instance_gets_it_once_the_write_has_returned() {
     let story = Story::invalidated(PLAIN);
-    assert_eq!(story.read(READER, 1250), Ok(Some(NoticeUnheard)));
-    assert_eq!(story.read(READER, 1350), Err(Rule::AfterNotice));
+    assert_eq!(story.read(READER, 1011), Err(Rule::NotFresh));
+    assert_eq!(story.clone().instance(7, 1005).read(7, 1011), Err(Rule::NotFresh));
+    assert_eq!(story.clone().stalls(READER, 1000..5000).read(READER, 1011), Err(Rule::NotFresh));
+    let deaf = story.deaf().fault(FaultKind::SilentSubscription, Target::Links(READER), 500..END);
+    assert_eq!(deaf.read(READER, 1011), Err(Rule::NotFresh));
 }
 
 #[test]
-fn a_notice_that_has_arrived_binds_an_instance_that_is_cut_off_afterwards() {
-    let story = Story::invalidated(PLAIN).reports(READER, 1500..END, |it| it.reaches_all = false);
-    assert_eq!(story.read(READER, 2000), Err(Rule::AfterNotice));
+fn an_eventual_write_binds_the_others_after_a_term() {
+    let story = Story::invalidated(PLAIN).with_eventual_writer();
+    assert_eq!(story.read(READER, 1560), Ok(Some(Unawaited)));
+    assert_eq!(story.read(READER, 1561), Err(Rule::NotFresh));
 }
 
 #[test]
-fn a_failed_subscription_costs_three_seconds() {
-    let story = Story::invalidated(PLAIN).deaf(END);
-    let story = story.fault(FaultKind::SilentSubscription, Target::Links(READER), 500..END);
-    assert_eq!(story.read(READER, 4010), Ok(Some(NoticeUnheard)));
-    assert_eq!(story.read(READER, 4011), Err(Rule::AfterSubscriptionBound));
-}
-
-#[test]
-fn a_stall_puts_off_the_notice_but_not_the_three_seconds() {
-    let story = Story::invalidated(PLAIN).stalls(READER, 1000..5000);
-    assert_eq!(story.read(READER, 3000), Ok(Some(NoticeUnheard)));
-    assert_eq!(story.read(READER, 4500), Err(Rule::AfterSubscriptionBound));
-}
-
-#[test]
-fn a_subscription_that_is_back_ends_the_doubt() {
-    assert_eq!(Story::invalidated(PLAIN).deaf(3500).read(READER, 3600), Err(Rule::AfterNotice));
-}
-
-#[test]
-fn an_instance_that_is_cut_off_gets_it_until_l1_ttl() {
+fn an_instance_that_is_cut_off_gets_it_as_unchecked_from_l1_until_l1_ttl() {
     let story = Story::invalidated(PLAIN).cut_off();
     assert_eq!(story.read(READER, 6010), Ok(Some(NoFreshAnswer)));
     assert_eq!(story.read(READER, 6011), Err(Rule::AfterL1Ttl));
-    let from_redis = story.marked(Source::L2, false);
-    assert_eq!(from_redis.read(READER, 5000), Err(Rule::AfterSubscriptionBound));
+    assert_eq!(story.clone().marked(Source::L1, false).read(READER, 2000), Err(Rule::NotFresh));
+    assert_eq!(
+        story.clone().unchecked(Source::L1, false).read(READER, 2000),
+        Ok(Some(NoFreshAnswer))
+    );
+    assert_eq!(story.unchecked(Source::L2, false).read(READER, 2000), Err(Rule::OldWithoutCause));
+}
+
+#[test]
+fn an_answer_is_unchecked_only_for_a_cause() {
+    let story = Story::new(PLAIN).unchecked(Source::L1, false);
+    assert_eq!(story.read(READER, 2000), Err(Rule::UncheckedWithoutCause));
+    assert_eq!(
+        story.reports(READER, 1900..2100, |it| it.has_log = false).read(READER, 2000),
+        Ok(None)
+    );
+}
+
+#[test]
+fn an_instance_that_starts_later_never_gets_it_even_without_the_log() {
+    let story =
+        Story::invalidated(PLAIN).instance(7, 1020).reports(7, 0..END, |it| it.has_log = false);
+    assert_eq!(story.read(7, 1030), Err(Rule::LaterInstance));
 }
 
 #[test]
 fn after_a_missed_clear_l1_ttl_counts_from_the_loss_of_redis() {
     let read = |call, at| {
-        let story = Story::new(PLAIN).replaced(call, Confirmed).deaf(END);
+        let story = Story::new(PLAIN).replaced(call, Confirmed);
+        let story = story.reports(READER, 500..END, |pulse| pulse.has_log = false);
         story.reports(READER, 2000..END, |pulse| pulse.reaches_all = false).read(READER, at)
     };
     assert_eq!(read(Clear(PLAIN), 7000), Ok(Some(NoFreshAnswer)));
@@ -110,38 +110,37 @@ fn after_a_missed_clear_l1_ttl_counts_from_the_loss_of_redis() {
 }
 
 #[test]
-fn a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
-    let (deaf, allowed) = (Story::invalidated(PLAIN).deaf(END), Ok(Some(NoFreshAnswer)));
+fn after_a_gap_a_timeout_a_failed_load_or_a_refusal_also_leaves_no_fresh_answer() {
+    let (deaf, allowed) = (Story::invalidated(PLAIN).deaf(), Ok(Some(NoFreshAnswer)));
     assert_eq!(deaf.long_read(READER, 5000..6000), allowed);
     assert_eq!(deaf.clone().load(READER, 4990..5000, true).read(READER, 5000), allowed);
     let refused = deaf.clone().refusal(READER, 4500..5500);
     assert_eq!(refused.read(READER, 5000), allowed);
-    let unmarked = refused.marked(Source::L1, false);
-    assert_eq!(unmarked.read(READER, 5000), Err(Rule::AfterSubscriptionBound));
-
+    assert_eq!(refused.marked(Source::L1, true).read(READER, 5000), Err(Rule::NotFresh));
+    let without_gap = Story::invalidated(PLAIN).refusal(READER, 4500..5500);
+    assert_eq!(without_gap.read(READER, 5000), Err(Rule::NotFresh));
     let elsewhere = deaf.load(WRITER, 4990..5000, true);
     let elsewhere = elsewhere.fault(FaultKind::Cut, Target::Links(WRITER), 2000..END);
-    assert_eq!(elsewhere.read(READER, 5000), Err(Rule::AfterSubscriptionBound));
+    assert_eq!(elsewhere.read(READER, 5000), Err(Rule::NotFresh));
 }
 
 #[test]
 fn a_stale_window_outlasts_l1_ttl_only_without_redis_and_without_a_load() {
     let failing = |story: Story| story.load(READER, 7990..8000, true).read(READER, 8000);
     assert_eq!(failing(Story::invalidated(REVALIDATING).cut_off()), Ok(Some(StaleWindow)));
-    assert_eq!(failing(Story::invalidated(REVALIDATING).deaf(END)), Err(Rule::AfterL1Ttl));
+    assert_eq!(failing(Story::invalidated(REVALIDATING).deaf()), Err(Rule::AfterL1Ttl));
     assert_eq!(failing(Story::invalidated(PLAIN).cut_off()), Err(Rule::AfterL1Ttl));
-
     let story = Story::invalidated(FORGIVING).cut_off();
     assert_eq!(story.long_read(READER, 8000..8149), Err(Rule::AfterL1Ttl));
     assert_eq!(story.long_read(READER, 8000..8150), Ok(Some(StaleWindow)));
 }
 
 #[test]
-fn a_queued_write_binds_the_others_from_its_replay() {
+fn a_queued_write_binds_the_others_a_term_after_its_replay() {
     let story = Story::new(PLAIN).replaced(Invalidate(KEY), Queued);
     let story = story.reports(WRITER, 1000..7000, |it| (it.queued, it.reaches_all) = (1, false));
-    assert_eq!(story.read(READER, 7100), Ok(Some(AwaitingReplay)));
-    assert_eq!(story.read(READER, 7400), Err(Rule::AfterNotice));
+    assert_eq!(story.read(READER, 7550), Ok(Some(AwaitingReplay)));
+    assert_eq!(story.read(READER, 7551), Err(Rule::NotFresh));
 }
 
 #[test]
@@ -155,81 +154,59 @@ fn a_queue_must_empty_once_redis_answers_promptly() {
 }
 
 #[test]
-fn a_restart_from_disk_undoes_a_write_for_the_others_until_its_replay() {
+fn a_restart_from_disk_undoes_a_write_only_for_those_who_missed_it_until_it_is_put_back() {
     let restart = |kind| Story::invalidated(PLAIN).fault(kind, Target::Server(0), 3000..4000);
-    let story = restart(FaultKind::RestartFromDisk);
-    let story = story.reports(WRITER, 4100..5000, |pulse| pulse.queued = 1);
-    assert_eq!(story.read(READER, 2900), Err(Rule::AfterNotice));
-    assert_eq!(story.read(READER, 4900), Ok(Some(LostWrite)));
-    assert_eq!(story.read(READER, 5400), Err(Rule::AfterNotice));
-    assert_eq!(story.read(WRITER, 4900), Err(Rule::OwnWrite));
-    assert_eq!(restart(FaultKind::Kill).read(READER, 4050), Err(Rule::AfterNotice));
-}
-
-#[test]
-fn a_failover_lasts_until_the_writer_knows_of_it() {
-    let story = Story::invalidated(PLAIN)
-        .reports(READER, 3000..END, |pulse| pulse.primaries = 2)
-        .reports(WRITER, 6000..END, |pulse| pulse.primaries = 2);
-    assert_eq!(story.read(READER, 2800), Err(Rule::AfterNotice));
-    assert_eq!(story.read(READER, 2950), Ok(Some(LostWrite)));
-    assert_eq!(story.read(READER, 6200), Ok(Some(LostWrite)));
-    assert_eq!(story.read(READER, 6700), Err(Rule::AfterNotice));
+    let story = restart(FaultKind::RestartFromDisk).marked(Source::L2, false);
+    assert_eq!(story.read(READER, 4100), Err(Rule::NotFresh));
+    assert_eq!(story.read(WRITER, 4100), Err(Rule::OwnWrite));
+    let story = story.instance(7, 2000);
+    assert_eq!(story.read(7, 2900), Err(Rule::NotFresh));
+    assert_eq!(story.read(7, 5400), Ok(Some(LostWrite)));
+    assert_eq!(story.read(7, 5401), Err(Rule::NotFresh));
+    let emptied = restart(FaultKind::Kill).marked(Source::L2, false).instance(7, 2000);
+    assert_eq!(emptied.read(7, 4050), Err(Rule::NotFresh));
 }
 
 #[test]
 fn a_loss_does_not_excuse_a_write_from_long_before() {
     let row = Row { key: KEY, version: 1, maker: READER, made: at(30_000) };
-    let story = Story::invalidated(PLAIN).answering(Answer::Row(row));
+    let story = Story::invalidated(PLAIN).answering(Answer::Row(row)).instance(7, 2000);
     let story = story.fault(FaultKind::RestartFromDisk, Target::Server(0), 32_000..33_000);
-    assert_eq!(story.read(READER, 33_050), Err(Rule::AfterNotice));
+    assert_eq!(story.marked(Source::L2, false).read(7, 33_050), Err(Rule::NotFresh));
 }
 
 #[test]
-fn a_hot_copy_may_outlive_a_write_briefly_when_the_record_is_lost() {
-    let flushed =
-        |space, at| Story::invalidated(space).fault(FaultKind::Flush, Target::Server(0), at..at);
-    assert_eq!(flushed(HOT, 950).read(READER, 3510), Ok(Some(LostRecord)));
-    assert_eq!(flushed(HOT, 950).read(READER, 3511), Err(Rule::AfterNotice));
-    assert_eq!(flushed(HOT, 1500).read(READER, 2000), Err(Rule::AfterNotice));
-    assert_eq!(flushed(PLAIN, 950).read(READER, 2000), Err(Rule::AfterNotice));
-}
-
-#[test]
-fn a_missed_clear_is_not_found_while_a_shard_is_out_of_reach() {
+fn without_the_log_a_clear_is_not_found_while_a_shard_is_out_of_reach() {
     let read = |call, outage| {
-        let story = Story::new(PLAIN).replaced(call, Confirmed).deaf(3500);
+        let story = Story::new(PLAIN).replaced(call, Confirmed);
         let story = story.reports(WRITER, 0..END, |pulse| pulse.primaries = 0b111);
-        let story = story.reports(READER, 0..END, |pulse| pulse.primaries = 0b111);
+        let story = story.reports(READER, 0..END, |it| (it.primaries, it.has_log) = (0b111, false));
         let story = story.reports(READER, outage, |pulse| pulse.reaches_all = false);
-        story.marked(Source::L2, false).read(READER, 8000)
+        story.unchecked(Source::L2, false).read(READER, 8000)
     };
     assert_eq!(read(Clear(PLAIN), 1500..END), Ok(Some(MissedClear)));
-    assert_eq!(read(Clear(PLAIN), 1500..5000), Err(Rule::AfterNotice));
-    assert_eq!(read(Clear(PLAIN), 5000..END), Err(Rule::AfterNotice));
-    assert_eq!(read(Invalidate(KEY), 1500..END), Err(Rule::AfterNotice));
+    assert_eq!(read(Clear(PLAIN), 1500..5000), Err(Rule::OldWithoutCause));
+    assert_eq!(read(Clear(PLAIN), 5000..END), Err(Rule::OldWithoutCause));
+    assert_eq!(read(Invalidate(KEY), 1500..END), Err(Rule::OldWithoutCause));
 }
 
 #[test]
-fn only_a_set_that_raced_the_write_may_outlive_it() {
-    let set = |start, end| {
+fn no_set_outlives_a_write_that_it_raced() {
+    for (start, end) in [(900, 1005), (1500, 1510)] {
         let row = Row { key: KEY, version: 1, maker: READER, made: at(start) };
         let story = Story::invalidated(PLAIN).answering(Answer::Row(row));
-        story.write(READER, start..end, Set(KEY), Confirmed).read(WRITER, 3000)
-    };
-    assert_eq!(set(900, 1005), Ok(Some(RacedSet)));
-    assert_eq!(set(1500, 1510), Ok(Some(RacedSet)));
-    assert_eq!(set(900, 999), Err(Rule::OwnWrite));
+        assert!(story.write(READER, start..end, Set(KEY), Confirmed).read(READER, 3000).is_err());
+    }
 }
 
 #[test]
 fn behind_a_replica_only_the_repeat_of_a_write_binds() {
-    // The repeat is due at 2010, and has begun by 2560.
+    // The repeat is due at 2010, has begun by 2120, and is seen to be done at 2200.
     let story = Story::invalidated(LAGGING);
     assert_eq!(story.read(WRITER, 2120), Ok(Some(ReplicaLag)));
     assert_eq!(story.read(WRITER, 2121), Err(Rule::OwnWrite));
-    assert_eq!(story.read(READER, 2450), Ok(Some(ReplicaLag)));
-    assert_eq!(story.read(READER, 2550), Err(Rule::AfterNotice));
+    assert_eq!(story.read(READER, 2750), Ok(Some(ReplicaLag)));
+    assert_eq!(story.read(READER, 2751), Err(Rule::NotFresh));
 }
 
 #[test]
@@ -241,10 +218,10 @@ fn a_writer_without_the_keyspace_repeats_only_once_it_can_have_learnt_the_lag() 
             .read(READER, time + 2000)
     };
     assert_eq!(read_after(Story::new(LAGGING), 5000), Ok(Some(ReplicaLag)));
-    assert_eq!(read_after(Story::new(LAGGING), 5001), Err(Rule::AfterNotice));
+    assert_eq!(read_after(Story::new(LAGGING), 5001), Err(Rule::NotFresh));
     let flushed = Story::new(LAGGING).fault(FaultKind::Flush, Target::Server(0), 2000..2000);
     assert_eq!(read_after(flushed.clone(), 7000), Ok(Some(ReplicaLag)));
-    assert_eq!(read_after(flushed, 7001), Err(Rule::AfterNotice));
+    assert_eq!(read_after(flushed, 7001), Err(Rule::NotFresh));
 }
 
 #[test]
@@ -255,7 +232,7 @@ fn a_write_that_a_crash_cut_short_binds_nobody() {
 #[test]
 fn a_queued_write_dies_with_its_instance() {
     let story = Story::new(PLAIN).replaced(Invalidate(KEY), Queued);
-    assert_eq!(story.read(READER, 9000), Err(Rule::AfterNotice));
+    assert_eq!(story.read(READER, 9000), Err(Rule::NotFresh));
     assert_eq!(story.stalls(WRITER, 1010..END).read(READER, 9000), Ok(Some(AwaitingReplay)));
 }
 
@@ -323,7 +300,7 @@ fn each_instance_runs_no_more_loaders_than_its_guard_allows() {
 
 #[test]
 fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation() {
-    let story = Story::invalidated(PLAIN).with_read(READER, 1020..1021);
+    let story = Story::invalidated(PLAIN).with_eventual_writer().with_read(READER, 1020..1021);
     let history = story.with_read(READER, 1210..1211).with_read(WRITER, 2000..2001).history();
     let report = Report { history: &history, findings: &check(&history) }.to_string();
     let lines: Vec<_> = report.lines().map(|it| Vec::from_iter(it.split_whitespace())).collect();
@@ -332,7 +309,7 @@ fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation(
         "0.9900 commit plain:0 v2",
         "> 1.0000 1.0100 #1 invalidate: Confirmed",
         "> 2.0000 2.0010 #1 get: plain:0 v1, made by #2 at 0.9000",
-        "until the notice arrives, or for 3 s 2 0.200 s",
+        "a write that did not wait, for 550 ms 2 0.200 s",
         "violations 1",
     ] {
         assert!(lines.iter().any(|line| line.join(" ") == expected), "{expected}\n{report}");
@@ -341,7 +318,7 @@ fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation(
 
 #[test]
 fn queued_writes_are_no_excuse_for_an_instance_that_reaches_redis() {
-    let story = Story::invalidated(PLAIN).deaf(END);
+    let story = Story::invalidated(PLAIN).deaf();
     let cut_off = story.clone().reports(READER, 600..END, |pulse| pulse.reaches_all = false);
     assert!(cut_off.read(READER, 5000).is_ok());
     let replaying = story.reports(READER, 4500..5500, |pulse| pulse.queued = 1);

@@ -6,14 +6,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use seawall::Consistency;
+
 use super::spans::Spans;
 use crate::history::{
     Fault, FaultKind, History, Instance, Life, Outcome, Pulse, Role, Row, Target, Write,
 };
 use crate::time::{Span, Time};
 
-/// A writer replays its writes of this long before a server was replaced.
+/// A write that does not wait for the members has reached them all after this long.
+const LONGEST_WAIT: Duration = Duration::from_millis(550);
+/// A server that is replaced can have lost the writes of this long before.
 const AT_RISK: Duration = Duration::from_secs(30);
+/// An instance's report on the log is at most this old.
+const BEATS_WITHIN: Duration = Duration::from_millis(1300);
 /// It is read once a second, and the command may take as long again.
 const RECORD_READ_WITHIN: Duration = Duration::from_secs(2);
 /// After a fault is mended, a client is attached again within this, and the timeouts under way.
@@ -103,37 +109,74 @@ impl<'h> Timeline<'h> {
         self.after(row.maker, row.made).get(1).map_or(Time::NEVER, |pulse| pulse.at)
     }
 
-    /// When the write was confirmed, or its instance next had nothing queued.
-    pub(super) fn delivered(&self, write: &Write) -> Time {
+    /// From when on no other instance may serve the old value as checked: the write's return if it waited
+    /// for the members, and otherwise a term after it was logged.
+    pub(super) fn binding(&self, write: &Write) -> Time {
+        let level =
+            self.lives.get(&write.instance).map(|life| self.history.plan.consistency_of(life.role));
         match write.outcome {
-            Outcome::Confirmed => write.span.end,
-            _ => self.first_idle(write.instance, write.span.end, |_| true),
+            Outcome::Confirmed if level != Some(Consistency::Eventual) => write.span.end,
+            Outcome::Confirmed => write.span.end + LONGEST_WAIT,
+            _ => match self.first_idle(write.instance, write.span.end) {
+                Time::NEVER => Time::NEVER,
+                replayed => replayed + LONGEST_WAIT,
+            },
         }
     }
 
-    /// When the write stood again, after the losses that had begun `by` then.
-    pub(super) fn restored(&self, write: &Write, mut confirmed: Time, by: Time) -> Time {
-        for (loss, ()) in self.losses.overlapping(Span { start: write.span.start, end: by }) {
-            if loss.start <= confirmed + AT_RISK {
-                // A heartbeat from after the loss shows that the writer has met the new server.
-                let replayed = |it: &Pulse| it.heard > loss.end && it.reaches_all;
-                confirmed = confirmed.max(self.first_idle(write.instance, loss.end, replayed));
-            }
+    /// When the write bound this reader again, after the losses that had begun `by` then.
+    ///
+    /// A reader that has heard the write is bound throughout. Any other is bound once an instance that
+    /// has heard it has put it back. If its answer is unchecked, it must also have the log itself.
+    pub(super) fn restored(
+        &self,
+        write: &Write,
+        reader: Instance,
+        by: Time,
+        is_unchecked: bool,
+    ) -> Time {
+        let (binding, since) = (self.binding(write), Span { start: write.span.start, end: by });
+        let heard = Span { start: write.span.start, end: binding.min(by) };
+        let has_heard = |instance: Instance| {
+            let lives = self
+                .lives
+                .get(&instance)
+                .is_some_and(|it| it.span.start < heard.start && heard.end < it.span.end);
+            instance == write.instance
+                || lives
+                    && self.faults_of(instance, heard).all(|fault| fault.kind == FaultKind::Latency)
+                    && self.around(instance, heard).iter().all(|it| it.subscribed && it.has_log)
+        };
+        if binding == Time::NEVER || has_heard(reader) {
+            return binding;
         }
-        confirmed
+        let losses =
+            self.losses.overlapping(since).filter(|(loss, ())| loss.start <= binding + AT_RISK);
+        let restored = |(loss, ()): (Span, &())| {
+            let rejoined = |instance: Instance| {
+                let later = self.after(instance, loss.end + BEATS_WITHIN);
+                later.iter().find(|it| it.has_log && it.reaches_all).map_or(Time::NEVER, |it| it.at)
+            };
+            let witnesses = self.lives.keys().copied().filter(|it| has_heard(*it));
+            let put_back = witnesses.map(rejoined).min().unwrap_or(Time::NEVER);
+            if is_unchecked { put_back.max(rejoined(reader)) } else { put_back }
+        };
+        losses.map(restored).fold(binding, Time::max)
     }
 
-    /// Whether, by `now`, a notice that was `published` had arrived or was known to be lost.
-    pub(super) fn has_heard(&self, instance: Instance, now: Time, published: Time) -> bool {
-        self.before(instance, now).is_some_and(|pulse| pulse.heard > published)
+    /// Whether the log may have failed to answer the instance, or was recovering.
+    pub(super) fn lacked_log(&self, instance: Instance, span: Span) -> bool {
+        // The instance learns that a fault is over only from its next heartbeat.
+        let lately = Span { start: span.start - self.history.plan.command_timeout, ..span };
+        self.around(instance, span).iter().any(|pulse| !pulse.has_log)
+            || self.had_trouble(instance, lately)
     }
 
-    /// Whether one subscription was live from before the write until, by `now`, its notice came.
-    pub(super) fn cannot_have_missed(&self, instance: Instance, now: Time, write: Span) -> bool {
-        let Some(before) = self.before(instance, write.start) else { return false };
-        let since = self.after(instance, write.end).iter().take_while(|pulse| pulse.at < now);
-        let heard = since.into_iter().find(|pulse| pulse.heard > write.end);
-        before.subscribed && heard.is_some_and(|it| it.subscribed && it.gaps == before.gaps)
+    /// Whether the instance has, by then, said that it missed changes for good, or started without the log.
+    pub(super) fn has_had_gap(&self, instance: Instance, by: Time) -> bool {
+        let next = self.after(instance, by).first().or(self.of(instance).last());
+        next.is_some_and(|it| it.gaps > 0)
+            || self.of(instance).first().is_some_and(|it| !it.has_log)
     }
 
     /// Whether the instance said that Redis was failing it, or a fault stood between the two. Queued
@@ -246,10 +289,10 @@ impl<'h> Timeline<'h> {
         &pulses[pulses.partition_point(|pulse| pulse.at <= time)..]
     }
 
-    fn first_idle(&self, instance: Instance, after: Time, test: impl Fn(&Pulse) -> bool) -> Time {
+    fn first_idle(&self, instance: Instance, after: Time) -> Time {
         let idle = self.idle_pulses.get(&instance).map_or(&[][..], Vec::as_slice);
         let later = &idle[idle.partition_point(|pulse| pulse.at <= after)..];
-        later.iter().find(|pulse| test(pulse)).map_or(Time::NEVER, |pulse| pulse.at)
+        later.first().map_or(Time::NEVER, |pulse| pulse.at)
     }
 
     /// The pulses within the span, and one on either side.

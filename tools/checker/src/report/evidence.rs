@@ -113,9 +113,10 @@ impl Lines {
         let within = |pulse: &&Pulse| window.overlaps(Span { start: pulse.at, end: pulse.at });
         for pulse in history.pulses.iter().filter(within).filter(|it| it.instance == instance) {
             let state = format!(
-                "state: primaries {:b}, {}, {}, {} gaps, {}",
+                "state: primaries {:b}, {}, {}, {}, {} gaps, {}",
                 pulse.primaries,
                 if pulse.reaches_all { "reached" } else { "not all reached" },
+                if pulse.has_log { "log vouches" } else { "no log" },
                 if pulse.subscribed { "subscribed" } else { "not subscribed" },
                 pulse.gaps,
                 if pulse.queued > 0 { "writes queued" } else { "nothing queued" },
@@ -146,7 +147,13 @@ fn describe(read: &Read, plan: &Plan) -> String {
         Answer::Failed(error) => error.clone(),
     };
     let marks = read.marks.map(|marks| {
-        format!(", from {:?}{}", marks.source, if marks.stale { ", stale" } else { "" })
+        let note = |is: bool, text| if is { text } else { "" };
+        format!(
+            ", from {:?}{}{}",
+            marks.source,
+            note(marks.stale, ", stale"),
+            note(marks.unchecked, ", unchecked")
+        )
     });
     format!("{}: {answer}{}", read_name(read.call), marks.unwrap_or_default())
 }

@@ -142,8 +142,7 @@ impl Operator {
         let call = match rng.u8(..100) {
             0..85 if is_page => WriteCall::InvalidateMany(vec![plan.row_of(key), key]),
             _ if is_page => WriteCall::InvalidateTag(tag),
-            // A `set` that races a write may leave the old row, and a page would then show it.
-            0..20 if self.keyspaces.is_some() && !plan.is_nested(key.0) => WriteCall::Set(key),
+            0..20 if self.keyspaces.is_some() => WriteCall::Set(key),
             0..82 => WriteCall::Invalidate(key),
             82..88 => WriteCall::InvalidateMany(self.with_others(key, 3, rng)),
             88..92 => WriteCall::InvalidateMany(self.with_another_space(key, rng)),
@@ -284,7 +283,7 @@ fn marked(result: Result<Lookup<Row>, Error>) -> (Answer, Option<Marks>) {
             seawall::Source::Filter => Source::Filter,
             other => unreachable!("no keyspace here answers from {other:?}"),
         };
-        Marks { source, stale: lookup.is_stale() }
+        Marks { source, stale: lookup.is_stale(), unchecked: lookup.is_unchecked() }
     });
     (answer(result.map(Lookup::into_value)), marks)
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::Context;
 use super::operations::Operator;
-use super::tap::Tap;
+
 use crate::history::{Event, Pulse, Refusal};
 use crate::time::Time;
 
@@ -19,12 +19,11 @@ const PULSES_PER_STATS: u64 = 10;
 pub(super) struct Pulses {
     context: Arc<Context>,
     operator: Arc<Operator>,
-    tap: Arc<Tap>,
 }
 
 impl Pulses {
-    pub(super) fn new(context: Arc<Context>, operator: Arc<Operator>, tap: Arc<Tap>) -> Self {
-        Self { context, operator, tap }
+    pub(super) fn new(context: Arc<Context>, operator: Arc<Operator>) -> Self {
+        Self { context, operator }
     }
 
     pub(super) async fn keep_sending(self: Arc<Self>, done: CancellationToken) {
@@ -40,7 +39,7 @@ impl Pulses {
         }
     }
 
-    pub(super) fn send(&self) -> Pulse {
+    pub(super) fn send(&self) {
         let (context, health) = (&self.context, self.operator.health());
         let nodes = &health.nodes;
         // While it knows no primary, the client lists the addresses of its URL.
@@ -54,11 +53,10 @@ impl Pulses {
             round_trip: nodes.iter().filter_map(|node| node.round_trip).max().unwrap_or_default(),
             subscribed: health.subscription_problem.is_none(),
             gaps: health.gaps,
-            heard: self.tap.heard(health.notices),
+            has_log: health.log_problem.is_none(),
             queued: health.queued_writes,
         };
         context.record(Event::Pulse(pulse));
-        pulse
     }
 }
 

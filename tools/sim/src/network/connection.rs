@@ -27,16 +27,15 @@ struct Input {
 pub(super) struct Connection {
     socket: Arc<Socket>,
     inputs: mpsc::UnboundedSender<Input>,
-    on_request: Box<dyn Fn(&Request) + Send + Sync>,
 }
 
 impl Connection {
-    /// `on_request` sees each request as it is sent, and `on_message` gets each published message.
+    ///  `on_message` gets each published message.
     pub(super) fn open(
         world: &Arc<World>,
         path: Arc<Mutex<Path>>,
         server: usize,
-        on_request: impl Fn(&Request) + Send + Sync + 'static,
+
         on_message: impl FnMut(Bytes) + Send + 'static,
     ) -> Self {
         let ((inputs, to_server), (outputs, to_client)) =
@@ -53,7 +52,7 @@ impl Connection {
                 () = carry_to_client(&world, &carried, to_client, on_message) => {}
             }
         });
-        Self { socket, inputs, on_request: Box::new(on_request) }
+        Self { socket, inputs }
     }
 }
 
@@ -70,7 +69,7 @@ impl transport::Connection for Connection {
         if !self.socket.is_open() {
             return Err(reset());
         }
-        requests.iter().for_each(&self.on_request);
+
         let arrival = self.socket.arrival(Direction::ToServer);
         let (replies, answered) = oneshot::channel();
         self.inputs.send(Input { arrival, requests, replies }).map_err(|_| reset())?;

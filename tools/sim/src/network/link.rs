@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use seawall::{Client, ClientBuilder};
 use seawall_checker::plan::NAMESPACE;
-use seawall_checker::workload::Tap;
+
 use seawall_l2_redis::transport::{
     self, Address, Connection as _, Failure, Messages, Network, Request,
 };
@@ -32,12 +32,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 pub struct Link {
     world: Arc<World>,
     path: Arc<Mutex<Path>>,
-    tap: Arc<Tap>,
 }
 
 impl Link {
     pub(crate) fn new(world: Arc<World>, rng: Rng) -> Self {
-        Self { world, path: Arc::new(Mutex::new(Path::new(rng))), tap: Arc::default() }
+        Self { world, path: Arc::new(Mutex::new(Path::new(rng))) }
     }
 
     /// Starts a client that reaches the servers by this link. All have the same namespace.
@@ -85,10 +84,6 @@ impl Link {
         self.world.reset_sockets(|socket| socket.is_on(&self.path));
     }
 
-    pub(crate) fn tap(&self) -> Arc<Tap> {
-        self.tap.clone()
-    }
-
     fn set_fault(&self, fault: Option<(LinkFault, Option<usize>)>) {
         self.path.lock().set_fault(fault);
         self.world.reset_sockets(|socket| {
@@ -109,15 +104,7 @@ impl Link {
                 && self.path.lock().fault_towards(*server) != Some(LinkFault::Cut)
         });
         let server = server.ok_or_else(|| Failure::Lost("connection refused".to_owned()))?;
-        let (tap, world) = (self.tap(), self.world.clone());
-        let on_request = move |request: &Request| {
-            let message = request.args.iter().rfind(|word| word.starts_with(b"sw1 "));
-            if let Some(message) = message {
-                tap.sending(&String::from_utf8_lossy(message), || world.now());
-            }
-        };
-        let connection =
-            Connection::open(&self.world, self.path.clone(), server, on_request, on_message);
+        let connection = Connection::open(&self.world, self.path.clone(), server, on_message);
         timeout(CONNECT_TIMEOUT, connection.send(first)).await.map_err(|_| Failure::Timeout)??;
         Ok(Box::new(connection))
     }
@@ -140,9 +127,7 @@ impl Network for Link {
         let request = Request { name: "SUBSCRIBE", args };
         let connection = self.connect(address, request, on_message).await?;
 
-        let (tap, subscription) = (self.tap(), self.tap.subscribed());
         let messages = stream::poll_fn(move |context| receiver.poll_recv(context));
-        let watch = move |it: &Bytes| tap.receiving(subscription, &String::from_utf8_lossy(it));
-        Ok((connection, messages.inspect(watch).boxed()))
+        Ok((connection, messages.boxed()))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::world::{Process, World};
-use crate::redis::{Reply, Server, Snapshot};
+use crate::redis::{Condition, Reply, Server, Snapshot};
 
 /// The single server, or the primary of one shard, whichever server that is at the time.
 #[derive(Clone)]
@@ -37,6 +37,11 @@ impl Shard {
     /// Ends a [`freeze`](Self::freeze) or a [write pause](Self::pause_writes).
     pub fn thaw(&self) {
         self.world.set_process(self.primary(), Process::Running);
+    }
+
+    /// Has it refuse some writes, or take them again.
+    pub fn set_condition(&self, condition: Condition) {
+        self.with_server(|server| server.set_condition(condition));
     }
 
     /// Ends the process. Its connections are reset, and new ones refused.

@@ -131,8 +131,7 @@ impl Fleet {
         let assignment = Assignment { plan, seed: self.seed, instance, role, links: instance };
         let (link, stop) = (self.simulation.link(), CancellationToken::new());
         link.set_jitter(JITTER);
-        let work =
-            workload::work(assignment, self.stage.clone(), link.client(), link.tap(), stop.clone());
+        let work = workload::work(assignment, self.stage.clone(), link.client(), stop.clone());
         members.push(Member {
             role,
             link: Some(link.clone()),

@@ -54,8 +54,9 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
         SpacePlan { keys: 4, tags: true, first_tag: plan.tags, ..steady("contended", 30) };
     let key = Key(add(&mut plan, contended), 0);
     plan.hot_key = Some(HotKey { key, write_pause: ms(100), until: CALM });
-    // A bystander that falls off the tag log is loaded again, so with a short one none has a tag.
-    plan.tag_log_length = workload.tag_log_length();
+    // A bystander that falls off the log's list of tags is loaded again, so with a short one none has a tag.
+    (plan.tag_log_length, plan.sweep_after) = (workload.tag_log_length(), workload.sweep_after());
+    plan.has_eventual_writer = rng.u8(..4) == 0;
     let tagged = plan.tag_log_length.is_none().then(|| one_of(["quiet", "flooded"], rng));
     add(&mut plan, SpacePlan { tags: tagged == Some("quiet"), ..lasting("quiet", 0, 8) });
     let tags = tagged == Some("flooded");

@@ -9,7 +9,7 @@ use seawall_checker::history::{Bystander, Commit, Event};
 use seawall_checker::plan::{Key, NAMESPACE, Plan};
 use seawall_checker::time::Time;
 use seawall_checker::workload::Environment;
-use seawall_l2_redis::KeyNames;
+use seawall_l2_redis::{KeyNames, Log};
 
 use crate::Simulation;
 use crate::redis::server_of;
@@ -35,7 +35,7 @@ impl Stage {
         for key in plan.each_space().flat_map(|space| plan.bystanders(space)) {
             stage.record(Event::Commit(stage.commit(key, Some(true))?));
             let names = KeyNames::new(NAMESPACE, &plan.of(key.0).name);
-            let tag_log = plan.of(key.0).tags.then(|| format!("{NAMESPACE}:#tags").into());
+            let tag_log = plan.of(key.0).tags.then(|| Log::key_in(NAMESPACE));
             let needed = [names.entry(key.1.to_string().as_bytes()), names.record().clone()];
             let shards = needed.into_iter().chain(tag_log).map(|it| stage.simulation.shard_of(it));
             // Shard n has the servers 2n and 2n + 1.

@@ -8,19 +8,19 @@ pub(super) const CALM: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Workload {
     /// Few keys, and every kind of fault.
-    Races { has_short_tag_log: bool },
+    Races { has_short_log: bool },
     /// Also a flood of writes, bursts of reads and a key that stays hot, all in proportion to `size`.
     Surges { size: u64 },
 }
 
 impl Workload {
-    /// Of every six seeds, the middle two have a short tag log and the last two have surges. The last
+    /// Of every six seeds, the middle two have a short log and the last two have surges. The last
     /// two of every 60 have large ones.
     pub(super) fn of(seed: u64) -> Self {
         match seed.wrapping_add(1) {
             next if next % 60 < 2 => Self::Surges { size: 10 },
             next if next % 6 < 2 => Self::Surges { size: 1 },
-            next => Self::Races { has_short_tag_log: next % 6 >= 4 },
+            next => Self::Races { has_short_log: next % 6 >= 4 },
         }
     }
 
@@ -34,8 +34,13 @@ impl Workload {
         matches!(self, Self::Races { .. })
     }
 
-    /// No run is long enough to fill a tag log of the real length.
+    /// No run is long enough for the real sweep. This one is shorter than some snapshots are old.
+    pub(super) fn sweep_after(self) -> Option<Duration> {
+        (self == Self::Races { has_short_log: true }).then_some(Duration::from_millis(1500))
+    }
+
+    /// No run is long enough to fill a list of tags of the real length.
     pub(super) fn tag_log_length(self) -> Option<u64> {
-        (self == Self::Races { has_short_tag_log: true }).then_some(32)
+        (self == Self::Races { has_short_log: true }).then_some(32)
     }
 }

@@ -17,10 +17,10 @@ thread_local! {
     static TAG_LOG_LENGTH: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
-/// The text in the tag log's scripts that gives its least and its greatest length.
+/// The text in the log's scripts that gives the least and the greatest length of its list of tags.
 const TAG_LOG_LENGTHS: &str = "KEPT, MOST, FACTS = 65536, 500000";
 
-/// Makes the tag log keep only so many tags, in the scripts that this thread has yet to compile.
+/// Makes that list keep only so many tags, in the scripts that this thread has yet to compile.
 pub(crate) fn shorten_tag_log(length: u64) {
     TAG_LOG_LENGTH.set(Some(length));
 }

@@ -10,16 +10,19 @@ use super::reply::{Outcome, Reply, number};
 use super::store::Store;
 use super::{hashes, lua, sorted_sets, strings};
 
-/// The only flags that the model knows.
+/// The flags that the model knows.
+const ALLOW_OOM: &[u8] = b"#!lua flags=allow-oom\n";
 const NO_WRITES: &[u8] = b"#!lua flags=no-writes\n";
 
 /// One Redis server.
 #[derive(Default)]
 pub struct Server {
     store: Store,
-    /// The digests of the scripts that it has been sent since it started, each with whether
-    /// it has declared that it does not write.
-    scripts: BTreeMap<Bytes, bool>,
+    /// The digests of the scripts that it has been sent since it started, each with its flag.
+    scripts: BTreeMap<Bytes, Option<&'static [u8]>>,
+    condition: Condition,
+    /// The script that is running may go on although the server is full.
+    may_grow: bool,
     run_id: u64,
     replication_id: u64,
     /// The replication id that it had before its promotion, or zero.
@@ -28,6 +31,18 @@ pub struct Server {
     unix_time: Duration,
     /// The channels and messages that were published and are yet to be sent.
     published: Vec<(Bytes, Bytes)>,
+}
+
+/// Which writes a server takes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Condition {
+    /// All.
+    #[default]
+    Healthy,
+    /// Those that add nothing, as when it is out of memory under `noeviction`.
+    Full,
+    /// None, as when it cannot save to disk.
+    Misconfigured,
 }
 
 /// A server's keys at one moment.
@@ -43,6 +58,7 @@ impl Server {
     /// Runs a command, whose name is in capitals. `PUBLISH` always counts no receivers.
     pub fn run(&mut self, unix_time: Duration, name: &str, args: &[Bytes]) -> Reply {
         self.set_time(unix_time);
+        self.may_grow = false;
         match (name, args) {
             ("EVAL" | "EVALSHA", [script, count, words @ ..]) => {
                 self.eval(name == "EVAL", script, count, words)
@@ -61,7 +77,8 @@ impl Server {
                 !source.starts_with(NO_WRITES)
             }
             ("EVALSHA", [digest, ..]) => {
-                self.scripts.get(digest) != Some(&true) && sent.iter().all(|sent| sent != digest)
+                self.scripts.get(digest) != Some(&Some(NO_WRITES))
+                    && sent.iter().all(|sent| sent != digest)
             }
             _ => matches!(*name, "SET" | "DEL" | "PUBLISH"),
         })
@@ -70,9 +87,15 @@ impl Server {
     fn eval(&mut self, is_source: bool, script: &Bytes, count: &[u8], words: &[Bytes]) -> Outcome {
         let digest = if is_source { lua::compile(script)? } else { script.clone() };
         if is_source {
-            self.scripts.insert(digest.clone(), script.starts_with(NO_WRITES));
+            self.scripts.insert(
+                digest.clone(),
+                [NO_WRITES, ALLOW_OOM].into_iter().find(|it| script.starts_with(it)),
+            );
         } else if !self.scripts.contains_key(&digest) {
             return Err("NOSCRIPT No matching script. Please use EVAL.".to_owned());
+        }
+        if self.scripts[&digest] == Some(ALLOW_OOM) {
+            self.admit(b"DEL")?;
         }
         let too_many = || "ERR Number of keys can't be greater than number of args".to_owned();
         let (keys, args) = words.split_at_checked(number(count)?).ok_or_else(too_many)?;
@@ -81,6 +104,7 @@ impl Server {
 
     /// Runs one of the commands that a script may call too.
     pub(super) fn call(&mut self, name: &[u8], args: &[Bytes]) -> Outcome {
+        self.admit(name)?;
         match (name, args) {
             (b"PING", []) => return Ok(Reply::Status(Bytes::from_static(b"PONG"))),
             (b"TIME", []) => {
@@ -107,6 +131,37 @@ impl Server {
             }
         }
         Err(format!("ERR the model has no '{}' with these arguments", name.escape_ascii()))
+    }
+
+    /// Refuses a command that the server's condition rules out. A script that has begun to write may go on.
+    fn admit(&mut self, name: &[u8]) -> Outcome<()> {
+        let grows = matches!(
+            name,
+            b"SET"
+                | b"SETRANGE"
+                | b"APPEND"
+                | b"SETBIT"
+                | b"BITOP"
+                | b"HSET"
+                | b"HINCRBY"
+                | b"ZADD"
+        );
+        let writes =
+            grows || matches!(name, b"DEL" | b"PEXPIRE" | b"HDEL" | b"ZREM" | b"ZREMRANGEBYRANK");
+        match self.condition {
+            Condition::Misconfigured if writes || name == b"PING" => {
+                Err("MISCONF Errors writing to the disk".to_owned())
+            }
+            Condition::Full if grows && !self.may_grow => Err("OOM command not allowed".to_owned()),
+            _ => {
+                self.may_grow |= writes;
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) fn set_condition(&mut self, condition: Condition) {
+        self.condition = condition;
     }
 
     fn replication(&self) -> Reply {
@@ -156,7 +211,7 @@ impl Server {
     }
 }
 
-/// Forty hex digits. The tag log tells servers apart by the first twelve.
+/// Forty hex digits.
 fn hex(id: u64) -> String {
     format!("{id:012x}{:028}", 0)
 }

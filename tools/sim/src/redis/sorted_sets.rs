@@ -1,6 +1,6 @@
 //! The commands on sorted sets. seawall's scores are whole numbers, and so are the model's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_set};
 
 use bytes::Bytes;
 
@@ -35,12 +35,10 @@ impl SortedSet {
             (b"ZCARD", []) => Reply::count(self.scores.len()),
             (b"ZSCORE", [member]) => self.scores.get(member).map_or(Reply::Nil, score),
             (b"ZADD", [lt, pairs @ ..]) if lt == "LT" => self.add(pairs, i64::min)?,
+            (b"ZADD", [gt, pairs @ ..]) if gt == "GT" => self.add(pairs, i64::max)?,
             (b"ZADD", pairs) => self.add(pairs, |_, new| new)?,
             (b"ZREM", [_, ..]) => Reply::count(args.iter().filter(|it| self.remove(it)).count()),
-            (b"ZRANGE", [first, last, option]) if option == "WITHSCORES" => {
-                let members = self.ranked(first, last)?.into_iter();
-                Reply::Array(members.flat_map(|it| [Reply::Bytes(it.1), score(&it.0)]).collect())
-            }
+            (b"ZRANGE", [first, last, options @ ..]) => self.range(first, last, options)?,
             (b"ZREMRANGEBYRANK", [first, last]) => {
                 let members = self.ranked(first, last)?;
                 Reply::count(members.iter().filter(|(_, member)| self.remove(member)).count())
@@ -71,6 +69,35 @@ impl SortedSet {
 
     fn ranked(&self, first: &[u8], last: &[u8]) -> Outcome<Vec<(i64, Bytes)>> {
         let places = places(first, last, self.ranks.len())?;
-        Ok(self.ranks.iter().skip(places.start).take(places.len()).cloned().collect())
+        let mut members = self.ranks.iter().cloned();
+        Ok(match places.len() {
+            1 if places.end == self.ranks.len() => Vec::from_iter(members.next_back()),
+            count => members.skip(places.start).take(count).collect(),
+        })
+    }
+
+    fn range(&self, first: &[u8], last: &[u8], options: &[Bytes]) -> Outcome {
+        let has = |option: &str| options.iter().any(|it| it == option);
+        let limit = options.windows(3).find(|it| it[0] == "LIMIT" && it[1] == "0");
+        let limit = limit.map_or(Ok(usize::MAX), |it| number(&it[2]))?;
+        let members = match (has("BYSCORE"), has("REV")) {
+            (false, _) => self.ranked(first, last)?,
+            (true, false) => self.scored(first, last)?.take(limit).cloned().collect(),
+            (true, true) => self.scored(last, first)?.rev().take(limit).cloned().collect(),
+        };
+        let with_score = |(score, member): (i64, Bytes)| {
+            [Reply::Bytes(member)]
+                .into_iter()
+                .chain(has("WITHSCORES").then(|| Reply::text(score.to_string())))
+        };
+        Ok(Reply::Array(members.into_iter().flat_map(with_score).collect()))
+    }
+
+    fn scored(&self, least: &[u8], most: &[u8]) -> Outcome<btree_set::Range<'_, (i64, Bytes)>> {
+        let least = least
+            .strip_prefix(b"(")
+            .map_or_else(|| number(least), |it| Ok(number::<i64>(it)? + 1))?;
+        let above = if most == b"+inf" { i64::MAX } else { number::<i64>(most)? + 1 };
+        Ok(self.ranks.range((least, Bytes::new())..(above.max(least), Bytes::new())))
     }
 }

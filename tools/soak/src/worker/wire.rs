@@ -8,31 +8,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use redis_protocol::resp2::decode::decode_range;
-use seawall_checker::workload::Tap;
+
 use seawall_tests::ReservedAddress;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::clock::Clock;
-
-const SUBSCRIBED: &[u8] = b"*3\r\n$9\r\nsubscribe\r\n";
-
 pub(super) struct Wire {
     /// Each server's address, and the one that stands for it here.
     aliases: Vec<(SocketAddr, ReservedAddress)>,
-    clock: Clock,
-    tap: Arc<Tap>,
 }
 
 impl Wire {
-    pub(super) async fn start(
-        links: &[(SocketAddr, SocketAddr)],
-        clock: Clock,
-        tap: Arc<Tap>,
-    ) -> io::Result<Arc<Self>> {
+    pub(super) async fn start(links: &[(SocketAddr, SocketAddr)]) -> io::Result<Arc<Self>> {
         let aliases = links.iter().map(|(server, _)| (*server, ReservedAddress::new())).collect();
-        let wire = Arc::new(Self { aliases, clock, tap });
+        let wire = Arc::new(Self { aliases });
         for ((_, alias), (_, link)) in wire.aliases.iter().zip(links) {
             let listener = TcpListener::bind(alias.address()).await?;
             tokio::spawn(wire.clone().accept(listener, *link));
@@ -63,39 +53,22 @@ impl Wire {
         let mut server = TcpStream::connect(link).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let ((mut from_client, to_client), (from_server, mut to_server)) =
+            (client.split(), server.split());
         tokio::select! {
-            ended = self.pass_requests(from_client, to_server) => ended,
+            ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
             ended = self.pass_replies(from_server, to_client) => ended,
         }
     }
 
-    async fn pass_requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        let mut bytes = Vec::with_capacity(16 << 10);
-        while from.read_buf(&mut bytes).await? > 0 {
-            self.tap.sending(&String::from_utf8_lossy(&bytes), || self.clock.now());
-            to.write_all(&bytes).await?;
-            bytes.clear();
-        }
-        Ok(())
-    }
-
     async fn pass_replies(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        let (mut bytes, mut subscription) = (Vec::with_capacity(16 << 10), None);
+        let mut bytes = Vec::with_capacity(16 << 10);
         while from.read_buf(&mut bytes).await? > 0 {
             let mut whole = 0;
             while let Some((_, length)) = decode_range(&bytes[whole..])
                 .map_err(|error| io::Error::other(error.to_string()))?
             {
-                let reply = &mut bytes[whole..whole + length];
-                self.translate(reply);
-                match subscription {
-                    Some(number) => self.tap.receiving(number, &String::from_utf8_lossy(reply)),
-                    None if reply.starts_with(SUBSCRIBED) => {
-                        subscription = Some(self.tap.subscribed());
-                    }
-                    None => {}
-                }
+                self.translate(&mut bytes[whole..whole + length]);
                 whole += length;
             }
             to.write_all(&bytes[..whole]).await?;

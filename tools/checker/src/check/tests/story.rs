@@ -36,13 +36,14 @@ fn span(range: Range<u64>) -> Span {
     Span { start: at(range.start), end: at(range.end) }
 }
 
-/// One key, and two healthy instances that pulse every 100 ms and hear of everything in 200 ms.
+/// One key, and two healthy instances that pulse every 100 ms .
 #[derive(Clone)]
 pub(super) struct Story {
     pub(super) key: Key,
     /// What [`read`](Self::read) gets.
     pub(super) answer: Answer,
     pub(super) marks: Option<Marks>,
+    has_eventual_writer: bool,
     events: Vec<Event>,
 }
 
@@ -54,7 +55,8 @@ impl Story {
 
     pub(super) fn of(key: Key) -> Self {
         let answer = Answer::Row(Row { key, version: 1, maker: READER, made: at(900) });
-        let story = Self { key, answer, marks: None, events: Vec::new() };
+        let story =
+            Self { key, answer, marks: None, has_eventual_writer: false, events: Vec::new() };
         story.instance(WRITER, 0).instance(READER, 0).commit(1, true, 100)
     }
 
@@ -76,7 +78,7 @@ impl Story {
             round_trip: Duration::ZERO,
             subscribed: true,
             gaps: 0,
-            heard: at(now.saturating_sub(200)),
+            has_log: true,
             queued: 0,
         };
         self.events.extend((from..END).step_by(100).map(pulse).map(Event::Pulse));
@@ -128,15 +130,21 @@ impl Story {
         self
     }
 
-    /// The reader hears nothing from 500 on, and notices at 3000.
-    pub(super) fn deaf(self, until: u64) -> Self {
-        self.reports(READER, 500..until, |pulse| pulse.heard = at(500))
-            .reports(READER, 3000..until, |pulse| pulse.subscribed = false)
-            .reports(READER, 3000..END, |pulse| pulse.gaps = 1)
+    /// The reader's subscription is dead from 500 on, and it has a gap at 3000.
+    pub(super) fn deaf(self) -> Self {
+        self.reports(READER, 500..END, |pulse| pulse.subscribed = false).reports(
+            READER,
+            3000..END,
+            |pulse| pulse.gaps = 1,
+        )
     }
 
     pub(super) fn cut_off(self) -> Self {
-        self.deaf(END).reports(READER, 600..END, |pulse| pulse.reaches_all = false)
+        self.deaf().reports(READER, 600..END, |it| (it.reaches_all, it.has_log) = (false, false))
+    }
+
+    pub(super) fn with_eventual_writer(self) -> Self {
+        Self { has_eventual_writer: true, ..self.without_keyspaces(WRITER) }
     }
 
     pub(super) fn commit(self, version: u64, exists: bool, time: u64) -> Self {
@@ -172,7 +180,11 @@ impl Story {
     }
 
     pub(super) fn marked(self, source: Source, stale: bool) -> Self {
-        Self { marks: Some(Marks { source, stale }), ..self }
+        Self { marks: Some(Marks { source, stale, unchecked: false }), ..self }
+    }
+
+    pub(super) fn unchecked(self, source: Source, stale: bool) -> Self {
+        Self { marks: Some(Marks { source, stale, unchecked: true }), ..self }
     }
 
     pub(super) fn with(mut self, event: Event) -> Self {
@@ -187,6 +199,7 @@ impl Story {
         let ttl = Duration::from_millis(END);
         plan.spaces.push(SpacePlan { loads, ttl, bystanders: 1, ..SpacePlan::named("steady") });
         plan.add_rows_and_pages();
+        plan.has_eventual_writer = self.has_eventual_writer;
         plan.hot_key =
             Some(HotKey { key: Key(STEADY, 0), write_pause: Duration::ZERO, until: ttl });
         History::new(Heading { title: String::new(), plan }, self.events.iter().cloned())
