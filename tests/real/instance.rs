@@ -24,7 +24,7 @@ pub(crate) async fn stored(server: &Server, id: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     eventually("the entry is stored", PATIENCE, async || {
         bytes = server.command(["GETRANGE", &entry(id), "0", "-1"]).await.bytes();
-        bytes.len() > 16 && bytes[2..16] == [0; 14]
+        bytes.len() > 16 && bytes[8..16] == [0; 8]
     })
     .await;
     bytes

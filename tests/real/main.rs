@@ -6,6 +6,7 @@ mod basics;
 mod batches;
 mod breakdown;
 mod deployments;
+mod freshness;
 mod instance;
 mod operate;
 mod penetration;

@@ -10,14 +10,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use seawall::{Client, Delivery, Keyspace, KeyspaceBuilder, Source};
 use seawall_sim::{Link, LinkFault, Simulation, Topology};
-use seawall_tests::{Origin, Row};
+use seawall_tests::{Origin, Row, small_or_full};
 use tokio::time::{Instant, sleep};
 
 type Rows = Keyspace<u64, Row>;
-
-/// Whether the largest scenarios run in full, as `cargo xtask sim --scenarios` has them. A debug build
-/// runs a smaller copy.
-const FULL_SIZE: bool = !cfg!(debug_assertions);
 
 const COMMAND_TIMEOUT: Duration = millis(500);
 const GIGABIT: u64 = 125_000_000;
@@ -96,7 +92,7 @@ fn bursts_lose_nothing(topology: Topology, tagged: bool, keys: u64, round_trip: 
 
 #[test]
 fn a_cold_batch_is_stored_and_as_many_concurrent_reads_hit() {
-    let (keys, round_trip) = if FULL_SIZE { (100_000, 15) } else { (9000, 120) };
+    let (keys, round_trip) = small_or_full((9000, 120), (100_000, 15));
     bursts_lose_nothing(Topology::Single, false, keys, millis(round_trip));
 }
 
@@ -213,8 +209,8 @@ fn large_values_load_once(count: u64, bytes: fn(u64) -> usize, bandwidth: u64) {
 
 #[test]
 fn forty_large_values_load_once_over_a_link_that_takes_seconds_for_them() {
-    const SMALLER_BY: usize = if FULL_SIZE { 1 } else { 32 };
-    large_values_load_once(40, |_| (4 << 20) / SMALLER_BY, GIGABIT / SMALLER_BY as u64);
+    let bandwidth = GIGABIT / small_or_full(32, 1);
+    large_values_load_once(40, |_| (4 << 20) / small_or_full(32, 1), bandwidth);
 }
 
 #[test]

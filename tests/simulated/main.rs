@@ -6,6 +6,7 @@ mod diagnosis;
 mod faults;
 mod fleet;
 mod found;
+mod freshness;
 mod hot_writes;
 mod idle;
 mod journal;

@@ -12,6 +12,7 @@
 //! | give a cache something to load, and hold or fail a load | [`Origin`] |
 //! | force an interleaving | [`Hold`] |
 //! | wait for a condition | [`eventually`] |
+//! | have a smaller copy of a long scenario for CI | [`small_or_full`] |
 //!
 //! The harness panics when it cannot do what it is asked, and after waiting 30 s for anything, so a
 //! missing server fails a test. It needs a unix system and a tokio runtime whose clock is not
@@ -30,6 +31,7 @@ mod postgres;
 #[cfg(test)]
 mod self_tests;
 mod server;
+mod size;
 mod wait;
 
 pub use address::ReservedAddress;
@@ -41,4 +43,5 @@ pub use link::{Link, Traffic};
 pub use origin::{Behaviour, Load, Origin, OriginError, Row};
 pub use postgres::Postgres;
 pub use server::{Server, ServerBuilder, redis_cli, redis_server};
+pub use size::small_or_full;
 pub use wait::{PATIENCE, eventually};

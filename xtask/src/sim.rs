@@ -14,6 +14,9 @@ pub(crate) struct Sim {
     /// Make this one run, and print its figures and its digest
     #[arg(long)]
     seed: Option<OsString>,
+    /// Also print what the clients log in that run
+    #[arg(long, requires = "seed")]
+    log: bool,
     /// The first seed [default: 1]
     #[arg(long)]
     from: Option<OsString>,
@@ -28,7 +31,7 @@ pub(crate) struct Sim {
     #[arg(long, conflicts_with_all = ["seed", "from", "seeds", "duration"])]
     #[arg(num_args = 0..=1, default_missing_value = "", value_name = "NAME")]
     removals: Option<String>,
-    /// Run the scripted scenarios of tests/simulated, at their full size
+    /// Run the scripted scenarios of tests/simulated, optimized and at their full size
     #[arg(long, exclusive = true)]
     scenarios: bool,
     /// Try only so many of the removals. Each commit takes the next ones
@@ -42,7 +45,7 @@ impl Sim {
             return removals::check(self.in_turn, name);
         }
         if self.scenarios {
-            return run(cargo().args([
+            return run(cargo().env("SEAWALL_TEST_FULL_SIZE", "1").args([
                 "test",
                 "--release",
                 "--package",
@@ -61,6 +64,6 @@ impl Sim {
         ] {
             sim.args(value.into_iter().flat_map(|value| [option.into(), value]));
         }
-        run(&mut sim)
+        run(sim.args(self.log.then_some("--log")))
     }
 }

@@ -16,6 +16,9 @@ pub(crate) struct Test {
     server: ServerChoice,
     #[command(flatten)]
     postgres: PostgresChoice,
+    /// Run the long scenarios at their full size
+    #[arg(long)]
+    full: bool,
     /// Arguments for `cargo test`, such as `-p seawall` or part of a test's name
     #[arg(last = true)]
     cargo_arguments: Vec<OsString>,
@@ -28,6 +31,9 @@ impl Test {
         test.env("REDIS_SERVER", self.server.find_or_install()?);
         let postgres = self.postgres.find_or_install(self.server.source())?;
         test.env("POSTGRES_BIN", &postgres.bin);
+        if self.full {
+            test.env("SEAWALL_TEST_FULL_SIZE", "1");
+        }
         if env::var_os("RUST_TEST_THREADS").is_none() {
             // The scenarios mostly wait on timers, so each core can carry two.
             let threads = 2 * thread::available_parallelism()?.get();

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use seawall::{Client, Delivery};
 use serde::Serialize;
@@ -53,16 +53,15 @@ impl Invalidate {
                 ("key", String::from_utf8_lossy(&entry).into_owned())
             }
             Self::Tag { tag, target } => {
-                let lag = target.open().await?.tags().peek_lag().await;
-                let client =
-                    connect(&target, lag.clone().ok().flatten().unwrap_or_default()).await?;
-                // A log that is missing may only have been lost, with its entries still in L1s.
+                let lag = match target.open().await?.tags().peek_lag().await {
+                    Ok(lag) => lag.with_context(|| {
+                        format!("Redis has no change log in the namespace `{}`", target.namespace())
+                    })?,
+                    // The write will fail too, and say why.
+                    Err(_) => Duration::ZERO,
+                };
+                let client = connect(&target, lag).await?;
                 finish(&client, client.invalidate_tag(&tag).await?).await?;
-                ensure!(
-                    !matches!(lag, Ok(None)),
-                    "the tag was invalidated, but Redis showed no sign of the namespace `{}`",
-                    target.namespace()
-                );
                 ("tag", tag)
             }
             Self::Keyspace { keyspace, target } => {

@@ -190,7 +190,7 @@ mod tests {
         let samples = Vec::from_iter(samples().into_iter().map(|(_, text)| text));
         seawall_fuzz::run(&samples, |bytes| {
             let line = Line::parse(&String::from_utf8_lossy(bytes));
-            line.is_some_and(|line| line.original().1 != Event::Doubt)
+            line.map(|line| line.original()).is_some()
         });
     }
 }

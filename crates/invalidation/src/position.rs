@@ -77,6 +77,11 @@ impl Position {
         self.lines.keys().next().copied()
     }
 
+    /// The lines that are kept, oldest first.
+    pub fn lines(&self) -> impl ExactSizeIterator<Item = &Line> {
+        self.lines.values()
+    }
+
     /// About how much memory the lines take.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -15,7 +15,7 @@ pub use self::bus::RedisBus;
 pub use self::entry::{Body, Content, LEASE, Raw, Seen, Stamp, TagMark, Tagged};
 pub use self::filter::{Begun, Build, Filters, Flaw, LiveFilter};
 pub use self::lease::{Entries, Lease, LeaseReply, LeaseUpdate, StoreTerms};
-pub use self::log::{Appended, Beat, Caller, Log, LogState, Role, SweepStep, Voids};
+pub use self::log::{Appended, Beat, Caller, Log, LogState, Role, SweepStep, Vanished, Voids};
 pub use self::names::{KeyNames, escape, is_plain, slot_tag};
 pub use self::record::{PeekedRecord, RECORD_MAX_AGE, Record, Records, Requirement};
 pub use self::tags::{TagCheck, TagList};

@@ -18,7 +18,7 @@ pub use cache::{
     Appended, Beat, Begun, Body, Build, Caller, Content, Entries, Filters, Flaw, KeyNames, LEASE,
     Lease, LeaseReply, LeaseUpdate, LiveFilter, Log, LogState, PeekedRecord, RECORD_MAX_AGE, Raw,
     Record, Records, RedisBus, Requirement, Role, Seen, Stamp, StoreTerms, SweepStep, TagCheck,
-    TagList, TagMark, Tagged, Voids, Watermarks, escape, is_plain, slot_tag,
+    TagList, TagMark, Tagged, Vanished, Voids, Watermarks, escape, is_plain, slot_tag,
 };
 pub use fleet::{
     Followers, Members, Memberships, Override, Overrides, Report, Status, Statuses, StoredOverrides,

@@ -3,7 +3,7 @@
 //! A flight's answer is as old as the flight. That is fine for a read that began before it, and for
 //! a later one if no invalidation came between. Once the key is invalidated or the keyspace
 //! cleared, no later read joins the flight. Two cases are left to the waiter: a
-//! tag that the answer turns out to carry, and notices that may have been missed.
+//! tag that the answer turns out to carry, and changes that may have been missed.
 
 use crate::{Life, Moment, ServeLimits};
 
@@ -122,7 +122,7 @@ pub enum Joined {
     Earlier,
     /// The subscription has been live since the flight began.
     Verified,
-    /// A notice may have been missed since the flight began.
+    /// A change may have been missed since the flight began.
     Unverified,
 }
 

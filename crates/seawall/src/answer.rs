@@ -50,8 +50,8 @@ impl<V> Lookup<V> {
     }
 
     /// Whether the change log could not vouch for the answer, so that it may be older than a write which
-    /// had returned on another instance. That is so for cached answers while Redis is away or takes no
-    /// writes, and for 2 s after its failover or restart.
+    /// had returned on another instance. That is so while Redis is away or takes no writes, and for 2 s
+    /// after its failover or restart. It holds for a loaded value too, since loads are shared.
     pub fn is_unchecked(&self) -> bool {
         self.is_unchecked
     }

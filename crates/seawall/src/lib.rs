@@ -40,12 +40,16 @@
 //! | In flight, per connection and queue | 2,048 commands or 8 MiB; 1,024 lease requests; 2 MiB of large commits | A read waits until `max_wait`, a write while Redis answers |
 //! | One pipeline | 512 commands or 2 MiB | The rest follow it |
 //! | Writes running | 10,000 with a commit, and 10,000 without | The callers wait for their turn |
-//! | Journal: queued, recent and delayed writes | `journal_max_bytes` | The keyspace with the most is cleared in place of their replay |
-//! | Invalidated tags remembered, in Redis and in the process | The tag log | Entries that have not been read since are misses |
+//! | Journal: queued and delayed writes | `journal_max_bytes` | The keyspace with the most is cleared in place of their replay |
+//! | Lines of the change log, in Redis | 30 s of them, and 500,000 | The oldest are forgotten. A server that is away meanwhile loses its entries |
+//! | Lines that an instance keeps to put back | The same, and 128 MiB | A failover that loses older ones voids its server's entries |
+//! | Names in the mirror of the log, per keyspace | About 4 million, for 4,096 keyspaces | Older entries are misses, or are tested in Redis |
+//! | Invalidated tags remembered in Redis | The tag log | Entries that have not been read since are misses |
+//! | Other programs' notices that are yet to be logged | 100,000 names | It counts as a gap: L1 is checked against Redis |
 //! | Tasks that move entries up the tag log, per keyspace | 4,096 | The next check tries again |
 //! | Callers tracked for `caller_rate` | 100,000 | The lightest is forgotten |
 //! | Front table, per thread and keyspace | 65,536 slots of 64 bytes or a 32nd of `l1_max_bytes`, plus their keys of over 16 bytes. It is freed when its hits are few | Reads go to moka, as do those of an entry above both 4 KiB and a 1,024th of `l1_max_bytes` |
-//! | Notices received and not yet handled | 1,024, and 8,192 once that has been exceeded | It counts as a gap: L1 is checked against Redis, and local keyspaces load again |
+//! | Messages received and not yet handled | 1,024, and 8,192 once that has been exceeded | The missing lines are read from the log |
 //! | Followers in `health` | 64 | The rest are left out |
 //! | A follower's keys | 16 MiB for one transaction, 16 MiB queued, and 4 MiB unconfirmed | The transaction is a clear; the others wait in the slot |
 //! | Pins, per keyspace | 10,000 | `pin` fails |

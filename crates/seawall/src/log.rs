@@ -22,6 +22,7 @@ mod heartbeat;
 mod listener;
 mod membership;
 mod mirroring;
+mod page_size;
 mod server_check;
 mod servers;
 mod settlement;

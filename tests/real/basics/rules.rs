@@ -1,5 +1,5 @@
 //! The rules of `ARCHITECTURE.md`, each in an interleaving where no other rule stands in for it.
-//! Rules 2 and 3 concern hot copies, and are tested with them.
+//! Rules 2 and 3, on marks and the sweep, are tested in `freshness`.
 
 use std::time::Duration;
 

@@ -13,7 +13,7 @@ use seawall_l2_redis::transport::{
     Command, ConnectSettings, Fault, Observer, ReadOptions, Redis, Script, Subscription, Value,
 };
 use seawall_tests::{Deployment, Server, Topology, eventually};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::deployments::PATIENCE;
 

@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ use seawall_checker::check::check;
 use seawall_checker::history::History;
 use seawall_checker::report::Report;
 use seawall_sim::random;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
 use xxhash_rust::xxh3::Xxh3;
 
 /// The seeds from 1 to this are the ones that CI runs.
@@ -28,6 +31,9 @@ struct Arguments {
     /// Make this one run, and print its figures and its digest
     #[arg(long, conflicts_with_all = ["from", "seeds", "duration"])]
     seed: Option<u64>,
+    /// Also print what the clients log in that run, with the simulated time
+    #[arg(long, requires = "seed")]
+    log: bool,
     /// The first seed
     #[arg(long, default_value_t = 1)]
     from: u64,
@@ -39,6 +45,20 @@ struct Arguments {
     duration: Option<Duration>,
 }
 
+/// Counts from the first line, which each client logs as it starts.
+#[derive(Default)]
+struct SimulatedTime(OnceLock<tokio::time::Instant>);
+
+impl FormatTime for SimulatedTime {
+    fn format_time(&self, line: &mut Writer<'_>) -> std::fmt::Result {
+        write!(
+            line,
+            "{:9.3}",
+            self.0.get_or_init(tokio::time::Instant::now).elapsed().as_secs_f64()
+        )
+    }
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let print_panic = std::panic::take_hook();
@@ -46,6 +66,9 @@ fn main() -> ExitCode {
         PANICKED.store(true, Relaxed);
         print_panic(panic);
     }));
+    if arguments.log {
+        tracing_subscriber::fmt().with_timer(SimulatedTime::default()).init();
+    }
     let outcome = match arguments.seed {
         Some(seed) => run(seed, true).map(drop),
         None => run_many(&arguments),

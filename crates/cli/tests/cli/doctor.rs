@@ -161,7 +161,7 @@ async fn each_permission_that_the_documented_user_lacks_is_named() {
         assert_eq!(Report::of(&tool, &[]).await.checks("fail"), failed);
     }
     server.command(acl.iter().chain([&"-zadd"])).await;
-    Report::of(&tool, &[]).await.has("acl", "warn", "tags need +zadd");
+    Report::of(&tool, &[]).await.has("acl", "fail", "every keyspace needs +zadd");
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ async fn a_mistyped_keyspace_or_namespace_is_an_error_and_leaves_nothing_behind(
         Tool(server.url()).fails(command, "no keyspace `row` in the namespace `shop`").await;
     }
     let mistyped = ["invalidate", "tag", "sale", "--namespace", "shpo"];
-    Tool(server.url()).fails(&mistyped, "no tagged entry in the namespace `shpo`").await;
+    Tool(server.url()).fails(&mistyped, "no change log in the namespace `shpo`").await;
     assert!(server.keys("*").await.is_empty());
 }
 
@@ -96,7 +96,7 @@ async fn a_dead_shard_fails_what_needs_it() {
     tool.fails(&["inspect", "row", &id], "cannot read the entry").await;
     tool.fails(&["invalidate", "key", "row", &id], &address).await;
     tool.fails(&["invalidate", "tag", "sale"], &address).await;
-    tool.text(&["invalidate", "keyspace", "row"]).await;
+    tool.fails(&["invalidate", "keyspace", "row"], &address).await;
 }
 
 #[tokio::test]

@@ -62,8 +62,10 @@ impl<'a> Service<'a> {
         self.make_lasting_copies().await;
         self.origin.bump(1);
         invalidate(1).await;
-        assert!(self.deployment.keys("shop:row:1*").await.is_empty());
+        assert!(self.deployment.keys("shop:row:1").await.is_empty());
         self.holds(1).await;
+        let reads = try_join_all((0..256).map(|_| self.without_l1.get(&1))).await.unwrap();
+        assert!(reads.iter().all(|row| row.as_deref().copied() == self.origin.row(1)));
 
         hits(&self.without_l1, &self.origin, 77, Source::Filter).await;
         self.origin.bump(77);
@@ -73,7 +75,7 @@ impl<'a> Service<'a> {
         assert_eq!(self.with_l1.stats().filter_misses + self.without_l1.stats().filter_misses, 0);
     }
 
-    /// Gives row 1 three copies that only a delete can remove.
+    /// Gives row 1 three copies that never expire.
     async fn make_lasting_copies(&self) {
         let keep = "if redis.call('STRLEN', KEYS[1]) <= 16 then return 0 end
                     redis.call('PERSIST', KEYS[1]) return 1";

@@ -179,10 +179,10 @@ impl<K: Key + Clone + Debug> Shelf<K> {
     pub(crate) async fn fill(&self, keys: &[K]) {
         for key in keys {
             let filled = async || {
-                // A load where that will do, because a `set` is a write that a failover replays.
                 let load = async || Ok::<_, std::io::Error>(Some(true));
                 if !*self.0[0].get_with(key, load).await.unwrap().unwrap() {
-                    self.0[0].set(key, true).await.unwrap();
+                    self.0[0].invalidate(key).await.unwrap();
+                    self.0[0].get_with(key, load).await.unwrap();
                 }
                 self.states(key).await == [true, true]
             };

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use seawall_invalidation::{Event, Line, NOBODY, Restore, Scope, unique_id};
 use tokio::time::Instant;
 
-pub use self::reply::{Appended, LogState};
+pub use self::reply::{Appended, LogState, Vanished};
 pub use self::request::{Beat, Caller, Role, SweepStep};
 pub use self::voids::Voids;
 use super::names::LogNames;
@@ -73,7 +73,8 @@ impl Log {
             Role::Leaving { last_stamp } => ("leaving", last_stamp),
         };
         let mut command = self.command(&scripts::LOG_BEAT, caller)?.arg(role).int(leaves_after);
-        for flag in [beat.pulls, beat.must_publish, beat.is_witness] {
+        command = command.int(beat.page_bytes.unwrap_or(0) as u64);
+        for flag in [beat.must_publish, beat.is_witness] {
             command = command.int(flag.into());
         }
         let (expected, voids) = beat.voids.clone().unwrap_or_default();
@@ -89,7 +90,11 @@ impl Log {
             command = command.arg(Event::Change(change.clone()).text(NOBODY));
         }
         let reply = self.redis.run(command.in_queue(Queue::Upkeep)).await?;
-        LogState::decode((Instant::now(), reply.now_ms), Items::of(Ok(reply))?, beat.pulls)
+        LogState::decode(
+            (Instant::now(), reply.now_ms),
+            Items::of(Ok(reply))?,
+            beat.page_bytes.is_some(),
+        )
     }
 
     /// Puts back what the log has lost.
@@ -114,27 +119,36 @@ impl Log {
         Line::parse_all(&items.text()?).map(Some).ok_or_else(unexpected)
     }
 
-    /// Forgets the writers that are long gone. If the caller saw an outage that began so long ago, it
-    /// also takes those that vanished in it off the list, and gets the scopes that they used to write.
-    pub async fn take_vanished_writers(
+    /// Forgets the writers that are long gone, and claims those that the caller is to clear for: those
+    /// that vanished in an outage which it saw begin so long ago, and those that another has left undone.
+    pub async fn claim_vanished_writers(
         &self,
         outage: Option<Duration>,
-    ) -> Result<Vec<Scope>, Fault> {
-        let (keys, now_ms) =
-            (vec![self.names.state.clone(), self.names.writers.clone()], self.now_ms()?);
-        let began = outage.map_or(0, |ago| now_ms.saturating_sub(ago.as_millis() as u64));
-        let command = Command::script(&scripts::LOG_WRITERS, keys).int(now_ms).int(began);
-        let (mut items, mut scopes) = (Items::of(self.redis.run(command).await)?, Vec::new());
+    ) -> Result<Vanished, Fault> {
+        let mut items = Items::of(self.redis.run(self.about_writers(outage)?).await)?;
+        let mut vanished = Vanished::default();
         items.number()?;
         while !items.is_empty() {
-            scopes.extend(items.text()?.split(' ').skip(1).map(|name| match name {
+            vanished.writers.push(items.text()?);
+            vanished.scopes.extend(items.text()?.split(' ').skip(1).map(|name| match name {
                 TAGS => Scope::Tags,
                 keyspace => Scope::Keyspace(Arc::from(keyspace)),
             }));
         }
-        scopes.sort();
-        scopes.dedup();
-        Ok(scopes)
+        Ok(vanished)
+    }
+
+    /// What these writers used to write has been cleared.
+    pub async fn forget_writers(&self, writers: Vec<String>) -> Result<(), Fault> {
+        let command = writers.into_iter().fold(self.about_writers(None)?, Command::arg);
+        self.redis.run(command).await.map(drop)
+    }
+
+    fn about_writers(&self, outage: Option<Duration>) -> Result<Command, Fault> {
+        let (keys, now_ms) =
+            (vec![self.names.state.clone(), self.names.writers.clone()], self.now_ms()?);
+        let began = outage.map_or(0, |ago| now_ms.saturating_sub(ago.as_millis() as u64));
+        Ok(Command::script(&scripts::LOG_WRITERS, keys).int(now_ms).int(began))
     }
 
     /// With the arguments that `scripts/log.lua` takes.

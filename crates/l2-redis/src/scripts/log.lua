@@ -24,10 +24,8 @@ local function text(number) return string.format('%.0f', number) end
 
 local state, changed = {}, {}
 local function set(field, value)
-  if state[field] == value then return end
-  state[field] = value
-  changed[#changed + 1] = field
-  changed[#changed + 1] = value
+    if state[field] ~= value then state[field], changed[field] = value, true end
+
 end
 
 local function size(key)
@@ -213,6 +211,11 @@ local function finish(must_publish)
     redis.call('PUBLISH', channel, #lines > 0 and heading .. '\n' .. table.concat(lines, '\n') or heading)
   end
   if tags_latest < state.latest then redis.call('ZADD', TAGS, -state.latest, '#latest') end
-  redis.call('HSET', STATE, unpack(changed))
+    local fields = {}
+  for field in pairs(changed) do
+    fields[#fields + 1] = field
+    fields[#fields + 1] = state[field]
+  end
+  redis.call('HSET', STATE, unpack(fields))
   return last_member, slowest, second
 end

@@ -1,9 +1,9 @@
 -- A heartbeat. Its own arguments are named below, and events for the log follow them. It returns the
 -- log's state, in the order in which `log/reply.rs` reads it.
-local PAGE_BYTES, LINES_AT_ONCE = 262144, 64
+
 local own = OWN_ARGUMENTS
 local role, leaves_after = ARGV[own], ARGV[own + 1] + 0
-local pulls, must_publish, is_witness = ARGV[own + 2] == '1', ARGV[own + 3] == '1', ARGV[own + 4] == '1'
+local page_bytes, must_publish, is_witness = ARGV[own + 2] + 0, ARGV[own + 3] == '1', ARGV[own + 4] == '1'
 local own_lag, expected_voids, voids = ARGV[own + 5] + 0, ARGV[own + 6], ARGV[own + 7]
 local expected_until, relay, heard_from, heard_until = ARGV[own + 8], ARGV[own + 9], ARGV[own + 10], ARGV[own + 11]
 
@@ -35,17 +35,22 @@ end
 local last_member, slowest, second = finish(must_publish)
 
 local previous, tags_changed, page = 0, 0, {}
-if pulls then
+if page_bytes > 0 then
   previous = tonumber(redis.call('ZRANGE', LINES, applied, 0, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]) or 0
   tags_changed = math.max(tag_score_at(-1), tag_fact('#floor') or 0)
-  local after, bytes = applied, 0
-  while after < state.latest and bytes < PAGE_BYTES do
-    local lines = redis.call('ZRANGE', LINES, '(' .. text(after), '+inf', 'BYSCORE', 'LIMIT', 0, LINES_AT_ONCE)
+    local after, bytes = applied, 0
+  while after < state.latest and bytes < page_bytes do
+    -- As many as will fit, if they are like those so far.
+    local count = #page == 0 and 4 or math.min(math.ceil((page_bytes - bytes) * #page / bytes), 2 * #page, 256)
+    local lines = redis.call('ZRANGE', LINES, '(' .. text(after), '+inf', 'BYSCORE', 'LIMIT', 0, count)
     if #lines == 0 then break end
-    page[#page + 1] = table.concat(lines, '\n')
-    after, bytes = lines[#lines]:match('^%d+') + 0, bytes + #page[#page]
+    for _, line in ipairs(lines) do
+      if bytes >= page_bytes then break end
+      page[#page + 1], bytes = line, bytes + #line
+    end
+    after = page[#page]:match('^%d+') + 0
   end
-  -- The sweep needs this command. A user who lacks it is to find out at the start.
+-- The sweep needs this command. A user who lacks it is to find out at the start.
   if applied == 0 then redis.call('ZREMRANGEBYRANK', LINES, 1, 0) end
 end
 

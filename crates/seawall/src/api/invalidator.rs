@@ -13,7 +13,7 @@ use crate::write::Write;
 use crate::{Delivery, Error, Key};
 
 /// Invalidates a keyspace without its value type, loader or settings. What the readers need of a
-/// writer (hot copies, the Bloom filter, `replica_lag`) it learns from Redis.
+/// writer (the Bloom filter, `replica_lag`) it learns from Redis.
 ///
 /// Its methods are those of a [`Keyspace`](crate::Keyspace). A key counts by how it is written, so
 /// `42u32`, `42u64` and `"42"` are the same.

@@ -192,12 +192,12 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// | `get_many`, all in L1 | 0 | None |
     /// | `get_many`, all in Redis | 1 | An `MGET` for each 8 keys; *n* `GET`s on a Cluster, or if values are large |
     /// | `get_many`, none cached | 2 before the loader, and 1 after the caller has its answer | The same, *n* scripts that take the leases, *n* that store |
-    /// | `invalidate_many` | 2 for each 512 keys | *n* `DEL`s, and one notice for each 512 |
+    /// | `invalidate_many` | 2 for each 512 keys | *n* `DEL`s, and one script for each 512. Then it waits for the other instances, once |
     ///
     /// A pipeline has at most 512 commands or about 2 MiB, and a larger read takes one more round
     /// trip for each pipeline on a node. A keyspace's first has at most 128 keys, because their
-    /// size is unknown. Redis can serve other clients between the commands. Tags, a Bloom filter
-    /// and hot copies add their own.
+    /// size is unknown. Redis can serve other clients between the commands. A Bloom filter and
+    /// hot copies add their own.
     pub fn get_many<'k, Q>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
@@ -208,10 +208,11 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         self.read_many(keys.into_iter().map(Q::to_owned).collect())
     }
 
-    /// Invalidates the key and caches `value` in its place.
+    /// Invalidates the key and, where that is safe, caches `value` in its place.
     ///
-    /// A `set` that races another write to the same key may leave the older value until its `ttl`.
-    /// [`invalidate`](Self::invalidate) has no such race, so prefer it.
+    /// Two `set`s can arrive in the other order than their commits. So in a keyspace with a loader it
+    /// only invalidates if the key or one of the value's tags was written in the last 30 s. Without a
+    /// loader the cache has the only copy, and the last `set` to arrive wins.
     pub async fn set<Q>(&self, key: &Q, value: V) -> Result<Delivery, Error>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
@@ -221,6 +222,9 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
 
     /// Removes the key from every level and every instance, and voids loads of it that are
     /// running. Call it after the database has committed, for a new row too.
+    ///
+    /// Once it has returned `Confirmed`, every read on every instance sees the write, unless its answer is
+    /// [unchecked](Lookup::is_unchecked). See [`Consistency`](crate::Consistency).
     pub async fn invalidate<Q>(&self, key: &Q) -> Result<Delivery, Error>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
@@ -247,7 +251,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         self.engine.invalidate_if(id_of(key), predicate).await
     }
 
-    /// [Invalidates](Self::invalidate) many keys, with one round trip per node and one notice for
+    /// [Invalidates](Self::invalidate) many keys, with one round trip per node and one to the log for
     /// each 512 of them. It is `Confirmed` if all are.
     pub fn invalidate_many<'k, Q>(
         &self,

@@ -168,10 +168,10 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     ///
     /// # How it works
     ///
-    /// The namespace has one tag log in Redis, which numbers the invalidations and keeps each tag's
-    /// latest number. A load notes the log's number before it begins, and its entry is valid while
-    /// none of its tags has a higher one. No entry is visited: a void entry stays in Redis until it
-    /// expires or is replaced. Each instance keeps a log of its own for L1, from the notices.
+    /// The change log numbers every write, and its *tag log* keeps each tag's latest number. A load
+    /// notes the log's number before it begins, and its entry is valid while none of its tags has a
+    /// higher one. No entry is visited: a void entry stays in Redis until it expires or is replaced.
+    /// Each instance mirrors the log's recent end, and asks Redis only about an entry that is older.
     ///
     /// Whenever the log cannot vouch for an entry, the entry is a miss.
     ///
@@ -182,26 +182,19 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     /// | The log has moved on since the entry was last read | That entry. It counts in `tag_log_misses` |
     /// | A keyspace gets its `tags` function | The entries that were stored without one |
     ///
-    /// The log keeps the latest 65,536 tags, and about two minutes of them up to 500,000, at about
-    /// 120 bytes each. A writer in its first two minutes leaves it at the size that it finds. An
-    /// entry that passes its check when it is 32,768 tags behind is moved to the front of the log.
-    /// So entries in use survive about 5,000 different tags a second, with the default `l1_ttl`. An
-    /// entry that nobody reads lasts 5 to 11 minutes at 100 a second, whatever its `ttl`. The log
-    /// in the process keeps at least 32,768 tags, and L1's entries move up it whenever they are
-    /// read, and every 10 s. For a single row, invalidate its key.
+    /// The tag log keeps the latest 65,536 tags, and about two minutes of them up to 500,000, at about
+    /// 120 bytes each. An entry that Redis was asked about is moved to the front of it. An entry that
+    /// nobody reads lasts 5 to 11 minutes at 100 different tags a second, whatever its `ttl`. For a
+    /// single row, invalidate its key.
     ///
     /// # Cost
     ///
     /// | Call | Round trips | Commands beyond those without tags |
     /// |---|---|---|
-    /// | `invalidate_tag`, however many entries have the tag | 2 | One script, then the notice |
+    /// | `invalidate_tag`, however many entries have the tag | 1, and the wait for the other instances | One script |
     /// | A hit in L1 | 0 | None |
-    /// | A hit in Redis, of one key or a batch | 2 instead of 1 | One script for each key |
-    /// | A load of a key that Redis does not have | As without tags | One script for each batch, sent with the leases |
-    /// | A load of a key whose void entry is still in Redis | 1 more | Both of the above |
-    ///
-    /// Keyspaces without `tags` pay nothing. In a cluster, all these scripts go to the node that
-    /// has the log, so tagged hits in Redis do not scale with the number of shards.
+    /// | A hit in Redis, of one key or a batch | 1 | None |
+    /// | The same, for an entry that is older than the instance's mirror | 2 | One script for each key, on the log's node |
     pub fn tags(
         mut self,
         tags: impl Fn(&K, Option<&V>) -> Vec<String> + Send + Sync + 'static,

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::change_log::ChangeLog;
 use super::listener::LogListener;
 use super::membership::Membership;
+use super::page_size::PageSize;
 use super::server_check;
 use super::standing::Grant;
 use crate::backend::{Beat, Fault, L2, LogState, Role, Slots, Voids};
@@ -65,6 +66,8 @@ struct Heart {
     log: Arc<ChangeLog>,
     l2: L2,
     membership: Membership,
+    page_size: PageSize,
+
     /// Told if the first heartbeat is refused for good, and otherwise dropped.
     first_refusal: Option<oneshot::Sender<Arc<str>>>,
     /// The stamp of the last reply.
@@ -84,6 +87,7 @@ impl Heart {
             log,
             l2,
             membership: Membership::default(),
+            page_size: PageSize::default(),
             first_refusal: Some(first_refusal),
             last_stamp: 0,
             last_listed: None,
@@ -124,9 +128,10 @@ impl Heart {
         log.set_acknowledged((role == Role::Member).then_some(caller.applied));
         let (voids, report) = (log.servers.voids(), log.relay.lock().report(now, is_leaving));
         let has_new_voids = voids.to_string() != self.logged_voids;
+        let pulls = role != Role::Member || must_pull || is_awaited || self.outage.is_some();
         let beat = Beat {
             role,
-            pulls: role != Role::Member || must_pull || is_awaited || self.outage.is_some(),
+            page_bytes: pulls.then(|| self.page_size.bytes()),
             must_publish,
             is_witness: self.is_witness
                 && !has_new_voids
@@ -140,12 +145,14 @@ impl Heart {
             relayed: report.as_ref(),
         };
         let mut state = self.l2.log().beat(&caller, &beat).await?;
+        let round_trip = now.elapsed();
+
         self.last_listed = if lists_scopes { Some(now) } else { self.last_listed };
 
         let is_new_epoch = state.epoch != caller.epoch;
         self.take_state(&mut state, caller.applied, is_new_epoch, report.as_ref());
         // Until the instance has compared its lines with the log's, it may be on a chain that was lost.
-        if self.restore().await? || is_new_epoch && !beat.pulls {
+        if self.restore().await? || is_new_epoch && !pulls {
             log.pull();
             return Ok(Duration::ZERO);
         }
@@ -157,12 +164,16 @@ impl Heart {
         }
 
         let applied = log.mirroring.applied();
-        if beat.pulls && applied < state.latest && applied != caller.applied {
+        let has_more = pulls && applied < state.latest && applied != caller.applied;
+        self.page_size.note_reply(round_trip, has_more);
+        if has_more {
             log.pull();
         }
         let is_urgent = role == Role::Member && !state.is_member
             || has_new_voids && self.is_witness
-            || state.has_accepted_report && log.relay.lock().has_work();
+            || state.has_accepted_report
+                && report.is_some_and(|it| !it.changes.is_empty())
+                && log.relay.lock().has_work();
         Ok(if is_urgent { Duration::ZERO } else { self.pause(&state, now) })
     }
 
@@ -194,6 +205,10 @@ impl Heart {
                 self.last_stamp + numbers_in(WITNESS_WITHIN) >= state.last_stamp_before_change;
             self.is_witness = was_there && !log.servers.is_unwitnessed();
             log.relay.lock().server_changed();
+            if !was_there {
+                // It cannot tell what was written while it was away, and then lost.
+                log.mirroring.gap();
+            }
         }
         self.is_witness &= state.unwitnessed.is_some();
         self.last_stamp = state.stamp;
@@ -268,6 +283,7 @@ impl Heart {
     /// Returns how long after the failed one the next is due.
     fn fail(&mut self, fault: &Fault, sent: Instant) -> Duration {
         self.outage.get_or_insert(sent);
+        self.page_size = PageSize::default();
         self.log.standing.fail(fault.to_string());
         let Fault::Refused(why) = fault else { return sent.elapsed() + BEAT_EVERY };
         if let Some(tell) =

@@ -148,6 +148,21 @@ impl Mirroring {
         dropped.then(|| self.swept() + 1).or(position.first_kept())
     }
 
+    /// How many lines the log has, as far as this instance knows.
+    pub(crate) fn line_count(&self) -> usize {
+        self.state.lock().position.lines().len()
+    }
+
+    /// A server may have lost the deletes of these lines, which do not otherwise void an entry.
+    pub(super) fn void_discarded_entries(&self) {
+        let state = self.state.lock();
+        for line in state.position.lines().filter(|line| line.text().contains(" discard ")) {
+            if let (original, Event::Discard(change)) = line.original() {
+                self.registry.apply(&change, original.number());
+            }
+        }
+    }
+
     /// The oldest line of an intent that is open.
     pub(crate) fn oldest_open_line(&self) -> Option<u64> {
         self.state.lock().intents.oldest_line()

@@ -20,13 +20,13 @@ pub(super) async fn check(log: Arc<ChangeLog>) -> NextRun {
         Vec::from_iter(l2.redis().slots_by_shard().into_iter().filter(is_due).map(|it| it.0));
     let watermarks = join_all(shards.iter().map(|shard| l2.watermarks().read(shard))).await;
     // After the watermarks are read: if another instance has raised them, its voids are in the log.
-    let has_caught_up = !shards.is_empty() && log.standing.try_to_catch_up().await.is_current();
+    let has_reached_log = !shards.is_empty() && log.standing.try_to_reach().await;
 
     let (mut cleared, mut to_raise) = (Slots::default(), Vec::new());
     for (shard, watermark) in shards.iter().zip(watermarks) {
         let has_changed = shard.overlaps(&suspicion.changed);
         // The log's own server may have lost lines, which must be put back first.
-        let awaits_log = has_changed && !has_caught_up && shard.has(l2.log().key());
+        let awaits_log = has_changed && !has_reached_log && shard.has(l2.log().key());
         let (Ok(watermark), false) = (watermark, awaits_log) else { continue };
         cleared.add_all(shard);
         let is_behind = void_if_behind(&log, shard, watermark);
@@ -37,6 +37,9 @@ pub(super) async fn check(log: Arc<ChangeLog>) -> NextRun {
         if is_behind || watermark.is_none() && has_changed {
             to_raise.push(shard);
         }
+    }
+    if cleared.overlaps(&suspicion.changed) {
+        log.mirroring.void_discarded_entries();
     }
     log.servers.end_round(&suspicion, &cleared);
     if !cleared.is_empty() {
@@ -61,10 +64,7 @@ pub(crate) fn void_if_behind(log: &ChangeLog, shard: &Slots, watermark: Option<u
 
 /// A watermark that is behind is all that tells other instances of the loss, until the log does.
 pub(crate) async fn raise_once_voids_are_logged(log: &ChangeLog, l2: &L2, shards: &[&Slots]) {
-    if !shards.is_empty()
-        && log.standing.try_to_catch_up().await.is_current()
-        && log.facts().has_all_voids
-    {
+    if !shards.is_empty() && log.standing.try_to_catch_up().await && log.facts().has_all_voids {
         // If this fails, the sweep finds the loss again.
         let raise = shards.iter().map(|it| l2.watermarks().raise(it, log.mirroring.applied(), 0));
         join_all(raise).await;

@@ -85,6 +85,10 @@ impl Servers {
         self.has_suspects() && self.suspicion.lock().slots.has(key)
     }
 
+    pub(crate) fn is_any_suspect(&self, slots: &Slots) -> bool {
+        self.has_suspects() && self.suspicion.lock().slots.overlaps(slots)
+    }
+
     /// Waits until none of these Redis keys is suspect, or a check that began after this call has failed.
     pub(crate) async fn wait_for_check(&self, keys: &[&[u8]]) {
         let rounds = self.suspicion.lock().rounds;

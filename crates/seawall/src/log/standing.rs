@@ -65,11 +65,23 @@ struct State {
     grants: VecDeque<Grant>,
     /// The latest heartbeat whose lines are applied, and when it was sent.
     caught_up: Option<(BeatCount, Moment)>,
-    /// The latest that failed.
+    /// The latest that was answered, and the latest that failed.
+    answered: BeatCount,
     failed: BeatCount,
     /// Somebody waits for the one after this.
     wanted_after: Option<BeatCount>,
     problem: Option<String>,
+}
+
+impl State {
+    fn has_caught_up_since(&self, moment: BeatCount) -> bool {
+        self.caught_up.is_some_and(|(beat, _)| beat > moment)
+    }
+
+    /// `None` while there is neither success nor a failure since that moment.
+    fn unless_failed(&self, has_succeeded: bool, moment: BeatCount) -> Option<bool> {
+        (has_succeeded || self.failed > moment).then_some(has_succeeded)
+    }
 }
 
 impl Standing {
@@ -98,7 +110,7 @@ impl Standing {
     /// For a reader that needs every line that was logged by that moment, and not only those whose
     /// writes had returned. `None` if only [`catch_up`](Self::catch_up) can say.
     pub(crate) fn since(&self, moment: BeatCount) -> Option<Assurance> {
-        if self.state.lock().caught_up.is_some_and(|(beat, _)| beat > moment) {
+        if self.state.lock().has_caught_up_since(moment) {
             return Some(self.when_current());
         }
         self.is_down().then_some(Assurance::Unknown)
@@ -111,13 +123,23 @@ impl Standing {
 
     /// Waits until every line that was logged by that moment is applied, or a heartbeat fails.
     pub(crate) async fn catch_up(&self, moment: BeatCount) -> Assurance {
-        self.wait_for_beat(moment, |_| self.is_down()).await
+        let outcome = |state: &State| match state.has_caught_up_since(moment) {
+            true => Some(self.when_current()),
+            false => self.is_down().then_some(Assurance::Unknown),
+        };
+        self.wait_for_beat(moment, outcome).await
     }
 
-    /// As [`catch_up`](Self::catch_up), and an earlier failure does not count.
-    pub(super) async fn try_to_catch_up(&self) -> Assurance {
+    /// Waits until every line that is logged by now is applied. False if a new heartbeat fails first.
+    pub(super) async fn try_to_catch_up(&self) -> bool {
         let now = self.beats();
-        self.wait_for_beat(now, |state| state.failed > now).await
+        self.wait_for_beat(now, |it| it.unless_failed(it.has_caught_up_since(now), now)).await
+    }
+
+    /// Waits until the log's present state is known, if not its lines. False if a new heartbeat fails first.
+    pub(super) async fn try_to_reach(&self) -> bool {
+        let now = self.beats();
+        self.wait_for_beat(now, |it| it.unless_failed(it.answered > now, now)).await
     }
 
     /// Whether the last heartbeat failed.
@@ -165,11 +187,13 @@ impl Standing {
         if state.grants.len() >= MOST_REPLIES {
             state.grants.pop_front();
         }
+        (state.answered, state.problem) = (grant.beat, None);
         state.grants.push_back(grant);
-        state.problem = None;
         self.is_recovering.store(is_recovering, SeqCst);
         self.is_down.store(false, SeqCst);
         self.publish_term();
+        drop(state);
+        self.changed.notify_waiters();
     }
 
     /// The process has applied every line up to this number.
@@ -223,20 +247,14 @@ impl Standing {
         if self.is_recovering.load(SeqCst) { Assurance::Recovering } else { Assurance::Checked }
     }
 
-    async fn wait_for_beat(
-        &self,
-        after: BeatCount,
-        gives_up: impl Fn(&State) -> bool,
-    ) -> Assurance {
+    /// Has a heartbeat sent after that moment, and waits until there is an `outcome`.
+    async fn wait_for_beat<T>(&self, after: BeatCount, outcome: impl Fn(&State) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
             {
                 let mut state = self.state.lock();
-                if state.caught_up.is_some_and(|(beat, _)| beat > after) {
-                    return self.when_current();
-                }
-                if gives_up(&state) {
-                    return Assurance::Unknown;
+                if let Some(outcome) = outcome(&state) {
+                    return outcome;
                 }
                 if state.wanted_after < Some(after) {
                     state.wanted_after = Some(after);

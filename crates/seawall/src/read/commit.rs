@@ -1,4 +1,4 @@
-//! Stage 7: turning a loaded value into an entry, and storing it if its lease still stands .
+//! Stage 7: turning a loaded value into an entry, and storing it if its lease still stands.
 
 mod entry;
 

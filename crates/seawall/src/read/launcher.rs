@@ -155,9 +155,11 @@ impl Launcher {
         };
         let begun = Vec::from_iter(keys.iter().map(|(key, id)| begin(key, id)));
         self.pipeline.spawn(leaders);
-        let finish = async |begun: Result<Arc<Flight>, Cached>| match begun {
-            Ok(flight) => cached(&flight).await,
-            Err(known) => known,
+        let finish = |begun: Result<Arc<Flight>, Cached>| async move {
+            match begun {
+                Ok(flight) => cached(&flight).await,
+                Err(known) => known,
+            }
         };
         join_all(begun.into_iter().map(finish)).await
     }

@@ -160,7 +160,7 @@ impl Leader {
         !self.local.l1().stands(&self.flight, &Tags::default())
     }
 
-    /// Replaces or removes L1's entry, unless the key was invalidated  during the flight.
+    /// Replaces or removes L1's entry, unless the key was invalidated during the flight.
     pub(super) fn fill_l1(&self, entry: Option<Entry>) {
         let entry = entry.filter(|_| !self.local.is_open(self.id()));
         let (l1, flight, at) = (self.local.l1(), &self.flight, self.checked_at);

@@ -68,6 +68,8 @@ struct Reading {
     chain: Option<Arc<LoadChain>>,
     start: Start,
     assurance: Assurance,
+    /// Every later flight began after the read had its assurance, and so has all that it must see.
+    latest_flight: u64,
     /// It has been round once already.
     has_waited: bool,
     /// How often it has waited for another caller's loader, which was rejected.
@@ -77,7 +79,6 @@ struct Reading {
 /// What a read fixes when it begins, however often it goes round afterwards.
 #[derive(Clone, Copy)]
 pub(crate) struct Start {
-    latest_flight: u64,
     /// The end of `max_wait`.
     wait_until: Instant,
     /// One `load_timeout` and one `command_timeout` later: the bound of P7.
@@ -169,7 +170,7 @@ impl Reader {
         let begin = |read| {
             let (reading, step) = match is_too_late {
                 true => (
-                    Reading::new(read, start, assurance).0,
+                    Reading::new(read, start, assurance, &self.local).0,
                     Step::Done(Err(too_late(Stage::Lookup))),
                 ),
                 false => self.begin(read, start, assurance, |leader| leaders.push(leader)),
@@ -190,7 +191,7 @@ impl Reader {
         let (settings, command_timeout) = (self.context.settings(), self.context.command_timeout);
         let wait_until = deadline_after(settings.max_wait);
         let end = wait_until + settings.load_timeout.min(FOREVER) + command_timeout;
-        Start { latest_flight: self.local.latest_flight(), wait_until, end }
+        Start { wait_until, end }
     }
 
     fn begin(
@@ -200,7 +201,7 @@ impl Reader {
         assurance: Assurance,
         lead: impl FnOnce(Leader),
     ) -> (Reading, Step) {
-        let (mut read, miss) = Reading::new(read, start, assurance);
+        let (mut read, miss) = Reading::new(read, start, assurance, &self.local);
         match self.context.validate(&read.key) {
             Ok(id) => read.id = id,
             Err(error) => return (read, Step::Done(Err(error))),
@@ -220,7 +221,7 @@ impl Reader {
     /// Serves what L1 holds if that will do, and otherwise joins or starts the key's flight.
     /// `lead` runs a flight that it starts.
     fn join_or_lead(&self, read: &mut Reading, mut miss: Miss, lead: impl FnOnce(Leader)) -> Step {
-        let (l1, Start { latest_flight: began, wait_until, .. }) = (self.local.l1(), read.start);
+        let (l1, began, wait_until) = (self.local.l1(), read.latest_flight, read.start.wait_until);
         let (chain, route) = (read.chain.clone(), read.route);
         let is_through_cache = route == Route::ThroughCache;
         let starter = Starter {
@@ -411,6 +412,7 @@ impl Reading {
         Read { key, miss, loader, caller, route }: Read,
         start: Start,
         assurance: Assurance,
+        local: &LocalLevel,
     ) -> (Self, Miss) {
         let (id, chain) = (KeyId::new(), LoadChain::current());
         (
@@ -423,6 +425,7 @@ impl Reading {
                 chain,
                 start,
                 assurance,
+                latest_flight: local.latest_flight(),
                 has_waited: false,
                 rejections: 0,
             },

@@ -128,6 +128,10 @@ impl NewValue {
         if has_loader && !log.are_quiet(&names, line) {
             leader.set_l2(L2State::Uncached);
         }
+        // A later `set` may have been applied before the flight began. It replaces this one in Redis.
+        if !log.mirror().key_stands(names[0], leader.mark()) {
+            local.l1().invalidate_flight(leader.flight());
+        }
         if let Some(lease) = lease.filter(|_| leader.is_cached()) {
             let key = shared.locate(vec![&id]).await.pop().and_then(Result::ok);
             leader.set_l2(key.map_or(L2State::Uncached, |key| L2State::Leased { key, lease }));

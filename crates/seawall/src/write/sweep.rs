@@ -23,6 +23,10 @@ const EVERY: Duration = Duration::from_secs(1);
 /// After an outage, a writer that is still alive has reported again within this.
 const WRITERS_RETURN_WITHIN: Duration = Duration::from_secs(5);
 
+/// Half of what the log can hold. When it is full it forgets lines sooner, and the watermarks must stay
+/// ahead of that.
+const MANY_LINES: usize = 250_000;
+
 pub(crate) struct Sweeper {
     env: Arc<Env>,
     steps: Arc<Steps>,
@@ -48,36 +52,43 @@ impl Sweeper {
             let expired = log.mirroring.expired_intents();
             join_all(expired.iter().map(|(intent, change)| self.steps.close(*intent, change)))
                 .await;
-            self.clear_for_vanished_writers(l2).await;
+            let is_due = |(_, ended): &(_, Instant)| ended.elapsed() >= WRITERS_RETURN_WITHIN;
+            if let Some((began, ended)) = log.facts().outage.filter(is_due)
+                && self.clear_for_vanished_writers(l2, Some(began.elapsed())).await.is_ok()
+            {
+                log.forget_outage(ended);
+            }
         }
         Some(self.env.timers().next_tick(EVERY))
     }
 
     /// A writer that was stopped during an outage took its queue with it, and nobody knows its keys.
-    async fn clear_for_vanished_writers(&self, l2: &L2) {
-        let log = self.steps.log();
-        let is_due = |(_, ended): &(Instant, Instant)| ended.elapsed() >= WRITERS_RETURN_WITHIN;
-        let Some((began, ended)) = log.facts().outage.filter(is_due) else { return };
-        let Ok(scopes) = l2.log().take_vanished_writers(Some(began.elapsed())).await else {
-            return;
-        };
-        log.forget_outage(ended);
-        for scope in scopes {
+    /// `outage` is how long ago one began that this instance saw.
+    async fn clear_for_vanished_writers(
+        &self,
+        l2: &L2,
+        outage: Option<Duration>,
+    ) -> Result<(), Fault> {
+        let vanished = l2.log().claim_vanished_writers(outage).await?;
+        let mut are_cleared = true;
+        for scope in vanished.scopes {
             tracing::warn!(
                 ?scope,
                 "a writer vanished during an outage, so what it wrote is cleared"
             );
-            self.steps.queue(&Change { scope, extent: Extent::All(Clear::new(true)) });
+            let clear = Change { scope, extent: Extent::All(Clear::new(true)) };
+            are_cleared &= self.steps.replay(&clear).await == Delivery::Confirmed;
         }
+        // Otherwise they stay listed, in case this instance vanishes too.
+        if are_cleared && !vanished.writers.is_empty() {
+            l2.log().forget_writers(vanished.writers).await?;
+        }
+        Ok(())
     }
 
     async fn sweep_if_due(self: Arc<Self>) -> NextRun {
         let (l2, log) = (self.steps.backend().l2()?, self.steps.log());
-        // A sweep that cannot reach every server could forget nothing.
-        if log.standing.log_vouches()
-            && !log.servers.has_suspects()
-            && self.steps.backend().is_writable()
-        {
+        if log.standing.log_vouches() {
             // What fails is still in the log for the next round.
             let _ = self.sweep(l2).await;
         }
@@ -94,7 +105,8 @@ impl Sweeper {
             .min(before_intents)
             .min(log.mirroring.applied());
         let since_watermarks = Duration::from_millis(now_ms.abs_diff(facts.watermarked_at_ms));
-        let needs_watermarks = since_watermarks >= sweep_after() / 3;
+        let needs_watermarks =
+            since_watermarks >= sweep_after() / 3 || log.mirroring.line_count() > MANY_LINES;
         let has_lines =
             log.mirroring.oldest_line().is_some_and(|it| it <= due.min(facts.watermarked));
         let mut step = SweepStep { epoch: facts.epoch, ..SweepStep::default() };
@@ -103,8 +115,8 @@ impl Sweeper {
                 return Ok(());
             }
             step.watermarked = self.raise_watermarks(l2).await?;
-            l2.log().take_vanished_writers(None).await?;
-        } else if !has_lines {
+            self.clear_for_vanished_writers(l2, None).await?;
+        } else if !has_lines || !self.reaches_all() {
             return Ok(());
         }
         while let Some(lines) = l2.log().sweep(SweepStep { due, ..step }).await?
@@ -116,9 +128,17 @@ impl Sweeper {
         Ok(())
     }
 
-    /// Returns the number that every watermark has now reached.
+    /// A sweep that cannot reach every server could forget nothing.
+    fn reaches_all(&self) -> bool {
+        !self.steps.log().servers.has_suspects() && self.steps.backend().is_writable()
+    }
+
+    /// Returns the number that every watermark has now reached. While a server is away the others' are
+    /// still raised, so that a log which overflows meanwhile voids only that server's entries.
     async fn raise_watermarks(&self, l2: &L2) -> Result<u64, Fault> {
-        let (log, shards) = (self.steps.log(), l2.redis().slots_by_shard());
+        let (log, reaches_all) = (self.steps.log(), self.reaches_all());
+        let mut shards = l2.redis().slots_by_shard();
+        shards.retain(|(slots, is_connected)| *is_connected && !log.servers.is_any_suspect(slots));
         let (applied, swept) = (log.mirroring.applied(), log.mirroring.swept());
         let before =
             join_all(shards.iter().map(|(it, _)| l2.watermarks().raise(it, applied, swept)));
@@ -127,7 +147,7 @@ impl Sweeper {
             shards.iter().zip(before).filter(|((it, _), was)| void_if_behind(log, it, *was));
         let behind = Vec::from_iter(behind.map(|((shard, _), _)| shard));
         if behind.is_empty() {
-            return Ok(applied);
+            return if reaches_all { Ok(applied) } else { Err(Fault::Unavailable) };
         }
         // No connection showed this loss, so the instances may have filled L1 from the old entries.
         raise_once_voids_are_logged(log, l2, &behind).await;
@@ -140,7 +160,12 @@ impl Sweeper {
         let mut keys = BTreeMap::<_, BTreeMap<_, _>>::new();
         let mut clears = BTreeMap::new();
         for (line, event) in lines.iter().map(Line::original) {
-            let (Event::Change(change) | Event::Close { change, .. }) = event else { continue };
+            let change = match event {
+                Event::Change(change) | Event::Close { change, .. } => change,
+                // A load that was running may have stored a good value with an older mark.
+                Event::Discard(change) if self.steps.log().servers.has_changed_lately() => change,
+                _ => continue,
+            };
             match (change.scope, change.extent) {
                 (Scope::Keyspace(name), Extent::Named(named)) => {
                     let numbered = named.into_iter().map(|key| (key, line.number()));

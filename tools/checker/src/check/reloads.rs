@@ -13,7 +13,7 @@ use super::timeline::Timeline;
 use crate::history::FaultKind::{
     Crash, Eviction, Failover, Flush, Freeze, Kill, Latency, RestartFromDisk, SilentSubscription,
 };
-use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target};
+use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target, Write, WriteCall};
 use crate::plan::Key;
 use crate::time::{Span, Time};
 
@@ -24,6 +24,9 @@ const STORED_WITHIN: Duration = Duration::from_secs(1);
 const CLEARED_WITHIN: Duration = Duration::from_secs(10);
 /// A writer that last reported this long before an outage may have vanished in it.
 const REPORTS_WITHIN: Duration = Duration::from_secs(3);
+
+/// With a short log, a server's watermarks are at most this old.
+const WATERMARKED_WITHIN: Duration = Duration::from_secs(2);
 
 struct Bystander {
     servers: u32,
@@ -38,6 +41,8 @@ struct Loss<'h> {
     fault: &'h Fault,
     /// It can void what is stored in this time.
     voids: Span,
+    /// It has taken a clear that the log has forgotten, and so brought back entries on every server.
+    is_everywhere: bool,
 }
 
 pub(super) fn unexplained<'h>(
@@ -53,9 +58,10 @@ pub(super) fn unexplained<'h>(
         let before = || key.seen.iter().filter(|(seen, _)| seen.end + lead_up < load.span.start);
         let lost = |seen: Span| {
             let mut past = losses.iter().filter(|loss| loss.fault.span.start < load.span.start);
-            past.any(|loss| is_on(loss.fault, key.servers) && loss.voids.overlaps(seen))
-                || key.is_beside_writes
-                    && clears.iter().any(|it| it.start < load.span.start && seen.start < it.end)
+            past.any(|loss| {
+                (loss.is_everywhere || is_on(loss.fault, key.servers)) && loss.voids.overlaps(seen)
+            }) || key.is_beside_writes
+                && clears.iter().any(|it| it.start < load.span.start && seen.start < it.end)
         };
         before().all(|(seen, _)| lost(*seen))
             || before().all(|(_, instance)| *instance != load.instance)
@@ -144,7 +150,16 @@ fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Opt
     let is_shallow = |it: &Time| {
         history.plan.sweep_after.is_none_or(|kept| fault.span.start.since(*it) < kept / 3)
     };
+    let is_lost_clear = |write: &Write| {
+        let is_after = |snapshot: Time| {
+            !is_shallow(&snapshot) && snapshot - WATERMARKED_WITHIN < write.span.end
+        };
+        matches!(write.call, WriteCall::Clear(_))
+            && write.span.start < end
+            && fault.snapshot.is_some_and(is_after)
+    };
     Some(Loss {
+        is_everywhere: history.writes.iter().any(is_lost_clear),
         fault,
         voids: Span { start: fault.snapshot.filter(is_shallow).unwrap_or(Time::START), end },
     })

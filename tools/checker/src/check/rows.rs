@@ -122,6 +122,12 @@ impl<'h> Rows<'h> {
         Span { start: start - self.plan.command_timeout, end: read.span.end }
     }
 
+    /// Whether a load that had begun by then was still running on the reader's instance when it read.
+    pub(super) fn joined_load_from_before(&self, read: &Read, time: Time) -> bool {
+        let began = Span { end: read.span.start, ..read.span };
+        self.loads_of(read, began).any(|(load, _)| load.start <= time)
+    }
+
     /// The loads since `write` began that can have made the page which the read got. An absence does
     /// not say which load it is from.
     pub(super) fn page_loads_behind(

@@ -102,8 +102,10 @@ pub(super) fn may_be_unchecked(
     let made = space
         .pages_of
         .map_or(flight, |_| Span { start: flight.start - space.load_timeout, ..flight });
+    // A keyspace's record that was lost may have hidden a clear.
+    let life = Span { start: timeline.started(read.instance), end: read.span.end };
     timeline.lacked_log(read.instance, made)
-        || timeline.has_had_gap(read.instance, read.span.end)
+        || (timeline.has_had_gap(read.instance, read.span.end) || timeline.was_emptied(life))
             && (space.pages_of.is_some()
                 || was_cut_off(read, rows, timeline)
                 || got_no_load(read, plan, rows, timeline))
@@ -171,7 +173,7 @@ fn after_write(
         if is_clear { timeline.last_in_touch(read.instance, unaware) } else { binding };
     if !(in_process && (cut_off || unloaded)) {
         Err(Rule::OldWithoutCause)
-    } else if now <= last_check + space.l1_ttl {
+    } else if now <= last_check + space.l1_ttl || rows.joined_load_from_before(read, binding) {
         Ok(Allowance::NoFreshAnswer)
     } else if cut_off && unloaded && !space.stale_window().is_zero() {
         Ok(Allowance::StaleWindow)

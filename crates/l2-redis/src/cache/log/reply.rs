@@ -1,8 +1,9 @@
 //! What the log tells an instance.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use seawall_invalidation::{Coverage, Line, Page};
+use seawall_invalidation::{Coverage, Line, Page, Scope};
 use tokio::time::Instant;
 
 use crate::reply::{Items, unexpected};
@@ -89,6 +90,15 @@ pub struct LogState {
     pub has_accepted_report: bool,
     /// If the sender pulled: the lines that it lacks, and the latest change of any tag.
     pub page: Option<(Page, u64)>,
+}
+
+/// Writers that have taken their queues with them.
+#[derive(Default)]
+pub struct Vanished {
+    /// Their ids.
+    pub writers: Vec<String>,
+    /// What they used to write.
+    pub scopes: BTreeSet<Scope>,
 }
 
 impl LogState {

@@ -39,8 +39,8 @@ pub enum Role {
 pub struct Beat<'a> {
     /// See [`Role`].
     pub role: Role,
-    /// It wants the lines that it lacks.
-    pub pulls: bool,
+    /// It wants about so many bytes of the lines that it lacks.
+    pub page_bytes: Option<usize>,
     /// The lines that wait for the next batch are to go out now.
     pub must_publish: bool,
     /// It knew the log before its server changed, and has made up for what was lost.

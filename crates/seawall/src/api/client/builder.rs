@@ -57,14 +57,14 @@ impl ClientBuilder {
     /// | When | What happens |
     /// |---|---|
     /// | A connection opens | The function is called, once for all connections within a second. If it takes longer than `connect_timeout`, the last credentials stand in while they are good. |
-    /// | Half of `expires_in` has passed | The function is called, and each connection sends `AUTH` on its open socket. Nothing reconnects, and no notice is missed. |
+    /// | Half of `expires_in` has passed | The function is called, and each connection sends `AUTH` on its open socket. Nothing reconnects. |
     /// | The function fails, panics or takes 10 s | It is called again every second. Open connections stay open, and new ones use the last credentials until they lapse. After that it is an outage, and reads go to L1 and the origin. |
     /// | It fails at `build` | The client starts without Redis, unless `require_redis` is set. Credentials that Redis refuses fail `build` either way. |
     /// | Redis refuses a renewal | The connection stays logged in as it was, and tries new credentials every second. |
     ///
     /// With `expires_in` the subscription uses RESP3, because RESP2 takes no `AUTH` from a
     /// subscriber. A server without RESP3 may close the subscription when its token lapses, which
-    /// costs one gap in the notices.
+    /// costs each read a round trip until it is back.
     pub fn credentials<F, E>(mut self, function: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Credentials, E>> + Send + 'static,

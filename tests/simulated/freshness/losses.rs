@@ -1,0 +1,179 @@
+//! Redis loses writes that it had confirmed, or an instance loses those that it had queued.
+
+use futures_util::future::join_all;
+use seawall::Delivery;
+use seawall_sim::{LinkFault, Simulation, Topology};
+use seawall_tests::{Origin, small_or_full};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::{Instance, shard_of_log};
+use crate::service::{TOPOLOGIES, millis, secs};
+
+/// Each server of each topology.
+fn servers() -> [(Topology, usize); 4] {
+    let cluster = Topology::Shards(3);
+    [(Topology::Single, 0), (cluster, 0), (cluster, 1), (cluster, 2)]
+}
+
+#[test]
+fn deleted_rows_do_not_come_back_with_an_old_snapshot() {
+    for ((topology, shard), has_survivor) in
+        servers().into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        Simulation::run(1, topology, async |sim| {
+            let (origin, shard) = (Origin::with_rows(0..50), &sim.shards()[shard]);
+            let writer = Instance::start(sim, &origin).await;
+            writer.loads_in_reading(0..50).await;
+            let saved = shard.snapshot();
+            (0..50).for_each(|id| origin.remove(id));
+            writer.rows.invalidate_many(&Vec::from_iter(0..50)).await.unwrap();
+            sleep(secs(70)).await;
+
+            if !has_survivor {
+                writer.client.shutdown().await;
+            }
+            shard.restart(saved);
+            if has_survivor {
+                assert_eq!(writer.old_answers(0..50).await, 0);
+            }
+            for pause in [0, 3, 40] {
+                sleep(secs(pause)).await;
+                let old = Instance::start(sim, &origin).await.old_answers(0..50).await;
+                assert_eq!(
+                    old,
+                    0,
+                    "{topology:?}, shard {}, {has_survivor}, {pause}",
+                    shard.number()
+                );
+            }
+        });
+    }
+}
+
+#[test]
+fn a_restart_or_a_failover_that_loses_nothing_costs_no_load() {
+    for (topology, shard) in servers() {
+        Simulation::run(1, topology, async |sim| {
+            let (origin, shard) = (Origin::with_rows(0..500), &sim.shards()[shard]);
+            let fleet = Instance::fleet(sim, &origin, 3).await;
+            let _serving = Vec::from_iter(fleet.iter().map(Instance::serve));
+            fleet[0].loads_in_reading(0..500).await;
+            let rows = fleet[1].rows.clone();
+            let _writes = JoinSet::from_iter([async move {
+                let (mut running, per_step) = (JoinSet::new(), small_or_full(1, 20));
+                for id in 1000.. {
+                    let rows = rows.clone();
+                    running.spawn(async move { rows.invalidate(&id).await });
+                    while running.try_join_next().is_some() {}
+                    if id % per_step == 0 {
+                        sleep(millis(10)).await;
+                    }
+                }
+            }]);
+            // So that the log has been swept.
+            sleep(secs(35)).await;
+
+            shard.kill();
+            let saved = shard.snapshot();
+            sleep(secs(1)).await;
+            if topology == Topology::Single {
+                shard.restart(saved)
+            } else {
+                shard.fail_over(saved)
+            }
+            while !fleet[2].client.health().nodes.iter().all(|node| node.reachable) {
+                sleep(millis(1)).await;
+            }
+            assert_eq!(fleet[2].loads_in_reading(0..250).await, 0);
+            for pause in [0, 12] {
+                sleep(secs(pause)).await;
+                let newcomer = Instance::start(sim, &origin).await;
+                assert_eq!(newcomer.loads_in_reading(0..500).await, 0, "{topology:?}, {pause}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_failover_that_loses_the_writes_of_a_writer_who_has_left_leaves_no_old_value() {
+    for ((topology, shard), is_hidden) in
+        servers().into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        Simulation::run(1, topology, async |sim| {
+            let (origin, shard) = (Origin::with_rows(0..1000), &sim.shards()[shard]);
+            let fleet = Instance::fleet(sim, &origin, 2).await;
+            fleet[0].loads_in_reading(0..1000).await;
+            sleep(secs(2)).await;
+            let saved = shard.snapshot();
+            for hundred in 0..5 {
+                join_all((0..100).map(|id| fleet[1].write(hundred * 100 + id))).await;
+                sleep(millis(400)).await;
+            }
+            fleet[1].client.shutdown().await;
+
+            match topology {
+                _ if is_hidden => shard.roll_back(saved),
+                Topology::Single => shard.restart(saved),
+                Topology::Shards(_) => shard.fail_over(saved),
+            }
+            assert_eq!(fleet[0].old_answers(0..100).await, 0);
+            sleep(secs(3)).await;
+            assert_eq!(Instance::start(sim, &origin).await.old_answers(0..200).await, 0);
+            // By now the log has forgotten the lines, and only the sweep's deletes are left.
+            sleep(secs(80)).await;
+            let newcomer = Instance::start(sim, &origin).await;
+            assert_eq!(newcomer.old_answers(0..500).await, 0, "{topology:?}, {is_hidden}");
+            assert_eq!(newcomer.loads_in_reading(500..1000).await, 0, "{topology:?}, {is_hidden}");
+        });
+    }
+}
+
+#[test]
+fn what_a_writer_queued_and_took_with_it_in_an_outage_is_cleared() {
+    for (topology, is_stopped) in TOPOLOGIES.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        Simulation::run(1, topology, async |sim| {
+            let origin = Origin::with_rows(0..1000);
+            let fleet = Instance::fleet(sim, &origin, 2).await;
+            let (reader, writer) = (&fleet[0], &fleet[1]);
+            writer.write(0).await;
+            reader.loads_in_reading(0..1000).await;
+            sleep(secs(2)).await;
+
+            sim.shards().iter().for_each(|shard| shard.freeze());
+            sleep(secs(3)).await;
+            (0..200).for_each(|id| _ = origin.bump(id));
+            let delivery = writer.rows.invalidate_many(&Vec::from_iter(0..200)).await;
+            assert_eq!(delivery.unwrap(), Delivery::Queued);
+            if is_stopped {
+                writer.link.inject(LinkFault::Cut);
+            }
+            sleep(secs(7)).await;
+            sim.shards().iter().for_each(|shard| shard.thaw());
+            sleep(secs(10)).await;
+
+            assert_eq!(reader.old_answers(0..200).await, 0);
+            let loads = reader.loads_in_reading(200..1000).await;
+            assert_eq!(loads, if is_stopped { 800 } else { 0 });
+        });
+    }
+}
+
+#[test]
+fn while_the_log_recovers_answers_say_that_they_are_unchecked() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([0]);
+        let reader = Instance::start(sim, &origin).await;
+        reader.loads_in_reading(0..1).await;
+        sleep(secs(2)).await;
+
+        shard_of_log(sim).restart(shard_of_log(sim).snapshot());
+        sleep(secs(1)).await;
+        let newcomer = Instance::start(sim, &origin).await;
+        assert!(newcomer.rows.lookup(&0).await.unwrap().is_unchecked());
+        assert!(newcomer.client.health().log_problem.is_some());
+        sleep(secs(3)).await;
+        assert!(newcomer.hits_in_l1(0).await && reader.hits_in_l1(0).await);
+        assert_eq!(origin.loads(), 1);
+    });
+}
