@@ -96,6 +96,26 @@ groups:
           summary: "{{ $labels.seawall_namespace }}: an instance does not hear invalidations"
           runbook: docs/runbook.md#old-values-are-served
 
+            - alert: SeawallLogNotVouching
+        expr: >-
+          min by (seawall_namespace) (seawall_log_vouches) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: an instance gives unchecked answers"
+          runbook: docs/runbook.md#the-change-log-does-not-vouch
+
+      - alert: SeawallWritesHeldUp
+        expr: >-
+          max by (seawall_namespace) (seawall_write_held_up_seconds) > 0.25
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.seawall_namespace }}: writes keep waiting for a slow instance"
+          runbook: docs/runbook.md#writes-are-held-up
+
       - alert: SeawallWritesQueued
         expr: >-
           sum by (seawall_namespace) (seawall_journal_depth) > 0

@@ -121,6 +121,14 @@ impl Instance {
         .await;
     }
 
+    /// Waits until it has new connections in place of those that were cut.
+    pub(crate) async fn reconnects(&self) {
+        let unused = self.client.invalidator("unused");
+        let is_confirmed = async || unused.invalidate(&0).await.unwrap() == Delivery::Confirmed;
+        eventually("a write gets through", PATIENCE, is_confirmed).await;
+        self.becomes_healthy().await;
+    }
+
     /// Reads the row until it comes from this level.
     pub(crate) async fn hits(&self, id: u64, level: Source) {
         let description = format!("row {id} comes from {level:?}");

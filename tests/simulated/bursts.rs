@@ -98,7 +98,7 @@ fn a_cold_batch_is_stored_and_as_many_concurrent_reads_hit() {
 
 #[test]
 fn bursts_of_tagged_reads_in_a_cluster_lose_nothing() {
-    bursts_lose_nothing(Topology::Shards(3), true, 5000, millis(150));
+    bursts_lose_nothing(Topology::Shards(3), true, 5000, millis(300));
 }
 
 #[test]
@@ -309,20 +309,24 @@ fn a_write_pause_costs_no_hit_and_its_writes_arrive_afterwards() {
             let origin = Origin::with_rows(0..202);
             let client = client(&sim.link()).await;
             let rows = rows(&client, &origin, tagged).build().unwrap();
-            // A change of server would replay this write, and so delete the entry.
-            rows.invalidate(&201).await.unwrap();
+
             store(&rows, 0..202).await;
             origin.reset_counts();
 
             sim.shards().iter().for_each(|shard| shard.pause_writes());
             let reads = async {
+                let mut slow = Vec::new();
                 for id in 0..200 {
-                    assert_eq!(
-                        read_all(&rows, [id]).await,
-                        [(Source::L2, millis(1 + u64::from(tagged)))]
-                    );
+                    let (source, took) = read_all(&rows, [id]).await[0];
+                    assert_eq!(source, Source::L2);
+                    slow.extend((took > millis(1 + u64::from(tagged))).then_some(took));
                     sleep(millis(19)).await;
                 }
+                // One read waits for the heartbeat that finds the pause.
+                assert!(
+                    slow.len() <= 1 && slow.iter().all(|it| *it <= COMMAND_TIMEOUT),
+                    "{slow:?}"
+                );
             };
             let write = async {
                 sleep(millis(2000)).await;

@@ -54,6 +54,8 @@ fn a_read_takes_the_latency_and_the_size_over_the_bandwidth() {
         texts(sim.client().await).unwrap().set(&1, "x".repeat(100_000)).await.unwrap();
         sleep(Duration::from_millis(10)).await;
 
+        // So that it need not ask the log first.
+        reader.peek(&2).await.unwrap();
         link.set_latency(Duration::from_millis(20));
         link.set_bandwidth(1_000_000);
         let start = Instant::now();
@@ -93,25 +95,21 @@ fn a_write_whose_reply_is_lost_has_run_and_a_late_one_has_not() {
 }
 
 #[test]
-fn a_silent_subscription_costs_at_most_three_seconds() {
+fn a_silent_subscription_is_noticed_within_three_seconds() {
     Simulation::run(1, Topology::Single, async |sim| {
-        let (link, origin) = (sim.link(), Origin::with_rows([1]));
-        let reader = users(&link.client().build().await.unwrap(), &origin).build().unwrap();
-        let writer = sim.client().await.invalidator("user");
-        version(&reader).await;
+        let link = sim.link();
+        let client = link.client().build().await.unwrap();
 
         link.inject(LinkFault::SilentSubscription);
-        origin.bump(1);
-        assert_eq!(writer.invalidate(&1).await.unwrap(), Delivery::Confirmed);
         sleep(SECOND).await;
-        assert_eq!(version(&reader).await, 1);
+        assert_eq!(client.health().subscription_problem, None);
         sleep(2 * SECOND).await;
-        assert_eq!(version(&reader).await, 2);
+        assert!(client.health().subscription_problem.is_some());
     });
 }
 
 #[test]
-fn a_delete_that_a_restart_or_a_failover_loses_is_replayed() {
+fn a_delete_that_a_restart_or_a_failover_loses_is_made_again_by_the_sweep() {
     for topology in [Topology::Single, Topology::Shards(3)] {
         Simulation::run(1, topology, async |sim| {
             let users = users(&sim.client().await, &Origin::with_rows([1])).build().unwrap();
@@ -126,7 +124,7 @@ fn a_delete_that_a_restart_or_a_failover_loses_is_replayed() {
                 Topology::Shards(_) => shard.fail_over(before),
             }
             assert!(is_stored(sim));
-            sleep(2 * SECOND).await;
+            sleep(45 * SECOND).await;
             assert!(!is_stored(sim));
         });
     }

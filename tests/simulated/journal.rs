@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use seawall::{Client, Delivery, Failure};
+use seawall_sim::redis::Reply;
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::time::sleep;
@@ -86,6 +87,7 @@ fn only_a_keyspace_with_too_many_distinct_keys_is_cleared_and_it_says_so() {
                 ["busy", "other"].map(|it| rows(&client, it, &origin).build().unwrap());
             loads_in_reading(&busy, &origin, QUIET).await;
             loads_in_reading(&other, &origin, QUIET).await;
+            server.kill();
             other.invalidate(&1000).await.unwrap();
             for _ in 0..2000 / distinct {
                 invalidate(&busy, 1000..1000 + distinct).await;
@@ -104,7 +106,7 @@ fn only_a_keyspace_with_too_many_distinct_keys_is_cleared_and_it_says_so() {
 }
 
 #[test]
-fn a_shard_that_fails_over_gets_its_own_writes_again_and_the_others_do_not_notice() {
+fn a_shard_that_fails_over_has_its_written_keys_loaded_again_and_the_others_do_not() {
     for outage in [secs(1), secs(45)] {
         Simulation::run(1, Topology::Shards(3), async |sim| {
             let (client, origin) = (sim.client().await, Origin::with_rows(QUIET));
@@ -115,17 +117,15 @@ fn a_shard_that_fails_over_gets_its_own_writes_again_and_the_others_do_not_notic
             QUIET.for_each(|id| _ = origin.bump(id));
             invalidate(&rows, QUIET).await;
             loads_in_reading(&rows, &origin, QUIET).await;
-            sim.take_log();
 
             failing.kill();
             sleep(outage).await;
             failing.fail_over(before_the_writes);
             recovered(&client).await;
-            let entries = QUIET.map(|id| Bytes::from(format!("soak:row:{id}")));
-            let mut own = Vec::from_iter(entries.filter(|it| sim.shard_of(it).number() == 1));
-            own.sort();
-            assert_eq!(Vec::from_iter(deletes(sim).into_keys()), own);
-            assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, own.len());
+            let own = QUIET.filter(|id| sim.shard_of(format!("soak:row:{id}")).number() == 1);
+            let newcomer =
+                crate::service::rows(&sim.client().await, "row", &origin).build().unwrap();
+            assert_eq!(loads_in_reading(&newcomer, &origin, QUIET).await, own.count());
             assert!(join_all(QUIET.map(|id| version(&rows, id))).await.iter().all(|it| *it == 2));
         });
     }
@@ -185,33 +185,6 @@ fn tagged_entries_outlive_a_restart_and_a_lost_tag_number_is_not_used_again() {
             assert_eq!(loads_in_reading(&rows, &origin, 200..300).await, 100);
         });
     }
-}
-
-#[test]
-fn an_entry_that_is_read_outlives_any_number_of_other_tags() {
-    Simulation::run(1, Topology::Single, async |sim| {
-        let (client, origin) = (sim.client().await, Origin::with_rows(0..400));
-        let (rows, server) = (tagged(&client, &origin), &sim.shards()[0]);
-        loads_in_reading(&rows, &origin, 0..400).await;
-        // Writes the log as 40,000 invalidations would, to save their time.
-        let fill = |first: u64| {
-            let pairs = (first..first + 40_000).flat_map(|n| [n.to_string(), format!("tag-{n}")]);
-            let latest = [format!("-{}", first + 40_000), "#latest".into()];
-            let words = ["soak:#tags".into()].into_iter().chain(pairs).chain(latest);
-            server.command("ZADD", &Vec::from_iter(words.map(Bytes::from)));
-        };
-        fill(1);
-        sleep(secs(2)).await;
-        assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
-        fill(50_000);
-        client.invalidate_tag("one more").await.unwrap();
-        sleep(secs(2)).await;
-
-        assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
-        assert_eq!(loads_in_reading(&rows, &origin, 200..400).await, 200, "those were not read");
-        assert_eq!(rows.stats().tag_log_misses, 200);
-        assert!(client.diagnose().keyspaces[0].has(Failure::Overflow));
-    });
 }
 
 #[test]
@@ -275,22 +248,43 @@ fn the_replay_for_one_watermark_does_not_hide_what_another_shows() {
     }
 }
 
+async fn invalidate_tags(client: &Client, numbers: Range<u64>) {
+    let mut changes = client.changes();
+    numbers.for_each(|number| _ = changes.tag(&format!("tag-{number}")));
+    assert_eq!(changes.apply().await.unwrap(), Delivery::Confirmed);
+}
+
 #[test]
-fn a_writer_that_has_just_started_does_not_shrink_the_tag_log() {
+fn the_tag_log_keeps_two_minutes_of_tags_and_then_only_its_usual_number() {
     Simulation::run(1, Topology::Single, async |sim| {
         let (client, server) = (sim.client().await, &sim.shards()[0]);
         let size = || server.command("ZCARD", &["soak:#tags".into()]);
-        let rows = rows(&client, "row", &Origin::with_rows([1])).tags(|_, _| vec!["all".into()]);
-        version(&rows.build().unwrap(), 1).await;
-        client.invalidate_tag("first").await.unwrap();
-        let old_tags = (0..70_000).flat_map(|tag| ["0".into(), format!("old{tag}").into()]);
-        server.command("ZADD", &Vec::from_iter(["soak:#tags".into()].into_iter().chain(old_tags)));
-
-        let before = size();
-        client.invalidate_tag("second").await.unwrap();
-        assert_eq!(size(), before);
+        // Five of its members are not tags.
+        invalidate_tags(&client, 0..67_000).await;
+        assert_eq!(size(), Reply::Int(67_000 + 5));
         sleep(secs(125)).await;
-        client.invalidate_tag("third").await.unwrap();
-        assert_ne!(size(), before);
+        for tag in 0..100 {
+            invalidate_tags(&client, tag..tag + 1).await;
+        }
+        assert_eq!(size(), Reply::Int(65_536 + 5));
+    });
+}
+
+#[test]
+fn an_entry_that_is_read_outlives_any_number_of_other_tags() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (client, origin) = (sim.client().await, Origin::with_rows(0..400));
+        let rows = rows(&client, "row", &origin).tags(|id, _| vec![id.to_string()]);
+        let rows = rows.ttl(secs(3600)).l1_ttl(secs(1)).build().unwrap();
+        loads_in_reading(&rows, &origin, 0..400).await;
+
+        for first in [0, 40_000] {
+            sleep(secs(125)).await;
+            invalidate_tags(&client, first..first + 40_000).await;
+            assert_eq!(loads_in_reading(&rows, &origin, QUIET).await, 0);
+        }
+        assert_eq!(loads_in_reading(&rows, &origin, 200..400).await, 200, "those were not read");
+        assert_eq!(rows.stats().tag_log_misses, 200);
+        assert!(client.diagnose().keyspaces[0].has(Failure::Overflow));
     });
 }

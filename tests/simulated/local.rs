@@ -38,7 +38,11 @@ fn it_obeys_the_fleet_lasts_its_ttl_and_stores_nothing_in_redis() {
                     0 => theirs.invalidate(&1).await,
                     1 => other.invalidate_tag("all").await,
                     2 => theirs.clear().await,
-                    _ => theirs.set(&1, Template(new.into())).await,
+                    _ => {
+                        // Otherwise it would only invalidate.
+                        sleep(secs(31)).await;
+                        theirs.set(&1, Template(new.into())).await
+                    }
                 };
                 written.unwrap();
                 sleep(millis(10)).await;
@@ -53,9 +57,8 @@ fn it_obeys_the_fleet_lasts_its_ttl_and_stores_nothing_in_redis() {
 }
 
 #[test]
-fn a_missed_notice_costs_3_s_and_being_cut_off_costs_l1_ttl() {
-    for (fault, served, bound) in [(LinkFault::SilentSubscription, 1, 3), (LinkFault::Cut, 50, 60)]
-    {
+fn a_silent_subscription_costs_nothing_and_being_cut_off_costs_l1_ttl() {
+    for fault in [LinkFault::SilentSubscription, LinkFault::Cut] {
         Simulation::run(1, Topology::Single, async |sim| {
             let (origin, link) = (Origin::with_rows([1]), sim.link());
             let ours = templates(&link.client().build().await.unwrap(), &origin).build().unwrap();
@@ -64,9 +67,11 @@ fn a_missed_notice_costs_3_s_and_being_cut_off_costs_l1_ttl() {
             link.inject(fault);
             origin.bump(1);
             sim.client().await.invalidator("template").invalidate(&1).await.unwrap();
-            sleep(secs(served)).await;
-            assert_eq!(version(&ours).await, 1);
-            sleep(secs(bound - served)).await;
+            if fault == LinkFault::Cut {
+                sleep(secs(50)).await;
+                assert_eq!(version(&ours).await, 1);
+                sleep(secs(10)).await;
+            }
             assert_eq!(version(&ours).await, 2);
         });
     }

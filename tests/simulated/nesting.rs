@@ -126,27 +126,30 @@ fn what_is_made_from_a_fallback_or_a_stale_value_is_kept_for_a_moment_and_not_sh
 }
 
 #[test]
-fn a_row_whose_shard_is_away_comes_from_l1_and_its_page_is_not_shared() {
-    Simulation::run(1, Topology::Shards(3), async |sim| {
-        let (client, origin) = (sim.client().await, Origin::with_rows(0..100));
-        let shard = |name: String| sim.shard_of(name).number();
-        let needed = [shard("soak:#record:{soak:page}".into()), shard("soak:#bus".into())];
-        let is_apart = |id: &u64| {
-            let own = shard(format!("soak:row:{id}"));
-            !needed.contains(&own) && own != shard(format!("soak:page:{id}"))
-        };
-        let id = (0..100).find(is_apart).unwrap();
-        let rows = rows(&client, "row", &origin).build().unwrap();
-        let pages = copies(&client, "page", &rows, false).build().unwrap();
-        version(&rows, id).await;
-        sleep(millis(50)).await;
+fn a_page_whose_row_comes_from_l1_is_shared_only_while_the_log_vouches_for_it() {
+    for has_log in [true, false] {
+        Simulation::run(1, Topology::Shards(3), async |sim| {
+            let (client, origin) = (sim.client().await, Origin::with_rows(0..100));
+            let shard = |name: String| sim.shard_of(name).number();
+            let (record, log) =
+                (shard("soak:#record:{soak:page}".into()), shard("soak:#tags".into()));
+            let is_apart = |id: &u64| {
+                let own = shard(format!("soak:row:{id}"));
+                (own != log) == has_log && own != record && own != shard(format!("soak:page:{id}"))
+            };
+            let id = (0..100).find(is_apart).unwrap();
+            let rows = rows(&client, "row", &origin).build().unwrap();
+            let pages = copies(&client, "page", &rows, false).build().unwrap();
+            version(&rows, id).await;
+            sleep(millis(50)).await;
 
-        sim.shard_of(format!("soak:row:{id}")).kill();
-        sleep(millis(50)).await;
-        assert_eq!((version(&pages, id).await, origin.loads()), (1, 1));
-        sleep(millis(50)).await;
-        assert!(!is_stored(sim, &format!("soak:page:{id}")));
-    });
+            sim.shard_of(format!("soak:row:{id}")).kill();
+            sleep(millis(50)).await;
+            assert_eq!((version(&pages, id).await, origin.loads()), (1, 1));
+            sleep(millis(50)).await;
+            assert_eq!(is_stored(sim, &format!("soak:page:{id}")), has_log);
+        });
+    }
 }
 
 #[test]
@@ -203,16 +206,15 @@ fn a_page_lends_its_permit_to_a_direct_read_of_its_row() {
 #[test]
 fn a_reloader_is_not_handed_a_value_that_redis_has_lost_to_a_write() {
     Simulation::run(1, Topology::Single, async |sim| {
-        let (link, origin) = (sim.link(), Origin::with_rows([1]));
-        let (reader, writer) = (link.client().build().await.unwrap(), sim.client().await);
+        let (reader, origin) = (sim.client().await, Origin::with_rows([1]));
         let rows = rows(&reader, "row", &origin).ttl(secs(10)).jitter(0.0);
         let rows = rows.reloader(async |_, _| Ok::<_, Error>(Reload::Unchanged)).build().unwrap();
         version(&rows, 1).await;
         sleep(secs(9)).await;
 
-        link.inject(LinkFault::SilentSubscription);
+        // A write's delete, whose line has yet to come.
         origin.bump(1);
-        writer.invalidator("row").invalidate(&1).await.unwrap();
+        sim.shards()[0].evict(&"soak:row:1".into());
         assert_eq!(version(&rows, 1).await, 1, "this hit starts a refresh");
         sleep(millis(50)).await;
         assert_eq!(version(&rows, 1).await, 2);

@@ -26,7 +26,7 @@ pub(crate) struct Sim {
     /// Start no further seed after this long, such as 30s or 10m
     #[arg(long)]
     duration: Option<OsString>,
-    /// Remove one mechanism at a time from a copy of the library, and check that CI's seeds notice.
+    /// Remove one mechanism at a time from a copy of the library, and check that the simulator notices.
     /// With a name, only those that contain it
     #[arg(long, conflicts_with_all = ["seed", "from", "seeds", "duration"])]
     #[arg(num_args = 0..=1, default_missing_value = "", value_name = "NAME")]

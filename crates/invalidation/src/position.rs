@@ -67,6 +67,11 @@ impl Position {
         self.applied
     }
 
+    /// Whether it has ever taken a [`Page`].
+    pub fn has_pulled(&self) -> bool {
+        self.birth != 0
+    }
+
     /// Lines up to this number are no longer kept.
     pub fn kept_from(&self) -> u64 {
         self.kept_from

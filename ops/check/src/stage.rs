@@ -50,7 +50,11 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
     let unreplicated = Server::start().await;
     let _refused = connect("mail", unreplicated.url()).await?;
     let _replica = unreplicated.refuse_writes_for_lack_of_replicas().await;
+    // It is a member when it is cut off, so the next write waits for it.
+    stranded.get(&0).await?;
     link.cut();
+    hot.invalidate(&0).await?;
+
     stranded.invalidate(&0).await?;
 
     let mut round = 0;
@@ -68,6 +72,7 @@ pub(crate) async fn run(meter: Meter) -> Result<Infallible> {
         crawled.get_many(&unknown).await;
         join_all((0..200).map(|_| hot.get(&0))).await;
         damaged.get(&0).await?;
+        hot.invalidate(&1).await?;
         shadowed.get_many(&Vec::from_iter(0..10)).await;
         if round % 60 == 10 {
             unannounced.bump(0);

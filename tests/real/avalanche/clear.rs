@@ -64,7 +64,7 @@ async fn cleared_data_stays_gone_when_redis_loses_the_record() {
 }
 
 #[tokio::test]
-async fn an_instance_that_missed_the_notice_stops_within_three_seconds() {
+async fn an_instance_whose_subscription_is_silent_obeys_a_clear_at_once() {
     let (server, origin) = (Server::start().await, Origin::with_rows([0]));
     let link = Link::start(&server).await;
     let (writer, deaf) = (connect(server.url()).await, connect(link.url()).await);
@@ -74,8 +74,7 @@ async fn an_instance_that_missed_the_notice_stops_within_three_seconds() {
     link.silence_subscribers();
     origin.bump(0);
     writer.invalidator("row").clear().await.unwrap();
-    eventually("it finds out", secs(3), async || version(&rows, 0).await == 2).await;
-    assert_eq!(deaf.health().notices, 0);
+    assert_eq!(version(&rows, 0).await, 2);
 }
 
 #[tokio::test]

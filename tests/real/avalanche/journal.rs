@@ -96,7 +96,7 @@ async fn more_invalidations_than_the_journal_holds_clear_the_keyspace() {
 }
 
 #[tokio::test]
-async fn a_confirmed_delete_that_a_restart_loses_is_replayed() {
+async fn a_confirmed_delete_that_a_restart_loses_holds_without_its_writer() {
     let pair = Pair::start(secs(5)).await;
     pair.server.snapshot().await;
     pair.origin.bump(0);
@@ -107,7 +107,7 @@ async fn a_confirmed_delete_that_a_restart_loses_is_replayed() {
     disconnected(&pair.reader).await;
     pair.server.restart_from_snapshot().await;
     healthy(&pair.reader).await;
-    assert_eq!(version(&pair.read, 0).await, 1, "the snapshot brings the old value back");
+    assert_eq!(version(&pair.read, 0).await, 2);
 
     pair.link.restore();
     pair.converges().await;

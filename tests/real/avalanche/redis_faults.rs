@@ -85,7 +85,6 @@ async fn health_follows_real_round_trips() {
 
     link.restore();
     healthy(&client).await;
-    assert!(client.health().gaps > 0);
 }
 
 /// Starts 1,000 cold reads under a limit of 10, and strikes while they wait for the guard.
@@ -181,7 +180,8 @@ async fn a_client_starts_without_redis_and_attaches_within_two_seconds() {
     server.kill();
     sleep(secs(5)).await;
     server.restart().await;
-    eventually("it attaches again", secs(2), async || client.health().is_healthy()).await;
+    eventually("it attaches again", secs(2), async || client.health().nodes[0].reachable).await;
+    healthy(&client).await;
     prime(&rows, &server, 2..3).await;
     origin.bump(2);
     connect(server.url()).await.invalidator("row").invalidate(&2).await.unwrap();

@@ -166,9 +166,8 @@ async fn a_write_beats_a_commit_that_arrives_after_its_connection_has_closed() {
         let commit = scene.link.hold_request_if(race.commit());
         assert_eq!(scene.a.version(race.id).await, race.old);
         commit.held().await;
-        let gaps = scene.a.client.health().gaps;
         scene.link.drop_connections();
-        scene.a.resubscribes(gaps + 1).await;
+        scene.a.reconnects().await;
 
         race.run(&scene.a, &scene.b, &scene.origin).await;
         commit.finish().await;
@@ -188,7 +187,7 @@ async fn a_write_beats_a_held_reply_from_redis() {
 
         scene.write_during(race, reply).await;
 
-        assert_eq!(early.await.unwrap(), race.old);
+        assert_ne!(early.await.unwrap(), race.old, "the line voids the entry in the reply");
         scene.assert_won(race).await;
     }
 }

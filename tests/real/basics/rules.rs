@@ -50,7 +50,7 @@ async fn rule_1_a_load_without_a_lease_is_not_stored() {
     origin.bump(1);
     assert_eq!(b.invalidate(&1).await.unwrap(), Delivery::Confirmed);
     link.restore();
-    a.resubscribes(1).await;
+    a.reconnects().await;
     hold.release();
     assert_eq!(early.await.unwrap(), Some(1));
     a.stop().await;
@@ -124,13 +124,13 @@ async fn rule_5_a_notice_spoils_a_flight_whose_answer_is_on_the_wire() {
     origin.bump(1);
     a.hears(b.invalidate(&1)).await;
     reply.release();
-    assert_eq!(early.await.unwrap(), Some(1));
+    assert_eq!(early.await.unwrap(), Some(2));
 
     assert_eq!(a.version(1).await, Some(2));
 }
 
 #[tokio::test]
-async fn rule_5_a_waiter_that_joins_after_a_missed_notice_reads_again() {
+async fn rule_5_a_line_that_the_subscription_missed_spoils_a_flight_too() {
     let (server, origin) = (Server::start().await, Origin::with_rows([1]));
     let link = Link::start(&server).await;
     let a = Instance::start(&link.url(), &origin).await;
@@ -143,12 +143,11 @@ async fn rule_5_a_waiter_that_joins_after_a_missed_notice_reads_again() {
     origin.bump(1);
     assert_eq!(b.invalidate(&1).await.unwrap(), Delivery::Confirmed);
     link.drop_connections();
-    a.resubscribes(1).await;
-    let late = a.begin(1);
-    eventually("the late read joins", PATIENCE, async || a.stats().shared_reads == 1).await;
+    a.reconnects().await;
+    assert_eq!(a.version(1).await, Some(2));
     hold.release();
 
-    assert_eq!((early.await.unwrap(), late.await.unwrap()), (Some(1), Some(2)));
+    assert_eq!((early.await.unwrap(), a.version(1).await), (Some(1), Some(2)));
 }
 
 #[tokio::test]
@@ -162,19 +161,13 @@ async fn rule_6_the_writer_drops_its_own_entry_after_the_deletes() {
     assert_eq!(a.version(100).await, None);
     origin.bump(1);
 
-    // Redis does not know the delete's script yet. While its refusal is held, a read gets ahead of
-    // the second attempt on the same connection, and finds the old value.
-    server.reset_command_counts().await;
-    let refusal = link.hold_reply(entry(1));
+    // Meanwhile a read finds the old value in Redis, and puts it in L1.
+    let delete = link.hold_request(entry(1));
     let read = async {
-        refusal.held().await;
-        let during = a.begin(1);
-        eventually("Redis has run the read", PATIENCE, async || {
-            server.command_count("get").await == 1
-        })
-        .await;
-        refusal.release();
-        during.await.unwrap()
+        delete.held().await;
+        let during = a.version(1).await;
+        delete.release();
+        during
     };
     let (delivery, during) = tokio::join!(a.invalidate(&1), read);
     assert_eq!((delivery.unwrap(), during), (Delivery::Confirmed, Some(1)));
@@ -183,7 +176,7 @@ async fn rule_6_the_writer_drops_its_own_entry_after_the_deletes() {
 }
 
 #[tokio::test]
-async fn rule_7_nothing_is_verified_while_the_subscription_is_not_live() {
+async fn rule_7_each_read_asks_the_log_while_the_subscription_is_not_live() {
     let (server, origin) = (Server::start().await, Origin::with_rows([1]));
     let link = Link::start(&server).await;
     let a = Instance::start(&link.url(), &origin).await;
@@ -191,7 +184,6 @@ async fn rule_7_nothing_is_verified_while_the_subscription_is_not_live() {
     link.silence_subscribers();
     sleep(Duration::from_secs(3)).await;
 
-    // The entry is newer than the gap, so only the subscription's state speaks against it.
     assert_eq!(a.version(1).await, Some(1));
     a.holds(1).await;
     origin.bump(1);
@@ -201,7 +193,7 @@ async fn rule_7_nothing_is_verified_while_the_subscription_is_not_live() {
 }
 
 #[tokio::test]
-async fn rule_7_everything_is_unverified_when_the_subscription_comes_back() {
+async fn rule_7_what_was_missed_is_read_from_the_log() {
     let (server, origin) = (Server::start().await, Origin::with_rows([1, 2]));
     let link = Link::start(&server).await;
     let a = Instance::start(&link.url(), &origin).await;
@@ -213,9 +205,9 @@ async fn rule_7_everything_is_unverified_when_the_subscription_comes_back() {
     origin.bump(1);
     assert_eq!(b.invalidate(&1).await.unwrap(), Delivery::Confirmed);
     link.restore();
-    a.resubscribes(1).await;
+    a.reconnects().await;
 
     assert_eq!(a.version(1).await, Some(2));
-    // An entry that is still good costs one check, and no load.
-    assert_eq!((a.source(2).await, a.source(2).await), (Source::L2, Source::L1));
+    assert_eq!(origin.loads_of(2), 1);
+    a.hits(2, Source::L1).await;
 }

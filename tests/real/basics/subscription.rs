@@ -1,12 +1,11 @@
-//! A subscription that fails, loudly or silently, keeps an old value for 3 s at most.
+//! A subscription that fails, loudly or silently, keeps no old value.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use seawall::{Client, Delivery, ErrorKind, Source};
 use seawall_tests::{Deployment, Link, Origin, Server, eventually, on_every_topology};
-use tokio::time::sleep;
 
-use crate::instance::{BUS, Instance, PATIENCE};
+use crate::instance::{BUS, Instance, PATIENCE, TAG_LOG};
 
 const BOUND: Duration = Duration::from_secs(3);
 
@@ -14,18 +13,9 @@ const BOUND: Duration = Duration::from_secs(3);
 async fn assert_recovers(reader: &Instance, writer: &Instance, origin: &Origin) {
     origin.bump(1);
     assert_eq!(writer.invalidate(&1).await.unwrap(), Delivery::Confirmed);
-    let written = Instant::now();
-    loop {
-        // A read is judged by when it began, so a busy machine cannot fail the test.
-        let began = written.elapsed();
-        if reader.version(1).await == Some(2) {
-            break;
-        }
-        assert!(began < BOUND, "the old value was served {began:?} after the write");
-        sleep(Duration::from_millis(10)).await;
-    }
+    assert_eq!(reader.version(1).await, Some(2));
 
-    reader.resubscribes(1).await;
+    reader.reconnects().await;
     let trusts = async || reader.source(1).await == Source::L1;
     eventually("L1 is trusted again", PATIENCE, trusts).await;
     origin.bump(1);
@@ -39,7 +29,7 @@ async fn a_killed_subscriber_drops_the_old_value_and_hears_again(deployment: Dep
     assert_eq!(a.version(1).await, Some(1));
     a.holds(1).await;
 
-    let killed = deployment.command_for(BUS, ["CLIENT", "KILL", "TYPE", "pubsub"]).await;
+    let killed = deployment.command_for(TAG_LOG, ["CLIENT", "KILL", "TYPE", "pubsub"]).await;
     assert!(killed.integer() >= 2);
 
     assert_recovers(&a, &b, &origin).await;
@@ -138,7 +128,7 @@ async fn a_notice_from_a_later_release_makes_l1_unverified() {
     assert_eq!(a.version(1).await, Some(1));
     a.holds(1).await;
 
-    server.command(["PUBLISH", BUS, "sw2 whatever it may say"]).await;
+    server.command(["PUBLISH", BUS, "sw3 whatever it may say"]).await;
     a.resubscribes(1).await;
 
     assert_eq!((a.source(1).await, origin.loads()), (Source::L2, 1));

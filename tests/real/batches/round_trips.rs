@@ -5,10 +5,8 @@ use seawall_tests::{Deployment, Origin, words};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::batches::results::{batching, versions};
-use crate::batches::tagged::{LOG, tagging};
-use crate::batches::wires::Sent::{
-    Claim, Delete, Get, Notice, Store, TagCheck, TagInvalidation, TagMark,
-};
+use crate::batches::tagged::tagging;
+use crate::batches::wires::Sent::{Claim, Delete, Get, Line, Store};
 use crate::batches::wires::Wires;
 use crate::instance::{Instance, entry, stored};
 
@@ -35,31 +33,29 @@ async fn a_batch_costs_one_round_trip_per_node_and_step(deployment: Deployment) 
     assert_eq!([cold, in_redis, in_l1], [[Some(1); 100]; 3]);
     assert_eq!(origin.batch_sizes(), [30, 100]);
 
-    let (many, notice) = (Vec::from_iter(0..600), &[(Notice, 1)]);
-    let cost = [&[(Delete, 512)][..], notice, &[(Delete, 88)], notice];
+    let (many, line) = (Vec::from_iter(0..600), &[(Line, 1)]);
+    let cost = [&[(Delete, 512)][..], line, &[(Delete, 88)], line];
     let delivery = wires.assert_cost(a.invalidate_many(&many), &cost, &[]).await;
     assert_eq!(delivery.unwrap(), Delivery::Confirmed);
-    assert!(deployment.keys(LOG).await.is_empty(), "a keyspace without tags has made a log");
 }
 
-async fn tags_add_one_round_trip_to_a_hit_in_redis_and_no_other(deployment: Deployment) {
+async fn tags_add_no_round_trip(deployment: Deployment) {
     let (wires, origin) = (Wires::start(&deployment).await, Origin::with_rows(0..100));
     let a = tagging(&wires.url, &origin, |rows| rows).await;
     let b = tagging(&wires.url, &origin, |rows| rows).await;
     let ids = origin.ids();
     warm_up(&a).await;
 
-    let cost = [&[(Get, 100)][..], &[(Claim, 100), (TagMark, 1)]];
+    let cost = [&[(Get, 100)][..], &[(Claim, 100)]];
     let cold = wires.assert_cost(versions(&a, &ids), &cost, &[&[(Store, 100)]]).await;
     a.holds(100).await;
-    let cost = [&[(Get, 100)][..], &[(TagCheck, 100)]];
-    let in_redis = wires.assert_cost(versions(&b, &ids), &cost, &[]).await;
+    let in_redis = wires.assert_cost(versions(&b, &ids), &[&[(Get, 100)]], &[]).await;
     b.hears(a.client.invalidate_tag("another tag")).await;
     let in_l1 = wires.assert_cost(versions(&b, &ids), &[], &[]).await;
     assert_eq!([cold, in_redis, in_l1], [[Some(1); 100]; 3]);
 
     b.hears(a.client.invalidate_tag("odd")).await;
-    let cost = [&[(Get, 1)][..], &[(TagCheck, 1)], &[(Claim, 1), (TagMark, 1)]];
+    let cost = [&[(Get, 1)][..], &[(Claim, 1)]];
     assert_eq!(wires.assert_cost(b.source(1), &cost, &[&[(Store, 1)]]).await, Source::Origin);
 }
 
@@ -80,7 +76,7 @@ async fn multiply(deployment: &Deployment, last: u64) {
     deployment.command_on_primaries(command).await;
 }
 
-async fn a_tag_on_100_000_entries_is_invalidated_in_two_round_trips(deployment: Deployment) {
+async fn a_tag_on_100_000_entries_is_invalidated_in_one_round_trip(deployment: Deployment) {
     const ENTRIES: u64 = 100_000;
     let (wires, origin) = (Wires::start(&deployment).await, Origin::with_rows([1]));
     let a = tagging(&wires.url, &origin, |rows| rows).await;
@@ -95,14 +91,15 @@ async fn a_tag_on_100_000_entries_is_invalidated_in_two_round_trips(deployment: 
     };
     assert_eq!(found().await, sample.len());
 
-    let cost = [&[(TagInvalidation, 1)][..], &[(Notice, 1)]];
-    let delivery = wires.assert_cost(a.client.invalidate_tag("odd"), &cost, &[]).await;
+    // The server learns the script.
+    a.client.invalidate_tag("another tag").await.unwrap();
+    let delivery = wires.assert_cost(a.client.invalidate_tag("odd"), &[&[(Line, 1)]], &[]).await;
 
     assert_eq!((delivery.unwrap(), found().await), (Delivery::Confirmed, 0));
 }
 
 on_single_and_cluster!(
     a_batch_costs_one_round_trip_per_node_and_step,
-    tags_add_one_round_trip_to_a_hit_in_redis_and_no_other,
-    a_tag_on_100_000_entries_is_invalidated_in_two_round_trips,
+    tags_add_no_round_trip,
+    a_tag_on_100_000_entries_is_invalidated_in_one_round_trip,
 );

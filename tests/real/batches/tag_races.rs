@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::batches::results::versions;
 use crate::batches::sharing::begin;
-use crate::batches::tagged::{LOG, tagging};
+use crate::batches::tagged::tagging;
 use crate::instance::{Instance, PATIENCE, Settings, entry, stored};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,23 +98,22 @@ on_single_and_cluster!(
 );
 
 #[tokio::test]
-async fn a_tag_beats_a_check_whose_answer_is_on_the_wire() {
+async fn a_tag_beats_an_entry_that_is_on_the_wire() {
     let (server, origin) = (Server::start().await, Origin::with_rows([1]));
     let link = Link::start(&server).await;
     let a = tagging(&link.url(), &origin, |rows| rows).await;
     let b = tagging(&server.url(), &origin, |rows| rows).await;
     assert_eq!(b.version(1).await, Some(1));
     stored(&server, 1).await;
-    let check = link.hold_reply(LOG);
+    let reply = link.hold_reply(entry(1));
     let early = a.begin(1);
-    check.held().await;
+    reply.held().await;
 
     origin.bump(1);
     a.hears(b.client.invalidate_tag("odd")).await;
     let late = a.begin(1);
-    eventually("the late read joins", PATIENCE, async || a.stats().shared_reads == 1).await;
-    check.release();
+    reply.release();
 
-    assert_eq!((early.await.unwrap(), late.await.unwrap()), (Some(1), Some(2)));
+    assert_eq!((early.await.unwrap(), late.await.unwrap()), (Some(2), Some(2)));
     assert_eq!(a.version(1).await, Some(2));
 }

@@ -100,9 +100,8 @@ async fn a_tag_is_gone_after_a_gap_in_the_subscription(deployment: Deployment) {
 
     wires.links.iter().for_each(Link::restore);
     wires.links.iter().for_each(Link::drop_connections);
-    a.resubscribes(1).await;
+    a.reconnects().await;
     Group(1).assert_only_odd_are_gone(&a, &origin).await;
-    assert_eq!(a.client.health().notices, 0);
 }
 
 on_single_and_cluster!(

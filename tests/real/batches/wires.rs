@@ -16,10 +16,8 @@ pub(crate) enum Sent {
     Claim,
     Store,
     Delete,
-    Notice,
-    TagMark,
+    Line,
     TagCheck,
-    TagInvalidation,
 }
 
 impl Sent {
@@ -28,15 +26,14 @@ impl Sent {
         let has = |word: &str| request.split("\r\n").any(|part| part == word);
         let has_entry = request.contains("\r\nshop:row:");
         Some(match () {
-            () if has("shop:#tags") && has("mark") => Self::TagMark,
-            () if has("shop:#tags") && has("check") => Self::TagCheck,
-            () if has("shop:#tags") => Self::TagInvalidation,
+            () if request.contains(" keys row ") || request.contains(" tags ") => Self::Line,
+            () if has("shop:#tags") && !request.contains("shop:#log") => Self::TagCheck,
             () if has("GET") => Self::Get,
             () if has("DEL") => Self::Delete,
             () if has_entry && has("renew") => return None,
             () if has_entry && has("store") => Self::Store,
             () if has_entry => Self::Claim,
-            () if has("shop:#bus") && !request.contains("shop:#beat:") => Self::Notice,
+
             () => return None,
         })
     }

@@ -1,12 +1,12 @@
 //! Which keys get hot copies, and how they spread over a cluster.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall::{Delivery, Source};
 use seawall_tests::{Deployment, Origin, Server, Topology, eventually};
 
-use crate::breakdown::{PATIENCE, Rows, SECOND, connect, rows, version};
+use crate::breakdown::{PATIENCE, Rows, connect, rows, version};
 
 /// Enough reads to be hot on the slowest machine. They share one flight.
 async fn heat(rows: &Rows, id: u64) {
@@ -52,13 +52,13 @@ async fn six_copies_spread_a_hot_key_over_three_nodes() {
     for _ in 0..100 {
         assert_eq!(version(&sharded, 1).await, Some(2));
     }
-    assert_eq!(origin.loads(), 0);
+    assert_eq!(origin.loads(), 1, "a `set` so soon after another only invalidates");
 }
 
 #[tokio::test]
-async fn only_hot_and_pinned_keys_get_copies_and_only_once_every_writer_knows() {
+async fn only_hot_and_pinned_keys_get_copies() {
     let (server, origin) = (Server::start().await, Origin::with_rows(1..=3));
-    let began = Instant::now();
+
     // L1 answers nearly every read, so it is the hits that make a key hot.
     let rows = rows(&connect(&server.url()).await, &origin).l1_ttl(Duration::from_millis(100));
     let rows = rows.hot_copies(6).build().unwrap();
@@ -72,7 +72,6 @@ async fn only_hot_and_pinned_keys_get_copies_and_only_once_every_writer_knows() 
         !copies(hot).await.is_empty()
     };
     eventually("the hot key has a copy", PATIENCE, copied).await;
-    assert!(began.elapsed() >= SECOND * 3);
 
     version(&rows, cold).await;
     assert!(copies(cold).await.is_empty());

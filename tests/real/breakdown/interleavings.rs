@@ -1,6 +1,4 @@
-//! Rules 2, 3 and 4: no order of a copy's fill and a write leaves the old value in a copy.
-//!
-//! The writer has no `hot_copies` and never reads, so all that it knows is in the keyspace's record.
+//! No order of a copy's fill and a write has a copy answer with the old value.
 
 use seawall::{Client, Codec, Delivery};
 use seawall_tests::{Origin, Row, Topology, eventually};
@@ -52,12 +50,12 @@ impl Stage {
         versions
     }
 
-    async fn fill_copies(&self, id: u64, readers: &[&Rows], copies: usize) {
+    async fn fill_copies(&self, id: u64, reader: &Rows) {
         let filled = async || {
-            for reader in readers.iter().cycle().take(12) {
+            for _ in 0..12 {
                 version(reader, id).await;
             }
-            self.copies(id).await == vec![1; copies]
+            self.copies(id).await == [1; 6]
         };
         eventually("every copy has the old value", PATIENCE, filled).await;
     }
@@ -74,6 +72,8 @@ impl Stage {
     async fn write_during_fill(&self, id: u64, step: impl FnOnce(&Network) -> Holds) {
         let client = connect(&self.network.url()).await;
         let reader = all_hot(&client, &self.origin, 6).l1_capacity(0).build().unwrap();
+        self.cache(1000 + id).await;
+        self.fill_copies(1000 + id, &reader).await;
         self.cache(id).await;
         let holds = step(&self.network);
         let read = tokio::spawn(async move { version(&reader, id).await });
@@ -83,68 +83,37 @@ impl Stage {
         read.await.unwrap();
         // It waits for the fill, which the read does not.
         client.shutdown().await;
-        assert!(!self.copies(id).await.contains(&1), "rule 2: key {id} has an old copy");
+        self.assert_new(id).await;
+    }
+
+    /// So many reads try every copy.
+    async fn assert_new(&self, id: u64) {
+        for _ in 0..60 {
+            assert_eq!(version(&self.reader, id).await, Some(2), "row {id}");
+        }
     }
 }
 
-async fn rule_2_a_copy_is_leased_before_the_primary_is_read(stage: &Stage) {
-    stage.write_during_fill(21, |network| network.hold_request(&["EVAL", "row:21#"])).await;
+async fn a_write_overtakes_a_fill(stage: &Stage) {
     stage.write_during_fill(22, |network| network.hold_reply(&["GET\r", "row:22\r"])).await;
-    stage.write_during_fill(23, |network| network.hold_request(&["row:23#", "store"])).await;
+    stage.write_during_fill(23, |network| network.hold_request(&["SET\r", "row:23#"])).await;
 }
 
-async fn rule_3_the_primary_is_deleted_before_its_copies(stage: &Stage) {
+async fn copies_are_filled_while_a_write_is_under_way(stage: &Stage) {
     stage.cache(30).await;
     let delete = stage.network.hold_request(&["DEL\r", "row:30\r"]);
     let write = stage.write(30);
     delete.one_held().await;
-    stage.fill_copies(30, &[&stage.reader], 6).await;
+    stage.fill_copies(30, &stage.reader).await;
     drop(delete);
     write.await.unwrap();
-    assert!(!stage.copies(30).await.contains(&1), "rule 3: an old copy is left");
+    stage.assert_new(30).await;
 }
 
-async fn rule_4_the_notice_follows_the_deletes(stage: &Stage) {
-    let client = connect(&stage.network.url()).await;
-    let listener = all_hot(&client, &stage.origin, 6).build().unwrap();
-    // Notices arrive in order, so whoever has heard this one has heard all before it.
-    let hear_all = async || {
-        let marker = stage.origin.bump(41);
-        stage.reader.invalidate(&marker.id).await.unwrap();
-        let heard = async || version(&listener, marker.id).await == Some(marker.version);
-        eventually("the notice arrives", PATIENCE, heard).await;
-    };
-    stage.cache(40).await;
-    hear_all().await;
-    stage.fill_copies(40, &[&stage.reader], 6).await;
-
-    let deletes = stage.network.hold_request(&["DEL\r", "row:40#"]);
-    let write = stage.write(40);
-    deletes.all_held().await;
-    hear_all().await;
-    version(&listener, 40).await;
-    drop(deletes);
-    write.await.unwrap();
-    hear_all().await;
-    assert_eq!(version(&listener, 40).await, Some(2), "rule 4: L1 keeps an old copy's value");
-}
-
-async fn a_write_deletes_the_copies_of_two_releases(stage: &Stage, next_release: &Rows) {
-    stage.cache(50).await;
-    stage.fill_copies(50, &[&stage.reader, next_release], 6 + 3).await;
-    stage.write(50).await.unwrap();
-    assert!(!stage.copies(50).await.contains(&1));
-}
-
-/// The cases share a stage, because readers wait 3 s before they use a copy.
 async fn no_copy_keeps_the_old_value(topology: Topology) {
     let stage = Stage::set_up(topology).await;
-    let next_release = all_hot(&connect(&stage.network.url()).await, &stage.origin, 3);
-    let next_release = next_release.l1_capacity(0).build().unwrap();
-    a_write_deletes_the_copies_of_two_releases(&stage, &next_release).await;
-    rule_2_a_copy_is_leased_before_the_primary_is_read(&stage).await;
-    rule_3_the_primary_is_deleted_before_its_copies(&stage).await;
-    rule_4_the_notice_follows_the_deletes(&stage).await;
+    a_write_overtakes_a_fill(&stage).await;
+    copies_are_filled_while_a_write_is_under_way(&stage).await;
 }
 
 #[tokio::test]

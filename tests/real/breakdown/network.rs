@@ -61,10 +61,6 @@ impl Holds {
     pub(crate) async fn one_held(&self) {
         select_all(self.0.iter().map(|hold| Box::pin(hold.held()))).await;
     }
-
-    pub(crate) async fn all_held(&self) {
-        join_all(self.0.iter().map(Hold::held)).await;
-    }
 }
 
 fn has_all(parts: &[&str]) -> impl FnMut(&[u8]) -> bool + Send + use<> {

@@ -208,7 +208,7 @@ async fn one_server_gets_no_forbidden_command_and_none_across_slots() {
             most_keys = keys.len().max(most_keys);
         }
     }
-    assert_eq!(most_keys, 4, "the build of a filter names the most keys");
+    assert_eq!(most_keys, 5, "the change log's scripts name the most keys");
     let sent = "CLIENT DEL EVAL EVALSHA GET GETRANGE HELLO HGETALL INFO PING SUBSCRIBE TIME";
     assert_eq!(Vec::from_iter(names).join(" "), sent);
 }

@@ -73,22 +73,26 @@ async fn lose_shard(of: &str, lose: fn(&Server)) {
     assert_eq!(witness.source(stranded).await, Source::L1);
     assert_eq!(writer.write(stranded).await, Delivery::Queued);
     assert!(writer.is_current(stranded).await);
-    witness.catches_up(stranded).await;
+    if of == TAG_LOG {
+        assert!(witness.lookup(&stranded).await.unwrap().is_unchecked());
+    } else {
+        witness.catches_up(stranded).await;
+    }
 
-    let delivery = if of == BUS { Delivery::Queued } else { Delivery::Confirmed };
+    let delivery = if of == TAG_LOG { Delivery::Queued } else { Delivery::Confirmed };
     assert_eq!(writer.write(spared[0]).await, delivery);
     witness.catches_up(spared[0]).await;
     writer.hits(spared[0], Source::L2).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_others_keep_hitting_when_the_shard_of_the_bus_is_killed() {
-    lose_shard(BUS, Server::kill).await;
+async fn the_others_keep_hitting_when_the_shard_of_the_log_is_killed() {
+    lose_shard(TAG_LOG, Server::kill).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_others_keep_hitting_when_the_shard_of_the_bus_is_frozen() {
-    lose_shard(BUS, Server::freeze).await;
+async fn the_others_keep_hitting_when_the_shard_of_the_log_is_frozen() {
+    lose_shard(TAG_LOG, Server::freeze).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -98,7 +102,7 @@ async fn the_others_keep_hitting_when_the_shard_of_the_record_is_frozen() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_others_keep_hitting_when_the_third_shard_is_killed() {
-    lose_shard(TAG_LOG, Server::kill).await;
+    lose_shard(BUS, Server::kill).await;
 }
 
 /// On the test's one thread, `join_all` begins all its reads before their lookup can run.

@@ -254,7 +254,7 @@ async fn sections_that_nobody_built_are_reported() {
 
 #[tokio::test]
 async fn the_manual_says_rightly_which_settings_can_change() {
-    let values = "7; 0.25; true; '7s'; 'shadow'; 'fail'; 'json'; 'zstd'; { loads = 7 }; \
+    let values = "7; 0.25; true; '7s'; 'shadow'; 'fail'; 'json'; 'zstd'; 'eventual'; { loads = 7 }; \
         { min_calls = 7 }; { capacity = 7, error_rate = 0.1 }";
     let (mut prefix, mut checked) = ("", 0);
     for line in MANUAL.lines() {

@@ -50,7 +50,7 @@ async fn each_kind_of_answer_refusal_and_state_has_its_own_series() {
     assert_eq!(caller.get(&3).await.unwrap_err().kind(), ErrorKind::Origin);
     assert_eq!(caller.get(&4).await.unwrap_err().kind(), ErrorKind::CallerLimited);
     theirs.invalidate(&7).await.unwrap();
-    eventually("the notice is heard", PATIENCE, async || client.health().notices == 1).await;
+    eventually("the notice is heard", PATIENCE, async || client.health().notices == 2).await;
     users.set_mode(Mode::Bypass);
 
     let metrics = collector.collect();
@@ -66,7 +66,7 @@ async fn each_kind_of_answer_refusal_and_state_has_its_own_series() {
         ("seawall.refused_loads", &[], 1),
         ("seawall.refused_loads", &["caller_limited"], 1),
         ("seawall.decode_failures", &[], 1),
-        ("seawall.notices", &[], 1),
+        ("seawall.notices", &[], 2),
         ("seawall.bypass", &[], 1),
         ("seawall.breaker.state", &[], 1),
         ("seawall.breaker.state", &["closed"], 1),
@@ -100,7 +100,7 @@ async fn trouble_in_redis_shows_by_its_kind() {
         let names =
             ["seawall.redis.reachable", "seawall.subscription.live", "seawall.journal.depth"];
         names.map(|name| metrics.sum(name, &[])) == [0, 0, 1]
-            && metrics.sum("seawall.gaps", &[]) > 0
+            && metrics.sum("seawall.log.vouches", &[]) == 0
             && metrics.sum("seawall.diagnosis", &["avalanche"]) == 1
     })
     .await;
@@ -180,6 +180,16 @@ async fn the_manual_lists_exactly_the_metrics_that_are_reported() {
     let guard = client.guard("database").fleet_concurrent_loads(8).build().unwrap();
     let users = rows(&client, "user", &origin).guard(&guard).bloom(100, 0.01).build().unwrap();
     users.get(&1).await.unwrap();
+    let link = Link::start(&server).await;
+    let other = self::client().redis(link.url()).build().await.unwrap();
+    let theirs = rows(&other, "user", &origin).build().unwrap();
+    eventually("a write waits for the other instance", PATIENCE, async || {
+        theirs.get(&1).await.unwrap();
+        link.set_latency(std::time::Duration::from_millis(150));
+        users.invalidate(&1).await.unwrap();
+        client.health().held_up.is_some()
+    })
+    .await;
     server.command(["HSET", "shop:#followers", "seawall_shop", "1 0 10000 0 0 0 "]).await;
     eventually("it is heard of", PATIENCE, async || !client.health().followers.is_empty()).await;
 

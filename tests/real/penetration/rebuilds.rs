@@ -31,7 +31,8 @@ async fn rebuilds_lose_no_key(topology: Topology) {
     }
     larger.finds(0..50).await;
 
-    let deleted = Vec::from_iter(50..110);
+    // A key that was written lately is not rejected, in case a failover has lost its bits.
+    let deleted = Vec::from_iter(50..100);
     deleted.iter().for_each(|id| origin.remove(*id));
     first.rebuild().await;
     assert_eq!(first.rejections(&deleted).await, deleted.len());

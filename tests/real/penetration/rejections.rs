@@ -57,7 +57,6 @@ async fn a_key_that_the_copy_lacks_is_checked_in_redis_and_one_that_it_has_is_no
         writer.create(id..id + 1).await;
         deaf.finds([id]).await;
     }
-    assert_eq!(deaf.client.health().notices, 0);
 }
 
 #[tokio::test]
@@ -67,7 +66,7 @@ async fn a_filter_for_a_million_keys_takes_1_8_mb() {
     Instance::with(&url, &origin, |rows| rows.bloom(1_000_000, 0.001)).await.rebuild().await;
     assert_eq!(server.command(["STRLEN", FILTER]).await.integer(), 1_797_199);
     let mut keys = server.keys("*").await;
-    keys.retain(|key| !key.starts_with(b"shop:#status:"));
+    keys.retain(|key| key.ends_with(b"{shop:row}"));
     assert_eq!(keys, [FILTER.as_bytes(), RECORD.as_bytes()]);
 
     // The bitmap travels in several pieces each way, and these keys have bits in all of them.

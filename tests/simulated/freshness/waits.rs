@@ -181,3 +181,19 @@ fn a_member_that_stays_far_behind_is_left_out_and_still_reads_what_was_written()
         assert_eq!(fleet[2].old_answers(0..1).await, 0);
     });
 }
+
+#[test]
+fn a_newcomer_among_the_members_first_applies_what_was_settled_without_it() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([0, 1]);
+        let fleet = Instance::fleet(sim, &origin, 2).await;
+        version(&fleet[1].rows, 1).await;
+        sleep(secs(5)).await;
+
+        // It has left the members, and will need several pages to get to the line that matters.
+        fleet[1].link.inject(LinkFault::SilentSubscription);
+        fleet[0].rows.invalidate_many(&Vec::from_iter(100..20_000)).await.unwrap();
+        fleet[0].write(1).await;
+        assert_eq!(fleet[1].old_answers(1..2).await, 0);
+    });
+}

@@ -2,6 +2,7 @@
 
 mod batch;
 mod build_time;
+mod change_log;
 mod churn;
 mod cold_miss;
 mod compression;
@@ -58,6 +59,8 @@ pub(crate) enum Row {
     Stampede,
     /// How soon another instance forgets a key
     Invalidation,
+    /// What a busy fleet, an idle instance and a freeze cost beside the last release
+    ChangeLog,
     /// Bytes per entry
     Overhead,
     /// Ten times the keys, keyspaces and instances
@@ -92,6 +95,7 @@ impl Row {
             Self::ColdMiss => cold_miss::run(),
             Self::Stampede => stampede::run(),
             Self::Invalidation => invalidation::run(),
+            Self::ChangeLog => change_log::run(),
             Self::Overhead => overhead::run(),
             Self::Growth => growth::run(),
             Self::Batch => batch::run(),

@@ -237,7 +237,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// the same value and read again, they share one load.
     ///
     /// It is no substitute for [`invalidate`](Self::invalidate) after a write, which must void a
-    /// running load. Other instances drop the key if Redis had the value. If the delivery is `Queued`,
+    /// running load. Other instances drop the key from L1, unless the keyspace is local. If the delivery is `Queued`,
     /// the replay is an ordinary invalidation, which can cost one more load.
     pub async fn invalidate_if<Q>(
         &self,

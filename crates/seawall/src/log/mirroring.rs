@@ -83,9 +83,10 @@ impl Mirroring {
     /// good.
     pub(super) fn take_page(&self, from: u64, page: Page, tags_changed: u64) -> bool {
         let mut state = self.state.lock();
+        let is_first = !state.position.has_pulled();
         let pulled = state.position.pulled(from, page);
         if pulled.has_gap {
-            self.doubt(tags_changed, from > 0);
+            self.doubt(tags_changed, !is_first);
         }
         self.apply_all(&mut state, &pulled.news);
         pulled.has_gap

@@ -72,6 +72,10 @@ impl Unwanted {
 }
 
 impl Condition for Unwanted {
+    fn is_shared(&self) -> bool {
+        self.shared.l2().is_some()
+    }
+
     /// A load answers its readers before its commit, which must not come after the delete.
     fn wait_for_commits(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {

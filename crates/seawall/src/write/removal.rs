@@ -17,6 +17,9 @@ pub(crate) enum Removal {
 
 /// Tests what the cache holds for a key, and removes that if it is the unwanted value.
 pub(crate) trait Condition: Send + Sync {
+    /// Whether the keyspace stores its values in Redis.
+    fn is_shared(&self) -> bool;
+
     /// Waits until no such value is on its way into the cache.
     fn wait_for_commits(&self) -> BoxFuture<'_, ()>;
 

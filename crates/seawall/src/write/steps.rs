@@ -63,7 +63,11 @@ impl Steps {
         let began = self.journal.checkpoint();
         let (deleted, logged) =
             self.delete_and_log(change, removal, Event::Discard(change.clone())).await;
-        let delivery = self.record(change, &deleted, logged, began);
+        let delivery = match deleted.is_declined && (logged.is_some() || !condition.is_shared()) {
+            // A write that removed nothing must not make up for an earlier one that is pending.
+            true if deleted.failed.is_empty() => Delivery::Confirmed,
+            _ => self.record(change, &deleted, logged, began),
+        };
         // A repeat has no condition, so it would remove the newer value that the write has spared.
         if condition.remove_from_process() || self.backend.l2().is_some() && !deleted.is_declined {
             self.repeat_after_lag(change).await;
@@ -123,7 +127,12 @@ impl Steps {
             Some(l2) => delete(l2, &self.registry, change, removal, self.log.mark()).await,
             None => Deleted::default(),
         };
-        let logged = if deleted.is_declined { None } else { self.log.append(event).await.ok() };
+        // Another caller may have removed the unwanted entry and not yet logged that, so the line is
+        // needed even if there was nothing to remove. But a value that each instance loads for itself
+        // says nothing about the others'.
+        let is_private =
+            matches!(removal, Removal::DeleteIf(it) if deleted.is_declined && !it.is_shared());
+        let logged = if is_private { None } else { self.log.append(event).await.ok() };
         (deleted, logged)
     }
 
@@ -151,9 +160,7 @@ impl Steps {
             let part = change.select(|place| deleted.failed.contains(&place) == failed);
             part.is_none_or(|part| self.journal.record(&part, state, began))
         };
-        // A write that removed nothing must not make up for an earlier one that is pending.
-        let is_confirmed =
-            record(true, WriteState::Unapplied) & (deleted.is_declined || record(false, state));
+        let is_confirmed = record(true, WriteState::Unapplied) & record(false, state);
         if is_confirmed { Delivery::Confirmed } else { Delivery::Queued }
     }
 

@@ -104,8 +104,8 @@ async fn gaining_a_first_replica_is_not_a_change_of_server() {
     let id = server.info("master_replid").await;
     replica.command(["REPLICAOF", "127.0.0.1", &server.port().to_string()]).await;
     eventually("the id changes", PATIENCE, async || server.info("master_replid").await != id).await;
-    // The second `INFO` is sent only once the first has been answered.
-    let asked = async || server.command_count("info").await;
+    // Each ping also asks for the time, and begins once the last has ended.
+    let asked = async || server.command_count("time").await;
     let before = asked().await;
     eventually("a ping sees it", PATIENCE, async || asked().await > before + 1).await;
 

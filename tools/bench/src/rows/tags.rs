@@ -74,7 +74,7 @@ fn many_tags() -> Result<Vec<Line>> {
     const STEP: u64 = 10_000;
     let stage = Stage::on_one_thread()?;
     let (client, products) = stage.run(tagged_keyspace(&stage.setup()))?;
-    // Until a tagged entry is loaded Redis has no log, and keeps no tag.
+
     stage.run(products.fill(&keys(0..1).into()))?;
     let (mut heap, mut in_process, mut in_redis) = (0.0, Vec::new(), Vec::new());
     let empty = stage.info("used_memory")?;
@@ -82,8 +82,8 @@ fn many_tags() -> Result<Vec<Line>> {
         let ((), growth) = stage.weigh(async {
             invalidate_tags(&client, step * STEP..(step + 1) * STEP).await?;
             if step == 99 {
-                // The journal keeps each confirmed write for 30 s.
-                sleep(Duration::from_secs(35)).await;
+                // The log keeps each line for 30 s, and until the next watermark.
+                sleep(Duration::from_secs(45)).await;
             }
             Ok(())
         })?;
