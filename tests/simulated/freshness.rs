@@ -115,7 +115,15 @@ fn every_kind_of_write_is_seen_at_once_on_three_other_instances() {
                 // A load fills L1 after its commit.
                 sleep(millis(50)).await;
                 for reader in &readers {
-                    hits += usize::from(reader.hits_in_l1(1).await);
+                    let l = reader.rows.lookup(&1).await.unwrap();
+                    if l.source() != Source::L1 {
+                        println!(
+                            "DBG {round} {} {l:?} {:?}",
+                            round % 4,
+                            reader.client.health().nodes[0].round_trip
+                        );
+                    }
+                    hits += usize::from(l.source() == Source::L1);
                 }
             }
             println!("{topology:?}: {hits} hits in L1 of {}", 3 * rounds);

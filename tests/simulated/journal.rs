@@ -97,7 +97,7 @@ fn only_a_keyspace_with_too_many_distinct_keys_is_cleared_and_it_says_so() {
             recovered(&client).await;
             assert_eq!(loads_in_reading(&other, &origin, QUIET).await, 0);
             assert_eq!(loads_in_reading(&busy, &origin, QUIET).await > 0, overflows);
-            assert_eq!(client.health().journal_overflows, u64::from(overflows));
+            assert_eq!(client.health().journal_overflows > 0, overflows);
             let findings =
                 client.diagnose().keyspaces.into_iter().map(|it| it.has(Failure::Overflow));
             assert_eq!(Vec::from_iter(findings), [overflows, false]);

@@ -131,15 +131,20 @@ fn a_page_whose_row_comes_from_l1_is_shared_only_while_the_log_vouches_for_it() 
         Simulation::run(1, Topology::Shards(3), async |sim| {
             let (client, origin) = (sim.client().await, Origin::with_rows(0..100));
             let shard = |name: String| sim.shard_of(name).number();
-            let (record, log) =
-                (shard("soak:#record:{soak:page}".into()), shard("soak:#tags".into()));
+            let log = shard("soak:#tags".into());
+            let record_of = |name: &str| shard(format!("soak:#record:{{soak:{name}}}"));
+            let page =
+                ["page", "sheet", "view"].into_iter().find(|it| record_of(it) != log).unwrap();
+            let record = record_of(page);
             let is_apart = |id: &u64| {
                 let own = shard(format!("soak:row:{id}"));
-                (own != log) == has_log && own != record && own != shard(format!("soak:page:{id}"))
+                (own != log) == has_log
+                    && own != record
+                    && own != shard(format!("soak:{page}:{id}"))
             };
             let id = (0..100).find(is_apart).unwrap();
             let rows = rows(&client, "row", &origin).build().unwrap();
-            let pages = copies(&client, "page", &rows, false).build().unwrap();
+            let pages = copies(&client, page, &rows, false).build().unwrap();
             version(&rows, id).await;
             sleep(millis(50)).await;
 
@@ -147,7 +152,7 @@ fn a_page_whose_row_comes_from_l1_is_shared_only_while_the_log_vouches_for_it() 
             sleep(millis(50)).await;
             assert_eq!((version(&pages, id).await, origin.loads()), (1, 1));
             sleep(millis(50)).await;
-            assert_eq!(is_stored(sim, &format!("soak:page:{id}")), has_log);
+            assert_eq!(is_stored(sim, &format!("soak:{page}:{id}")), has_log);
         });
     }
 }

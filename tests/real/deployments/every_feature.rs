@@ -208,7 +208,7 @@ async fn one_server_gets_no_forbidden_command_and_none_across_slots() {
             most_keys = keys.len().max(most_keys);
         }
     }
-    assert_eq!(most_keys, 5, "the change log's scripts name the most keys");
-    let sent = "CLIENT DEL EVAL EVALSHA GET GETRANGE HELLO HGETALL INFO PING SUBSCRIBE TIME";
+    assert_eq!(most_keys, 6, "the change log's scripts name the most keys");
+    let sent = "CLIENT DEL EVAL EVALSHA GET GETRANGE HELLO HGETALL INFO PING SET SUBSCRIBE TIME";
     assert_eq!(Vec::from_iter(names).join(" "), sent);
 }

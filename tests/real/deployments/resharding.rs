@@ -102,7 +102,7 @@ async fn the_bus_the_record_and_the_tag_log_move_without_a_loss() {
             tags_work().await;
             migration.finish().await;
         }
-        let home = deployment.owner_of(BUS).await;
+        let home = deployment.owner_of(TAG_LOG).await;
         let subscribers = async || home.command(["PUBSUB", "NUMSUB", BUS]).await.array();
         let moved = async || subscribers().await[1].integer() == 2;
         eventually("both subscribe at the new home", PATIENCE, moved).await;

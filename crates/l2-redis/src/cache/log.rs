@@ -154,12 +154,12 @@ impl Log {
     /// With the arguments that `scripts/log.lua` takes.
     fn command(&self, script: &'static Script, caller: &Caller) -> Result<Command, Fault> {
         let server = self.redis.server_of(self.key()).ok_or(Fault::Unavailable)?;
-        let LogNames { state, lines, members, writers, tags, channel } = self.names.clone();
+        let LogNames { state, lines, members, writers, tags, clears, channel } = self.names.clone();
         let scopes = caller.scopes.iter().flat_map(|scope| match scope {
             Scope::Keyspace(name) => [" ", name],
             Scope::Tags => [" ", TAGS],
         });
-        let command = Command::script(script, vec![state, lines, members, writers, tags])
+        let command = Command::script(script, vec![state, lines, members, writers, tags, clears])
             .arg(channel)
             .int(self.database().into())
             .arg(format!("{:x}", self.instance))

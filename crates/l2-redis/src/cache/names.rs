@@ -52,6 +52,7 @@ pub(crate) struct LogNames {
     pub(crate) members: Bytes,
     pub(crate) writers: Bytes,
     pub(crate) tags: Bytes,
+    pub(crate) clears: Bytes,
     pub(crate) channel: String,
 }
 
@@ -64,6 +65,7 @@ impl LogNames {
             members: beside_tags("log-members"),
             writers: beside_tags("log-writers"),
             tags: format!("{namespace}:#tags").into(),
+            clears: beside_tags("tags-clears"),
             channel: format!("{namespace}:#bus"),
         }
     }

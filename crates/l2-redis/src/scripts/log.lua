@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Shared by the scripts that write the change log. The first line lets them run on a full server, and
 -- has a server that takes no writes refuse them. `docs/formats.md` describes the keys.
-local STATE, LINES, MEMBERS, WRITERS, TAGS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local STATE, LINES, MEMBERS, WRITERS, TAGS, CLEARS = unpack(KEYS)
 
 -- The caller. `now` is its estimate of this server's clock, which numbers and paces the log. No member's
 -- term depends on it. `server` names this process, or is 0. `fresh` was never used as an id.
@@ -14,7 +14,7 @@ local OWN_ARGUMENTS = 12
 
 local PER_MS, RECOVERY_MS, SILENCE_MS, MOST_LINES = 64, 2000, 1500, 500000
 local KEPT, MOST, FACTS = 65536, 500000, 5
-local TAGS_KEPT_MS = 120000
+local TAGS_KEPT_MS, CLEARS_KEPT, CLEARS_KEPT_MS = 120000, 256, 86400000
 -- A member has two scores: what it has applied, and above this the stamp of its last heartbeat.
 local STAMPS = 2 ^ 50
 -- Stands for the members that a lost set may have had.
@@ -113,10 +113,24 @@ local function carry_out(line)
   end
 end
 
+-- A clear that is logged again, as by a follower that restarts, must not void what was loaded since.
+-- The instances still read its keyspace's record again, which may have taken the clear only now.
+local function unless_repeated(event)
+  local writer, clear, id = event:match('^(%x+) (clear %S+ (%x+))$')
+  if not writer then writer, id = event:match('^(%x+) all%-tags (%x+)$') end
+  if not writer then return event end
+  local known = redis.pcall('GET', CLEARS)
+  known = type(known) == 'string' and known or ''
+  if known:find(id, 1, true) then return writer .. (clear and ' discard ' .. clear or ' tick') end
+  redis.call('SET', CLEARS, (id .. ' ' .. known):sub(1, 17 * CLEARS_KEPT), 'PX', CLEARS_KEPT_MS)
+  return event
+end
+
 -- Numbers follow the clock, so a server that has lost the latest ones does not give them out again.
 local function append(event)
   set('latest', math.max(math.max(state.latest, tags_latest, highest) + 1, now * PER_MS))
-  local line = text(state.latest) .. ' ' .. event
+  local line = text(state.latest) .. ' ' .. unless_repeated(event)
+
   redis.call('ZADD', LINES, state.latest, line)
   carry_out(line)
   line_count = line_count + 1
