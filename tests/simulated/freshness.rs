@@ -1,15 +1,17 @@
 //! A read that begins after a confirmed write has returned sees it, on every instance.
 
+mod intents;
 mod losses;
 mod refusals;
 mod sets;
+mod strict;
 mod waits;
 
 use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{Client, Delivery, KeyspaceBuilder, Source};
+use seawall::{Changes, Client, Delivery, KeyspaceBuilder, Source};
 use seawall_sim::{Link, LinkFault, Shard, Simulation, Topology};
 use seawall_tests::{Origin, Row, small_or_full};
 use tokio::task::JoinSet;
@@ -40,7 +42,15 @@ impl Instance {
         origin: &Origin,
         settings: impl FnOnce(KeyspaceBuilder<u64, Row>) -> KeyspaceBuilder<u64, Row>,
     ) -> Self {
-        let client = link.client().build().await.unwrap();
+        Self::on(link.client().build().await.unwrap(), link, origin, settings)
+    }
+
+    fn on(
+        client: Client,
+        link: Link,
+        origin: &Origin,
+        settings: impl FnOnce(KeyspaceBuilder<u64, Row>) -> KeyspaceBuilder<u64, Row>,
+    ) -> Self {
         let rows = settings(rows(&client, "row", origin).ttl(HOUR).l1_ttl(HOUR)).build().unwrap();
         Self { link, client, rows, origin: origin.clone() }
     }
@@ -65,6 +75,12 @@ impl Instance {
         let began = Instant::now();
         assert_eq!(self.rows.invalidate(&id).await.unwrap(), Delivery::Confirmed);
         began.elapsed()
+    }
+
+    fn changes_of(&self, id: u64) -> Changes {
+        let mut changes = self.client.changes();
+        changes.key(&self.rows, &id);
+        changes
     }
 
     async fn loads_in_reading(&self, ids: Range<u64>) -> usize {

@@ -15,7 +15,7 @@ pub(crate) struct Follow {
     server: ServerChoice,
     #[command(flatten)]
     postgres: PostgresChoice,
-    /// `bench`, or `soak` with its `--duration` and `--seed`
+    /// `bench`, `kills`, or `soak` with its `--duration` and `--seed`
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }

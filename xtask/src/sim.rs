@@ -17,6 +17,10 @@ pub(crate) struct Sim {
     /// Also print what the clients log in that run
     #[arg(long, requires = "seed")]
     log: bool,
+    /// strict or eventual: give every commit an intent, and have an outside judge test each key for
+    /// linearizability
+    #[arg(long, value_name = "LEVEL")]
+    registers: Option<OsString>,
     /// The first seed [default: 1]
     #[arg(long)]
     from: Option<OsString>,
@@ -58,6 +62,7 @@ impl Sim {
         sim.args(["run", "--release", "--quiet", "--package", "seawall-sim", "--"]);
         for (option, value) in [
             ("--seed", self.seed),
+            ("--registers", self.registers),
             ("--from", self.from),
             ("--seeds", self.seeds),
             ("--duration", self.duration),

@@ -24,6 +24,10 @@ pub(crate) struct Soak {
     /// Make thousands of reads and hundreds of writes a second, in a release build
     #[arg(long)]
     busy: bool,
+    /// strict or eventual: give every commit an intent, and have an outside judge test each key for
+    /// linearizability
+    #[arg(long, value_name = "LEVEL")]
+    registers: Option<OsString>,
     /// Also write the history to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     save: Option<OsString>,
@@ -46,6 +50,7 @@ impl Soak {
             ("--seed", self.seed),
             ("--duration", self.duration),
             ("--topology", self.topology),
+            ("--registers", self.registers),
             ("--save", absolute(self.save)?.map(Into::into)),
             ("--check", absolute(self.check)?.map(Into::into)),
         ] {

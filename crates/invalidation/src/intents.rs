@@ -1,6 +1,7 @@
 //! The intents that are open in the log, by its lines.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -45,9 +46,10 @@ impl OpenIntents {
         }
     }
 
-    /// Those that nobody has renewed in time.
-    pub fn expired(&self, now: Instant) -> Vec<(u64, Change)> {
-        let expired = self.open.iter().filter(|(_, intent)| now >= intent.renewed + INTENT_LIFE);
+    /// Those that nobody has renewed in time, nor for so long after.
+    pub fn expired(&self, now: Instant, overdue: Duration) -> Vec<(u64, Change)> {
+        let expired =
+            self.open.iter().filter(|(_, intent)| now >= intent.renewed + INTENT_LIFE + overdue);
         expired.map(|(id, intent)| (*id, intent.change.clone())).collect()
     }
 
@@ -76,7 +78,7 @@ mod tests {
         let (mut intents, now) = (OpenIntents::default(), Instant::now());
         assert!(intents.open(1, &tag(), 10, now) && intents.open(2, &tag(), 11, now));
         assert!(!intents.open(2, &tag(), 12, now + INTENT_LIFE / 2));
-        assert_eq!(intents.expired(now + INTENT_LIFE), [(1, tag())]);
+        assert_eq!(intents.expired(now + INTENT_LIFE, Duration::ZERO), [(1, tag())]);
         assert_eq!((intents.close(1, 13), intents.oldest_line()), (Some(tag()), Some(12)));
     }
 

@@ -21,10 +21,29 @@ pub struct Joiner {
 pub enum Phase {
     /// It is calling the loader, or may yet.
     Loading,
+    /// The same, and its answer will do only for a read that began before it.
+    LoadingForEarlier,
+    /// The same, and its answer will not do for the read.
+    LoadingForOthers,
     /// It will call no loader, and can still be joined.
     Ending,
     /// It is of no use to the read.
     Spent,
+}
+
+impl Phase {
+    /// Whether it counts towards the key's limit on loads.
+    pub(crate) fn is_loading(self) -> bool {
+        !matches!(self, Self::Ending | Self::Spent)
+    }
+
+    pub(crate) fn is_joinable(self, read_began_earlier: bool) -> bool {
+        match self {
+            Self::Loading | Self::Ending => true,
+            Self::LoadingForEarlier => read_began_earlier,
+            Self::LoadingForOthers | Self::Spent => false,
+        }
+    }
 }
 
 /// Where a read stands after [`L1::join_or_lead`](crate::L1::join_or_lead).

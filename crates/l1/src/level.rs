@@ -197,12 +197,13 @@ impl<P> L1<P> {
     ) -> Joining<P> {
         let mut shard = self.flights.lock(miss.hash);
         let (snapshot, running) = (self.snapshot(), shard.running(key));
-        let joinable = |flight: &&Arc<Flight<P>>| phase(&flight.payload) != Phase::Spent;
-        if let Some(flight) = running.iter().filter(|it| it.number > joiner.began).find(joinable) {
+        let mut later = running.iter().filter(|it| it.number > joiner.began);
+        if let Some(flight) = later.find(|it| phase(&it.payload).is_joinable(true)) {
             return Joining::Join(Arc::clone(flight), Joined::Earlier);
         }
         if !running.is_empty()
-            && let Some(flight) = shard.current(key).filter(joinable)
+            && let Some(flight) =
+                shard.current(key).filter(|it| phase(&it.payload).is_joinable(false))
             && flight.snapshot.clears == snapshot.clears
         {
             let verified = miss.is_current && flight.snapshot.gaps == snapshot.gaps;
@@ -218,7 +219,7 @@ impl<P> L1<P> {
                 return Joining::Changed;
             }
         }
-        let loading = || running.iter().filter(|it| phase(&it.payload) == Phase::Loading);
+        let loading = || running.iter().filter(|it| phase(&it.payload).is_loading());
         if joiner.may_queue && loading().count() >= LOADS_PER_KEY {
             return Joining::Queue(loading().cloned().collect());
         }

@@ -141,7 +141,8 @@ pub enum FlightEnd {
         /// An old value may be served in its place.
         allows_backup: bool,
     },
-    /// A rejection, where the leader and this read would not run the same loader.
+    /// A rejection, where the leader and this read would not run the same loader, or an answer that is
+    /// for the leader alone.
     OtherLoaderRejected,
     /// The leader's own `caller_rate` allowed no load.
     Declined,

@@ -6,6 +6,7 @@ mod client;
 
 mod credentials;
 mod guard;
+mod intent;
 mod invalidator;
 mod keyspace;
 mod keyspace_builder;
@@ -14,6 +15,7 @@ mod warm;
 
 pub use self::changes::Changes;
 pub use self::client::{Client, ClientBuilder, Shutdown};
+pub use self::intent::Intent;
 
 pub use self::credentials::Credentials;
 pub use self::guard::{OriginGuard, OriginGuardBuilder};

@@ -30,7 +30,8 @@ pub enum ErrorKind {
     Config,
     /// Redis refused the credentials, the certificate or a command that seawall needs.
     RedisRefused,
-    /// Redis could not be reached by a call that needs it. No read or write fails this way.
+    /// Redis could not be reached by a call that needs it. No read fails this way, and of the writes
+    /// only the beginning of an intent under [`Strict`](crate::Consistency::Strict).
     RedisUnavailable,
     /// The key or the tag is too long, or `validate` refused it.
     InvalidKey,

@@ -39,7 +39,8 @@
 //! | Refreshes under way, per keyspace | 256 | A later read tries again |
 //! | In flight, per connection and queue | 2,048 commands or 8 MiB; 1,024 lease requests; 2 MiB of large commits | A read waits until `max_wait`, a write while Redis answers |
 //! | One pipeline | 512 commands or 2 MiB | The rest follow it |
-//! | Writes running | 10,000 with a commit, and 10,000 without | The callers wait for their turn |
+//! | Writes running | 10,000 intents, and 10,000 others | The callers wait for their turn |
+//! | Dropped intents and `Changes` that await their last repeat | 100,000 names | They wait in the journal |
 //! | Journal: queued and delayed writes | `journal_max_bytes` | The keyspace with the most is cleared in place of their replay |
 //! | Lines of the change log, in Redis | 30 s of them, and 500,000 | The oldest are forgotten. A server that is away meanwhile loses its entries |
 //! | Lines that an instance keeps to put back | The same, and 128 MiB | A failover that loses older ones voids its server's entries |
@@ -80,8 +81,8 @@ mod write;
 
 pub use answer::{Delivery, Lookup, Reload, Source};
 pub use api::{
-    Changes, Client, ClientBuilder, Credentials, Invalidator, KeyTarget, Keyspace, KeyspaceBuilder,
-    OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary,
+    Changes, Client, ClientBuilder, Credentials, Intent, Invalidator, KeyTarget, Keyspace,
+    KeyspaceBuilder, OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary,
 };
 pub use codec::{Codec, Compression, Value, ValueCodec};
 #[cfg(feature = "test-util")]

@@ -1,4 +1,4 @@
-//! Writes. Every one is a [`Write`], and begins in [`submit`]. [`steps`] has what is then done, in order.
+//! Writes. Every one is a [`Write`] or an [`OpenIntent`], and begins in [`submit`]. [`steps`] has what is then done, in order.
 //!
 //! A keyspace's record in Redis holds what every writer must know, whatever its own settings: the
 //! generation, which `clear` changes, and the readers' *requirements* (a filter, a replica lag).
@@ -12,13 +12,16 @@
 //! then an ordinary commit.
 
 mod delete;
+mod intents;
 mod lag_repeats;
+mod open_intent;
 mod removal;
 mod replay;
 mod steps;
 mod submit;
 mod sweep;
 
+pub(crate) use self::open_intent::OpenIntent;
 pub(crate) use self::removal::{Condition, Removal, Replacement};
 pub(crate) use self::replay::ReplayTimers;
 pub(crate) use self::steps::Steps;

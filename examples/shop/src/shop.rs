@@ -72,8 +72,8 @@ impl Shop {
         Ok(updated?)
     }
 
-    /// Once the commit has begun, a caller who hangs up cannot part it from its invalidations. One
-    /// who hangs up before drops the transaction, which rolls it back.
+    /// Once the intent has begun, neither an error, a caller who hangs up nor a crash can part the commit
+    /// from its invalidations.
     pub(crate) async fn put_product(
         &self,
         tenant: Tenant,
@@ -83,8 +83,10 @@ impl Shop {
         changes.key(&self.products, &(tenant, product.id)).key(&self.product_lists, &tenant);
         let mut transaction = self.writer.begin().await?;
         transaction.put_product(tenant, product).await?;
-        let (committed, _delivery) = changes.after(transaction.commit()).await?;
-        Ok(committed?)
+        let intent = changes.begin().await?;
+        transaction.commit().await?;
+        intent.finish().await?;
+        Ok(())
     }
 
     /// One tag reaches the tenant's list and all its products, however many there are.
@@ -93,8 +95,10 @@ impl Shop {
         changes.tag(&tag_of(tenant));
         let mut transaction = self.writer.begin().await?;
         transaction.discount(tenant, percent).await?;
-        let (committed, _delivery) = changes.after(transaction.commit()).await?;
-        Ok(committed?)
+        let intent = changes.begin().await?;
+        transaction.commit().await?;
+        intent.finish().await?;
+        Ok(())
     }
 
     pub(crate) async fn shutdown(&self) {

@@ -5,6 +5,7 @@
 //!
 //! The work for a read is a few binary searches, and a few more for each write that it is behind.
 
+mod registers;
 mod reloads;
 mod rows;
 mod spans;
@@ -32,6 +33,8 @@ const LOADS_FOR_A_HOT_KEY: u32 = 5;
 pub struct Findings<'h> {
     /// The broken promises, in order of time.
     pub violations: Vec<Violation<'h>>,
+    /// How many reads and commits the outside judge has accepted, if it was asked.
+    pub linearizable: Option<usize>,
     /// The reads that got an old value after a write had returned, by the bound that allows it.
     pub(crate) allowed: BTreeMap<Allowance, Tally>,
     /// When the primaries changed or one restarted from disk, whoever caused it.
@@ -61,6 +64,8 @@ pub(crate) enum Rule {
     TooManyLoads,
     OwnWrite,
     NotFresh,
+    NotLinearizable,
+
     LaterInstance,
     OldWithoutCause,
     UncheckedWithoutCause,
@@ -83,6 +88,11 @@ pub fn check(history: &History) -> Findings<'_> {
     for read in &history.reads {
         findings.judge(read, &history.plan, &rows, &timeline);
         findings.judge_duration(read, &history.plan, &timeline);
+    }
+    if history.plan.registers.is_some() {
+        let (accepted, rejected) = registers::judge(history);
+        findings.linearizable = Some(accepted);
+        rejected.into_iter().for_each(|read| findings.blame(Rule::NotLinearizable, read, None));
     }
     for (key, load) in reloads::unexplained(history, &timeline) {
         findings.add(Rule::Reloaded, load.instance, load.span.start).key = Some(key);

@@ -26,6 +26,9 @@ pub struct Plan {
     pub sweep_after: Option<Duration>,
     /// The instance that only writes is `Eventual`.
     pub has_eventual_writer: bool,
+    /// If it is set, every commit has an intent, every instance has this consistency, and each key is
+    /// judged as a register.
+    pub registers: Option<Level>,
     /// How many tags the log's list keeps, if the run has made it short. The instance that only writes
     /// then keeps pushing the others off it.
     pub tag_log_length: Option<u64>,
@@ -42,6 +45,16 @@ pub struct Plan {
     /// A keyspace in which each instance has keys that it leaves unread through any trouble and for
     /// a while after. Busy keys are checked at once, before a fault can have its late effects.
     pub neglected: Option<Space>,
+}
+
+/// The consistency of a run whose keys are judged as registers.
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// Each key must be linearizable
+    Strict,
+    /// The judge should reject the run, which shows that it can
+    Eventual,
 }
 
 /// One keyspace. A field that has the name of a setting is that setting, and zero is off.
@@ -183,6 +196,7 @@ impl Plan {
             tag_log_length: None,
             sweep_after: None,
             has_eventual_writer: false,
+            registers: None,
             spaces: vec![
                 SpacePlan { batch_loader: false, ..space("plain") },
                 SpacePlan { bloom: true, tags: true, ..space("filtered") },
@@ -259,6 +273,17 @@ impl Plan {
         self.spaces.push(SpacePlan { pages_of, l1_ttl, tags: true, ..SpacePlan::named("page") });
     }
 
+    /// With a level, has the keys judged as [registers](Self::registers), and takes out what `Strict`
+    /// refuses. A page is no register, so pages become rows.
+    pub fn judged_as_registers(mut self, level: Option<Level>) -> Self {
+        self.registers = level;
+        for space in self.spaces.iter_mut().filter(|_| level.is_some()) {
+            (space.stale_while_revalidate, space.stale_if_error) = Default::default();
+            (space.replica_lag, space.pages_of) = Default::default();
+        }
+        self
+    }
+
     /// The key in the origin whose versions this key has: its row's if it is a page, or else its own.
     pub fn row_of(&self, key: Key) -> Key {
         Key(self.of(key.0).pages_of.unwrap_or(key.0), key.1)
@@ -266,8 +291,10 @@ impl Plan {
 
     /// The setting of an instance that has this role.
     pub fn consistency_of(&self, role: Role) -> Consistency {
-        match role {
-            Role::Writes if self.has_eventual_writer => Consistency::Eventual,
+        match (self.registers, role) {
+            (Some(Level::Strict), _) => Consistency::Strict,
+            (Some(Level::Eventual), _) => Consistency::Eventual,
+            (None, Role::Writes) if self.has_eventual_writer => Consistency::Eventual,
             _ => Consistency::Fresh,
         }
     }

@@ -61,6 +61,9 @@ impl Report<'_> {
             let (name, longest) = (allowance_name(*allowance), tally.longest.as_secs_f64());
             writeln!(f, "    {name:<50}{:>7}{longest:>9.3} s", tally.reads)?;
         }
+        if let Some(accepted) = self.findings.linearizable {
+            writeln!(f, "  accepted by the outside judge {accepted}")?;
+        }
         let rules = counts(self.findings.violations.iter().map(|violation| violation.rule));
         writeln!(f, "  violations {:>7}", self.findings.violations.len())?;
         rules.into_iter().try_for_each(|(rule, n)| writeln!(f, "{n:>20}  {}", rule_name(rule)))
@@ -91,6 +94,7 @@ fn rule_name(rule: Rule) -> &'static str {
         Rule::TooManyLoads => "P1, more loaders ran than `max_concurrent_loads`",
         Rule::OwnWrite => "P2, the writing instance served the old value",
         Rule::LaterInstance => "P2, an instance that started later served the old value",
+        Rule::NotLinearizable => "the outside judge finds a key not linearizable",
         Rule::NotFresh => "P2, the old value was served after the write had returned, as checked",
         Rule::OldWithoutCause => {
             "P2, an unchecked answer was old although Redis or the origin had better"

@@ -1,8 +1,9 @@
-//! What `cargo xtask follow` runs. `tools/follow/README.md` describes both measurements.
+//! What `cargo xtask follow` runs. `tools/follow/README.md` describes the measurements.
 
 mod bench;
 mod fleet;
 mod follower;
+mod kills;
 mod soak;
 
 use std::time::Duration;
@@ -24,7 +25,24 @@ enum Command {
     },
     /// Measure the follower's lag, throughput, memory and takeover
     Bench,
-    /// One follower, as a process that the two above can kill
+    /// Kill a writer again and again, with no follower, and compare the cache with the table
+    Kills {
+        /// How often
+        #[arg(long, default_value = "200")]
+        kills: u32,
+        /// Invalidate only after each commit, which should leave old values
+        #[arg(long)]
+        without_intents: bool,
+    },
+    /// One writer, as a process that `kills` can kill
+    #[command(hide = true)]
+    Writer {
+        redis: String,
+        database: String,
+        #[arg(long)]
+        without_intents: bool,
+    },
+    /// One follower, as a process that `soak` and `bench` can kill
     #[command(hide = true)]
     Follower { redis: String, database: String },
 }
@@ -40,6 +58,10 @@ fn main() -> Result<()> {
         match command {
             Command::Soak { duration, seed } => soak::run(duration, seed).await,
             Command::Bench => bench::run().await,
+            Command::Kills { kills, without_intents } => kills::run(kills, without_intents).await,
+            Command::Writer { redis, database, without_intents } => {
+                kills::write(&redis, &database, without_intents).await
+            }
             Command::Follower { redis, database } => follower::run(&redis, &database).await,
         }
     })

@@ -12,6 +12,7 @@ use clap::Parser;
 use rustix::time::{ClockId, clock_gettime};
 use seawall_checker::check::check;
 use seawall_checker::history::History;
+use seawall_checker::plan::Level;
 use seawall_checker::report::Report;
 use seawall_sim::random;
 use tracing_subscriber::fmt::format::Writer;
@@ -34,6 +35,10 @@ struct Arguments {
     /// Also print what the clients log in that run, with the simulated time
     #[arg(long, requires = "seed")]
     log: bool,
+    /// Give every commit an intent and every instance this consistency, and have an outside judge
+    /// test each key for linearizability
+    #[arg(long, value_name = "LEVEL")]
+    registers: Option<Level>,
     /// The first seed
     #[arg(long, default_value_t = 1)]
     from: u64,
@@ -70,7 +75,7 @@ fn main() -> ExitCode {
         tracing_subscriber::fmt().with_timer(SimulatedTime::default()).init();
     }
     let outcome = match arguments.seed {
-        Some(seed) => run(seed, true).map(drop),
+        Some(seed) => run(seed, arguments.registers, true).map(drop),
         None => run_many(&arguments),
     };
     if let Err(error) = outcome {
@@ -84,15 +89,15 @@ fn run_many(arguments: &Arguments) -> Result<()> {
     let Arguments { from, seeds, duration, .. } = *arguments;
     let most = seeds.unwrap_or(if duration.is_some() { u64::MAX } else { CI_SEEDS });
     let (began, mut last) = (Instant::now(), from);
-    let (mut operations, mut keys, mut faults) = (0, 0, 0);
+    let (mut operations, mut keys, mut faults, mut linearizable) = (0, 0, 0, 0);
     for seed in from..=from.saturating_add(most - 1) {
-        let history = run(seed, false)
+        let (history, accepted) = run(seed, arguments.registers, false)
             .inspect_err(|_| println!("Found after {:.1} s of processor time", processor_time()))?;
         println!("seed {seed}: digest {}", digest(&history));
         operations += history.operations();
         keys += history.reads.len();
         faults += history.faults.len();
-        last = seed;
+        (last, linearizable) = (seed, linearizable + accepted);
         if duration.is_some_and(|duration| began.elapsed() >= duration) {
             break;
         }
@@ -102,16 +107,20 @@ fn run_many(arguments: &Arguments) -> Result<()> {
     println!("Seeds {from} to {last}: no violation");
     println!("  checked operations {operations:>12}  which read {keys} keys");
     println!("  faults             {faults:>12}");
+    if arguments.registers.is_some() {
+        println!("  accepted by the outside judge {linearizable}");
+    }
     let rate = |seconds: f64| operations as f64 / seconds;
     println!("  operations a second{:>12.0}  in {wall:.1} s", rate(wall));
     println!("  ... of processor time{:>10.0}  in {busy:.1} s", rate(busy));
     Ok(())
 }
 
-/// Makes and checks one run. One that breaks a promise is always reported.
-fn run(seed: u64, report: bool) -> Result<History> {
+/// Makes and checks one run. One that breaks a promise is always reported. Also returns how many calls
+/// the outside judge has accepted.
+fn run(seed: u64, registers: Option<Level>, report: bool) -> Result<(History, usize)> {
     let checked = || {
-        let Ok(history) = std::panic::catch_unwind(|| random::run(seed)) else {
+        let Ok(history) = std::panic::catch_unwind(|| random::run(seed, registers)) else {
             bail!("the simulation panicked");
         };
         let history = history?;
@@ -123,7 +132,8 @@ fn run(seed: u64, report: bool) -> Result<History> {
         }
         ensure!(violations == 0, "the history breaks a promise in {violations} places");
         ensure!(!PANICKED.load(Relaxed), "a task panicked");
-        Ok(history)
+        let accepted = findings.linearizable.unwrap_or(0);
+        Ok((history, accepted))
     };
     checked()
         .with_context(|| format!("seed {seed} failed; `cargo xtask sim --seed {seed}` repeats it"))

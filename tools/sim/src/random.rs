@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use fastrand::Rng;
 use seawall_checker::history::{Event, Heading, History};
+use seawall_checker::plan::Level;
 use seawall_checker::schedule::Schedule;
 use tokio::time::{Instant, sleep};
 
@@ -21,8 +22,10 @@ use self::workload::{CALM, Workload};
 use crate::{Simulation, Topology};
 
 /// Makes the run of this seed. It fails only if an instance cannot start, or panics.
-pub fn run(seed: u64) -> Result<History> {
-    Simulation::run(seed, topology(seed), async |simulation| run_in(simulation, seed).await)
+pub fn run(seed: u64, registers: Option<Level>) -> Result<History> {
+    Simulation::run(seed, topology(seed), async |simulation| {
+        run_in(simulation, seed, registers).await
+    })
 }
 
 /// Odd seeds have one server, and even seeds three shards.
@@ -31,10 +34,14 @@ pub fn topology(seed: u64) -> Topology {
 }
 
 /// As [`run`], in a simulation that the caller can look into.
-pub async fn run_in(simulation: &Simulation, seed: u64) -> Result<History> {
+pub async fn run_in(
+    simulation: &Simulation,
+    seed: u64,
+    registers: Option<Level>,
+) -> Result<History> {
     let mut rng = Rng::with_seed(seed).fork();
     let workload = Workload::of(seed);
-    let plan = plan::draw(workload, &mut rng);
+    let plan = plan::draw(workload, &mut rng).judged_as_registers(registers);
     if let Some(length) = plan.tag_log_length {
         crate::redis::shorten_tag_log(length);
     }

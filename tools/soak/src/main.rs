@@ -36,7 +36,7 @@ struct Arguments {
     save: Option<PathBuf>,
     /// Check a saved history, and run nothing
     #[arg(long, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["save", "seed", "duration", "topology", "busy"])]
+    #[arg(conflicts_with_all = ["save", "seed", "duration", "topology", "busy", "registers"])]
     check: Option<PathBuf>,
     /// Be one instance of a run, with these orders
     #[arg(long, hide = true)]

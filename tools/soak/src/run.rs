@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use futures_util::future::try_join_all;
 use seawall_checker::history::{Event, Heading, History, Instance, Role};
-use seawall_checker::plan::Plan;
+use seawall_checker::plan::{Level, Plan};
 use seawall_checker::workload::Assignment;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
@@ -40,6 +40,10 @@ pub(crate) struct Settings {
     /// Make thousands of reads and hundreds of writes a second
     #[arg(long)]
     busy: bool,
+    /// Give every commit an intent and every instance this consistency, and have an outside judge
+    /// test each key for linearizability
+    #[arg(long, value_name = "LEVEL")]
+    registers: Option<Level>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -53,7 +57,7 @@ enum Topology {
 }
 
 pub(crate) async fn run(settings: &Settings, save: Option<&Path>) -> Result<History> {
-    let Settings { seed, duration, topology, busy } = *settings;
+    let Settings { seed, duration, topology, busy, registers } = *settings;
     let usable = !duration.is_zero() && duration <= LONGEST;
     ensure!(usable, "--duration must be above zero and at most six hours");
     ensure!(!busy || duration <= LONGEST_BUSY, "with --busy, --duration is at most 30 minutes");
@@ -70,7 +74,7 @@ pub(crate) async fn run(settings: &Settings, save: Option<&Path>) -> Result<Hist
     };
     let origin = directory.path().join("origin");
     let plan = if busy { Plan::busy() } else { Plan::standard() };
-    let stage = Stage::set_up(plan, topology, seed, origin).await?;
+    let stage = Stage::set_up(plan.judged_as_registers(registers), topology, seed, origin).await?;
     let residents: Result<Vec<_>> = (0..RESIDENTS).map(|n| Worker::start(&stage, n)).collect();
     let (residents, end) = (residents?, Instant::now() + duration);
     let (faults, newcomers, ()) = tokio::try_join!(

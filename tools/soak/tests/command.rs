@@ -41,6 +41,14 @@ fn a_short_run_on_a_cluster_keeps_the_promises() {
 }
 
 #[test]
+fn the_outside_judge_accepts_a_short_strict_run() {
+    let run = soak(&["--registers", "strict", "--topology", "sentinel", "--duration", "15s"]);
+    let report = String::from_utf8_lossy(&run.stdout);
+    assert!(run.status.success(), "{report}{}", String::from_utf8_lossy(&run.stderr));
+    assert!(figure(&report, "accepted by the outside judge") >= 1000, "{report}");
+}
+
+#[test]
 fn bad_input_is_named() {
     for (arguments, named) in [
         (["--duration", "0s"], "--duration"),

@@ -7,7 +7,7 @@ use super::typed::write_after;
 use crate::engine::Instance;
 use crate::key::{MAX_TAG_BYTES, name_of};
 use crate::write::Write;
-use crate::{Delivery, Error, ErrorKind, Key, KeyTarget};
+use crate::{Delivery, Error, ErrorKind, Intent, Key, KeyTarget};
 
 /// The keys and tags that one commit makes stale, in any keyspaces of a [`Client`](crate::Client).
 ///
@@ -18,14 +18,19 @@ use crate::{Delivery, Error, ErrorKind, Key, KeyTarget};
 /// # let commit = async { Ok::<(), std::io::Error>(()) };
 /// let mut changes = client.changes();
 /// changes.key(&users, &7).key(&by_email, "old@example.com").tag("team-3");
-/// let (committed, delivery) = changes.after(commit).await?;
+/// let intent = changes.begin().await?;
+/// let committed = commit.await;
+/// let delivery = intent.finish().await?;
 /// # Ok(()) }
 /// ```
 ///
 /// They are invalidated in the order given, so list a row before a page whose loader reads it.
 /// Neighbours in one keyspace, and neighbouring tags, are sent together and have no order among
-/// themselves. Dropping the list invalidates nothing, which is right for a rollback.
-#[must_use = "nothing is invalidated until `after` or `apply` is awaited"]
+/// themselves.
+///
+/// A list that is dropped unused invalidates all the same, like a dropped [`Intent`]. It cannot tell a
+/// rollback from a request that was cancelled after its commit.
+#[must_use = "call `begin` before the commit"]
 pub struct Changes {
     instance: Arc<Instance>,
     changes: Vec<Change>,
@@ -59,27 +64,45 @@ impl Changes {
         self.add(Scope::Tags, tag)
     }
 
-    /// Runs the commit and then the invalidations in a task of their own, as
-    /// [`Keyspace::invalidate_after`](crate::Keyspace::invalidate_after) does for one key. They
-    /// follow a commit that fails or panics too, since the database may have carried it out.
+    /// Announces the commit, which is to follow only if this succeeds. From then on neither an error, a
+    /// cancelled request nor a crash can leave an old value. It takes one round trip.
     ///
-    /// The commit is not started if the client is closed, a tag is too long or a keyspace is
-    /// another client's.
+    /// If Redis is away it succeeds all the same, and only this process knows of the intent. Under
+    /// [`Strict`](crate::Consistency::Strict) it then fails with
+    /// [`RedisUnavailable`](ErrorKind::RedisUnavailable), and otherwise also waits for the other
+    /// instances.
+    ///
+    /// It also fails if the client is closed, a tag is too long or a keyspace is another client's. While
+    /// the client has 10,000 intents open, it waits for one of them to end.
+    pub async fn begin(mut self) -> Result<Intent, Error> {
+        let changes = self.take()?;
+        self.instance.writer().begin(changes).await.map(Intent::new)
+    }
+
+    /// Runs [`begin`](Self::begin), the commit and [`finish`](Intent::finish) in a task of their own, so
+    /// that all three go on if the caller is dropped. It finishes after a commit that fails or panics too,
+    /// since the database may have carried it out. The commit is not started if `begin` fails.
     pub async fn after<T: Send + 'static>(
-        self,
+        mut self,
         commit: impl Future<Output = T> + Send + 'static,
     ) -> Result<(T, Delivery), Error> {
-        self.mistake.map_or(Ok(()), Err)?;
-        write_after(&self.instance, self.changes, commit).await
+        let changes = self.take()?;
+        write_after(&self.instance, changes, commit).await
     }
 
     /// Invalidates them now, for a commit that has been made. The delivery is `Confirmed` only if
     /// each of them is. Once polled, it finishes even if the future is dropped.
     ///
     /// A tag that is too long or another client's keyspace is an error, but the rest is invalidated.
-    pub async fn apply(self) -> Result<Delivery, Error> {
-        let delivery = self.instance.write(Write::of(self.changes)).await;
-        self.mistake.map_or(delivery, Err)
+    pub async fn apply(mut self) -> Result<Delivery, Error> {
+        let delivery = self.instance.write(Write::of(std::mem::take(&mut self.changes))).await;
+        self.mistake.take().map_or(delivery, Err)
+    }
+
+    /// For a commit that has yet to start, and will not if this fails.
+    fn take(&mut self) -> Result<Vec<Change>, Error> {
+        let changes = std::mem::take(&mut self.changes);
+        self.mistake.take().map_or(Ok(changes), Err)
     }
 
     fn add(&mut self, scope: Scope, name: Arc<str>) -> &mut Self {
@@ -95,6 +118,12 @@ impl Changes {
     fn refuse(&mut self, kind: ErrorKind, message: String) -> &mut Self {
         self.mistake.get_or_insert_with(|| Error::new(kind, message));
         self
+    }
+}
+
+impl Drop for Changes {
+    fn drop(&mut self) {
+        self.instance.writer().invalidate_in_doubt(std::mem::take(&mut self.changes));
     }
 }
 

@@ -137,7 +137,7 @@ impl Client {
         }
     }
 
-    /// Finishes the running and queued writes, for at most `shutdown_timeout`, and closes every
+    /// Finishes the running and queued writes and waits for the open intents, for at most `shutdown_timeout`, and closes every
     /// connection. From its start, reads and writes fail with [`Closed`](crate::ErrorKind::Closed),
     /// except for the invalidations that are made inside a running `invalidate_after`. It may be
     /// called again.

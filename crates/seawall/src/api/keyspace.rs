@@ -221,7 +221,8 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     }
 
     /// Removes the key from every level and every instance, and voids loads of it that are
-    /// running. Call it after the database has committed, for a new row too.
+    /// running. It is for a commit that has been made, of a new row too. A crash before the call
+    /// leaves the old value, which an [`Intent`](crate::Intent) prevents.
     ///
     /// Once it has returned `Confirmed`, every read on every instance sees the write, unless its answer is
     /// [unchecked](Lookup::is_unchecked). See [`Consistency`](crate::Consistency).
@@ -263,13 +264,14 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         self.invalidator.invalidate_many(keys)
     }
 
-    /// Runs a database write and then [invalidates](Self::invalidate) the key, both in one task,
-    /// so that a dropped request cannot part them. It invalidates whatever the write returns.
+    /// Runs a database write inside an [`Intent`](crate::Intent) for the key, as
+    /// [`Changes::after`](crate::Changes::after) does. Neither a dropped request nor a crash can then
+    /// leave the old value. It invalidates whatever the write returns.
     ///
     /// At most 10,000 such writes run at once. One that is dropped while it waits for its turn never starts.
     ///
-    /// The write may invalidate other keys too, even while the client shuts down. The call fails
-    /// only if the client is closed, and then the write was not started, or if its runtime stops.
+    /// The write may invalidate other keys too, even while the client shuts down. The call fails only if
+    /// [`begin`](crate::Changes::begin) would, and then the write was not started, or if its runtime stops.
     pub async fn invalidate_after<Q, T: Send + 'static>(
         &self,
         key: &Q,

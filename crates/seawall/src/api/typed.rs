@@ -13,7 +13,7 @@ use crate::engine::Instance;
 use crate::error::BoxError;
 use crate::filter::KeyIds;
 use crate::key::id_of;
-use crate::write::Write;
+
 use crate::{Delivery, Error, Key, Lookup};
 
 /// A loader's result, as the engine takes it.
@@ -50,7 +50,7 @@ pub(super) fn lookup_of<V: Send + Sync + 'static>(answer: Answer) -> Lookup<V> {
     Lookup { value: Front::typed(value), source, stale, is_unchecked, age }
 }
 
-/// Submits a write with a commit, and returns what that commit returned.
+/// Runs a commit inside an intent, and returns what that commit returned.
 pub(super) async fn write_after<T: Send + 'static>(
     instance: &Instance,
     changes: Vec<Change>,
@@ -62,7 +62,7 @@ pub(super) async fn write_after<T: Send + 'static>(
         let output = commit.await;
         *own_output.lock() = Some(output);
     });
-    let delivery = instance.write(Write { commit: Some(commit), ..Write::of(changes) }).await?;
+    let delivery = instance.writer().around(changes, commit).await?;
     match output.lock().take() {
         Some(output) => Ok((output, delivery)),
         None => Err(Error::closed()),

@@ -7,6 +7,7 @@
 //! | `Env` | `env.rs` | The clock, hash keys, tasks, timers and spans: all that the simulator replaces |
 //! | `Backend` | `backend.rs` | The connection to Redis, if there is one |
 //! | `Writer` | `write/submit.rs` | The running writes |
+//! | `Intents` | `write/intents.rs` | Renewing the open intents, and following up the dropped ones |
 //! | `Steps` | `write/steps.rs` | What each write does, and the journal |
 //! | `Registry` | `registry.rs` | The keyspaces by name, and the mirror |
 //! | `ChangeLog` | `log/change_log.rs` | Following the log, and whether this instance is trusted |
@@ -139,7 +140,7 @@ impl Instance {
             // Entries that are cached before that would all have to be checked again. The overrides are
             // read meanwhile, so that they hold from the first read on.
             let overrides = timeout(patience, check_in.follow_overrides());
-            join(log::start(writer.log(), patience), overrides).await.0?;
+            join(log::start(writer.log(), writer.is_strict(), patience), overrides).await.0?;
         }
 
         let instance = Arc::new(Self {

@@ -90,7 +90,7 @@ impl KeyspaceEngine {
             instance.live_settings().build_keyspace(
                 name,
                 blueprint,
-                functions.provided(),
+                functions.provided(instance.writer().is_strict()),
                 |settings, guard| {
                     require(
                         functions.all_keys.is_none() || settings.bloom.is_some(),

@@ -88,7 +88,7 @@ impl Suspects {
         // fallback or an unchecked entry is no better a witness than the cache.
         let can_judge = it.cached.source != Source::Filter
             && it.inputs == InputTrust::Checked
-            && self.context.functions.provided().comparison;
+            && self.context.provided().comparison;
         if let Some(verdict) = can_judge.then(|| self.judge(&it, matches)).flatten() {
             self.context.counters.count_verdict(verdict);
             if verdict == Verdict::Stale {

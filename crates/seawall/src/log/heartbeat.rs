@@ -31,7 +31,11 @@ const WITNESS_WITHIN: Duration = Duration::from_secs(3);
 
 /// Starts the subscription and the heartbeats, and waits until the instance has caught up with the log,
 /// for at most `patience`. It fails only if Redis refuses this user the log's commands.
-pub(crate) async fn start(log: &Arc<ChangeLog>, patience: Duration) -> Result<(), Error> {
+pub(crate) async fn start(
+    log: &Arc<ChangeLog>,
+    is_strict: bool,
+    patience: Duration,
+) -> Result<(), Error> {
     let Some(l2) = log.l2().cloned() else { return Ok(()) };
     let (env, deadline) = (&log.env, Instant::now() + patience);
     let (own, epoch) = (Arc::clone(log), env.timers().epoch());
@@ -44,7 +48,7 @@ pub(crate) async fn start(log: &Arc<ChangeLog>, patience: Duration) -> Result<()
     let _ = timeout_at(deadline, log.subscription.first_result()).await;
 
     let (tell, first_refusal) = oneshot::channel();
-    env.spawn_until_stopped(Heart::new(Arc::clone(log), l2, tell).run());
+    env.spawn_until_stopped(Heart::new(Arc::clone(log), l2, is_strict, tell).run());
     log.servers.timer().start(log, env.stop(), server_check::check);
     let ready = async {
         if let Ok(why) = first_refusal.await {
@@ -65,6 +69,7 @@ pub(crate) async fn start(log: &Arc<ChangeLog>, patience: Duration) -> Result<()
 struct Heart {
     log: Arc<ChangeLog>,
     l2: L2,
+    is_strict: bool,
     membership: Membership,
     page_size: PageSize,
 
@@ -82,10 +87,16 @@ struct Heart {
 }
 
 impl Heart {
-    fn new(log: Arc<ChangeLog>, l2: L2, first_refusal: oneshot::Sender<Arc<str>>) -> Self {
+    fn new(
+        log: Arc<ChangeLog>,
+        l2: L2,
+        is_strict: bool,
+        first_refusal: oneshot::Sender<Arc<str>>,
+    ) -> Self {
         Self {
             log,
             l2,
+            is_strict,
             membership: Membership::default(),
             page_size: PageSize::default(),
             first_refusal: Some(first_refusal),
@@ -157,7 +168,8 @@ impl Heart {
             return Ok(Duration::ZERO);
         }
         let grant = Grant { beat: count, sent, latest: state.latest, is_member: state.is_member };
-        log.standing.answer(grant, state.is_recovering);
+        // A log that has just been made anew lacks the open intents, until they are put back.
+        log.standing.answer(grant, state.is_recovering || self.is_strict && state.is_young);
         log.advance();
         if let Some(began) = self.outage.take() {
             log.update_facts(|facts| facts.outage = Some((began, Instant::now())));

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use seawall_invalidation::{
     Change, Event, Line, NOBODY, OpenIntents, Page, Position, Restore, numbers_in, sweep_after,
@@ -169,9 +171,9 @@ impl Mirroring {
         self.state.lock().intents.oldest_line()
     }
 
-    /// The intents that nobody has renewed in time.
-    pub(crate) fn expired_intents(&self) -> Vec<(u64, Change)> {
-        self.state.lock().intents.expired(Instant::now())
+    /// The intents that nobody has renewed in time, nor for so long after.
+    pub(crate) fn expired_intents(&self, overdue: Duration) -> Vec<(u64, Change)> {
+        self.state.lock().intents.expired(Instant::now(), overdue)
     }
 
     /// How many changes of other instances were applied, and how many gaps there were.

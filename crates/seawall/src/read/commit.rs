@@ -44,7 +44,7 @@ impl Committer {
         let prepare = |(leader, value): LoadedRow| {
             let inputs = leader.state().read(|status| status.inputs);
             let new = self.new_entry(&leader.request.key, leader.id(), value, took, inputs);
-            if leader.route() != Route::OriginOnly(Store::Nowhere)
+            if !leader.route().stores_nothing()
                 && new.uncacheable().and_then(Uncacheable::problem).is_some()
             {
                 self.context.counters.uncacheable_loads.add();
@@ -125,6 +125,11 @@ impl Committer {
     pub(super) async fn answer_and_commit(&self, entries: Vec<Prepared>) {
         let mut leased = Vec::new();
         for (mut leader, new) in entries {
+            if leader.state().starter().has_own_loader
+                && self.context.writer.log().mirror().is_any_open(new.tags().names())
+            {
+                leader.state().update(|status| status.is_private = true);
+            }
             let has_lease = matches!(leader.l2(), L2State::Leased { .. });
             if leader.is_cached() && (!has_lease || !new.suits_l1()) {
                 leader.fill_l1(new.for_l1());

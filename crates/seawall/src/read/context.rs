@@ -13,7 +13,7 @@ use crate::env::Env;
 use crate::key::{AnyKey, name_of};
 use crate::observe::Counters;
 use crate::registry::RecordCache;
-use crate::settings::{CheckedSettings, KeyspaceSettings};
+use crate::settings::{CheckedSettings, KeyspaceSettings, Provided};
 use crate::write::Writer;
 use crate::{Error, ErrorKind};
 
@@ -50,6 +50,10 @@ impl Context {
         }
     }
 
+    pub(crate) fn provided(&self) -> Provided {
+        self.functions.provided(self.writer.is_strict())
+    }
+
     /// The settings just now. The next call may give others.
     pub(crate) fn settings(&self) -> arc_swap::Guard<Arc<CheckedSettings>> {
         self.settings.load()
@@ -57,7 +61,7 @@ impl Context {
 
     /// The caller has checked them.
     pub(crate) fn replace_settings(&self, settings: KeyspaceSettings) {
-        let (provided, earlier) = (self.functions.provided(), self.settings());
+        let (provided, earlier) = (self.provided(), self.settings());
         if let Ok(settings) = CheckedSettings::new(settings, provided, Some(&earlier)) {
             self.settings.store(Arc::new(settings));
         }

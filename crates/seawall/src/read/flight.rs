@@ -85,6 +85,19 @@ pub(crate) enum Route {
     CacheOnly,
     /// In the origin, whatever the cache has. It waits for no other load.
     OriginOnly(Store),
+    /// In the origin, by a load that begins after the read and stores nothing. It is for a key that may be
+    /// changing unannounced, so the key's limit on loads applies.
+    NewLoad,
+}
+
+impl Route {
+    pub(super) fn skips_cache(self) -> bool {
+        matches!(self, Self::OriginOnly(_) | Self::NewLoad)
+    }
+
+    pub(super) fn stores_nothing(self) -> bool {
+        matches!(self, Self::OriginOnly(Store::Nowhere) | Self::NewLoad)
+    }
 }
 
 /// Where a loaded value is put.
@@ -122,6 +135,9 @@ pub(super) struct FlightStatus {
     /// It shares its first `GET` with others. Their group has one timer for them all, so the read
     /// that leads it needs none of its own.
     pub(super) is_timed_by_group: bool,
+    /// Its leader's own loader may have run in a transaction that is yet to commit, so nobody else gets
+    /// its answer.
+    pub(super) is_private: bool,
     /// The flight has left the table.
     pub(super) finished: bool,
 }
@@ -161,7 +177,6 @@ struct Demand {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Starter {
     pub(super) route: Route,
-
     pub(super) has_own_loader: bool,
     /// It runs the loader in its own task.
     pub(super) is_scoped: bool,
@@ -186,6 +201,7 @@ impl FlightState {
             outcome: None,
             cut_off: false,
             is_timed_by_group: false,
+            is_private: false,
             finished: false,
         };
         Self {
@@ -214,6 +230,13 @@ impl FlightState {
     /// could keep it waiting for ever.
     pub(super) fn phase(&self, route: Route, now: Moment, has_waited: bool) -> Phase {
         self.read(|status| match (route, self.starter.route, &status.outcome) {
+            _ if status.is_private => Phase::Spent,
+            (Route::ThroughCache | Route::NewLoad, Route::NewLoad, None) => {
+                Phase::LoadingForEarlier
+            }
+            (Route::NewLoad, Route::ThroughCache, None) if status.stage != Stage::Set => {
+                Phase::LoadingForOthers
+            }
             (Route::ThroughCache, Route::ThroughCache, None) => match status.stage {
                 Stage::Set if has_waited => Phase::Spent,
                 Stage::Set => Phase::Ending,
@@ -234,8 +257,9 @@ impl FlightState {
 
     /// Its answer, if it has one that is still fresh.
     pub(super) fn answer(&self, now: Moment) -> Option<Found> {
-        let Some(Outcome::Answer(found)) = &self.status.lock().outcome else { return None };
-        (now < found.entry.life.fresh_until).then(|| found.clone())
+        let status = self.status.lock();
+        let Some(Outcome::Answer(found)) = &status.outcome else { return None };
+        (now < found.entry.life.fresh_until && !status.is_private).then(|| found.clone())
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&FlightStatus) -> T) -> T {

@@ -126,8 +126,9 @@ impl Functions {
         self.loader.is_some() || self.batch_loader.is_some()
     }
 
-    pub(crate) fn provided(&self) -> Provided {
+    pub(crate) fn provided(&self, is_strict: bool) -> Provided {
         Provided {
+            is_strict,
             any_loader: self.can_load(),
             batch_loader: self.batch_loader.is_some(),
             partition_by: self.partition_of.is_some(),

@@ -183,7 +183,7 @@ impl Launcher {
     fn join(&self, id: &[u8], miss: Miss, starter: Starter) -> Joining<FlightState> {
         let now = self.local.now();
         let phase = |flight: &FlightState| match flight.phase(Route::ThroughCache, now, false) {
-            Phase::Loading => Phase::Loading,
+            Phase::Loading | Phase::LoadingForEarlier | Phase::LoadingForOthers => Phase::Loading,
             Phase::Ending | Phase::Spent => Phase::Ending,
         };
         let state = || FlightState::new(Priority::Background, Stage::Lookup, starter);

@@ -6,7 +6,7 @@ use seawall_l1::{AnyValue, Entry, Held, Tags};
 use seawall_policy::{LeaseWait, Moment, Purpose, ServeLimits};
 use tokio::time::Instant;
 
-use super::flight::{Flight, FlightState, Found, Outcome, Route, Stage, Store};
+use super::flight::{Flight, FlightState, Found, Outcome, Route, Stage};
 use super::local::LocalLevel;
 use super::request::Request;
 use super::shared::{EntryKey, HeldLease, LookupError};
@@ -50,8 +50,7 @@ pub(super) struct Leader {
 
 impl Leader {
     pub(super) fn new(local: &Arc<LocalLevel>, flight: Arc<Flight>, request: Request) -> Self {
-        let stores_nothing = local.is_bypassed()
-            || flight.payload.starter().route == Route::OriginOnly(Store::Nowhere);
+        let stores_nothing = local.is_bypassed() || flight.payload.starter().route.stores_nothing();
         let l2 = if stores_nothing { L2State::Uncached } else { L2State::LocalOnly };
         Self { request, local: Arc::clone(local), flight, l2, checked_at: local.now(), mark: 1 }
     }
@@ -171,7 +170,7 @@ impl Leader {
             }
             (Route::ThroughCache, _) => l1.fill(flight, entry, at),
             // These share little, so a busy key's next flight begins before the last has ended.
-            (Route::CacheOnly | Route::OriginOnly(_), _) => {
+            (Route::CacheOnly | Route::OriginOnly(_) | Route::NewLoad, _) => {
                 l1.fill_unless_invalidated(flight, entry, at)
             }
         }
@@ -216,8 +215,7 @@ impl Drop for Leader {
         (self.request.unchecked_permit, self.request.refresh_permit) = (None, None);
         self.local.l1().finish(&self.flight);
 
-        let could_miss =
-            self.request.is_awaited() && self.route() != Route::OriginOnly(Store::Nowhere);
+        let could_miss = self.request.is_awaited() && !self.route().stores_nothing();
         self.state().publish(|status| {
             if could_miss && status.stage != Stage::Lookup {
                 self.local.counters().count_waiters(self.state().waiters().get());

@@ -44,8 +44,7 @@ impl CacheLookup {
     pub(super) async fn run(&self, mut leaders: Vec<Leader>) -> Vec<Leader> {
         self.locate(&mut leaders).await;
         let (asked_at, mut hot) = (self.local.now(), Vec::new());
-        let mut missing =
-            Vec::from_iter(leaders.extract_if(.., |it| matches!(it.route(), Route::OriginOnly(_))));
+        let mut missing = Vec::from_iter(leaders.extract_if(.., |it| it.route().skips_cache()));
         if self.context.settings().hot_copies > 0 {
             for leader in std::mem::take(&mut leaders) {
                 match self.pick_copy(&leader) {
@@ -138,7 +137,7 @@ impl CacheLookup {
             leader.locate_at(Ok(key));
         }
         leader.checked(asked_at, read.as_ref().map(|read| read.seen.clone()));
-        if let Route::OriginOnly(_) = leader.route() {
+        if leader.route().skips_cache() {
             return Some(leader);
         }
 
@@ -153,7 +152,7 @@ impl CacheLookup {
                 leader.fill_l1(Some(entry.clone()));
                 Some(self.with_limits(Found::new(entry, Source::L2), Verification::Checked))
             }
-            None => leader.held().map(|held| {
+            None => leader.held().filter(|held| self.may_use(held)).map(|held| {
                 let cut_off = match leader.l2() {
                     _ if self.shared.is_local() => self.is_out_of_reach(leader.id()),
                     L2State::CutOff(why) => self.shared.is_outage(leader.id(), *why),
@@ -221,13 +220,18 @@ impl CacheLookup {
     /// L1's entry, if it may answer a read without asking Redis: because it is verified, or
     /// because Redis is known to be out of reach.
     pub(super) fn servable(&self, id: &[u8], held: Option<&Held>, now: Moment) -> Option<Found> {
-        let (found, limits) =
-            held.map(|it| self.of_l1(it, !it.verified && self.is_out_of_reach(id)))?;
+        let (found, limits) = held
+            .filter(|it| self.may_use(it))
+            .map(|it| self.of_l1(it, !it.verified && self.is_out_of_reach(id)))?;
         (now < limits.serve_until).then_some(found)
     }
 
     pub(super) fn is_out_of_reach(&self, id: &[u8]) -> bool {
         self.shared.is_out_of_reach(id)
+    }
+
+    fn may_use(&self, held: &Held) -> bool {
+        held.verified || !self.context.writer.is_strict()
     }
 
     fn of_l1(&self, held: &Held, cut_off: bool) -> (Found, ServeLimits) {

@@ -214,6 +214,11 @@ impl Reader {
         (read, step)
     }
 
+    /// Whether a read with this assurance may use the cache.
+    fn accepts(&self, assurance: Assurance) -> bool {
+        assurance == Assurance::Checked || !self.context.writer.is_strict()
+    }
+
     fn probe(&self, read: &Reading) -> Miss {
         self.local.l1().probe(&read.id, self.local.now(), read.assurance.is_current())
     }
@@ -222,7 +227,14 @@ impl Reader {
     /// `lead` runs a flight that it starts.
     fn join_or_lead(&self, read: &mut Reading, mut miss: Miss, lead: impl FnOnce(Leader)) -> Step {
         let (l1, began, wait_until) = (self.local.l1(), read.latest_flight, read.start.wait_until);
+        let is_open = self.local.is_open(&read.id);
+        if read.route == Route::ThroughCache && (is_open || !self.accepts(read.assurance)) {
+            read.route = Route::NewLoad;
+        }
+        // The caller's own loader may be inside the transaction that holds the key open.
+        let is_private = is_open && read.loader.is_some();
         let (chain, route) = (read.chain.clone(), read.route);
+
         let is_through_cache = route == Route::ThroughCache;
         let starter = Starter {
             has_own_loader: read.loader.is_some(),
@@ -232,10 +244,10 @@ impl Reader {
         let priority = self.origin.priority(chain.as_deref());
         // After two rejections by others' loaders it stops sharing, or many callers that are all
         // rejected would each wait for every one before it.
-        let shares = read.rejections < 2;
+        let shares = read.rejections < 2 && !is_private;
         // A loader does not queue: the flights ahead of it may be waiting for its permit.
         let may_queue = shares
-            && is_through_cache
+            && matches!(route, Route::ThroughCache | Route::NewLoad)
             && chain.is_none()
             && (!read.has_waited || Instant::now() < wait_until);
         loop {
@@ -262,7 +274,11 @@ impl Reader {
                 flight.raise(&priority);
                 Phase::Spent
             };
-            let state = || FlightState::new(priority.clone(), Stage::Lookup, starter);
+            let state = || {
+                let state = FlightState::new(priority.clone(), Stage::Lookup, starter);
+                state.update(|status| status.is_private = is_private);
+                state
+            };
             let joiner = Joiner { began, may_queue };
             let (flight, joined) = match l1.join_or_lead(&read.id, miss, now, joiner, phase, state)
             {
@@ -389,6 +405,9 @@ impl Reader {
             Some(assurance) => assurance,
             None => self.catch_up(self.start()).await,
         };
+        if !self.accepts(assurance) || self.local.is_open(&id) {
+            return Ok(None);
+        }
         let (now, is_current) = (self.local.now(), assurance.is_current());
         // A load that has answered its waiters is as good as cached, though its commit is under way.
         let committing = l1.verified_flight(&id).filter(|_| is_current).and_then(|flight| {

@@ -60,8 +60,9 @@ impl Waiter {
         let late = joined != Joined::AsLeader
             && flight.payload.starter().route == Route::ThroughCache
             && flight.payload.answer(now).is_some();
-        let before_load =
-            joined == Joined::AsLeader || flight.payload.read(|status| !status.has_called_loader());
+        let before_load = joined == Joined::AsLeader
+            || flight.payload.starter().route == Route::NewLoad
+            || flight.payload.read(|status| !status.has_called_loader());
         let other_loader = joined != Joined::AsLeader
             && (has_own_loader || flight.payload.starter().has_own_loader);
         Self {
@@ -100,7 +101,8 @@ impl Waiter {
                 continue;
             }
             let (waited, old_is_servable, stage, blocked) = state.read(|status| {
-                let cut_off = status.cut_off && lookup.is_out_of_reach(id);
+                let cut_off =
+                    status.cut_off && !context.writer.is_strict() && lookup.is_out_of_reach(id);
                 let facts = WaiterFacts { cut_off, slow, ..self.facts(status, local) };
                 let waited = self.carry_out(for_waiter(facts), status);
                 (
@@ -151,6 +153,9 @@ impl Waiter {
                 && local.l1().stands(&self.flight, &old.entry.tags),
         });
         let end = status.outcome.as_ref().map(|outcome| match outcome {
+            Outcome::Answer(_) if status.is_private && self.joined != Joined::AsLeader => {
+                FlightEnd::OtherLoaderRejected
+            }
             Outcome::Answer(found) if self.before_load && found.source == Source::Origin => {
                 FlightEnd::LaterLoad
             }
@@ -175,7 +180,11 @@ impl Waiter {
             let source = if self.late { Source::L1 } else { found.source };
             // A load that began after the read needs nobody to vouch for it.
             let is_later = self.before_load && source == Source::Origin;
-            let assurance = if is_later { Assurance::Checked } else { self.assurance };
+            let assurance = match self.joined {
+                _ if is_later => Assurance::Checked,
+                Joined::Unverified => Assurance::Unknown,
+                _ => self.assurance,
+            };
             Found { source, ..found.clone() }.answer(self.joined_at, assurance)
         };
         Some(Waited::Done(match (step, &status.outcome, &status.old) {

@@ -17,7 +17,7 @@ const MAX_HOT_COPIES: u8 = 64;
 const MAX_VALUE_BYTES: usize = 500 << 20;
 const MAX_CALLERS: u64 = 100_000;
 
-/// Which of the functions that some settings need the keyspace's code has given it.
+/// What some settings need of the keyspace's code, and of its client.
 #[derive(Clone, Copy)]
 pub(crate) struct Provided {
     /// A `loader` or a `batch_loader`.
@@ -30,6 +30,8 @@ pub(crate) struct Provided {
     pub(crate) local: bool,
     /// They can be compared, by `PartialEq` or by their encodings.
     pub(crate) comparison: bool,
+    /// The client's consistency is `Strict`.
+    pub(crate) is_strict: bool,
 }
 
 /// Settings that have passed every check, and what is made from them.
@@ -135,6 +137,13 @@ fn check_needs(it: &KeyspaceSettings, provided: Provided) -> Result<(), Error> {
         ("compression", it.compression != Compression::None),
     ] {
         require(!(is_set && provided.local), setting, "is not for a local keyspace")?;
+    }
+    for (setting, time) in [
+        ("stale_while_revalidate", it.stale_while_revalidate),
+        ("stale_if_error", it.stale_if_error),
+        ("replica_lag", it.replica_lag),
+    ] {
+        require(time.is_zero() || !provided.is_strict, setting, "is not for a `Strict` client")?;
     }
     let compares = it.verify == 0.0 || provided.comparison;
     require(compares, "verify", "needs a call of `verify` in the code of a local keyspace")?;

@@ -26,6 +26,10 @@ pub enum Consistency {
     /// on every instance, unless its answer [is unchecked](crate::Lookup::is_unchecked).
     #[default]
     Fresh,
+    /// Each key is linearizable, with the database as its register, if every instance is `Strict` and
+    /// every commit has an [`Intent`](crate::Intent). While the change log cannot vouch, reads go to the
+    /// origin and [`begin`](crate::Changes::begin) fails.
+    Strict,
 }
 
 /// Whether a keyspace caches.

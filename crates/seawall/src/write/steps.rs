@@ -44,6 +44,18 @@ pub(super) struct Applied {
     pub(super) lease: Option<Lease>,
 }
 
+impl Applied {
+    pub(super) const NOTHING: Self =
+        Self { delivery: Delivery::Confirmed, logged: None, lease: None };
+
+    /// With the steps of the next part of the same write.
+    pub(super) fn and(self, next: Self) -> Self {
+        let delivery =
+            if self.delivery == Delivery::Queued { self.delivery } else { next.delivery };
+        Self { delivery, logged: next.logged.or(self.logged), lease: next.lease }
+    }
+}
+
 impl Steps {
     pub(crate) fn new(
         backend: Backend,

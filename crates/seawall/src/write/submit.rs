@@ -15,15 +15,16 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::steps::NAMES_PER_LINE;
-use super::{Removal, Steps};
+use super::intents::Intents;
+use super::steps::{Applied, NAMES_PER_LINE};
+use super::{OpenIntent, Removal, Steps};
 use crate::backend::{Backend, L2};
 use crate::env::Env;
-use crate::log::ChangeLog;
+use crate::log::{ChangeLog, Logged};
 use crate::registry::Registry;
 use crate::{Consistency, Delivery, Error};
 
-/// The bound on writes that have a commit, and again on those that have none.
+/// The bound on intents, and again on other writes.
 const MAX_RUNNING_WRITES: usize = 10_000;
 
 tokio::task_local! {
@@ -33,9 +34,6 @@ tokio::task_local! {
 
 /// What a caller wants done.
 pub(crate) struct Write {
-    /// The caller's own write to the database, which runs first. The changes follow even if it panics,
-    /// because the database may have committed by then.
-    pub(crate) commit: Option<BoxFuture<'static, ()>>,
     /// They are carried out one after the other.
     pub(crate) changes: Vec<Change>,
     pub(crate) removal: Removal,
@@ -46,13 +44,26 @@ pub(crate) struct Write {
 impl Write {
     /// A plain invalidation.
     pub(crate) fn of(changes: Vec<Change>) -> Self {
-        Self { commit: None, changes, removal: Removal::Delete, is_awaited: true }
+        Self { changes, removal: Removal::Delete, is_awaited: true }
     }
 
     /// The same, for a writer that nobody waits for.
     pub(crate) fn unawaited(changes: Vec<Change>) -> Self {
         Self { is_awaited: false, ..Self::of(changes) }
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Plain,
+    Intent,
+}
+
+/// What a write holds while it runs.
+pub(super) struct Admission {
+    /// A shutdown waits for it.
+    pub(super) accepted: TaskTrackerToken,
+    pub(super) turn: Option<OwnedSemaphorePermit>,
 }
 
 /// How far a write got, and a way to learn when it is confirmed.
@@ -95,11 +106,12 @@ impl Receipt {
 pub(crate) struct Writer {
     env: Arc<Env>,
     steps: Arc<Steps>,
+    intents: Arc<Intents>,
     consistency: Consistency,
     running: TaskTracker,
     turns: Arc<Semaphore>,
-    /// Writes with a commit have turns of their own, so a hung database holds up no other write.
-    commit_turns: Arc<Semaphore>,
+    /// Intents have turns of their own, so a hung database holds up no other write.
+    intent_turns: Arc<Semaphore>,
     commits: TaskTracker,
     /// The invalidations that a shutdown refused while a commit ran, perhaps in a task that the commit
     /// had spawned.
@@ -109,26 +121,25 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn new(env: Arc<Env>, steps: Arc<Steps>, consistency: Consistency) -> Self {
         Self {
+            intents: Intents::start(Arc::clone(&env), Arc::clone(&steps)),
             consistency,
             env,
             steps,
             running: TaskTracker::new(),
             turns: Arc::new(Semaphore::new(MAX_RUNNING_WRITES)),
-            commit_turns: Arc::new(Semaphore::new(MAX_RUNNING_WRITES)),
+            intent_turns: Arc::new(Semaphore::new(MAX_RUNNING_WRITES)),
             commits: TaskTracker::new(),
             turned_away: AtomicUsize::new(0),
         }
     }
 
-    /// Carries out a write. Once this is polled, the changes are made even if it is dropped. A commit
-    /// that is still waiting for its turn then never starts.
+    /// Carries out a write. Once this is polled, the changes are made even if it is dropped.
     pub(crate) fn submit(self: &Arc<Self>, write: Write) -> BoxFuture<'_, Result<Receipt, Error>> {
         let submitted = async move {
-            let accepted = self.accept(&write)?;
-            let turn = self.wait_for_turn(&write.changes, write.commit.is_some()).await;
+            let admission = self.admit(&write.changes, Kind::Plain).await?;
             let (writer, span) = (Arc::clone(self), self.env.spans().write(&write.changes));
             let task = async move {
-                let _held = (accepted, turn);
+                let _admission = admission;
                 writer.carry_out(write).await
             };
             Ok(Receipt {
@@ -139,6 +150,48 @@ impl Writer {
             })
         };
         submitted.boxed()
+    }
+
+    /// Opens an intent. If this is dropped, so is the intent.
+    pub(crate) fn begin(
+        self: &Arc<Self>,
+        changes: Vec<Change>,
+    ) -> BoxFuture<'_, Result<OpenIntent, Error>> {
+        Box::pin(async move {
+            let admission = self.admit(&changes, Kind::Intent).await?;
+            let opening = OpenIntent::open(Arc::clone(self), changes, admission);
+            self.env.runtime().run(opening.in_current_span()).await?
+        })
+    }
+
+    /// Opens an intent, runs the caller's commit and closes the intent, all in one task. That closes it
+    /// even if the commit panics, because the database may have committed by then. If this is dropped
+    /// while it waits for its turn, the commit never starts.
+    pub(crate) fn around(
+        self: &Arc<Self>,
+        changes: Vec<Change>,
+        commit: BoxFuture<'static, ()>,
+    ) -> BoxFuture<'_, Result<Delivery, Error>> {
+        Box::pin(async move {
+            let admission = self.admit(&changes, Kind::Intent).await?;
+            let (writer, span) = (Arc::clone(self), self.env.spans().write(&changes));
+            let commit = self.commits.track_future(COMMITTING_FOR.scope(self.address(), commit));
+            let task = async move {
+                let intent = OpenIntent::open(writer, changes, admission).await?;
+                let committed = AssertUnwindSafe(commit).catch_unwind().await;
+                let delivery = intent.close().await;
+                committed.map_or_else(|panic| resume_unwind(panic), |()| Ok(delivery))
+            };
+            self.env.runtime().run(task.instrument(span)).await?
+        })
+    }
+
+    /// Invalidates for a commit that may or may not have been made, or may still be on its way.
+    pub(crate) fn invalidate_in_doubt(&self, changes: Vec<Change>) {
+        for change in changes.into_iter().filter(|_| !self.env.stop().is_cancelled()) {
+            self.steps.queue(&change);
+            self.intents.repeat_later(change);
+        }
     }
 
     /// Submits a write that nobody waits for, except a shutdown.
@@ -155,30 +208,26 @@ impl Writer {
     /// on another thread either refuses it or waits for it.
     ///
     /// A shutdown waits for a commit, so it must also let that commit invalidate what it changes.
-    fn accept(&self, write: &Write) -> Result<TaskTrackerToken, Error> {
+    async fn admit(&self, changes: &[Change], kind: Kind) -> Result<Admission, Error> {
         let accepted = self.running.token();
         let is_awaited = self.is_inside_commit() && !self.env.stop().is_cancelled();
         let Some(error) = self.env.check_open().err().filter(|_| !is_awaited) else {
-            return Ok(accepted);
+            return Ok(Admission { accepted, turn: self.wait_for_turn(changes, kind).await });
         };
-        if write.commit.is_none() && !self.commits.is_empty() {
-            self.turned_away.fetch_add(write.changes.iter().map(Change::size).sum(), SeqCst);
+        if kind == Kind::Plain && !self.commits.is_empty() {
+            self.turned_away.fetch_add(changes.iter().map(Change::size).sum(), SeqCst);
         }
         Err(error)
     }
 
     /// Waits until fewer than the most writes are running. If the caller is dropped meanwhile, its
     /// changes go to the journal.
-    async fn wait_for_turn(
-        &self,
-        changes: &[Change],
-        has_commit: bool,
-    ) -> Option<OwnedSemaphorePermit> {
-        let turns = match has_commit {
-            false => &self.turns,
+    async fn wait_for_turn(&self, changes: &[Change], kind: Kind) -> Option<OwnedSemaphorePermit> {
+        let turns = match kind {
+            Kind::Plain => &self.turns,
             // It runs on the turn of the commit around it, which would otherwise wait for ever.
-            true if self.is_inside_commit() => return None,
-            true => &self.commit_turns,
+            Kind::Intent if self.is_inside_commit() => return None,
+            Kind::Intent => &self.intent_turns,
         };
         // Unlike a wait, this cannot be put off because the task has had its share of the thread.
         if let Ok(turn) = Arc::clone(turns).try_acquire_owned() {
@@ -190,34 +239,31 @@ impl Writer {
         turn.ok()
     }
 
-    async fn carry_out(&self, Write { commit, changes, removal, is_awaited }: Write) -> Delivery {
-        let committed = match commit {
-            Some(commit) => {
-                let commit =
-                    self.commits.track_future(COMMITTING_FOR.scope(self.address(), commit));
-                AssertUnwindSafe(commit).catch_unwind().await
-            }
-            None => Ok(()),
-        };
-
-        let (mut delivery, mut lease, mut last_line) = (Delivery::Confirmed, None, None);
+    async fn carry_out(&self, Write { changes, removal, is_awaited }: Write) -> Delivery {
+        let mut all = Applied::NOTHING;
         for part in changes.iter().flat_map(|change| change.split(NAMES_PER_LINE)) {
-            let applied = self.steps.apply(&part, &removal).await;
-            (lease, last_line) = (applied.lease, applied.logged.or(last_line));
-            if applied.delivery == Delivery::Queued {
-                delivery = Delivery::Queued;
-            }
+            all = all.and(self.steps.apply(&part, &removal).await);
         }
         if let Removal::Replace(value) = removal {
-            value.store(lease, last_line.map(|line| line.number)).await;
+            value.store(all.lease, all.logged.map(|line| line.number)).await;
         }
-        // Members apply lines in order, so the last stands for them all.
-        if let Some(line) =
-            last_line.filter(|_| is_awaited && self.consistency != Consistency::Eventual)
-        {
+        self.wait_for_members(all.logged.filter(|_| is_awaited)).await;
+        all.delivery
+    }
+
+    /// Members apply lines in order, so a write's last line stands for them all.
+    pub(super) async fn wait_for_members(&self, last_line: Option<Logged>) {
+        if let Some(line) = last_line.filter(|_| self.consistency != Consistency::Eventual) {
             self.log().settle(line).await;
         }
-        committed.map_or_else(|panic| resume_unwind(panic), |()| delivery)
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.consistency == Consistency::Strict
+    }
+
+    pub(super) fn intents(&self) -> &Intents {
+        &self.intents
     }
 
     fn is_inside_commit(&self) -> bool {

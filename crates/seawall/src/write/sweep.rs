@@ -27,6 +27,10 @@ const WRITERS_RETURN_WITHIN: Duration = Duration::from_secs(5);
 /// ahead of that.
 const MANY_LINES: usize = 250_000;
 
+/// After that any instance closes an expired intent. It may be the only one that missed its closing.
+const LEFT_TO_THE_SWEEPER_FOR: Duration = Duration::from_secs(8);
+const CLOSES_AT_ONCE: usize = 512;
+
 pub(crate) struct Sweeper {
     env: Arc<Env>,
     steps: Arc<Steps>,
@@ -47,11 +51,7 @@ impl Sweeper {
     async fn finish_for_the_dead(self: Arc<Self>) -> NextRun {
         let (l2, log) = (self.steps.backend().l2()?, self.steps.log());
         if log.standing.log_vouches() {
-            // An intent's expiry is a write. If it only vanished, the value from before it would be
-            // valid again.
-            let expired = log.mirroring.expired_intents();
-            join_all(expired.iter().map(|(intent, change)| self.steps.close(*intent, change)))
-                .await;
+            self.close_expired_intents(l2).await;
             let is_due = |(_, ended): &(_, Instant)| ended.elapsed() >= WRITERS_RETURN_WITHIN;
             if let Some((began, ended)) = log.facts().outage.filter(is_due)
                 && self.clear_for_vanished_writers(l2, Some(began.elapsed())).await.is_ok()
@@ -60,6 +60,19 @@ impl Sweeper {
             }
         }
         Some(self.env.timers().next_tick(EVERY))
+    }
+
+    /// An intent's expiry is a write. If it only vanished, the value from before it would be valid again.
+    async fn close_expired_intents(&self, l2: &L2) {
+        let log = self.steps.log();
+        let mut expired = log.mirroring.expired_intents(Duration::ZERO);
+        let step = SweepStep { epoch: log.facts().epoch, ..SweepStep::default() };
+        if !expired.is_empty() && !matches!(l2.log().sweep(step).await, Ok(Some(_))) {
+            expired = log.mirroring.expired_intents(LEFT_TO_THE_SWEEPER_FOR);
+        }
+        for some in expired.chunks(CLOSES_AT_ONCE) {
+            join_all(some.iter().map(|(intent, change)| self.steps.close(*intent, change))).await;
+        }
     }
 
     /// A writer that was stopped during an outage took its queue with it, and nobody knows its keys.

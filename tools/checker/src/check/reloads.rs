@@ -14,7 +14,7 @@ use crate::history::FaultKind::{
     Crash, Eviction, Failover, Flush, Freeze, Kill, Latency, RestartFromDisk, SilentSubscription,
 };
 use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target, Write, WriteCall};
-use crate::plan::Key;
+use crate::plan::{Key, Level};
 use crate::time::{Span, Time};
 
 /// A load is stored within this, while nothing is faulty.
@@ -63,7 +63,14 @@ pub(super) fn unexplained<'h>(
             }) || key.is_beside_writes
                 && clears.iter().any(|it| it.start < load.span.start && seen.start < it.end)
         };
+        // A `Strict` instance does without the cache unless the log vouches for it.
+        let is_strict = history.plan.registers == Some(Level::Strict);
+        let waited =
+            Span { start: load.span.start - history.plan.of(load.keys[0].0).max_wait, ..load.span };
         before().all(|(seen, _)| lost(*seen))
+            || is_strict
+                && (timeline.lacked_log(load.instance, waited)
+                    || was_cut_off(load, key.servers, timeline))
             || before().all(|(_, instance)| *instance != load.instance)
                 && was_cut_off(load, key.servers, timeline)
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use seawall::{Client, Delivery, Error, ErrorKind, Health, Keyspace, Lookup};
+use seawall::{Changes, Client, Delivery, Error, ErrorKind, Health, Keyspace, Lookup};
 use tokio::time::sleep;
 
 use super::context::{Context, up_to};
@@ -152,8 +152,27 @@ impl Operator {
         self.write(call, rng).await
     }
 
-    /// Commits, and then tells the cache. Only a write that names a row creates or deletes it.
-    pub(super) async fn write(&self, call: WriteCall, rng: &mut Rng) -> Result<()> {
+    /// Commits and tells the cache, with an intent or only afterwards. Only a write that names a row
+    /// creates or deletes it.
+    pub(super) async fn write(&self, mut call: WriteCall, rng: &mut Rng) -> Result<()> {
+        let needs_intent = self.context.plan().registers.is_some();
+        match call {
+            WriteCall::Set(key) if needs_intent => call = WriteCall::Invalidate(key),
+            WriteCall::Clear(space) if needs_intent => call = WriteCall::Invalidate(Key(space, 0)),
+            _ => {}
+        }
+        let can_have_intent = !matches!(call, WriteCall::Set(_) | WriteCall::Clear(_));
+        let mut intent = None;
+        if can_have_intent && (needs_intent || rng.u8(..3) == 0) {
+            match self.changes(&call).begin().await {
+                Err(error) if needs_intent && error.kind() == ErrorKind::RedisUnavailable => {
+                    return Ok(());
+                }
+                begun => intent = Some(begun?),
+            }
+            dawdle(rng).await;
+        }
+
         let mut version = 0;
         for key in self.rows_behind(&call, rng) {
             let exists = match call {
@@ -164,12 +183,26 @@ impl Operator {
             version = commit.version;
             self.context.record(Event::Commit(commit));
         }
-        // A service is not always prompt, and another write may get in between.
-        if rng.u8(..8) == 0 {
-            sleep(up_to(Duration::from_millis(100), rng)).await;
+        dawdle(rng).await;
+        match intent {
+            // The request is cancelled. Under `Strict` that leaves its names uncached for a long time.
+            Some(_) if rng.u8(..100) == 0 => {}
+            Some(intent) => self.record(&call, intent.finish()).await,
+            None => self.record(&call, self.tell(&call, version, self.context.now())).await,
         }
-        self.tell_and_record(call, version).await;
         Ok(())
+    }
+
+    /// The keys or the tag that the call names.
+    fn changes(&self, call: &WriteCall) -> Changes {
+        let mut changes = self.client.changes();
+        for key in call.named_keys() {
+            changes.key(&self.client.invalidator(&self.context.plan().of(key.0).name), &key.1);
+        }
+        if let WriteCall::InvalidateTag(tag) = call {
+            changes.tag(&tag.to_string());
+        }
+        changes
     }
 
     /// Invalidates rows that have not changed.
@@ -178,7 +211,7 @@ impl Operator {
             [key] => WriteCall::Invalidate(key),
             _ => WriteCall::InvalidateMany(keys),
         };
-        self.tell_and_record(call, 0).await;
+        self.record(&call, self.tell(&call, 0, self.context.now())).await;
     }
 
     /// Invalidates tags that no entry has. That promises the checker nothing.
@@ -191,11 +224,10 @@ impl Operator {
         Ok(())
     }
 
-    /// `version` is that of the row, for a `set`.
-    async fn tell_and_record(&self, call: WriteCall, version: u64) {
+    async fn record(&self, call: &WriteCall, write: impl Future<Output = Result<Delivery, Error>>) {
         let (context, start) = (&*self.context, self.context.now());
-        let mut writing = Writing { context, start, call: &call, outcome: Outcome::Abandoned };
-        writing.outcome = match self.tell(&call, version, start).await {
+        let mut writing = Writing { context, start, call, outcome: Outcome::Abandoned };
+        writing.outcome = match write.await {
             Ok(Delivery::Confirmed) => Outcome::Confirmed,
             Ok(Delivery::Queued) => Outcome::Queued,
             Err(error) => Outcome::Failed(error.to_string()),
@@ -215,6 +247,7 @@ impl Operator {
         }
     }
 
+    /// `version` is that of the row, for a `set`.
     async fn tell(&self, call: &WriteCall, version: u64, made: Time) -> Result<Delivery, Error> {
         let invalidator = |space| self.client.invalidator(&self.context.plan().of(space).name);
         match (call, &self.keyspaces) {
@@ -229,9 +262,7 @@ impl Operator {
                 invalidator(key.0).invalidate(&key.1).await
             }
             (WriteCall::InvalidateMany(keys), _) if keys.iter().any(|key| key.0 != keys[0].0) => {
-                let mut changes = self.client.changes();
-                keys.iter().for_each(|key| _ = changes.key(&invalidator(key.0), &key.1));
-                changes.apply().await
+                self.changes(call).apply().await
             }
             (WriteCall::InvalidateMany(keys), _) => {
                 invalidator(keys[0].0).invalidate_many(keys.iter().map(|key| &key.1)).await
@@ -241,6 +272,13 @@ impl Operator {
             }
             (WriteCall::Clear(space), _) => invalidator(*space).clear().await,
         }
+    }
+}
+
+/// A service is not always prompt, and another write may get in between.
+async fn dawdle(rng: &mut Rng) {
+    if rng.u8(..8) == 0 {
+        sleep(up_to(Duration::from_millis(100), rng)).await;
     }
 }
 

@@ -33,6 +33,16 @@ fn the_seeds_of_ci_keep_the_promises_and_repeat_in_another_process() {
 }
 
 #[test]
+fn the_outside_judge_accepts_strict_runs_and_rejects_an_eventual_one() {
+    let strict = report(&["--registers", "strict", "--seeds", "2"]);
+    assert!(figure(&strict, "accepted by the outside judge").parse::<u64>().unwrap() >= 10_000);
+
+    let eventual = sim(&["--registers", "eventual", "--seed", "1"]);
+    assert!(!eventual.status.success());
+    assert!(String::from_utf8_lossy(&eventual.stdout).contains("not linearizable"));
+}
+
+#[test]
 fn bad_input_is_named() {
     for (arguments, named) in [
         (&["--seed", "one"][..], "--seed"),

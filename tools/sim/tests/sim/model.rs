@@ -189,7 +189,7 @@ async fn a_script_must_be_sent_before_its_digest() {
 async fn the_real_scripts_have_the_same_replies_and_effects() {
     let log = Simulation::run(1, Topology::Single, async |sim| {
         sim.take_log();
-        random::run_in(sim, 1).await.unwrap();
+        random::run_in(sim, 1, None).await.unwrap();
         sim.take_log()
     });
     let mut pair = Pair::start().await;

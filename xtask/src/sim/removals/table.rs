@@ -110,6 +110,27 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: None,
     },
     Removal {
+        name: "Treating an open key as uncached",
+        file: "crates/seawall/src/read/reader.rs",
+        old: "let is_open = self.local.is_open(&read.id);",
+        new: "let is_open = false;",
+        scenario: Some("before_it_rolls_back"),
+    },
+    Removal {
+        name: "An id for each intent",
+        file: "crates/seawall/src/write/intents.rs",
+        old: "(unique_id(), deadline_after(RENEW_AFTER))",
+        new: "(unique_id() & 0, deadline_after(RENEW_AFTER))",
+        scenario: Some("as_long_as_it_is_held"),
+    },
+    Removal {
+        name: "Closing a dead writer's intents",
+        file: "crates/seawall/src/write/sweep.rs",
+        old: "self.close_expired_intents(l2).await;",
+        new: "if false { self.close_expired_intents(l2).await; }",
+        scenario: Some("dies_after_its_commit"),
+    },
+    Removal {
         name: "Storing only a quiet `set`",
         file: "crates/seawall/src/log/change_log.rs",
         old: "self.mirror().are_quiet(names, since,",
