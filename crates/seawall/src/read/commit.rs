@@ -12,7 +12,7 @@ use seawall_policy::jittered;
 use self::entry::Encoded;
 pub(super) use self::entry::{NewEntry, Uncacheable};
 use super::context::Context;
-use super::flight::{Outcome, Route, Store};
+use super::flight::Outcome;
 use super::leader::{L2State, Leader};
 use super::load::LoadedRow;
 use super::shared::{EntryKey, SharedLevel};
