@@ -116,8 +116,7 @@ fn every_kind_of_write_is_seen_at_once_on_three_other_instances() {
                 Instance::with(link, &origin, |rows| rows.tags(|_, _| vec!["all".into()])).await
             };
             let (writer, readers) = (start(1).await, join_all([1, 4, 20].map(start)).await);
-            let (rounds, mut hits) = (small_or_full(400, 10_000), 0);
-            for round in 0..rounds {
+            for round in 0..small_or_full(400, 10_000) {
                 let row = origin.bump(1);
                 let delivery = match round % 4 {
                     0 => writer.rows.invalidate(&1).await,
@@ -131,19 +130,9 @@ fn every_kind_of_write_is_seen_at_once_on_three_other_instances() {
                 // A load fills L1 after its commit.
                 sleep(millis(50)).await;
                 for reader in &readers {
-                    let l = reader.rows.lookup(&1).await.unwrap();
-                    if l.source() != Source::L1 {
-                        println!(
-                            "DBG {round} {} {l:?} {:?}",
-                            round % 4,
-                            reader.client.health().nodes[0].round_trip
-                        );
-                    }
-                    hits += usize::from(l.source() == Source::L1);
+                    assert!(reader.hits_in_l1(1).await, "round {round}");
                 }
             }
-            println!("{topology:?}: {hits} hits in L1 of {}", 3 * rounds);
-            assert!(hits >= 3 * rounds * 99 / 100);
         });
     }
 }

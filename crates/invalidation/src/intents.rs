@@ -47,10 +47,12 @@ impl OpenIntents {
     }
 
     /// Those that nobody has renewed in time, nor for so long after.
-    pub fn expired(&self, now: Instant, overdue: Duration) -> Vec<(u64, Change)> {
-        let expired =
-            self.open.iter().filter(|(_, intent)| now >= intent.renewed + INTENT_LIFE + overdue);
-        expired.map(|(id, intent)| (*id, intent.change.clone())).collect()
+    pub fn expired(&self, now: Instant, overdue: Duration) -> impl Iterator<Item = (u64, Change)> {
+        let expired = self
+            .open
+            .iter()
+            .filter(move |(_, intent)| now >= intent.renewed + INTENT_LIFE + overdue);
+        expired.map(|(id, intent)| (*id, intent.change.clone()))
     }
 
     /// The oldest line that an instance which starts now would need in order to know of them all.
@@ -78,7 +80,10 @@ mod tests {
         let (mut intents, now) = (OpenIntents::default(), Instant::now());
         assert!(intents.open(1, &tag(), 10, now) && intents.open(2, &tag(), 11, now));
         assert!(!intents.open(2, &tag(), 12, now + INTENT_LIFE / 2));
-        assert_eq!(intents.expired(now + INTENT_LIFE, Duration::ZERO), [(1, tag())]);
+        assert_eq!(
+            Vec::from_iter(intents.expired(now + INTENT_LIFE, Duration::ZERO)),
+            [(1, tag())]
+        );
         assert_eq!((intents.close(1, 13), intents.oldest_line()), (Some(tag()), Some(12)));
     }
 

@@ -196,7 +196,7 @@ impl Relay {
             self.patient_until = Some(now + AFTER_STALL);
         }
         if now - self.assured <= UNHEARD_FOR {
-            self.is_excused &= !self.listened.is_some_and(|(since, _)| since <= self.assured);
+            self.is_excused &= self.listened.is_none_or(|(since, _)| since > self.assured);
             return false;
         }
         if self.patient_until.is_some_and(|until| now < until) {

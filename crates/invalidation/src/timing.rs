@@ -12,7 +12,7 @@ pub const LONGEST_WAIT: Duration = Duration::from_millis(550);
 /// How often an instance that is serving reads sends a heartbeat.
 pub const BEAT_EVERY: Duration = Duration::from_millis(100);
 
-/// An intent that has not been renewed for this long is closed by whoever notices.
+/// For how long after its writer has died or dropped it an intent still covers a commit.
 pub const INTENT_LIFE: Duration = Duration::from_secs(10);
 
 /// A `set` stores its value only if no other write has named it for this long.

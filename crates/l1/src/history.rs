@@ -101,6 +101,10 @@ impl History {
         self.young.latest = self.young.latest.and(changed);
     }
 
+    pub(crate) fn last_clear(&self) -> Changed {
+        self.cleared
+    }
+
     pub(crate) fn clear(&mut self, changed: Changed) {
         self.cleared = self.cleared.and(changed);
     }

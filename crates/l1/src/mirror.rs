@@ -189,6 +189,11 @@ impl Mirror {
         Some(state.of(key).of_name_alone(key.hash).number).filter(|number| *number > state.swept)
     }
 
+    /// The number of the scope's latest clear, or zero.
+    pub fn last_clear(&self, scope: ScopeId) -> u64 {
+        self.state.read().scopes.get(&scope).map_or(0, |history| history.last_clear().number)
+    }
+
     /// Whether none of the names is open or has changed after the number `since`, apart from the
     /// change that has the number `own`.
     pub fn are_quiet(&self, names: &[Name], since: u64, own: u64) -> bool {

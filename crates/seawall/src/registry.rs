@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use seawall_invalidation::{Change, Extent, Scope, Selection};
-use seawall_l1::{Mirror, ScopeId, Trust};
+use seawall_l1::{Mirror, Name, ScopeId, Trust};
 
 use seawall_policy::Moment;
 
@@ -123,6 +123,12 @@ impl Registry {
     pub(crate) fn void_copies(&self, change: &Change, number: u64) {
         let scope = self.mirror().scope_of_copies(self.id_of(&change.scope));
         self.mirror().change(scope, change.names(), number);
+    }
+
+    /// Its keys or tags, as the mirror knows them.
+    pub(crate) fn names_of(&self, change: &Change) -> impl Iterator<Item = Name> {
+        let scope = self.id_of(&change.scope);
+        change.names().iter().map(move |name| self.mirror().name(scope, name.as_bytes()))
     }
 
     /// An intent has opened these names.

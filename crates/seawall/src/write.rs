@@ -12,6 +12,8 @@
 //! then an ordinary commit.
 
 mod delete;
+mod expiry;
+mod holders;
 mod intents;
 mod lag_repeats;
 mod open_intent;

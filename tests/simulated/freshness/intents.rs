@@ -41,7 +41,7 @@ fn a_writer_that_dies_after_its_commit_leaves_no_old_value() {
             std::mem::forget(intent);
 
             assert_eq!(reader.old_answers(0..3).await, 0);
-            sleep(secs(13)).await;
+            sleep(secs(16)).await;
             let newcomer = Instance::with(sim.link(), &origin, tagged).await;
             assert_eq!(newcomer.old_answers(0..3).await, 0);
             sleep(millis(50)).await;
@@ -140,6 +140,10 @@ fn a_dropped_intent_also_covers_a_commit_that_takes_seconds_and_holds_up_no_shut
         drop(fleet[0].changes_of(2));
         let stopped = timeout(secs(1), fleet[0].client.shutdown()).await;
         assert_eq!(stopped.unwrap().unconfirmed_writes, 0);
+        version(&fleet[1].rows, 2).await;
+        origin.bump(2);
+        sleep(secs(16)).await;
+        assert_eq!(fleet[1].old_answers(2..3).await, 0);
     });
 }
 
@@ -154,8 +158,9 @@ fn nobody_else_gets_a_row_that_a_transaction_reads_before_it_rolls_back() {
             let writer = Instance::with(link, &origin, tagged).await;
             let other = Instance::with(sim.link(), &origin, tagged).await;
             let mut changes = writer.client.changes();
+            // The uncommitted row has other tags than the one that it replaces.
             if by_tag {
-                changes.tag("1")
+                changes.tag("old team")
             } else {
                 changes.key(&writer.rows, &1)
             };
@@ -200,7 +205,7 @@ fn a_row_that_is_created_behind_a_filter_is_found_though_its_writer_dies() {
         std::mem::forget(writer.changes_of(1).begin().await.unwrap());
         origin.bump(1);
         writer.link.inject(LinkFault::Cut);
-        for pause in [1, 13, 60] {
+        for pause in [1, 16, 60] {
             sleep(secs(pause)).await;
             let newcomer = Instance::with(sim.link(), &origin, filtered).await;
             newcomer.rows.get(&2).await.unwrap();
@@ -295,5 +300,23 @@ fn beyond_10_000_open_intents_the_next_waits_for_one_to_end() {
 
         intents.pop().unwrap().unwrap().finish().await.unwrap();
         assert_eq!(next.await.unwrap().finish().await.unwrap(), Delivery::Confirmed);
+    });
+}
+
+#[test]
+fn an_outage_longer_than_an_intents_life_does_not_close_one_whose_writer_is_alive() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([1]);
+        let fleet = Instance::fleet(sim, &origin, 3).await;
+        let _intent = fleet[0].changes_of(1).begin().await.unwrap();
+        sleep(secs(1)).await;
+        sim.shards()[0].freeze();
+        sleep(secs(30)).await;
+        sim.shards()[0].thaw();
+        for _ in 0..200 {
+            origin.bump(1);
+            assert_eq!(fleet[1].old_answers(1..2).await, 0);
+            sleep(millis(50)).await;
+        }
     });
 }

@@ -177,3 +177,25 @@ fn while_the_log_recovers_answers_say_that_they_are_unchecked() {
         assert_eq!(origin.loads(), 1);
     });
 }
+
+#[test]
+fn another_programs_notice_reaches_a_deaf_instance_by_the_log_even_when_the_relay_dies() {
+    // Any of the three may be the relay.
+    for dying in [None, Some(0), Some(1)] {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (origin, server) = (Origin::with_rows(0..2), &sim.shards()[0]);
+            let fleet = Instance::fleet(sim, &origin, 3).await;
+            fleet[2].loads_in_reading(0..2).await;
+            sleep(secs(5)).await;
+
+            fleet[2].link.inject(LinkFault::SilentSubscription);
+            dying.iter().for_each(|place: &usize| fleet[*place].link.inject(LinkFault::Cut));
+            origin.bump(1);
+            server.evict(&"soak:row:1".into());
+            server.command("PUBLISH", &["soak:#bus".into(), "sw1 0 keys row 1".into()]);
+            sleep(secs(3)).await;
+            assert_eq!(fleet[2].old_answers(0..2).await, 0);
+            assert_eq!(origin.loads_of(0), 1);
+        });
+    }
+}

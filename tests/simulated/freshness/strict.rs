@@ -24,8 +24,8 @@ fn a_commit_is_seen_everywhere_before_its_intent_is_finished() {
         );
         reader.link.set_latency(millis(40));
         let _serving = reader.serve();
-        version(&reader.rows, 1).await;
         sleep(secs(2)).await;
+        reader.loads_in_reading(1..2).await;
         assert!(reader.hits_in_l1(1).await);
 
         let intent = writer.changes_of(1).begin().await.unwrap();

@@ -33,7 +33,7 @@ const LOADS_FOR_A_HOT_KEY: u32 = 5;
 pub struct Findings<'h> {
     /// The broken promises, in order of time.
     pub violations: Vec<Violation<'h>>,
-    /// How many reads and commits the outside judge has accepted, if it was asked.
+    /// How many reads the outside judge has accepted, if it was asked.
     pub linearizable: Option<usize>,
     /// The reads that got an old value after a write had returned, by the bound that allows it.
     pub(crate) allowed: BTreeMap<Allowance, Tally>,

@@ -279,7 +279,7 @@ impl Plan {
         self.registers = level;
         for space in self.spaces.iter_mut().filter(|_| level.is_some()) {
             (space.stale_while_revalidate, space.stale_if_error) = Default::default();
-            (space.replica_lag, space.pages_of) = Default::default();
+            (space.replica_lag, space.pages_of, space.soft_timeout) = Default::default();
         }
         self
     }

@@ -64,7 +64,7 @@ pub async fn work(
 
 /// Waits until the instance is healthy.
 async fn recover(operator: &Operator) {
-    while !operator.health().is_healthy() {
+    while !operator.has_recovered() {
         // A breaker closes only when a load succeeds.
         operator.read_everything().await;
         sleep(PULSE_EVERY * 2).await;

@@ -20,7 +20,7 @@ const WRITES_A_SECOND: u32 = 500;
 /// More than a writer gets through in its longest life.
 const ROWS_PER_KILL: u32 = 250;
 /// The others have closed a dead writer's intents by then.
-const UNTIL_EXPIRED: Duration = Duration::from_secs(13);
+const UNTIL_EXPIRED: Duration = Duration::from_secs(16);
 
 pub(crate) async fn run(kills: u32, without_intents: bool) -> Result<()> {
     let (servers, rows) = (Servers::start().await?, i64::from(kills * ROWS_PER_KILL));

@@ -116,7 +116,7 @@ fn run_many(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Makes and checks one run. One that breaks a promise is always reported. Also returns how many calls
+/// Makes and checks one run. One that breaks a promise is always reported. Also returns how many reads
 /// the outside judge has accepted.
 fn run(seed: u64, registers: Option<Level>, report: bool) -> Result<(History, usize)> {
     let checked = || {
@@ -135,8 +135,7 @@ fn run(seed: u64, registers: Option<Level>, report: bool) -> Result<(History, us
         let accepted = findings.linearizable.unwrap_or(0);
         Ok((history, accepted))
     };
-    checked()
-        .with_context(|| format!("seed {seed} failed; `cargo xtask sim --seed {seed}` repeats it"))
+    checked().with_context(|| format!("seed {seed} failed; `--seed {seed}` repeats it"))
 }
 
 /// In seconds, since the start.

@@ -12,14 +12,14 @@ use crate::{Delivery, Error, ErrorKind, Intent, Key, KeyTarget};
 /// The keys and tags that one commit makes stale, in any keyspaces of a [`Client`](crate::Client).
 ///
 /// ```
-/// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let client = seawall::Client::builder("shop").build().await?;
 /// # let (users, by_email) = (client.invalidator("user"), client.invalidator("user-by-email"));
 /// # let commit = async { Ok::<(), std::io::Error>(()) };
 /// let mut changes = client.changes();
 /// changes.key(&users, &7).key(&by_email, "old@example.com").tag("team-3");
 /// let intent = changes.begin().await?;
-/// let committed = commit.await;
+/// commit.await?;
 /// let delivery = intent.finish().await?;
 /// # Ok(()) }
 /// ```
@@ -80,8 +80,11 @@ impl Changes {
     }
 
     /// Runs [`begin`](Self::begin), the commit and [`finish`](Intent::finish) in a task of their own, so
-    /// that all three go on if the caller is dropped. It finishes after a commit that fails or panics too,
-    /// since the database may have carried it out. The commit is not started if `begin` fails.
+    /// that all three go on if the caller is dropped. It finishes after a commit that fails too, since
+    /// the database may have carried it out. The commit is not started if `begin` fails.
+    ///
+    /// It cannot tell an error from any other output. If a commit can fail while the database is still at
+    /// work on it, as on a timeout, use `begin`, and let the `?` drop the intent.
     pub async fn after<T: Send + 'static>(
         mut self,
         commit: impl Future<Output = T> + Send + 'static,

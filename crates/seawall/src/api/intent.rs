@@ -8,9 +8,9 @@ use crate::{Delivery, Error};
 /// The announcement of a commit, from [`Changes::begin`](crate::Changes::begin). However the commit and
 /// the process end, its keys and tags are invalidated.
 ///
-/// While it is open, reads of them go to the origin and store nothing. A read that brings its own loader
-/// shares that with nobody, so it may read inside the transaction. The client keeps the intent open for
-/// as long as it is held. If the process dies, another instance closes it about 10 s later.
+/// While it is open, reads of them go to the origin and store nothing. A loader that the intent's own task
+/// brings to a read is shared with nobody, so it may read inside the transaction. The client keeps the
+/// intent open for as long as it is held. If the process dies, another instance closes it within 15 s.
 ///
 /// An intent that is dropped invalidates at once, and again within a second and after 10 s, because its
 /// commit may still be on its way. Under [`Strict`](crate::Consistency::Strict) it stays open for those

@@ -259,9 +259,9 @@ impl Instance {
                 env.runtime().timeout_at(pause, pending::<()>()).await;
             }
             if !busy() {
-                let log = Arc::clone(writer.log());
+                let writer = Arc::clone(writer);
                 // It fails only if the runtime is gone.
-                let _ = env.runtime().run(async move { log.say_goodbye().await }).await;
+                let _ = env.runtime().run(async move { writer.say_goodbye().await }).await;
             }
         };
         let check_in = self.check_in.clone();

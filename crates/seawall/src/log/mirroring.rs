@@ -172,8 +172,8 @@ impl Mirroring {
     }
 
     /// The intents that nobody has renewed in time, nor for so long after.
-    pub(crate) fn expired_intents(&self, overdue: Duration) -> Vec<(u64, Change)> {
-        self.state.lock().intents.expired(Instant::now(), overdue)
+    pub(crate) fn expired_intents(&self, overdue: Duration, most: usize) -> Vec<(u64, Change)> {
+        self.state.lock().intents.expired(Instant::now(), overdue).take(most).collect()
     }
 
     /// How many changes of other instances were applied, and how many gaps there were.

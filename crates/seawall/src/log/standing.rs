@@ -9,14 +9,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use seawall_invalidation::TERM;
 use seawall_l1::Trust;
 use seawall_policy::Moment;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 /// Replies that wait for their lines. The oldest is of least use, and goes first.
 const MOST_REPLIES: usize = 1024;
+
+const FAR_BEHIND: Duration = Duration::from_secs(1);
 
 /// What a read may assume of the writes that had returned before it began. The best comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +76,8 @@ struct State {
     /// Somebody waits for the one after this.
     wanted_after: Option<BeatCount>,
     problem: Option<String>,
+    /// Since when it has lacked lines that a heartbeat has seen.
+    behind_since: Option<Instant>,
 }
 
 impl State {
@@ -154,12 +161,17 @@ impl Standing {
 
     /// Why it does not.
     pub(super) fn problem(&self) -> Option<String> {
-        let recovering = || "it is recovering from a change of server".into();
-        self.state
-            .lock()
-            .problem
-            .clone()
-            .or_else(|| self.is_recovering.load(SeqCst).then(recovering))
+        let state = self.state.lock();
+        let passing = match state.behind_since {
+            _ if self.is_recovering.load(SeqCst) => {
+                Some("it is recovering from a change of server")
+            }
+            Some(since) if since.elapsed() > FAR_BEHIND => {
+                Some("this instance is still catching up")
+            }
+            _ => None,
+        };
+        state.problem.clone().or(passing.map(String::from))
     }
 
     /// The latest moment up to which every line is known to be applied.
@@ -189,6 +201,7 @@ impl Standing {
         }
         (state.answered, state.problem) = (grant.beat, None);
         state.grants.push_back(grant);
+        state.behind_since.get_or_insert_with(Instant::now);
         self.is_recovering.store(is_recovering, SeqCst);
         self.is_down.store(false, SeqCst);
         self.publish_term();
@@ -213,6 +226,7 @@ impl Standing {
             state.caught_up = Some((grant.beat, grant.sent));
             state.wanted_after.take_if(|after| *after < grant.beat);
         }
+        state.behind_since = (!state.grants.is_empty()).then(Instant::now);
         self.publish_term();
         drop(state);
         self.changed.notify_waiters();

@@ -126,7 +126,7 @@ impl Committer {
         let mut leased = Vec::new();
         for (mut leader, new) in entries {
             if leader.state().starter().has_own_loader
-                && self.context.writer.log().mirror().is_any_open(new.tags().names())
+                && self.context.writer.holders().has_any(new.tags().names())
             {
                 leader.state().update(|status| status.is_private = true);
             }

@@ -214,6 +214,12 @@ impl Reader {
         (read, step)
     }
 
+    /// Whether the caller's own loader could return what an open intent's transaction has yet to commit.
+    fn may_be_in_transaction(&self, id: &[u8]) -> bool {
+        let holders = self.context.writer.holders();
+        holders.has_current_task() || holders.has_any(&[self.context.record.name_of(id)])
+    }
+
     /// Whether a read with this assurance may use the cache.
     fn accepts(&self, assurance: Assurance) -> bool {
         assurance == Assurance::Checked || !self.context.writer.is_strict()
@@ -227,12 +233,13 @@ impl Reader {
     /// `lead` runs a flight that it starts.
     fn join_or_lead(&self, read: &mut Reading, mut miss: Miss, lead: impl FnOnce(Leader)) -> Step {
         let (l1, began, wait_until) = (self.local.l1(), read.latest_flight, read.start.wait_until);
+        let is_private = read.loader.is_some() && self.may_be_in_transaction(&read.id);
         let is_open = self.local.is_open(&read.id);
-        if read.route == Route::ThroughCache && (is_open || !self.accepts(read.assurance)) {
+        if read.route == Route::ThroughCache
+            && (is_private || is_open || !self.accepts(read.assurance))
+        {
             read.route = Route::NewLoad;
         }
-        // The caller's own loader may be inside the transaction that holds the key open.
-        let is_private = is_open && read.loader.is_some();
         let (chain, route) = (read.chain.clone(), read.route);
 
         let is_through_cache = route == Route::ThroughCache;

@@ -12,13 +12,13 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::Steps;
-use super::steps::Applied;
+use super::steps::{Applied, NAMES_PER_LINE};
 use crate::env::{Env, NextRun, Timer};
 
 const EVERY: Duration = Duration::from_secs(1);
-/// Two renewals in a row can fail before the others take the writer for dead.
+/// Several renewals in a row can fail before the others take the writer for dead.
 const RENEW_AFTER: Duration = Duration::from_millis(2500);
-const RENEWALS_AT_ONCE: usize = 256;
+const LINES_AT_ONCE: usize = 256;
 /// So that a commit which was under way leaves no old value a second later.
 const FIRST_REPEAT_AFTER: Duration = Duration::from_millis(800);
 /// Past this, the last repeats wait in the journal.
@@ -111,6 +111,18 @@ impl Intents {
         self.timer.wake_at(self.env.timers().next_tick(EVERY));
     }
 
+    /// Leaves the last repeats to the other instances, as intents that will expire.
+    pub(super) async fn hand_over_repeats(&self) {
+        let repeats = std::mem::take(&mut self.state.lock().last_repeats);
+        let parts = Vec::from_iter(repeats.iter().flat_map(|(_, it)| it.split(NAMES_PER_LINE)));
+        for some in parts.chunks(LINES_AT_ONCE) {
+            let open =
+                |change: &Change| Event::Open { intent: unique_id(), change: change.clone() };
+            // Each has been invalidated twice, and the client has no more time to try again.
+            join_all(some.iter().map(|change| self.steps.log().append(open(change)))).await;
+        }
+    }
+
     async fn run(self: Arc<Self>) -> NextRun {
         let now = Instant::now();
         while let Some(change) = self.next_repeat(now) {
@@ -119,7 +131,7 @@ impl Intents {
         let due = Vec::from_iter(
             self.state.lock().open.iter().filter(|it| it.1.due <= now).map(|it| *it.0),
         );
-        for ids in due.chunks(RENEWALS_AT_ONCE) {
+        for ids in due.chunks(LINES_AT_ONCE) {
             join_all(ids.iter().map(|id| self.renew_or_close(*id))).await;
         }
         let state = self.state.lock();
@@ -145,7 +157,12 @@ impl Intents {
         };
         if is_renewed {
             // The next renewal makes up for one that fails.
-            let _ = self.steps.log().append(Event::Open { intent: id, change }).await;
+            let _ =
+                self.steps.log().append(Event::Open { intent: id, change: change.clone() }).await;
+            // The intent's closing may have overtaken this line.
+            if !self.state.lock().open.contains_key(&id) {
+                self.steps.close(id, &change).await;
+            }
         } else {
             self.close(&[(id, change)]).await;
         }

@@ -15,6 +15,7 @@ use seawall_invalidation::{Change, Event};
 use tracing::Instrument;
 
 use super::Writer;
+use super::holders::Holding;
 use super::steps::NAMES_PER_LINE;
 use super::submit::Admission;
 use crate::{Delivery, Error, ErrorKind};
@@ -25,6 +26,7 @@ pub(crate) struct OpenIntent {
     parts: Vec<(u64, Change)>,
     /// `None` once it is closing.
     admission: Option<Admission>,
+    _holding: Holding,
 }
 
 impl OpenIntent {
@@ -33,10 +35,11 @@ impl OpenIntent {
         writer: Arc<Writer>,
         changes: Vec<Change>,
         admission: Admission,
+        holding: Holding,
     ) -> Result<Self, Error> {
         let parts = changes.iter().flat_map(|change| change.split(NAMES_PER_LINE));
         let parts = parts.map(|change| (writer.intents().add(&change), change)).collect();
-        let intent = Self { writer, parts, admission: Some(admission) };
+        let intent = Self { writer, parts, admission: Some(admission), _holding: holding };
         let open = |(id, change): &(u64, Change)| {
             intent.writer.log().append(Event::Open { intent: *id, change: change.clone() })
         };

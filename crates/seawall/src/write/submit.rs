@@ -1,6 +1,5 @@
 //! Where every write begins: it is let in, waits for its turn, and runs in a task of its own.
 
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
+use super::holders::{Holders, Holding};
 use super::intents::Intents;
 use super::steps::{Applied, NAMES_PER_LINE};
 use super::{OpenIntent, Removal, Steps};
@@ -107,6 +107,7 @@ pub(crate) struct Writer {
     env: Arc<Env>,
     steps: Arc<Steps>,
     intents: Arc<Intents>,
+    holders: Arc<Holders>,
     consistency: Consistency,
     running: TaskTracker,
     turns: Arc<Semaphore>,
@@ -122,6 +123,7 @@ impl Writer {
     pub(crate) fn new(env: Arc<Env>, steps: Arc<Steps>, consistency: Consistency) -> Self {
         Self {
             intents: Intents::start(Arc::clone(&env), Arc::clone(&steps)),
+            holders: Arc::default(),
             consistency,
             env,
             steps,
@@ -159,14 +161,14 @@ impl Writer {
     ) -> BoxFuture<'_, Result<OpenIntent, Error>> {
         Box::pin(async move {
             let admission = self.admit(&changes, Kind::Intent).await?;
-            let opening = OpenIntent::open(Arc::clone(self), changes, admission);
+            let holding = self.hold(&changes);
+            let opening = OpenIntent::open(Arc::clone(self), changes, admission, holding);
             self.env.runtime().run(opening.in_current_span()).await?
         })
     }
 
-    /// Opens an intent, runs the caller's commit and closes the intent, all in one task. That closes it
-    /// even if the commit panics, because the database may have committed by then. If this is dropped
-    /// while it waits for its turn, the commit never starts.
+    /// Opens an intent, runs the caller's commit and closes the intent, all in one task. A commit that
+    /// panics drops the intent. If this is dropped while it waits for its turn, the commit never starts.
     pub(crate) fn around(
         self: &Arc<Self>,
         changes: Vec<Change>,
@@ -177,10 +179,10 @@ impl Writer {
             let (writer, span) = (Arc::clone(self), self.env.spans().write(&changes));
             let commit = self.commits.track_future(COMMITTING_FOR.scope(self.address(), commit));
             let task = async move {
-                let intent = OpenIntent::open(writer, changes, admission).await?;
-                let committed = AssertUnwindSafe(commit).catch_unwind().await;
-                let delivery = intent.close().await;
-                committed.map_or_else(|panic| resume_unwind(panic), |()| Ok(delivery))
+                let holding = writer.hold(&changes);
+                let intent = OpenIntent::open(writer, changes, admission, holding).await?;
+                commit.await;
+                Ok(intent.close().await)
             };
             self.env.runtime().run(task.instrument(span)).await?
         })
@@ -260,6 +262,20 @@ impl Writer {
 
     pub(crate) fn is_strict(&self) -> bool {
         self.consistency == Consistency::Strict
+    }
+
+    fn hold(&self, changes: &[Change]) -> Holding {
+        self.holders.hold(changes.iter().flat_map(|change| self.registry().names_of(change)))
+    }
+
+    pub(crate) fn holders(&self) -> &Holders {
+        &self.holders
+    }
+
+    /// The last step of a shutdown that has left nothing queued.
+    pub(crate) async fn say_goodbye(&self) {
+        self.intents.hand_over_repeats().await;
+        self.log().say_goodbye().await;
     }
 
     pub(super) fn intents(&self) -> &Intents {

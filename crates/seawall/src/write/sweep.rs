@@ -13,6 +13,7 @@ use seawall_invalidation::{Change, Clear, Event, Extent, Line, Scope, numbers_in
 use tokio::time::Instant;
 
 use super::Steps;
+use super::expiry::Expiry;
 use super::steps::NAMES_PER_LINE;
 use crate::Delivery;
 use crate::backend::{Fault, L2, SweepStep};
@@ -27,13 +28,10 @@ const WRITERS_RETURN_WITHIN: Duration = Duration::from_secs(5);
 /// ahead of that.
 const MANY_LINES: usize = 250_000;
 
-/// After that any instance closes an expired intent. It may be the only one that missed its closing.
-const LEFT_TO_THE_SWEEPER_FOR: Duration = Duration::from_secs(8);
-const CLOSES_AT_ONCE: usize = 512;
-
 pub(crate) struct Sweeper {
     env: Arc<Env>,
     steps: Arc<Steps>,
+    expiry: Expiry,
     timers: [Timer; 2],
 }
 
@@ -42,7 +40,7 @@ impl Sweeper {
     pub(crate) fn start(env: Arc<Env>, steps: Arc<Steps>) -> Option<Arc<Self>> {
         steps.backend().l2()?;
         let timers = [(); 2].map(|()| env.timers().timer());
-        let sweeper = Arc::new(Self { env, steps, timers });
+        let sweeper = Arc::new(Self { env, steps, expiry: Expiry::default(), timers });
         sweeper.timers[0].start(&sweeper, sweeper.env.stop(), Self::sweep_if_due);
         sweeper.timers[1].start(&sweeper, sweeper.env.stop(), Self::finish_for_the_dead);
         Some(sweeper)
@@ -50,8 +48,8 @@ impl Sweeper {
 
     async fn finish_for_the_dead(self: Arc<Self>) -> NextRun {
         let (l2, log) = (self.steps.backend().l2()?, self.steps.log());
+        self.expiry.close_expired_intents(&self.steps, l2).await;
         if log.standing.log_vouches() {
-            self.close_expired_intents(l2).await;
             let is_due = |(_, ended): &(_, Instant)| ended.elapsed() >= WRITERS_RETURN_WITHIN;
             if let Some((began, ended)) = log.facts().outage.filter(is_due)
                 && self.clear_for_vanished_writers(l2, Some(began.elapsed())).await.is_ok()
@@ -60,19 +58,6 @@ impl Sweeper {
             }
         }
         Some(self.env.timers().next_tick(EVERY))
-    }
-
-    /// An intent's expiry is a write. If it only vanished, the value from before it would be valid again.
-    async fn close_expired_intents(&self, l2: &L2) {
-        let log = self.steps.log();
-        let mut expired = log.mirroring.expired_intents(Duration::ZERO);
-        let step = SweepStep { epoch: log.facts().epoch, ..SweepStep::default() };
-        if !expired.is_empty() && !matches!(l2.log().sweep(step).await, Ok(Some(_))) {
-            expired = log.mirroring.expired_intents(LEFT_TO_THE_SWEEPER_FOR);
-        }
-        for some in expired.chunks(CLOSES_AT_ONCE) {
-            join_all(some.iter().map(|(intent, change)| self.steps.close(*intent, change))).await;
-        }
     }
 
     /// A writer that was stopped during an outage took its queue with it, and nobody knows its keys.
@@ -171,7 +156,7 @@ impl Sweeper {
     /// Makes sure that Redis has all that these lines' writes did, and writes again what it lacks.
     async fn make_sure_of(&self, l2: &L2, lines: &[Line]) -> Result<(), Fault> {
         let mut keys = BTreeMap::<_, BTreeMap<_, _>>::new();
-        let mut clears = BTreeMap::new();
+        let (mut clears, mirror) = (BTreeMap::new(), self.steps.log().mirror());
         for (line, event) in lines.iter().map(Line::original) {
             let change = match event {
                 Event::Change(change) | Event::Close { change, .. } => change,
@@ -184,7 +169,12 @@ impl Sweeper {
                     let numbered = named.into_iter().map(|key| (key, line.number()));
                     keys.entry(name).or_default().extend(numbered);
                 }
-                (Scope::Keyspace(name), Extent::All(clear)) => _ = clears.insert(name, clear),
+                // A record lists only its latest clears, and a later one is dealt with in its turn.
+                (Scope::Keyspace(name), Extent::All(clear)) => {
+                    if mirror.last_clear(mirror.scope(&name)) <= line.number() {
+                        clears.insert(name, clear);
+                    }
+                }
                 // The list of tags is on the log's server, and so has whatever the log has.
                 (Scope::Tags, _) => {}
             }

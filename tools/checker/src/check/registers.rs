@@ -51,7 +51,7 @@ impl Model for Register {
     }
 }
 
-/// Returns how many calls the judge has accepted, and the reads that it has not. A search that does not
+/// Returns how many reads the judge has accepted, and those that it has not. A search that does not
 /// finish is a rejection.
 pub(super) fn judge(history: &History) -> (usize, Vec<&Read>) {
     let mut keys = HashMap::<_, (Vec<&Commit>, Vec<_>)>::default();
@@ -65,7 +65,7 @@ pub(super) fn judge(history: &History) -> (usize, Vec<&Read>) {
         keys.entry(read.key).or_default().1.push((read, value));
     }
 
-    let (mut accepted, mut rejected) = (history.commits.len(), Vec::new());
+    let (mut accepted, mut rejected) = (0, Vec::new());
     for (commits, reads) in keys.values() {
         for some in reads.chunks(READS_AT_ONCE) {
             if is_linearizable(commits, some) {

@@ -169,7 +169,9 @@ impl<'h> Timeline<'h> {
         // The instance learns that a fault is over only from its next heartbeat.
         let lately = Span { start: span.start - self.history.plan.command_timeout, ..span };
         self.around(instance, span).iter().any(|pulse| !pulse.has_log)
-            || self.had_trouble(instance, lately)
+                        || self.had_trouble(instance, lately)
+            // It ended before it could report that a lost log was recovering.
+            || self.after(instance, span.end).is_empty() && self.was_emptied(lately)
     }
 
     /// Whether the instance has, by then, said that it missed changes for good, or started without the log.

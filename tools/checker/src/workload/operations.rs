@@ -36,6 +36,13 @@ impl Operator {
         self.client.health()
     }
 
+    /// A breaker closes only when a load succeeds, and a keyspace of bystanders may never load again.
+    pub(super) fn has_recovered(&self) -> bool {
+        let (mut health, spaces) = (self.health(), &self.context.plan().spaces);
+        health.keyspaces.retain(|own| spaces.iter().any(|it| it.name == own.name && it.keys > 0));
+        health.is_healthy()
+    }
+
     pub(super) fn refused_loads(&self) -> u64 {
         self.keyspaces.as_ref().map_or(0, Keyspaces::refused_loads)
     }

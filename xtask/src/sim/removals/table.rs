@@ -114,7 +114,7 @@ pub(super) const REMOVALS: &[Removal] = &[
         file: "crates/seawall/src/read/reader.rs",
         old: "let is_open = self.local.is_open(&read.id);",
         new: "let is_open = false;",
-        scenario: Some("before_it_rolls_back"),
+        scenario: Some("always_open"),
     },
     Removal {
         name: "An id for each intent",
@@ -126,8 +126,8 @@ pub(super) const REMOVALS: &[Removal] = &[
     Removal {
         name: "Closing a dead writer's intents",
         file: "crates/seawall/src/write/sweep.rs",
-        old: "self.close_expired_intents(l2).await;",
-        new: "if false { self.close_expired_intents(l2).await; }",
+        old: "self.expiry.close_expired_intents(&self.steps, l2).await;",
+        new: "if false { self.expiry.close_expired_intents(&self.steps, l2).await; }",
         scenario: Some("dies_after_its_commit"),
     },
     Removal {
