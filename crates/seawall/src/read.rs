@@ -10,6 +10,7 @@ mod conditional;
 mod context;
 mod filter;
 mod flight;
+mod freshness;
 mod functions;
 mod group;
 mod launcher;

@@ -28,6 +28,15 @@ async fn waits_of(fleet: &[Instance], per_second: u64, time: Duration) -> Vec<Du
     waits
 }
 
+/// The second has row 1 in L1, and is trusted for as long as the set is kept.
+async fn writer_and_member(sim: &Simulation) -> (Vec<Instance>, JoinSet<()>) {
+    let fleet = Instance::fleet(sim, &Origin::with_rows([0, 1]), 2).await;
+    let serving = fleet[1].serve();
+    version(&fleet[1].rows, 1).await;
+    sleep(secs(2)).await;
+    (fleet, serving)
+}
+
 fn percentile(waits: &[Duration], share: usize) -> Duration {
     waits[(waits.len() - 1) * share / 100]
 }
@@ -131,12 +140,7 @@ fn an_eventual_writer_does_not_wait_for_a_member_that_is_gone() {
 #[test]
 fn a_lost_set_of_members_settles_nothing_until_their_terms_are_over() {
     Simulation::run(1, Topology::Single, async |sim| {
-        let origin = Origin::with_rows([0, 1]);
-        let fleet = Instance::fleet(sim, &origin, 2).await;
-        let _serving = fleet[1].serve();
-        version(&fleet[1].rows, 1).await;
-        sleep(secs(2)).await;
-
+        let (fleet, _serving) = writer_and_member(sim).await;
         fleet[1].link.set_latency(millis(200));
         sleep(millis(1)).await;
         sim.shards()[0].evict(&"soak:#log-members:{soak:#tags}".into());
@@ -148,12 +152,7 @@ fn a_lost_set_of_members_settles_nothing_until_their_terms_are_over() {
 #[test]
 fn a_late_reply_to_a_heartbeat_does_not_lengthen_the_term() {
     Simulation::run(1, Topology::Single, async |sim| {
-        let origin = Origin::with_rows([0, 1]);
-        let fleet = Instance::fleet(sim, &origin, 2).await;
-        let _serving = fleet[1].serve();
-        version(&fleet[1].rows, 1).await;
-        sleep(secs(2)).await;
-
+        let (fleet, _serving) = writer_and_member(sim).await;
         // Its heartbeats come back after 400 ms, and it hears no line.
         fleet[1].link.set_latency(millis(400));
         sleep(millis(350)).await;

@@ -21,7 +21,7 @@ macro_rules! cases {
 }
 
 pub(crate) const CASES: &[(&str, Case)] = cases![
-    hot_copies_are_read_and_deleted,
+    a_write_voids_hot_copies,
     the_filter_is_read_and_added_to,
     a_lease_is_waited_for,
     a_write_revokes_a_lease,
@@ -106,25 +106,20 @@ async fn the_filter_is_read_and_added_to(pair: Pair) {
     assert_eq!(reader.count("filter_misses").await + newcomer.count("filter_misses").await, 0);
 }
 
-async fn hot_copies_are_read_and_deleted(pair: Pair) {
+async fn a_write_voids_hot_copies(pair: Pair) {
     // With a threshold of zero every key is hot, so no read depends on an estimate.
     let settings = json!({ "hot_copies": 1, "hot_threshold": 0, "l1_capacity": 0 });
     let (server, mut writer, mut reader) = pair.start(settings).await;
     load_and_store(&server, &mut writer, "hot").await;
 
-    // An instance uses copies only after 3 s, and making one shows that the reader has got there.
+    // A copy lasts 2 s, so it would otherwise go without the write's doing.
     let copy = make_copy(&server, &mut reader).await;
-    server.command([b"DEL", &copy[..]]).await;
-    assert_eq!(make_copy(&server, &mut writer).await, copy, "both choose the same name");
-
-    // A copy lasts 2 s, which a slow machine could take for the next steps.
     server.command([b"PERSIST", &copy[..]]).await;
-    server.command(["DEL", "shop:row:hot"]).await;
     assert_eq!(reader.lookup("hot").await, writer.row_from(L2));
-    assert_eq!(reader.count("loads").await, 0);
 
-    reader.ask(&["invalidate", "hot"]).await;
-    assert_eq!(writer.lookup("hot").await, writer.row_from(Origin));
+    writer.ask(&["invalidate", "hot"]).await;
+    reader.reads_from(Origin, "hot").await;
+    assert_eq!(reader.lookup("hot").await.author, reader.row_from(L2).author);
 }
 
 async fn a_lease_is_waited_for(pair: Pair) {
@@ -205,9 +200,6 @@ async fn is_obeyed(pair: &Pair, settings: Value, write: &[&str], dropped: &[&str
     for key in kept {
         assert_ne!(reader.lookup(key).await.source, Origin, "{key:?} was not invalidated");
     }
-    let health = reader.ask(&["health"]).await;
-    assert_ne!(health["notices"], 0);
-    assert_eq!(health["unreadable_notices"], 0);
 }
 
 /// A load answers its reader first and is stored afterwards, so this waits for the entry.

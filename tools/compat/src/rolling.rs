@@ -1,8 +1,8 @@
-//! A fleet under load is upgraded one instance at a time.
+//! A fleet under load is upgraded one instance at a time. It uses tags, hot copies and a filter.
 //!
 //! The origin is a directory with a file for each key. A file's length is the version of its row, or
-//! zero for no row, so that a write is atomic. Every answer is held against the bounds that
-//! `docs/staleness.md` gives.
+//! zero for no row, so that a write is atomic. Every answer is held against the bounds of the
+//! released version.
 
 use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
@@ -63,6 +63,13 @@ pub(crate) async fn upgrade(released: Program, current: Program) {
     let (mut fleet, keys) = (Vec::new(), Vec::from_iter(0..KEYS));
     for place in 0..INSTANCES {
         let mut member = run.start(place, &released).await;
+        if place == 0 {
+            // With every key, because a write by tag can create a row too.
+            let names = Vec::from_iter(keys.iter().map(usize::to_string));
+            let words = ["rebuild_bloom"].into_iter().chain(names.iter().map(String::as_str));
+            member.instance.ask(&Vec::from_iter(words)).await;
+        }
+
         for keys in keys.chunks(READS_PER_WRITE) {
             run.read(&mut member, keys).await;
         }
@@ -104,6 +111,10 @@ impl Run {
     async fn start(&self, place: usize, program: &Program) -> Member {
         let settings = json!({
             "table": self.table.path(),
+                        "tagged": true,
+            "hot_copies": 2,
+            "hot_threshold": 0,
+            "bloom": { "capacity": 10 * KEYS, "error_rate": 0.001 },
             "absent_ttl": "10m",
             "absent_rate": { "loads": 1_000_000 },
         });
@@ -126,7 +137,10 @@ impl Run {
     async fn write(&self, member: &mut Member, key: usize) {
         self.rows.borrow_mut()[key].version += 1;
         self.store(key, self.rows.borrow()[key].version);
-        member.instance.ask(&["invalidate", &key.to_string()]).await;
+        match fastrand::bool() {
+            true => member.instance.ask(&["invalidate", &key.to_string()]).await,
+            false => member.instance.ask(&["invalidate_tag", &format!("tag of {key}")]).await,
+        };
         self.rows.borrow_mut()[key].confirmed.push(Instant::now());
     }
 

@@ -6,7 +6,7 @@ use seawall_invalidation::{Change, Extent, Scope};
 use super::typed::write_after;
 use crate::engine::Instance;
 use crate::key::{MAX_TAG_BYTES, name_of};
-use crate::write::Write;
+use crate::write::{OpenIntent, Write};
 use crate::{Delivery, Error, ErrorKind, Intent, Key, KeyTarget};
 
 /// The keys and tags that one commit makes stale, in any keyspaces of a [`Client`](crate::Client).
@@ -76,7 +76,7 @@ impl Changes {
     /// the client has 10,000 intents open, it waits for one of them to end.
     pub async fn begin(mut self) -> Result<Intent, Error> {
         let changes = self.take()?;
-        self.instance.writer().begin(changes).await.map(Intent::new)
+        OpenIntent::begin(self.instance.writer(), changes).await.map(Intent::new)
     }
 
     /// Runs [`begin`](Self::begin), the commit and [`finish`](Intent::finish) in a task of their own, so

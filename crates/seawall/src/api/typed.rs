@@ -14,6 +14,7 @@ use crate::error::BoxError;
 use crate::filter::KeyIds;
 use crate::key::id_of;
 
+use crate::write::OpenIntent;
 use crate::{Delivery, Error, Key, Lookup};
 
 /// A loader's result, as the engine takes it.
@@ -62,7 +63,7 @@ pub(super) async fn write_after<T: Send + 'static>(
         let output = commit.await;
         *own_output.lock() = Some(output);
     });
-    let delivery = instance.writer().around(changes, commit).await?;
+    let delivery = OpenIntent::around(instance.writer(), changes, commit).await?;
     match output.lock().take() {
         Some(output) => Ok((output, delivery)),
         None => Err(Error::closed()),

@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use super::flight::{Flight, FlightState, Found, Route, Stage, Starter};
+use super::freshness::Freshness;
 use super::functions::OwnLoader;
 use super::launcher::Launcher;
 use super::leader::Leader;
@@ -39,6 +40,7 @@ use crate::{Error, ErrorKind, Mode, Source};
 
 pub(crate) struct Reader {
     context: Arc<Context>,
+    freshness: Freshness,
     local: Arc<LocalLevel>,
     lookup: Arc<CacheLookup>,
     origin: Arc<Origin>,
@@ -107,16 +109,17 @@ impl Reader {
         pipeline: Arc<Pipeline>,
         launcher: Arc<Launcher>,
     ) -> Self {
-        Self { context, local, lookup, origin, pipeline, launcher }
+        let freshness = Freshness::new(Arc::clone(&context));
+        Self { context, freshness, local, lookup, origin, pipeline, launcher }
     }
 
     /// If the instance is trusted, the read's flight begins at once, and not when the future is polled.
     pub(crate) fn read(&self, read: Read) -> BoxFuture<'_, Result<Answer, Error>> {
         let start = self.start();
-        match self.assurance() {
+        match self.freshness.assurance() {
             Some(assurance) => self.read_assured(read, start, assurance).boxed(),
             None => Box::pin(async move {
-                let assurance = self.catch_up(start).await;
+                let assurance = self.freshness.catch_up(start.wait_until).await;
                 self.read_assured(read, start, assurance).await
             }),
         }
@@ -132,37 +135,18 @@ impl Reader {
         self.finish(reading, step, |leader| self.pipeline.spawn(vec![leader]))
     }
 
-    /// What a read that begins now may assume. `None` if it must [catch up](Self::catch_up) first.
-    fn assurance(&self) -> Option<Assurance> {
-        let log = self.context.writer.log();
-        log.note_read();
-        let own = log.standing.at(self.local.now());
-        match LoadChain::current().and_then(|chain| chain.fence()) {
-            Some(fence) => Some(log.standing.since(fence)?.max(own?)),
-            None => own,
-        }
-    }
-
-    /// It waits for as long as the log answers, because a process that has stalled may be far behind.
-    async fn catch_up(&self, start: Start) -> Assurance {
-        let Context { env, writer, command_timeout, .. } = &*self.context;
-        let caught_up = writer.log().standing.catch_up(writer.log().standing.beats());
-        let deadline = start.wait_until + *command_timeout;
-        env.runtime().timeout_at(deadline, caught_up).await.unwrap_or(Assurance::Unknown)
-    }
-
     /// Reads many keys, whose flights go through the pipeline together.
     pub(crate) async fn read_many(
         &self,
         reads: Vec<Read>,
         start: Start,
     ) -> Vec<Result<Answer, Error>> {
-        let assurance = match self.assurance() {
+        let assurance = match self.freshness.assurance() {
             Some(assurance) => assurance,
             None if reads.iter().all(|read| read.route != Route::ThroughCache) => {
                 Assurance::Unknown
             }
-            None => self.catch_up(start).await,
+            None => self.freshness.catch_up(start.wait_until).await,
         };
         // Reads that go round again at the same moment form one batch again.
         let (mut leaders, again) = (Vec::new(), Mutex::new(Vec::new()));
@@ -214,17 +198,6 @@ impl Reader {
         (read, step)
     }
 
-    /// Whether the caller's own loader could return what an open intent's transaction has yet to commit.
-    fn may_be_in_transaction(&self, id: &[u8]) -> bool {
-        let holders = self.context.writer.holders();
-        holders.has_current_task() || holders.has_any(&[self.context.record.name_of(id)])
-    }
-
-    /// Whether a read with this assurance may use the cache.
-    fn accepts(&self, assurance: Assurance) -> bool {
-        assurance == Assurance::Checked || !self.context.writer.is_strict()
-    }
-
     fn probe(&self, read: &Reading) -> Miss {
         self.local.l1().probe(&read.id, self.local.now(), read.assurance.is_current())
     }
@@ -233,10 +206,10 @@ impl Reader {
     /// `lead` runs a flight that it starts.
     fn join_or_lead(&self, read: &mut Reading, mut miss: Miss, lead: impl FnOnce(Leader)) -> Step {
         let (l1, began, wait_until) = (self.local.l1(), read.latest_flight, read.start.wait_until);
-        let is_private = read.loader.is_some() && self.may_be_in_transaction(&read.id);
+        let is_private = read.loader.is_some() && self.freshness.may_be_in_transaction(&read.id);
         let is_open = self.local.is_open(&read.id);
         if read.route == Route::ThroughCache
-            && (is_private || is_open || !self.accepts(read.assurance))
+            && (is_private || is_open || !self.freshness.accepts(read.assurance))
         {
             read.route = Route::NewLoad;
         }
@@ -408,11 +381,11 @@ impl Reader {
         if self.local.mode() != Mode::Normal {
             return Ok(None);
         }
-        let assurance = match self.assurance() {
+        let assurance = match self.freshness.assurance() {
             Some(assurance) => assurance,
-            None => self.catch_up(self.start()).await,
+            None => self.freshness.catch_up(self.start().wait_until).await,
         };
-        if !self.accepts(assurance) || self.local.is_open(&id) {
+        if !self.freshness.accepts(assurance) || self.local.is_open(&id) {
             return Ok(None);
         }
         let (now, is_current) = (self.local.now(), assurance.is_current());

@@ -10,14 +10,14 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use seawall_invalidation::{Change, Event};
 use tracing::Instrument;
 
 use super::Writer;
 use super::holders::Holding;
 use super::steps::NAMES_PER_LINE;
-use super::submit::Admission;
+use super::submit::{Admission, Kind};
 use crate::{Delivery, Error, ErrorKind};
 
 pub(crate) struct OpenIntent {
@@ -30,8 +30,42 @@ pub(crate) struct OpenIntent {
 }
 
 impl OpenIntent {
+    /// Opens an intent. If this is dropped, so is the intent.
+    pub(crate) fn begin(
+        writer: &Arc<Writer>,
+        changes: Vec<Change>,
+    ) -> BoxFuture<'_, Result<Self, Error>> {
+        Box::pin(async move {
+            let admission = writer.admit(&changes, Kind::Intent).await?;
+            let holding = writer.hold(&changes);
+            let opening = Self::open(Arc::clone(writer), changes, admission, holding);
+            writer.env().runtime().run(opening.in_current_span()).await?
+        })
+    }
+
+    /// Opens an intent, runs the caller's commit and closes the intent, all in one task. A commit that
+    /// panics drops the intent. If this is dropped while it waits for its turn, the commit never starts.
+    pub(crate) fn around<'a>(
+        writer: &'a Arc<Writer>,
+        changes: Vec<Change>,
+        commit: BoxFuture<'static, ()>,
+    ) -> BoxFuture<'a, Result<Delivery, Error>> {
+        Box::pin(async move {
+            let admission = writer.admit(&changes, Kind::Intent).await?;
+            let (own, span) = (Arc::clone(writer), writer.env().spans().write(&changes));
+            let commit = writer.track(commit);
+            let task = async move {
+                let holding = own.hold(&changes);
+                let intent = Self::open(own, changes, admission, holding).await?;
+                commit.await;
+                Ok(intent.close().await)
+            };
+            writer.env().runtime().run(task.instrument(span)).await?
+        })
+    }
+
     /// To be run in a task of its own, so that no line that closes it can overtake those that open it.
-    pub(super) async fn open(
+    async fn open(
         writer: Arc<Writer>,
         changes: Vec<Change>,
         admission: Admission,
@@ -74,7 +108,7 @@ impl OpenIntent {
             .await
     }
 
-    pub(super) async fn close(mut self) -> Delivery {
+    async fn close(mut self) -> Delivery {
         let _admission = self.admission.take();
         let closed = self.writer.intents().close(&self.parts).await;
         self.writer.wait_for_members(closed.logged).await;

@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::holders::{Holders, Holding};
 use super::intents::Intents;
 use super::steps::{Applied, NAMES_PER_LINE};
-use super::{OpenIntent, Removal, Steps};
+use super::{Removal, Steps};
 use crate::backend::{Backend, L2};
 use crate::env::Env;
 use crate::log::{ChangeLog, Logged};
@@ -54,7 +54,7 @@ impl Write {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Plain,
     Intent,
 }
@@ -154,38 +154,9 @@ impl Writer {
         submitted.boxed()
     }
 
-    /// Opens an intent. If this is dropped, so is the intent.
-    pub(crate) fn begin(
-        self: &Arc<Self>,
-        changes: Vec<Change>,
-    ) -> BoxFuture<'_, Result<OpenIntent, Error>> {
-        Box::pin(async move {
-            let admission = self.admit(&changes, Kind::Intent).await?;
-            let holding = self.hold(&changes);
-            let opening = OpenIntent::open(Arc::clone(self), changes, admission, holding);
-            self.env.runtime().run(opening.in_current_span()).await?
-        })
-    }
-
-    /// Opens an intent, runs the caller's commit and closes the intent, all in one task. A commit that
-    /// panics drops the intent. If this is dropped while it waits for its turn, the commit never starts.
-    pub(crate) fn around(
-        self: &Arc<Self>,
-        changes: Vec<Change>,
-        commit: BoxFuture<'static, ()>,
-    ) -> BoxFuture<'_, Result<Delivery, Error>> {
-        Box::pin(async move {
-            let admission = self.admit(&changes, Kind::Intent).await?;
-            let (writer, span) = (Arc::clone(self), self.env.spans().write(&changes));
-            let commit = self.commits.track_future(COMMITTING_FOR.scope(self.address(), commit));
-            let task = async move {
-                let holding = writer.hold(&changes);
-                let intent = OpenIntent::open(writer, changes, admission, holding).await?;
-                commit.await;
-                Ok(intent.close().await)
-            };
-            self.env.runtime().run(task.instrument(span)).await?
-        })
+    /// Wraps a caller's commit, so that the writes which it makes are let in during a shutdown.
+    pub(super) fn track(&self, commit: BoxFuture<'static, ()>) -> impl Future<Output = ()> + use<> {
+        self.commits.track_future(COMMITTING_FOR.scope(self.address(), commit))
     }
 
     /// Invalidates for a commit that may or may not have been made, or may still be on its way.
@@ -210,7 +181,7 @@ impl Writer {
     /// on another thread either refuses it or waits for it.
     ///
     /// A shutdown waits for a commit, so it must also let that commit invalidate what it changes.
-    async fn admit(&self, changes: &[Change], kind: Kind) -> Result<Admission, Error> {
+    pub(super) async fn admit(&self, changes: &[Change], kind: Kind) -> Result<Admission, Error> {
         let accepted = self.running.token();
         let is_awaited = self.is_inside_commit() && !self.env.stop().is_cancelled();
         let Some(error) = self.env.check_open().err().filter(|_| !is_awaited) else {
@@ -264,7 +235,7 @@ impl Writer {
         self.consistency == Consistency::Strict
     }
 
-    fn hold(&self, changes: &[Change]) -> Holding {
+    pub(super) fn hold(&self, changes: &[Change]) -> Holding {
         self.holders.hold(changes.iter().flat_map(|change| self.registry().names_of(change)))
     }
 

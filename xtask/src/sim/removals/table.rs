@@ -48,7 +48,7 @@ pub(super) const REMOVALS: &[Removal] = &[
     },
     Removal {
         name: "The fence on nested reads",
-        file: "crates/seawall/src/read/reader.rs",
+        file: "crates/seawall/src/read/freshness.rs",
         old: "Some(fence) => Some(log.standing.since(fence)?.max(own?)),",
         new: "Some(_) => own,",
         scenario: None,

@@ -1,0 +1,50 @@
+//! What a read must find out about writes before it may use the cache.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::nested::LoadChain;
+use crate::log::Assurance;
+
+pub(super) struct Freshness {
+    context: Arc<Context>,
+}
+
+impl Freshness {
+    pub(super) fn new(context: Arc<Context>) -> Self {
+        Self { context }
+    }
+
+    /// What a read that begins now may assume. `None` if it must [catch up](Self::catch_up) first.
+    pub(super) fn assurance(&self) -> Option<Assurance> {
+        let log = self.context.writer.log();
+        log.note_read();
+        let own = log.standing.at(self.context.env.now());
+        match LoadChain::current().and_then(|chain| chain.fence()) {
+            Some(fence) => Some(log.standing.since(fence)?.max(own?)),
+            None => own,
+        }
+    }
+
+    /// It waits for as long as the log answers and the read may wait, because a process that has stalled
+    /// may be far behind.
+    pub(super) async fn catch_up(&self, wait_until: Instant) -> Assurance {
+        let Context { env, writer, command_timeout, .. } = &*self.context;
+        let caught_up = writer.log().standing.catch_up(writer.log().standing.beats());
+        let deadline = wait_until + *command_timeout;
+        env.runtime().timeout_at(deadline, caught_up).await.unwrap_or(Assurance::Unknown)
+    }
+
+    /// Whether a read with this assurance may use the cache.
+    pub(super) fn accepts(&self, assurance: Assurance) -> bool {
+        assurance == Assurance::Checked || !self.context.writer.is_strict()
+    }
+
+    /// Whether the caller's own loader could return what an open intent's transaction has yet to commit.
+    pub(super) fn may_be_in_transaction(&self, id: &[u8]) -> bool {
+        let holders = self.context.writer.holders();
+        holders.has_current_task() || holders.has_any(&[self.context.record.name_of(id)])
+    }
+}
