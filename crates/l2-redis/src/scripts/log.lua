@@ -14,7 +14,7 @@ local OWN_ARGUMENTS = 12
 
 local PER_MS, RECOVERY_MS, SILENCE_MS, MOST_LINES = 64, 2000, 1500, 500000
 local KEPT, MOST, FACTS = 65536, 500000, 5
-local TAGS_KEPT_MS, CLEARS_KEPT, CLEARS_KEPT_MS = 120000, 256, 86400000
+local TAGS_KEPT_MS, CLEARS_KEPT = 120000, 256
 -- A member has two scores: what it has applied, and above this the stamp of its last heartbeat.
 local STAMPS = 2 ^ 50
 -- Stands for the members that a lost set may have had.
@@ -59,6 +59,10 @@ if not state.birth or line_count == 0 then
   end
   set('format', 1) set('birth', fresh) set('epoch', fresh) set('server', server)
   set('voids', '') set('relay', '0')
+  -- While a Cluster moves the slot, it runs a script only if all its keys exist.
+  redis.pcall('HSET', WRITERS, '#', '')
+  if not redis.pcall('GET', CLEARS) then redis.call('SET', CLEARS, '') end
+
 end
 
 if not (tags_birth and tags_latest) then
@@ -122,7 +126,7 @@ local function unless_repeated(event)
   local known = redis.pcall('GET', CLEARS)
   known = type(known) == 'string' and known or ''
   if known:find(id, 1, true) then return writer .. (clear and ' discard ' .. clear or ' tick') end
-  redis.call('SET', CLEARS, (id .. ' ' .. known):sub(1, 17 * CLEARS_KEPT), 'PX', CLEARS_KEPT_MS)
+  redis.call('SET', CLEARS, (id .. ' ' .. known):sub(1, 17 * CLEARS_KEPT))
   return event
 end
 
