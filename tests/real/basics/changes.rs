@@ -29,7 +29,6 @@ async fn keys_of_several_keyspaces_and_tags_go_on_every_instance_and_nothing_els
         origin.bump(id);
     }
 
-    
     let mut changes = a.client.changes();
     changes.key(&*a, &1).key(&a.client.invalidator("row"), "2").key(&pages_a, &1).tag("page-3");
     assert_eq!(changes.after(async { 7 }).await.unwrap(), (7, Delivery::Confirmed));

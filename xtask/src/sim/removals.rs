@@ -25,10 +25,10 @@ pub(super) fn check(in_turn: Option<usize>, name: &str) -> Result<()> {
 
     let copy = copy_of_the_checkout()?;
     let chosen = Vec::from_iter(chosen.filter(|removal| removal.name.contains(name)));
-    let (mut table, mut missed) = ("| Removed | Caught by |\n|---|---|\n".to_owned(), 0);
+    let mut missed = 0;
+    println!("| Removed | Caught by |\n|---|---|");
     // That nothing fails without a removal is for `cargo xtask test` to show.
     for removal in chosen {
-        eprintln!("Removed: {}", removal.name);
         let (source, file) = (removal.source()?, copy.join(removal.file));
         fs::write(&file, source.replace(removal.old, removal.new))?;
         let caught = match removal.scenario {
@@ -38,9 +38,9 @@ pub(super) fn check(in_turn: Option<usize>, name: &str) -> Result<()> {
         fs::write(&file, source)?;
         let caught = caught?;
         missed += usize::from(caught.is_none());
-        table += &format!("| {} | {} |\n", removal.name, caught.as_deref().unwrap_or("Nothing"));
+        println!("| {} | {} |", removal.name, caught.as_deref().unwrap_or("Nothing"));
     }
-    print!("{table}");
+
     ensure!(missed == 0, "{missed} of the removals were not caught");
     Ok(())
 }
