@@ -199,3 +199,40 @@ fn another_programs_notice_reaches_a_deaf_instance_by_the_log_even_when_the_rela
         });
     }
 }
+
+/// Another program deletes the entry, and its notice is lost or late.
+#[test]
+fn a_load_whose_lease_was_deleted_is_not_stored() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([1]);
+        let loader = Instance::start(sim, &origin).await;
+        origin.set_latency(millis(100));
+        tokio::join!(loader.loads_in_reading(1..2), async {
+            sleep(millis(50)).await;
+            origin.bump(1);
+            sim.shards()[0].evict(&"soak:row:1".into());
+        });
+        assert_eq!(Instance::start(sim, &origin).await.old_answers(1..2).await, 0);
+    });
+}
+
+/// Only the entry's mark can then keep the old row from being served.
+#[test]
+fn a_load_that_a_write_overtook_stays_void_when_a_failover_brings_its_lease_back() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let log = shard_of_log(sim).number();
+        let shard_of = |id: &u64| sim.shard_of(format!("soak:row:{id}"));
+        let id = (0..).find(|id| shard_of(id).number() != log).unwrap();
+        let origin = Origin::with_rows([id]);
+        let fleet = Instance::fleet(sim, &origin, 2).await;
+        sleep(secs(1)).await;
+        origin.set_latency(millis(300));
+        tokio::join!(fleet[0].loads_in_reading(id..id + 1), async {
+            sleep(millis(50)).await;
+            let with_lease = shard_of(&id).snapshot();
+            fleet[1].write(id).await;
+            shard_of(&id).roll_back(with_lease);
+        });
+        assert_eq!(fleet[1].old_answers(id..id + 1).await, 0);
+    });
+}

@@ -16,7 +16,7 @@ pub(super) const REMOVALS: &[Removal] = &[
         file: "crates/l2-redis/src/scripts/settle.lua",
         old: "if holder(bytes) ~= ARGV[1] then",
         new: "if holder(bytes) ~= ARGV[1] and ARGV[2] ~= 'store' then",
-        scenario: None,
+        scenario: Some("whose_lease_was_deleted"),
     },
     Removal {
         name: "The invalidation of flights",
@@ -65,7 +65,7 @@ pub(super) const REMOVALS: &[Removal] = &[
         file: "crates/seawall/src/read/commit.rs",
         old: "(self.context.writer.log(), leader.mark());",
         new: "(self.context.writer.log(), self.context.writer.log().mark());",
-        scenario: None,
+        scenario: Some("brings_its_lease_back"),
     },
     Removal {
         name: "Dropping a line's keys from L1",
