@@ -320,3 +320,19 @@ fn an_outage_longer_than_an_intents_life_does_not_close_one_whose_writer_is_aliv
         }
     });
 }
+
+#[test]
+fn a_read_of_an_open_key_does_not_share_a_load_from_before_the_commit() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([1]);
+        let fleet = Instance::fleet(sim, &origin, 2).await;
+        let _intent = fleet[0].changes_of(1).begin().await.unwrap();
+        origin.set_latency(millis(100));
+        let versions = tokio::join!(version(&fleet[1].rows, 1), async {
+            sleep(millis(50)).await;
+            origin.bump(1);
+            version(&fleet[1].rows, 1).await
+        });
+        assert_eq!(versions, (1, 2));
+    });
+}

@@ -35,11 +35,12 @@ fn deleted_rows_do_not_come_back_with_an_old_snapshot() {
             }
             shard.restart(saved);
             if has_survivor {
-                assert_eq!(writer.old_answers(0..50).await, 0);
+                assert_eq!(writer.old_answers(0..10).await, 0);
             }
-            for pause in [0, 3, 40] {
+            // A read replaces the old entry, so each instance takes rows of its own.
+            for (pause, ids) in [(0, 10..20), (3, 20..35), (40, 35..50)] {
                 sleep(secs(pause)).await;
-                let old = Instance::start(sim, &origin).await.old_answers(0..50).await;
+                let old = Instance::start(sim, &origin).await.old_answers(ids).await;
                 assert_eq!(
                     old,
                     0,

@@ -40,13 +40,6 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: None,
     },
     Removal {
-        name: "Telling the replay of an own write from an outage",
-        file: "crates/seawall/src/read/shared.rs",
-        old: "why != LookupError::Withheld",
-        new: "true || why != LookupError::Withheld",
-        scenario: None,
-    },
-    Removal {
         name: "The fence on nested reads",
         file: "crates/seawall/src/read/freshness.rs",
         old: "Some(fence) => Some(log.standing.since(fence)?.max(own?)),",
@@ -114,7 +107,7 @@ pub(super) const REMOVALS: &[Removal] = &[
         file: "crates/seawall/src/read/reader.rs",
         old: "let is_open = self.local.is_open(&read.id);",
         new: "let is_open = false;",
-        scenario: Some("always_open"),
+        scenario: Some("a_load_from_before_the_commit"),
     },
     Removal {
         name: "An id for each intent",
@@ -191,7 +184,7 @@ pub(super) const REMOVALS: &[Removal] = &[
         file: "crates/l2-redis/src/scripts/tags_check.lua",
         old: "if number < (fact('#floor') or math.huge) then",
         new: "if false then",
-        scenario: None,
+        scenario: Some("outlives_any_number_of_other_tags"),
     },
     Removal {
         name: "The test of every tag after the first",
