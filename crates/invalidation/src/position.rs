@@ -45,7 +45,7 @@ pub struct Restore {
     pub has_lost_more: bool,
 }
 
-/// See the [module](self).
+/// How far an instance has followed the log, and the lines that it could put back.
 #[derive(Default)]
 pub struct Position {
     birth: u64,

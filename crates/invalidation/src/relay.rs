@@ -67,7 +67,7 @@ struct Heard {
     before: Instant,
 }
 
-/// See the [module](self).
+/// One instance's part in getting other programs' notices into the log.
 pub struct Relay {
     id: u64,
     heard: VecDeque<Heard>,

@@ -29,7 +29,7 @@ pub fn numbers_in(time: Duration) -> u64 {
     time.as_millis() as u64 * NUMBERS_PER_MS
 }
 
-/// How long a line stays in the log. A failover that loses less than two thirds of this voids nothing
+/// How long a line stays in the log. A failover that loses less than a third of this voids nothing
 /// but what was written.
 pub fn sweep_after() -> Duration {
     #[cfg(feature = "__simulation")]

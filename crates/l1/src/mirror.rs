@@ -33,7 +33,7 @@ pub enum Verdict {
     TooOld,
 }
 
-/// See the [module](self).
+/// When each name was last changed, by the recent end of the change log.
 pub struct Mirror {
     hasher: KeyHasher,
     serial: AtomicU64,

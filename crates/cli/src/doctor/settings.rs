@@ -106,10 +106,10 @@ impl Settings {
             (_, Err(_)) => Status::Warn.because(format!(
                 "replicas: {replicas}; without min-replicas-to-write a failover can undo deletes"
             )),
-            (Ok((required, lag @ ..=20u32)), _) => Status::Ok
+            (Ok((required, lag @ ..=10u32)), _) => Status::Ok
                 .because(format!("replicas: {replicas}; writes need {required} within {lag} s")),
             (Ok((_, lag)), _) => Status::Warn.because(format!(
-                "min-replicas-max-lag is {lag}, and the change log makes up for only 20 s"
+                "min-replicas-max-lag is {lag}, and the change log makes up for only 10 s"
             )),
             (Err(why), _) => Status::Unknown.because(format!("replicas: {replicas}; {why}")),
         })

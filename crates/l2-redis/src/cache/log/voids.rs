@@ -32,7 +32,7 @@ impl Void {
     }
 }
 
-/// See the [module](self).
+/// The entries that are from before a loss which nothing can make up for, by their slots and marks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Voids(Vec<Void>);
 
