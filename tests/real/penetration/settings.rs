@@ -46,7 +46,6 @@ async fn a_malformed_key_is_refused_before_any_io() {
     let settings =
         |rows: Settings| rows.validate(|id| *id > 0).fallback(move |_, _| async move { Some(row) });
     let Instance { rows, .. } = Instance::with(&server.url(), &origin, settings).await;
-    server.reset_command_counts().await;
 
     let errors = [
         rows.get(&0).await.unwrap_err(),

@@ -61,7 +61,7 @@ if not state.birth or line_count == 0 then
   set('voids', '') set('relay', '0')
   -- While a Cluster moves the slot, it runs a script only if all its keys exist.
   redis.pcall('HSET', WRITERS, '#', '')
-  if not redis.pcall('GET', CLEARS) then redis.call('SET', CLEARS, '') end
+  if redis.pcall('GETRANGE', CLEARS, 0, 0) == '' then redis.call('SET', CLEARS, '') end
 
 end
 
@@ -123,7 +123,7 @@ local function unless_repeated(event)
   local writer, clear, id = event:match('^(%x+) (clear %S+ (%x+))$')
   if not writer then writer, id = event:match('^(%x+) all%-tags (%x+)$') end
   if not writer then return event end
-  local known = redis.pcall('GET', CLEARS)
+  local known = redis.pcall('GETRANGE', CLEARS, 0, -1)
   known = type(known) == 'string' and known or ''
   if known:find(id, 1, true) then return writer .. (clear and ' discard ' .. clear or ' tick') end
   redis.call('SET', CLEARS, (id .. ' ' .. known):sub(1, 17 * CLEARS_KEPT))
