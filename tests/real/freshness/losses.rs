@@ -13,11 +13,18 @@ use tokio::time::sleep;
 use super::{lasting, old_answers, start};
 use crate::instance::{Instance, TAG_LOG, entry};
 
-/// Has Redis hold the rows below `count`.
+/// Reads the rows below `count` on a new instance, and returns how many it had to load.
+async fn loads_of_a_newcomer(url: &str, origin: &Origin, count: u64) -> usize {
+    let (newcomer, before) = (Instance::with(url, origin, lasting).await, origin.loads());
+    assert_eq!(old_answers(&newcomer, count).await, 0);
+    newcomer.stop().await;
+    origin.loads() - before
+}
+
+/// Has Redis hold the rows below `count`. On a busy machine a lease can lapse before its commit.
 async fn fill(url: &str, origin: &Origin, count: u64) {
-    let filler = Instance::with(url, origin, lasting).await;
-    assert_eq!(old_answers(&filler, count).await, 0);
-    filler.stop().await;
+    let are_stored = async || loads_of_a_newcomer(url, origin, count).await == 0;
+    eventually("Redis has every row", PATIENCE, are_stored).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -86,7 +93,7 @@ async fn a_restart_or_a_failover_that_loses_nothing_costs_no_load() {
         origin.reset_counts();
         assert_eq!(old_answers(&reader, 500).await, 0);
         sleep(Duration::from_secs(small_or_full(3, 15))).await;
-        fill(&url, &origin, 500).await;
+        loads_of_a_newcomer(&url, &origin, 500).await;
         assert_eq!(origin.loads(), 0, "{topology:?}");
     }
 }
@@ -142,9 +149,8 @@ async fn what_a_writer_queued_and_took_with_it_in_an_outage_is_cleared() {
         server.thaw();
         sleep(Duration::from_secs(10)).await;
 
-        origin.reset_counts();
-        fill(&server.url(), &origin, 1000).await;
-        assert_eq!(origin.loads(), if is_stopped { 1000 } else { 200 });
+        let loads = loads_of_a_newcomer(&server.url(), &origin, 1000).await;
+        assert_eq!(loads, if is_stopped { 1000 } else { 200 });
     };
     tokio::join!(run(true), run(false));
 }
