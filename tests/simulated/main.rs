@@ -2,6 +2,7 @@
 
 mod bursts;
 mod deadlines;
+mod dependencies;
 mod diagnosis;
 mod faults;
 mod fleet;

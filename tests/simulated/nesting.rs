@@ -1,32 +1,14 @@
 //! A page whose loader reads its row through another keyspace.
 
-use seawall::{Client, Error, KeyspaceBuilder, OriginGuard, Reload};
+use seawall::{Error, KeyspaceBuilder, OriginGuard, Reload};
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::{Behaviour, Origin, Row};
 use tokio::time::{Instant, sleep};
 
-use crate::service::{Rows, TOPOLOGIES, millis, rows, secs, version};
+use crate::service::{TOPOLOGIES, copies, millis, rows, secs, version};
 
 fn one_tag(builder: KeyspaceBuilder<u64, Row>) -> KeyspaceBuilder<u64, Row> {
     builder.tags(|id, _| vec![id.to_string()])
-}
-
-/// A keyspace whose value is a copy of what `inner` has for the same key.
-fn copies(client: &Client, name: &str, inner: &Rows, batches: bool) -> KeyspaceBuilder<u64, Row> {
-    let (inner, builder) = (inner.clone(), client.keyspace(name));
-    if !batches {
-        return builder.loader(move |id| {
-            let inner = inner.clone();
-            async move { Ok::<_, Error>(inner.get(&id).await?.as_deref().cloned()) }
-        });
-    }
-    builder.batch_loader(move |ids: Vec<u64>| {
-        let inner = inner.clone();
-        async move {
-            let rows: Result<Vec<_>, Error> = inner.get_many(&ids).await.into_iter().collect();
-            Ok::<_, Error>(rows?.into_iter().flatten().map(|row| (row.id, Row::clone(&row))))
-        }
-    })
 }
 
 fn is_stored(sim: &Simulation, name: &str) -> bool {
@@ -35,9 +17,9 @@ fn is_stored(sim: &Simulation, name: &str) -> bool {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Write {
-    Keys,
+    Key,
     Tag,
-    ClearThenKey,
+    Clear,
 }
 
 /// Where the reader has the old row when the writer is done.
@@ -54,7 +36,7 @@ fn the_old_row_is_not_stored_again(topology: Topology, write: Write, old: Old, b
         let keyspaces = |client| {
             let tagged = |it| if write == Write::Tag { one_tag(it) } else { it };
             let rows = tagged(rows(client, "row", &origin)).build().unwrap();
-            (tagged(copies(client, "page", &rows, batches)).build().unwrap(), rows)
+            (copies(client, "page", &rows, batches).build().unwrap(), rows)
         };
         let ((pages, rows), (their_pages, their_rows)) = (keyspaces(&reader), keyspaces(&writer));
         origin.set_latency(millis(if old == Old::InL1 { 0 } else { 200 }));
@@ -64,14 +46,11 @@ fn the_old_row_is_not_stored_again(topology: Topology, write: Write, old: Old, b
         link.inject(LinkFault::SilentSubscription);
         origin.bump(1);
         match write {
-            Write::Keys => their_rows.invalidate(&1).await,
+            Write::Key => their_rows.invalidate(&1).await,
             Write::Tag => writer.invalidate_tag("1").await,
-            Write::ClearThenKey => their_rows.clear().await,
+            Write::Clear => their_rows.clear().await,
         }
         .unwrap();
-        if write != Write::Tag {
-            their_pages.invalidate(&1).await.unwrap();
-        }
 
         let case = format!("{topology:?}, {write:?}, {old:?}, batches: {batches}");
         assert_eq!(version(&pages, 1).await, 2, "{case}");
@@ -87,7 +66,7 @@ fn the_old_row_is_not_stored_again(topology: Topology, write: Write, old: Old, b
 #[test]
 fn a_page_is_never_stored_with_a_row_whose_notice_is_on_its_way() {
     for topology in TOPOLOGIES {
-        for write in [Write::Keys, Write::Tag, Write::ClearThenKey] {
+        for write in [Write::Key, Write::Tag, Write::Clear] {
             for old in [Old::InL1, Old::InARunningLoad] {
                 the_old_row_is_not_stored_again(topology, write, old, false);
                 the_old_row_is_not_stored_again(topology, write, old, true);
@@ -116,6 +95,7 @@ fn what_is_made_from_a_fallback_or_a_stale_value_is_kept_for_a_moment_and_not_sh
             origin.set_behaviour(Behaviour::Fail);
             assert_eq!((version(&pages, 1).await, version(&pages, 1).await), (1, 1));
             sleep(millis(50)).await;
+            assert!(pages.lookup(&1).await.unwrap().is_stale());
             assert_eq!(pages.stats().loads, 1);
             assert!(!is_stored(sim, "soak:part:1") && !is_stored(sim, "soak:page:1"));
             origin.set_behaviour(Behaviour::Answer);

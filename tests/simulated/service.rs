@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use seawall::{Client, Config, Keyspace, KeyspaceBuilder};
+use seawall::{Client, Config, Error, Keyspace, KeyspaceBuilder};
 use seawall_sim::Topology;
 use seawall_tests::{Origin, Row};
 use tokio::time::sleep;
@@ -23,6 +23,29 @@ pub(crate) fn secs(count: u64) -> Duration {
 /// A keyspace with the default settings.
 pub(crate) fn rows(client: &Client, name: &str, origin: &Origin) -> KeyspaceBuilder<u64, Row> {
     client.keyspace(name).loader(origin.loader()).batch_loader(origin.batch_loader())
+}
+
+/// A keyspace whose value is a copy of what `inner` has for the same key.
+pub(crate) fn copies(
+    client: &Client,
+    name: &str,
+    inner: &Rows,
+    batches: bool,
+) -> KeyspaceBuilder<u64, Row> {
+    let (inner, builder) = (inner.clone(), client.keyspace(name));
+    if !batches {
+        return builder.loader(move |id| {
+            let inner = inner.clone();
+            async move { Ok::<_, Error>(inner.get(&id).await?.as_deref().cloned()) }
+        });
+    }
+    builder.batch_loader(move |ids: Vec<u64>| {
+        let inner = inner.clone();
+        async move {
+            let rows: Result<Vec<_>, Error> = inner.get_many(&ids).await.into_iter().collect();
+            Ok::<_, Error>(rows?.into_iter().flatten().map(|row| (row.id, Row::clone(&row))))
+        }
+    })
 }
 
 pub(crate) async fn version(rows: &Rows, id: u64) -> u64 {

@@ -1,20 +1,24 @@
 //! `seawall inspect`: one entry, decoded. It writes nothing.
 
+mod voiding;
+
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use humantime::format_duration;
-use percent_encoding::percent_decode_str;
+
 use seawall::command_access::expand;
+use seawall_invalidation::Dependency;
 use seawall_l2_redis::transport::{Command, ReadOptions};
-use seawall_l2_redis::{Body, Content, L2, TagCheck};
+use seawall_l2_redis::{Body, Content};
 use serde::Serialize;
 use serde_json::Value;
 
+use self::voiding::{Named, Voiding};
 use crate::key::KeyArguments;
-use crate::target::Target;
+use crate::target::{Target, escaped};
 
 const MOST_SHOWN_BYTES: usize = 64 << 20;
 
@@ -30,6 +34,8 @@ pub(crate) struct Inspect {
 pub(crate) struct Inspection {
     key: String,
     state: State,
+    /// The change that has voided the entry, if the log still knows of one.
+    voided_by: Option<Voiding>,
     /// How much longer a load holds the lease.
     lease_ms: Option<u64>,
     /// How much longer Redis keeps the key, if it has a limit.
@@ -44,7 +50,10 @@ enum State {
     Missing,
     Unreadable,
     Cleared,
+    Invalidated,
     TagInvalidated,
+    DependencyChanged,
+    Unverifiable,
     Stale,
     Unknown,
     Fresh,
@@ -59,6 +68,8 @@ struct Entry {
     schema_version: u32,
     /// As the service and `invalidate tag` spell them.
     tags: Vec<String>,
+    /// What it depends on besides single tags.
+    depends_on: Vec<Named>,
     absent: bool,
     compressed: bool,
     bytes: usize,
@@ -80,16 +91,27 @@ impl Inspect {
         let options = ReadOptions::default();
         let (raw, expiry) = tokio::try_join!(l2.entries().read(name.clone(), &options), expiry)
             .context("cannot read the entry")?;
-        let (state, entry) = match raw.open(&name) {
-            Content::Empty => (State::Missing, None),
-            Content::Unreadable => (State::Unreadable, None),
+        let ((state, voided_by), entry) = match raw.open(&name) {
+            Content::Empty => ((State::Missing, None), None),
+            Content::Unreadable => ((State::Unreadable, None), None),
+            Content::Entry { body, age } if body.stamp.generation != generation => {
+                ((State::Cleared, None), Some(Entry::new(&body, age)))
+            }
             Content::Entry { body, age } => {
-                (State::of(&l2, &body, age, generation).await, Some(Entry::new(&body, age)))
+                let own = Dependency::on_key(&escaped(&key.keyspace), &key.text());
+                let valid = if age >= body.life { State::Stale } else { State::Fresh };
+                let verdict =
+                    match voiding::find(&l2, &own, raw.mark(), body.depends.as_ref()).await {
+                        Ok(verdict) => verdict.unwrap_or((valid, None)),
+                        Err(_) => (State::Unknown, None),
+                    };
+                (verdict, Some(Entry::new(&body, age)))
             }
         };
         Ok(Inspection {
             key: String::from_utf8_lossy(&name).into_owned(),
             state,
+            voided_by,
             lease_ms: raw.lease_left().map(millis),
             expires_in_ms: expiry.value.number(),
             entry,
@@ -98,27 +120,17 @@ impl Inspect {
 }
 
 impl State {
-    async fn of(l2: &L2, body: &Body, age: Duration, generation: u64) -> Self {
-        if body.stamp.generation != generation {
-            return Self::Cleared;
-        }
-        let tagged = Vec::from_iter(body.tagged.iter().filter(|tags| !tags.names.is_empty()));
-        match l2.tags().check(&tagged, None).await.pop() {
-            Some(Ok(TagCheck::Void | TagCheck::FellOff)) => Self::TagInvalidated,
-            Some(Err(_)) => Self::Unknown,
-            _ if age >= body.life => Self::Stale,
-            _ => Self::Fresh,
-        }
-    }
-
     fn meaning(self) -> &'static str {
         match self {
             Self::Missing => "missing: Redis has no value",
             Self::Unreadable => "unreadable: damaged, or not in this release's format",
             Self::Cleared => "cleared: of an earlier generation, so never served",
+            Self::Invalidated => "invalidated: never served",
             Self::TagInvalidated => "tag invalidated: never served",
+            Self::DependencyChanged => "dependency changed: never served",
+            Self::Unverifiable => "unverifiable: older than the log's lists of changes",
             Self::Stale => "stale: served only within a stale window",
-            Self::Unknown => "unknown: its tags could not be checked",
+            Self::Unknown => "unknown: the change log could not be asked",
             Self::Fresh => "fresh",
         }
     }
@@ -137,14 +149,16 @@ impl Entry {
             4 => ("custom", None),
             _ => ("unknown", None),
         };
-        let tags = body.tagged.iter().flat_map(|tagged| &tagged.names);
+        let names = body.depends.iter().flat_map(|depends| &*depends.names);
+        let (tags, others): (Vec<_>, Vec<_>) = names.partition(|name| name.is_tag());
         Self {
             age_ms: millis(age),
             fresh_for_ms: millis(body.life.saturating_sub(age)),
             load_ms: millis(body.load_time),
             codec,
             schema_version: body.stamp.schema,
-            tags: tags.map(|tag| percent_decode_str(tag).decode_utf8_lossy().into()).collect(),
+            tags: tags.into_iter().map(|tag| voiding::unescaped(tag.text())).collect(),
+            depends_on: others.into_iter().map(Named::from).collect(),
             absent: stored.is_none(),
             compressed: body.compressed,
             bytes: stored.map_or(0, <[u8]>::len),
@@ -173,6 +187,9 @@ impl fmt::Display for Inspection {
         let mut row = |name: &str, text: &dyn fmt::Display| writeln!(f, "{name:<11} {text}");
         row("key", &self.key)?;
         row("state", &self.state.meaning())?;
+        if let Some(change) = &self.voided_by {
+            row("voided by", change)?;
+        }
         if let Some(ms) = self.lease_ms {
             row("lease", &format_args!("a load holds it for {}", time(ms)))?;
         }
@@ -188,6 +205,7 @@ impl fmt::Display for Inspection {
         if !entry.tags.is_empty() {
             row("tags", &format_args!("{:?}", entry.tags))?;
         }
+        entry.depends_on.iter().try_for_each(|name| row("depends on", name))?;
         match &entry.value {
             Some(value) => row("value", value),
             None if entry.absent => row("value", &"absent: the database has no such row"),

@@ -53,7 +53,7 @@ impl Invalidate {
                 ("key", String::from_utf8_lossy(&entry).into_owned())
             }
             Self::Tag { tag, target } => {
-                let lag = match target.open().await?.tags().peek_lag().await {
+                let lag = match target.open().await?.change_lists().peek_lag().await {
                     Ok(lag) => lag.with_context(|| {
                         format!("Redis has no change log in the namespace `{}`", target.namespace())
                     })?,

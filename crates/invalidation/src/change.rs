@@ -39,6 +39,16 @@ pub struct Clear {
     pub keys_lost: bool,
 }
 
+impl Extent {
+    /// `None` if it is all of them.
+    pub fn names(&self) -> Option<&[Arc<str>]> {
+        match self {
+            Self::Named(names) => Some(names),
+            Self::All(_) => None,
+        }
+    }
+}
+
 impl Clear {
     /// A clear unlike any other.
     pub fn new(keys_lost: bool) -> Self {
@@ -49,18 +59,12 @@ impl Clear {
 impl Change {
     /// The number of names, with a clear counting as one.
     pub fn size(&self) -> usize {
-        match &self.extent {
-            Extent::Named(names) => names.len(),
-            Extent::All(_) => 1,
-        }
+        self.extent.names().map_or(1, <[_]>::len)
     }
 
     /// The keys or tags that it names. A clear names none.
     pub fn names(&self) -> &[Arc<str>] {
-        match &self.extent {
-            Extent::Named(names) => names,
-            Extent::All(_) => &[],
-        }
+        self.extent.names().unwrap_or_default()
     }
 
     /// The same change in parts of at most `most` names.

@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use self::delayed::Delayed;
 use self::pending::{Mark, Pending};
 
-use crate::{Change, Extent, Scope};
+use crate::{Change, Dependency, Extent, Scope};
 
 /// How far a write got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -166,6 +166,20 @@ impl Journal {
     /// Whether a server was replaced since the checkpoint.
     pub fn server_changed_since(&self, checkpoint: Checkpoint) -> bool {
         self.servers.load(SeqCst) != checkpoint.servers
+    }
+
+    /// Whether a write that voids the values with this dependency waits for its replay.
+    pub fn voids(&self, dependency: &Dependency) -> bool {
+        let is_pending = |pending: &Pending| match dependency.name() {
+            Some(name) => pending.state_of(name).is_some(),
+            None => pending.len() > 0,
+        };
+        self.depth() > 0
+            && self
+                .ledgers
+                .lock()
+                .get(&dependency.scope())
+                .is_some_and(|it| is_pending(&it.pending))
     }
 
     /// Whether a write of this name waits for its replay.

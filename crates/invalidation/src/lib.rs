@@ -5,6 +5,7 @@
 //! interface of its own.
 
 mod change;
+mod dependency;
 mod id;
 mod intents;
 mod journal;
@@ -16,6 +17,7 @@ mod subscription;
 mod timing;
 
 pub use change::{Change, Clear, Extent, Scope};
+pub use dependency::{Dependency, DependencySet};
 #[cfg(feature = "__simulation")]
 pub use id::seed_ids;
 pub use id::unique_id;

@@ -46,6 +46,14 @@ impl Event {
         format!("{writer:x} {self}")
     }
 
+    /// The names that have changed by it, if any.
+    pub fn into_change(self) -> Option<Change> {
+        match self {
+            Self::Change(change) | Self::Close { change, .. } => Some(change),
+            _ => None,
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let with_intent = |text: &str| {
             let (intent, change) = text.split_once(' ')?;

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Event, Line};
+use crate::Line;
 
 /// Past this the oldest lines are dropped, and a failover that loses those voids their whole server.
 const MOST_BYTES: usize = 128 << 20;
@@ -87,13 +87,8 @@ impl Position {
         self.lines.values()
     }
 
-    /// About how much memory the lines take.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// Takes lines that follow each other and the line `previous`. Returns those that are new, and
-    /// in place of one that puts another back, that other.
+    /// Takes lines that follow each other and the line `previous`. Returns those that are new, each
+    /// after the line that it puts back, if that is new too.
     pub fn take(&mut self, mut previous: u64, lines: Vec<Line>) -> Vec<Line> {
         let mut news = Vec::new();
         for line in lines {
@@ -102,7 +97,7 @@ impl Position {
             }
             previous = previous.max(line.number());
             if line.number() > self.kept_from.min(self.applied) {
-                news.extend(self.keep(line));
+                self.keep(line, &mut news);
             }
         }
         self.advance();
@@ -193,22 +188,22 @@ impl Position {
         }
     }
 
-    fn keep(&mut self, line: Line) -> Option<Line> {
+    fn keep(&mut self, line: Line, news: &mut Vec<Line>) {
         if self.lines.contains_key(&line.number()) {
-            return None;
+            return;
         }
         self.bytes += line.text().len() + OVERHEAD;
         self.lines.insert(line.number(), line.clone());
         while self.bytes > MOST_BYTES {
             self.drop_oldest();
         }
-        match line.text().contains(" again ").then(|| line.event()) {
-            Some(Event::Again(earlier)) => {
-                let (earlier, _) = earlier.original();
-                (!self.lines.contains_key(&earlier.number())).then_some(earlier)
-            }
-            _ => Some(line),
+        if line.text().contains(" again ") {
+            let (earlier, _) = line.original();
+            news.extend(
+                Some(earlier).filter(|earlier| !self.lines.contains_key(&earlier.number())),
+            );
         }
+        news.push(line);
     }
 
     fn drop_oldest(&mut self) {

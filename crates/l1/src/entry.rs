@@ -5,7 +5,7 @@ use std::time::Duration;
 use seawall_policy::{Life, Moment};
 use smallvec::SmallVec;
 
-use crate::Tags;
+use crate::Dependencies;
 
 /// A key in its written form. Short ones need no allocation.
 pub type KeyId = SmallVec<[u8; 16]>;
@@ -21,9 +21,9 @@ pub struct Entry {
     pub value: Option<AnyValue>,
     /// Its deadlines.
     pub life: Life,
-    /// The tags that invalidate it.
-    pub tags: Tags,
-    /// The size of its key and its encoded value.
+    /// What invalidates it, besides its key.
+    pub dependencies: Dependencies,
+    /// The size of its key, its encoded value and its dependencies.
     pub bytes: u32,
     /// What its loader made it from.
     pub inputs: InputTrust,
@@ -70,7 +70,7 @@ impl Held {
     /// Until when the entry answers a read with nothing more to do.
     #[inline]
     pub fn hit_until(&self) -> Moment {
-        match self.verified {
+        match self.verified && self.entry.inputs == InputTrust::Checked {
             true => self.trusted_until.min(self.entry.life.refresh_at),
             false => Moment::PAST,
         }

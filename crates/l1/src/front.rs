@@ -66,13 +66,13 @@ impl<V> Shortcut<V> {
 pub(crate) struct Version(u64);
 
 impl Version {
-    /// Marks the version of a tagged entry, to which the mirror's serial number is added. Both
-    /// numbers only grow, so the sum is unchanged only if each is.
-    const TAGGED: u64 = 1 << 63;
+    /// Marks the version of an entry with dependencies, to which the serial number of the latest watched
+    /// change is added. Both numbers only grow, so the sum is unchanged only if each is.
+    const DEPENDENT: u64 = 1 << 63;
 
     #[inline]
     pub(crate) fn new(of_key: u64, serial: Option<u64>) -> Self {
-        Self(serial.map_or(of_key, |serial| (of_key + serial) | Self::TAGGED))
+        Self(serial.map_or(of_key, |serial| (of_key + serial) | Self::DEPENDENT))
     }
 
     #[inline]

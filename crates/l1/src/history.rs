@@ -7,6 +7,8 @@ use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 
+use crate::names::Name;
+
 /// A scope remembers between this many names and twice as many, and any that the log has yet to
 /// sweep.
 pub(crate) const NAMES_PER_GENERATION: usize = 32_768;
@@ -22,6 +24,9 @@ pub(crate) struct Changed {
     pub(crate) number: u64,
     /// The log's number of the change before that.
     pub(crate) number_before: u64,
+    /// The number from which every instance knew of it. That is later than `number` if the log lost its
+    /// line and had it put back, and a value that was made in between may be made from the old one.
+    pub(crate) known_from: u64,
 }
 
 impl Changed {
@@ -32,6 +37,7 @@ impl Changed {
             serial: self.serial.max(other.serial),
             number: self.number.max(other.number),
             number_before: lower.max(self.number_before).max(other.number_before),
+            known_from: self.known_from.max(other.known_from),
         }
     }
 }
@@ -62,7 +68,7 @@ impl History {
     /// The latest change of the name or of the whole scope, of those that are remembered.
     #[inline]
     pub(crate) fn of(&self, name: u64) -> Changed {
-        self.of_name_alone(name).and(self.cleared)
+        if name == Name::ANY { self.latest() } else { self.of_name_alone(name).and(self.cleared) }
     }
 
     #[inline]
@@ -87,7 +93,7 @@ impl History {
 
     #[inline]
     pub(crate) fn is_open(&self, name: u64) -> bool {
-        self.open.contains_key(&name)
+        self.has_open_names() && (name == Name::ANY || self.open.contains_key(&name))
     }
 
     pub(crate) fn has_open_names(&self) -> bool {
@@ -124,7 +130,7 @@ impl History {
     pub(crate) fn make_room(&mut self, may_forget: u64) {
         let (young, old) = (self.young.names.len(), self.old.names.len());
         let is_wanted = young >= NAMES_PER_GENERATION || old > 4 * NAMES_PER_GENERATION;
-        if is_wanted && self.old.latest.number <= may_forget || young >= MOST_PER_GENERATION {
+        if is_wanted && self.old.latest.known_from <= may_forget || young >= MOST_PER_GENERATION {
             self.forgotten = self.forgotten_next();
             self.old = std::mem::take(&mut self.young);
         }

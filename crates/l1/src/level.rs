@@ -10,8 +10,8 @@ use crate::front::{
     AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Validity, Version, most_slots,
 };
 use crate::joining::{Joiner, Joining, Phase};
+use crate::names::Dependencies;
 use crate::store::{Store, Usage};
-use crate::tags::Tags;
 use crate::terms::{CurrentTerms, Terms};
 use crate::trust::Trust;
 use crate::versions::Versions;
@@ -42,7 +42,7 @@ pub struct Miss {
     /// The process had applied every write that had returned before the read began.
     pub is_current: bool,
     version: u64,
-    serial: u64,
+    watched_serial: u64,
 }
 
 /// One keyspace's entries and flights. `P` is what a flight carries.
@@ -117,7 +117,7 @@ impl<P> L1<P> {
 
     #[inline(always)]
     fn is_unchanged(&self, hash: u64, version: Version) -> bool {
-        version.is_current(self.versions.of_key(hash), || self.trust.mirror().serial())
+        version.is_current(self.versions.of_key(hash), || self.trust.mirror().watched_serial())
     }
 
     /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
@@ -173,7 +173,7 @@ impl<P> L1<P> {
     /// The terms of a shortcut to an entry that was found with these versions, if it may have one.
     #[inline]
     fn validity(&self, versions: &Miss, held: &Held) -> Option<Validity> {
-        let serial = (!held.entry.tags.is_empty()).then_some(versions.serial);
+        let serial = (!held.entry.dependencies.is_empty()).then_some(versions.watched_serial);
         let version = Version::new(versions.version, serial);
         let is_allowed = self.store.as_ref()?.allows_shortcut(held.entry.bytes);
         is_allowed.then(|| Validity { until: held.hit_until(), version })
@@ -213,7 +213,9 @@ impl<P> L1<P> {
         // A flight may have filled the entry and finished since the miss. Leading another would load
         // twice, and what the miss saw may be older than the snapshot.
         let mut held = miss.held;
-        if self.versions.of_key(miss.hash) != miss.version || miss.serial != snapshot.serial {
+        if self.versions.of_key(miss.hash) != miss.version
+            || miss.watched_serial != self.trust.mirror().watched_serial()
+        {
             held = self.look(miss.hash, key, now, miss.is_current).held;
             if held.as_ref().is_some_and(|held| now < held.hit_until()) {
                 return Joining::Changed;
@@ -273,7 +275,7 @@ impl<P> L1<P> {
 
     /// What the level had when the flight began, unless that has been invalidated since.
     pub fn held_at_start<'a>(&self, flight: &'a Flight<P>) -> Option<&'a Held> {
-        flight.held.as_ref().filter(|held| self.stands(flight, &held.entry.tags))
+        flight.held.as_ref().filter(|held| self.stands(flight, &held.entry.dependencies))
     }
 
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
@@ -298,7 +300,7 @@ impl<P> L1<P> {
         // An invalidation of the key reaches only the flights that are listed.
         let stands = |shard: &Shard<P>| {
             shard.running(&flight.key).iter().any(|it| it.number == flight.number)
-                && self.stands(flight, &Tags::default())
+                && self.stands(flight, &Dependencies::default())
         };
         self.fill_if(flight, entry, checked_at, WhenFull::Choose, stands);
     }
@@ -328,16 +330,16 @@ impl<P> L1<P> {
         self.flights.lock(flight.hash).finish(flight);
     }
 
-    /// Whether nothing has invalidated an entry with these tags since the flight began.
-    pub fn stands(&self, flight: &Flight<P>, tags: &Tags) -> bool {
+    /// Whether nothing has invalidated an entry with these dependencies since the flight began.
+    pub fn stands(&self, flight: &Flight<P>, dependencies: &Dependencies) -> bool {
         !flight.is_invalidated()
             && flight.snapshot.clears == self.versions.clears()
-            && self.tags_stand(flight, tags)
+            && self.dependencies_stand(flight, dependencies)
     }
 
-    /// Whether none of these tags was invalidated since the flight began.
-    pub fn tags_stand(&self, flight: &Flight<P>, tags: &Tags) -> bool {
-        self.trust.mirror().tags_stand(tags, flight.snapshot.serial)
+    /// Whether none of these dependencies has changed since the flight began.
+    pub fn dependencies_stand(&self, flight: &Flight<P>, dependencies: &Dependencies) -> bool {
+        self.trust.mirror().dependencies_stand(dependencies, flight.snapshot.serial)
     }
 
     /// Removes the key's entry and invalidates its flights.
@@ -433,7 +435,8 @@ impl<P> L1<P> {
 
     #[inline]
     fn look(&self, hash: u64, key: &[u8], now: Moment, is_current: bool) -> Miss {
-        let (version, serial) = (self.versions.of_key(hash), self.trust.mirror().serial());
+        let (version, watched_serial) =
+            (self.versions.of_key(hash), self.trust.mirror().watched_serial());
         let stored = self.store.as_ref().and_then(|store| store.get(key));
         let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
             verified: is_current
@@ -442,7 +445,7 @@ impl<P> L1<P> {
             trusted_until: self.trusted_until(&stored, now),
             entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry },
         });
-        Miss { held, hash, picked: false, is_current, version, serial }
+        Miss { held, hash, picked: false, is_current, version, watched_serial }
     }
 
     #[inline]
@@ -459,7 +462,7 @@ impl<P> L1<P> {
     fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored, now: Moment) -> bool {
         now < self.end_of(entry)
             && snapshot.clears == self.versions.clears()
-            && self.trust.mirror().entry_tags_stand(&entry.tags, snapshot.serial)
+            && self.trust.mirror().entry_stands(&entry.dependencies, snapshot.serial)
     }
 
     /// When the entry is of no more use, even as a stale value.

@@ -5,7 +5,7 @@
 //!
 //! - **A key is invalidated.** Its entry is removed and its flight invalidated under the lock that a
 //!   fill takes too, so a load that began earlier cannot put the old value back.
-//! - **The keyspace is cleared, or a tag is invalidated.** These events are counted. Every flight
+//! - **The keyspace is cleared, or a dependency changes.** These events are counted. Every flight
 //!   takes a snapshot of the counts when it starts, and its entry inherits it. A snapshot from
 //!   before the event is void, so the writer need not visit any entry.
 //! - **Changes may have been missed for good.** The snapshot also counts such gaps. An
@@ -21,12 +21,14 @@ mod history;
 mod joining;
 mod level;
 mod mirror;
+mod names;
 mod store;
 mod sync;
-mod tags;
+
 mod terms;
 mod trust;
 mod versions;
+mod watchlist;
 
 pub use entry::{AnyValue, Entry, Held, Hit, InputTrust, KeyId};
 pub use flights::Flight;
@@ -34,8 +36,8 @@ pub use foldhash::quality::SeedableRandomState as KeyHasher;
 pub use front::{AnyFront, Front, Hits, READS_PER_SAMPLE};
 pub use joining::{Joiner, Joining, Phase};
 pub use level::{L1, L1Settings, Miss};
-pub use mirror::{Mirror, Verdict};
+pub use mirror::{KnownFrom, Mirror, Verdict};
+pub use names::{Dependencies, Name, ScopeId};
 pub use store::Usage;
-pub use tags::{Name, ScopeId, Tags};
 pub use terms::Terms;
 pub use trust::Trust;

@@ -13,42 +13,69 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::RandomState;
+use seawall_invalidation::Dependency;
 
 use crate::KeyHasher;
 use crate::history::{Changed, History};
+use crate::names::{Dependencies, Name, ScopeId};
 use crate::sync::{AtomicU64, RwLock};
-use crate::tags::{Name, ScopeId, Tags};
+use crate::watchlist::Watchlist;
 
 /// With more scopes than this, those whose changes are all swept are forgotten.
 const MOST_SCOPES: usize = 4096;
 
-/// What the mirror says of an entry's tags.
+/// What the mirror says of an entry's dependencies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// None has changed since the entry's mark.
     Stands,
     /// One has, or is open.
     Void,
-    /// The mark is older than the mirror, or soon will be. Only the log can tell.
-    TooOld,
+    /// None has, but the mark will soon be older than the mirror.
+    Ageing,
+    /// The mark is older than the mirror. Only the log can tell.
+    TooOld {
+        /// The mirror may lack changes of keys up to this number, so the log must have them.
+        keys_up_to: u64,
+    },
+}
+
+/// The numbers after which the mirror has every change.
+#[derive(Clone, Copy, Default)]
+pub struct KnownFrom {
+    /// Of tags.
+    pub tags: u64,
+    /// Of keys.
+    pub keys: u64,
+    /// Of keys, as far as the changes had lines.
+    pub lines: u64,
 }
 
 /// When each name was last changed, by the recent end of the change log.
 pub struct Mirror {
     hasher: KeyHasher,
     serial: AtomicU64,
+    /// That of the latest change which may have voided an entry in the process by a dependency.
+    watched_serial: AtomicU64,
     state: RwLock<State>,
 }
 
-#[derive(Default)]
 struct State {
     scopes: HashMap<ScopeId, History, RandomState>,
     /// The history of any scope that is not listed.
     others: History,
     /// The log has swept its lines up to this number, so no entry that they void is left in Redis.
     swept: u64,
-    /// Changes of tags up to this number may never have reached the mirror.
-    tags_known_from: u64,
+    known_from: KnownFrom,
+    watchlist: Watchlist,
+}
+
+/// What a change does to a name.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Change,
+    Open,
+    Close,
 }
 
 impl State {
@@ -61,6 +88,15 @@ impl State {
         self.scopes.entry(scope).or_insert_with(|| History::after(self.others.forgotten()))
     }
 
+    #[inline]
+    fn are_unchanged(&self, names: &[Name], since_serial: u64) -> bool {
+        names.iter().all(|name| {
+            let history = self.of(*name);
+            history.of(name.hash).serial.max(history.forgotten().serial) <= since_serial
+                && !history.is_open(name.hash)
+        })
+    }
+
     /// The log remembers tags for long after their sweep, so the mirror need not wait for that.
     fn may_forget(&self, scope: ScopeId) -> u64 {
         if scope == ScopeId::TAGS { u64::MAX } else { self.swept }
@@ -69,9 +105,16 @@ impl State {
 
 impl Mirror {
     pub(crate) fn new(hasher: KeyHasher) -> Self {
-        let mut state = State::default();
+        let mut state = State {
+            scopes: HashMap::default(),
+            others: History::default(),
+            swept: 0,
+            known_from: KnownFrom::default(),
+            watchlist: Watchlist::new(1),
+        };
         state.of_scope(ScopeId::TAGS);
-        Self { hasher, serial: AtomicU64::new(0), state: RwLock::new(state) }
+        let (serial, watched_serial) = (AtomicU64::new(1), AtomicU64::new(1));
+        Self { hasher, serial, watched_serial, state: RwLock::new(state) }
     }
 
     /// The scope of a keyspace's keys.
@@ -87,44 +130,44 @@ impl Mirror {
     /// A key or a tag, from its written form.
     #[inline]
     pub fn name(&self, scope: ScopeId, name: &[u8]) -> Name {
-        Name { scope, hash: self.hasher.hash_one(name) }
+        Name { scope, hash: self.hasher.hash_one(name).max(Name::ANY + 1) }
     }
 
-    /// The form in which an entry carries these tags.
-    pub fn tags(&self, tags: &[Arc<str>]) -> Tags {
-        Tags::new(tags.iter().map(|tag| self.name(ScopeId::TAGS, tag.as_bytes())).collect())
+    /// The form in which an entry carries these.
+    pub fn dependencies(&self, written: Arc<[Dependency]>) -> Dependencies {
+        Dependencies::new(written, |dependency| {
+            let scope = dependency.keyspace().map_or(ScopeId::TAGS, |name| self.scope(name));
+            let any = Name { scope, hash: Name::ANY };
+            dependency.name().map_or(any, |name| self.name(scope, name.as_bytes()))
+        })
     }
 
-    /// Notes a change of these names. Its `number` is zero if the log has given it none.
-    pub fn change(&self, scope: ScopeId, names: &[Arc<str>], number: u64) {
-        self.update(scope, number, |history, changed, may_forget| {
-            self.hashes(scope, names).for_each(|name| history.change(name, changed, may_forget));
-        });
+    /// Notes a change of these names, or of the whole scope if they are `None`. Its `number` is zero if
+    /// the log has given it none.
+    pub fn change(&self, scope: ScopeId, names: Option<&[Arc<str>]>, number: u64) {
+        let changed = Changed { number, known_from: number, ..Changed::default() };
+        self.update(scope, names, changed, Effect::Change);
     }
 
-    /// Notes a change of a whole scope.
-    pub fn clear(&self, scope: ScopeId, number: u64) {
-        self.update(scope, number, |history, changed, _| history.clear(changed));
+    /// The log had lost a change of these names, and has it back from this number on. That voids what
+    /// depends on them once more, and not their own entries.
+    pub fn change_again(&self, scope: ScopeId, names: Option<&[Arc<str>]>, number: u64) {
+        self.update(
+            scope,
+            names,
+            Changed { known_from: number, ..Changed::default() },
+            Effect::Change,
+        );
     }
 
     /// One more intent holds these names open. Nothing that has one of them is served meanwhile.
     pub fn open(&self, scope: ScopeId, names: &[Arc<str>]) {
-        self.update(scope, 0, |history, changed, may_forget| {
-            for name in self.hashes(scope, names) {
-                history.change(name, changed, may_forget);
-                history.open(name);
-            }
-        });
+        self.update(scope, Some(names), Changed::default(), Effect::Open);
     }
 
     /// Undoes one [`open`](Self::open). Note the intent's change first.
     pub fn close(&self, scope: ScopeId, names: &[Arc<str>]) {
-        self.update(scope, 0, |history, changed, may_forget| {
-            for name in self.hashes(scope, names) {
-                history.change(name, changed, may_forget);
-                history.close(name);
-            }
-        });
+        self.update(scope, Some(names), Changed::default(), Effect::Close);
     }
 
     /// The log has swept its lines up to this number.
@@ -138,7 +181,7 @@ impl Mirror {
             state.scopes.retain(|scope, history| {
                 let is_needed = *scope == ScopeId::TAGS
                     || history.has_open_names()
-                    || history.latest().number > swept;
+                    || history.latest().known_from > swept;
                 forgotten = if is_needed { forgotten } else { forgotten.and(history.latest()) };
                 is_needed
             });
@@ -146,10 +189,11 @@ impl Mirror {
         }
     }
 
-    /// The mirror may have missed changes of tags up to this number.
-    pub fn set_tags_known_from(&self, number: u64) {
-        let mut state = self.state.write();
-        state.tags_known_from = state.tags_known_from.max(number);
+    /// The mirror may have missed changes up to these numbers.
+    pub fn set_known_from(&self, numbers: KnownFrom) {
+        let KnownFrom { tags, keys, lines } = &mut self.state.write().known_from;
+        (*tags, *keys) = (numbers.tags.max(*tags), numbers.keys.max(*keys));
+        *lines = numbers.lines.max(*lines);
     }
 
     /// Whether an entry of this key is right by its mark.
@@ -162,19 +206,28 @@ impl Mirror {
             && !history.is_open(key.hash)
     }
 
-    /// Whether an entry with these tags is right by its mark.
-    pub fn test_tags(&self, tags: &Tags, mark: u64) -> Verdict {
-        let (state, mut verdict) = (self.state.read(), Verdict::Stands);
-        for tag in tags.names() {
-            let history = state.of(*tag);
-            if history.of(tag.hash).number > mark || history.is_open(tag.hash) {
+    /// Whether an entry with these dependencies is right by its mark.
+    pub fn test(&self, dependencies: &Dependencies, mark: u64) -> Verdict {
+        let (state, mut keys_up_to) = (self.state.read(), 0);
+        let (mut is_too_old, mut is_ageing) = (false, false);
+        for name in dependencies.names() {
+            let history = state.of(*name);
+            if history.of(name.hash).known_from > mark || history.is_open(name.hash) {
                 return Verdict::Void;
             }
-            if mark < history.forgotten_next().number.max(state.tags_known_from) {
-                verdict = Verdict::TooOld;
+            let KnownFrom { tags, keys, lines } = state.known_from;
+            let known_from = if name.scope == ScopeId::TAGS { tags } else { keys.max(lines) };
+            is_too_old |= mark < history.forgotten().known_from.max(known_from);
+            is_ageing |= mark < history.forgotten_next().known_from;
+            if name.scope != ScopeId::TAGS {
+                keys_up_to = keys_up_to.max(history.forgotten().known_from).max(lines);
             }
         }
-        verdict
+        match (is_too_old, is_ageing) {
+            (true, _) => Verdict::TooOld { keys_up_to },
+            (false, true) => Verdict::Ageing,
+            (false, false) => Verdict::Stands,
+        }
     }
 
     /// Whether an intent holds one of these names open.
@@ -212,44 +265,63 @@ impl Mirror {
         self.serial.load(SeqCst)
     }
 
-    /// Whether none of the tags is open, or has changed after the change with this serial number.
+    /// That of the latest change which may have voided an entry that has been
+    /// [tested](Self::entry_stands).
     #[inline]
-    pub(crate) fn tags_stand(&self, tags: &Tags, since: u64) -> bool {
-        tags.is_empty() || {
+    pub(crate) fn watched_serial(&self) -> u64 {
+        self.watched_serial.load(SeqCst)
+    }
+
+    /// Whether none of them is open, or has changed after the change with this serial number.
+    #[inline]
+    pub(crate) fn dependencies_stand(&self, dependencies: &Dependencies, since: u64) -> bool {
+        dependencies.is_empty() || self.state.read().are_unchanged(dependencies.names(), since)
+    }
+
+    /// As [`dependencies_stand`](Self::dependencies_stand), for a stored entry. Each test goes on from
+    /// the last, so an entry that is read or swept now and then never gets older than the mirror.
+    #[inline]
+    pub(crate) fn entry_stands(&self, dependencies: &Dependencies, loaded_after: u64) -> bool {
+        let Some(list) = &dependencies.0 else { return true };
+        // A change raises the watched serial number first, so these are read in the other order.
+        let (latest, checked) = (self.serial(), list.checked.load(SeqCst));
+        if checked < self.watched_serial() {
             let state = self.state.read();
-            tags.names().iter().all(|tag| {
-                let history = state.of(*tag);
-                history.of(tag.hash).serial.max(history.forgotten().serial) <= since
-                    && !history.is_open(tag.hash)
-            })
+            if !state.are_unchanged(dependencies.names(), loaded_after.max(checked)) {
+                return false;
+            }
+            if checked < state.watchlist.began_at() {
+                dependencies.names().iter().for_each(|name| state.watchlist.add(*name));
+            }
         }
+        if checked < latest {
+            list.checked.store(latest, SeqCst);
+        }
+        true
     }
 
-    /// As [`tags_stand`](Self::tags_stand), for a stored entry. Each check goes on from the last, so
-    /// an entry that is read or swept now and then never gets older than the mirror.
-    #[inline]
-    pub(crate) fn entry_tags_stand(&self, tags: &Tags, loaded_after: u64) -> bool {
-        let Some(own) = &tags.0 else { return true };
-        let (latest, checked) = (self.serial(), own.checked.load(SeqCst));
-        if checked == latest {
-            return true;
-        }
-        let stand = self.tags_stand(tags, loaded_after.max(checked));
-        if stand {
-            own.checked.store(latest, SeqCst);
-        }
-        stand
-    }
-
-    fn update(&self, scope: ScopeId, number: u64, update: impl FnOnce(&mut History, Changed, u64)) {
+    fn update(&self, scope: ScopeId, names: Option<&[Arc<str>]>, changed: Changed, effect: Effect) {
         let mut state = self.state.write();
-        let changed = Changed { serial: self.serial() + 1, number, number_before: 0 };
+        let changed = Changed { serial: self.serial() + 1, ..changed };
+        let mut is_watched = state.watchlist.may_have(Name { scope, hash: Name::ANY });
+        if names.is_none() {
+            state.of_scope(scope).clear(changed);
+            is_watched = true;
+        }
         let may_forget = state.may_forget(scope);
-        update(state.of_scope(scope), changed, may_forget);
+        for name in names.into_iter().flatten().map(|name| self.name(scope, name.as_bytes())) {
+            is_watched |= state.watchlist.may_have(name);
+            let history = state.of_scope(scope);
+            history.change(name.hash, changed, may_forget);
+            match effect {
+                Effect::Change => {}
+                Effect::Open => history.open(name.hash),
+                Effect::Close => history.close(name.hash),
+            }
+        }
+        if state.watchlist.renew_if_full(changed.serial) || is_watched {
+            self.watched_serial.store(changed.serial, SeqCst);
+        }
         self.serial.store(changed.serial, SeqCst);
-    }
-
-    fn hashes(&self, scope: ScopeId, names: &[Arc<str>]) -> impl Iterator<Item = u64> {
-        names.iter().map(move |name| self.name(scope, name.as_bytes()).hash)
     }
 }

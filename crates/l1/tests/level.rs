@@ -4,9 +4,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use seawall_invalidation::Dependency;
 use seawall_l1::{
-    Entry, Flight, Front, InputTrust, Joiner, Joining, KeyHasher, L1, L1Settings, Phase, ScopeId,
-    Tags, Terms, Trust,
+    Dependencies, Entry, Flight, Front, InputTrust, Joiner, Joining, KeyHasher, L1, L1Settings,
+    Phase, ScopeId, Terms, Trust,
 };
 use seawall_policy::{Joined, Life, Moment};
 
@@ -42,7 +43,7 @@ fn entry(value: Option<u32>) -> Entry {
     Entry {
         value: value.map(|it| Arc::new(it) as _),
         life,
-        tags: Tags::default(),
+        dependencies: Dependencies::default(),
         bytes: 100,
         inputs: InputTrust::Checked,
     }
@@ -97,11 +98,20 @@ fn the_front_table_obeys_every_rule_at_once() {
         |level, _| level.invalidate(b"k"),
         |level, _| level.clear(),
         |level, _| level.unverify(),
-        |_, trust| trust.mirror().change(ScopeId::TAGS, &["tag".into()], 1),
+        |_, trust| trust.mirror().change(ScopeId::TAGS, Some(&["tag".into()]), 1),
     ];
     for event in events {
         let (level, trust) = level(10, 10_000);
-        put(&level, b"k", Entry { tags: trust.mirror().tags(&["tag".into()]), ..entry(Some(1)) });
+        put(
+            &level,
+            b"k",
+            Entry {
+                dependencies: trust
+                    .mirror()
+                    .dependencies([Dependency::on_tag("tag".into())].into()),
+                ..entry(Some(1))
+            },
+        );
         assert_eq!(hit(&level, b"k", NOW), Some(1));
         assert_eq!(hit(&level, b"k", NOW + MINUTE), None);
         event(&level, &trust);

@@ -15,10 +15,10 @@ pub mod transport;
 use std::sync::Arc;
 
 pub use cache::{
-    Appended, Beat, Begun, Body, Build, Caller, Content, Entries, Filters, Flaw, KeyNames, LEASE,
-    Lease, LeaseReply, LeaseUpdate, LiveFilter, Log, LogState, PeekedRecord, RECORD_MAX_AGE, Raw,
-    Record, Records, RedisBus, Requirement, Role, Seen, Stamp, StoreTerms, SweepStep, TagCheck,
-    TagList, TagMark, Tagged, Vanished, Voids, Watermarks, escape, is_plain, slot_tag,
+    Appended, Beat, Begun, Body, Build, Caller, ChangeLists, Content, Depends, Entries, Filters,
+    Flaw, KeyNames, LEASE, Lease, LeaseReply, LeaseUpdate, ListCheck, ListMark, LiveFilter, Log,
+    LogState, PeekedRecord, RECORD_MAX_AGE, Raw, Record, Records, RedisBus, Requirement, Role,
+    Seen, Stamp, StoreTerms, SweepStep, Vanished, Voids, Watermarks, escape, is_plain, slot_tag,
 };
 pub use fleet::{
     Followers, Members, Memberships, Override, Overrides, Report, Status, Statuses, StoredOverrides,
@@ -34,7 +34,7 @@ struct Parts {
     entries: Entries,
     records: Records,
     log: Log,
-    tags: TagList,
+    change_lists: ChangeLists,
     filters: Filters,
     bus: RedisBus,
     watermarks: Watermarks,
@@ -77,7 +77,7 @@ impl L2 {
             entries: Entries::new(redis.clone()),
             records: Records::new(redis.clone()),
             log: Log::new(redis.clone(), namespace, instance),
-            tags: TagList::new(redis.clone(), namespace),
+            change_lists: ChangeLists::new(redis.clone(), namespace),
             filters: Filters::new(redis.clone()),
             bus: RedisBus::new(redis.clone(), namespace, instance),
             watermarks: Watermarks::new(redis.clone(), namespace),
@@ -104,9 +104,9 @@ impl L2 {
         &self.0.log
     }
 
-    /// The log's list of tags.
-    pub fn tags(&self) -> &TagList {
-        &self.0.tags
+    /// The log's lists of changed tags and keys.
+    pub fn change_lists(&self) -> &ChangeLists {
+        &self.0.change_lists
     }
 
     /// The keyspaces' Bloom filters.

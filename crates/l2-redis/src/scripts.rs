@@ -29,5 +29,6 @@ scripts! {
     LOG_RESTORE = "log" "log_restore";
     LOG_SWEEP = "log_sweep";
     LOG_WRITERS = "log_writers";
-    TAGS_CHECK = "no_writes" "tags_check";
+    LIST_KEEP = "list_keep";
+    LISTS_CHECK = "no_writes" "lists_check";
 }

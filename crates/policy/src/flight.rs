@@ -3,7 +3,7 @@
 //! A flight's answer is as old as the flight. That is fine for a read that began before it, and for
 //! a later one if no invalidation came between. Once the key is invalidated or the keyspace
 //! cleared, no later read joins the flight. Two cases are left to the waiter: a
-//! tag that the answer turns out to carry, and changes that may have been missed.
+//! dependency that the answer turns out to have, and changes that may have been missed.
 
 use crate::{Life, Moment, ServeLimits};
 
@@ -131,8 +131,8 @@ pub enum Joined {
 pub enum FlightEnd {
     /// A value or an absence.
     Answer {
-        /// None of its tags was invalidated since the flight began.
-        tags_stand: bool,
+        /// None of its dependencies has changed since the flight began.
+        dependencies_stand: bool,
     },
     /// A value or an absence from a loader that was called after the read had joined.
     LaterLoad,
@@ -155,8 +155,8 @@ pub enum FlightEnd {
 pub struct OldValue {
     /// It could be served when the read joined.
     pub servable: bool,
-    /// None of its tags was invalidated since the flight began.
-    pub tags_stand: bool,
+    /// None of its dependencies has changed since the flight began.
+    pub dependencies_stand: bool,
     /// It may stand in for a failed load now, and nothing has invalidated it.
     pub is_backup: bool,
 }
@@ -203,13 +203,15 @@ pub enum WaiterStep {
 pub fn for_waiter(facts: WaiterFacts) -> WaiterStep {
     let began_earlier = matches!(facts.joined, Joined::AsLeader | Joined::Earlier);
     let trusted = facts.joined != Joined::Unverified || facts.cut_off;
-    let current = |tags_stand: bool| began_earlier || trusted && tags_stand;
+    let current = |dependencies_stand: bool| began_earlier || trusted && dependencies_stand;
     let has_backup = trusted && facts.old.is_some_and(|old| old.is_backup);
     let fail = |backup: bool| if backup { WaiterStep::Backup } else { WaiterStep::Fail };
     match (facts.end, facts.old) {
         (Some(FlightEnd::LaterLoad), _) => WaiterStep::Answer,
-        (Some(FlightEnd::Answer { tags_stand }), _) if current(tags_stand) => WaiterStep::Answer,
-        (_, Some(old)) if old.servable && current(old.tags_stand) => WaiterStep::OldValue,
+        (Some(FlightEnd::Answer { dependencies_stand }), _) if current(dependencies_stand) => {
+            WaiterStep::Answer
+        }
+        (_, Some(old)) if old.servable && current(old.dependencies_stand) => WaiterStep::OldValue,
         // The next flight checks the old value against Redis, and may then offer it as a backup.
         (Some(FlightEnd::Failed { .. }), Some(_)) if !trusted => WaiterStep::Retry,
         (Some(FlightEnd::Failed { allows_backup }), _) => fail(allows_backup && has_backup),

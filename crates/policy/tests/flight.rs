@@ -58,17 +58,17 @@ fn a_flight_loads_only_what_is_missing_or_due() {
     }
 }
 
-const ANSWER: Option<FlightEnd> = Some(FlightEnd::Answer { tags_stand: true });
-const VOID_ANSWER: Option<FlightEnd> = Some(FlightEnd::Answer { tags_stand: false });
+const ANSWER: Option<FlightEnd> = Some(FlightEnd::Answer { dependencies_stand: true });
+const VOID_ANSWER: Option<FlightEnd> = Some(FlightEnd::Answer { dependencies_stand: false });
 const FAILED: Option<FlightEnd> = Some(FlightEnd::Failed { allows_backup: true });
 const REJECTED: Option<FlightEnd> = Some(FlightEnd::Failed { allows_backup: false });
 const DECLINED: Option<FlightEnd> = Some(FlightEnd::Declined);
 const SERVABLE: Option<OldValue> =
-    Some(OldValue { servable: true, tags_stand: true, is_backup: true });
+    Some(OldValue { servable: true, dependencies_stand: true, is_backup: true });
 const VOID_OLD: Option<OldValue> =
-    Some(OldValue { servable: true, tags_stand: false, is_backup: false });
+    Some(OldValue { servable: true, dependencies_stand: false, is_backup: false });
 const BACKUP: Option<OldValue> =
-    Some(OldValue { servable: false, tags_stand: true, is_backup: true });
+    Some(OldValue { servable: false, dependencies_stand: true, is_backup: true });
 
 fn sees(joined: Joined, old: Option<OldValue>, end: Option<FlightEnd>) -> WaiterFacts {
     WaiterFacts { joined, cut_off: false, old, end, finished: end.is_some(), slow: false }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_l1::AnyValue;
 pub(crate) use seawall_l1::InputTrust;
+use seawall_l1::{AnyValue, Dependencies};
 
 /// A [`Lookup`] before its value has been given its type.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub(crate) struct Answer {
     pub(crate) age: Duration,
     /// What its loader made it from.
     pub(crate) inputs: InputTrust,
+    pub(crate) dependencies: Dependencies,
 }
 
 /// A read's answer, and where it came from.
@@ -44,7 +45,8 @@ impl<V> Lookup<V> {
         self.source
     }
 
-    /// Whether the value is past its lifetime, or stands in for a load that failed or was slow.
+    /// Whether the value is past its lifetime, stands in for a load that failed or was slow, or
+    /// was made by its loader from such a value or from a fallback.
     pub fn is_stale(&self) -> bool {
         self.stale
     }

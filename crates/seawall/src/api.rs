@@ -5,6 +5,7 @@ mod changes;
 mod client;
 
 mod credentials;
+mod dependencies;
 mod guard;
 mod intent;
 mod invalidator;
@@ -18,6 +19,7 @@ pub use self::client::{Client, ClientBuilder, Shutdown};
 pub use self::intent::Intent;
 
 pub use self::credentials::Credentials;
+pub use self::dependencies::{depends_on, depends_on_tag, tracked, untracked};
 pub use self::guard::{OriginGuard, OriginGuardBuilder};
 pub use self::invalidator::{Invalidator, KeyTarget};
 pub use self::keyspace::Keyspace;

@@ -45,9 +45,10 @@
 //! | Lines of the change log, in Redis | 30 s of them, and 500,000 | The oldest are forgotten. A server that is away meanwhile loses its entries |
 //! | Lines that an instance keeps to put back | The same, and 128 MiB | A failover that loses older ones voids its server's entries |
 //! | Names in the mirror of the log, per keyspace | About 4 million, for 4,096 keyspaces | Older entries are misses, or are tested in Redis |
-//! | Invalidated tags remembered in Redis | The tag log | Entries that have not been read since are misses |
+//! | Dependencies of one value | 1,024 | It depends on every write to the keyspace that has most of them, or on every tag |
+//! | Changes remembered in Redis | 500,000 tags, and 250,000 keys of each keyspace that values depend on | Values that depend on them and have not been read since are misses |
 //! | Other programs' notices that are yet to be logged | 100,000 names | It counts as a gap: L1 is checked against Redis |
-//! | Tasks that move entries up the tag log, per keyspace | 4,096 | The next check tries again |
+//! | Tasks that move entries up those lists, per keyspace | 4,096 | The next check tries again |
 //! | Callers tracked for `caller_rate` | 100,000 | The lightest is forgotten |
 //! | Front table, per thread and keyspace | 65,536 slots of 64 bytes or a 32nd of `l1_max_bytes`, plus their keys of over 16 bytes. It is freed when its hits are few | Reads go to moka, as do those of an entry above both 4 KiB and a 1,024th of `l1_max_bytes` |
 //! | Messages received and not yet handled | 1,024, and 8,192 once that has been exceeded | The missing lines are read from the log |
@@ -82,7 +83,8 @@ mod write;
 pub use answer::{Delivery, Lookup, Reload, Source};
 pub use api::{
     Changes, Client, ClientBuilder, Credentials, Intent, Invalidator, KeyTarget, Keyspace,
-    KeyspaceBuilder, OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary,
+    KeyspaceBuilder, OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary, depends_on,
+    depends_on_tag, tracked, untracked,
 };
 pub use codec::{Codec, Compression, Value, ValueCodec};
 #[cfg(feature = "test-util")]

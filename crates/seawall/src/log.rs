@@ -33,4 +33,4 @@ pub(crate) use self::change_log::{ChangeLog, Logged};
 pub(crate) use self::heartbeat::start;
 pub(crate) use self::server_check::{raise_once_voids_are_logged, void_if_behind};
 pub(crate) use self::servers::Servers;
-pub(crate) use self::standing::{Assurance, BeatCount};
+pub(crate) use self::standing::Assurance;

@@ -112,17 +112,19 @@ impl Registry {
     /// The mirror comes first. A flight that begins after L1 has dropped the key must not take the old
     /// entry from Redis.
     pub(crate) fn apply(&self, change: &Change, number: u64) {
-        match &change.extent {
-            Extent::Named(names) => self.mirror().change(self.id_of(&change.scope), names, number),
-            Extent::All(_) => self.mirror().clear(self.id_of(&change.scope), number),
-        }
+        self.mirror().change(self.id_of(&change.scope), change.extent.names(), number);
         self.drop_from_l1(change);
+    }
+
+    /// Voids the values from before this number that depend on these names, and not their own entries.
+    pub(crate) fn void_dependents(&self, change: &Change, number: u64) {
+        self.mirror().change_again(self.id_of(&change.scope), change.extent.names(), number);
     }
 
     /// Voids these keys' hot copies from before this number, and not their entries.
     pub(crate) fn void_copies(&self, change: &Change, number: u64) {
         let scope = self.mirror().scope_of_copies(self.id_of(&change.scope));
-        self.mirror().change(scope, change.names(), number);
+        self.mirror().change(scope, Some(change.names()), number);
     }
 
     /// Its keys or tags, as the mirror knows them.
@@ -142,7 +144,7 @@ impl Registry {
         self.mirror().close(self.id_of(&change.scope), change.names());
     }
 
-    /// Tagged entries are not dropped, since they are tested against the mirror when they are read.
+    /// Entries that only depend on the names are not dropped, since they are tested against the mirror when they are read.
     pub(crate) fn drop_from_l1(&self, change: &Change) {
         self.env.activity().note();
         let Scope::Keyspace(name) = &change.scope else { return };

@@ -100,11 +100,16 @@ impl Database {
 pub(crate) struct Transaction(sqlx::Transaction<'static, Any>);
 
 impl Transaction {
-    pub(crate) async fn put_product(&mut self, tenant: Tenant, product: Product) -> Result<()> {
-        let sql = "INSERT INTO products VALUES ($1, $2, $3, $4) \
-                   ON CONFLICT (tenant, id) DO UPDATE SET name = $3, cents = $4";
-        let put = query(sql).bind(tenant.0).bind(product.id).bind(product.name).bind(product.cents);
-        put.execute(&mut *self.0).await.map(drop)
+    /// True if the product is new.
+    pub(crate) async fn put_product(&mut self, tenant: Tenant, product: &Product) -> Result<bool> {
+        let Product { id, name, cents } = product;
+        let put = |sql: &'static str| query(sql).bind(tenant.0).bind(id).bind(name).bind(cents);
+        let insert = put("INSERT INTO products VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+        if insert.execute(&mut *self.0).await?.rows_affected() == 1 {
+            return Ok(true);
+        }
+        let update = put("UPDATE products SET name = $3, cents = $4 WHERE tenant = $1 AND id = $2");
+        update.execute(&mut *self.0).await.map(|_| false)
     }
 
     pub(crate) async fn discount(&mut self, tenant: Tenant, percent: u8) -> Result<()> {

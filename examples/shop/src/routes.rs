@@ -48,7 +48,7 @@ async fn register(shop: App, Json(user): Json<User>) -> Answer<StatusCode> {
 }
 
 async fn products(shop: App, Path(tenant): Path<Tenant>) -> Answer {
-    found(shop.product_lists.get_scoped(&tenant, || shop.loader.products(tenant)).await?)
+    found(shop.product_list(tenant).await?)
 }
 
 async fn product(shop: App, Path(key): Path<(Tenant, i64)>) -> Answer {

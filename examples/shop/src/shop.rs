@@ -1,6 +1,8 @@
 //! The shop's keyspaces, and the writes that invalidate them. Their numbers are in `shop.toml`.
 
-use seawall::{Client, Error, Keyspace};
+use std::sync::Arc;
+
+use seawall::{Client, Error, Keyspace, depends_on};
 
 use crate::database::{Database, Product, Tenant, User};
 use crate::failure::Failure;
@@ -12,7 +14,7 @@ pub(crate) struct Shop {
     pub(crate) users: Keyspace<String, User>,
     /// The compiler keeps a product's id from being taken for its tenant's, or read without it.
     pub(crate) products: Keyspace<(Tenant, i64), Product>,
-    pub(crate) product_lists: Keyspace<Tenant, Vec<Product>>,
+    product_lists: Keyspace<Tenant, Vec<Product>>,
     pub(crate) banners: Keyspace<String, String>,
     pub(crate) loader: Database,
     writer: Database,
@@ -58,6 +60,19 @@ impl Shop {
         Ok(Self { client, users, products, product_lists, banners, loader: loader.clone(), writer })
     }
 
+    /// The list depends on each product that it shows, so invalidating a product is enough.
+    pub(crate) async fn product_list(
+        &self,
+        tenant: Tenant,
+    ) -> Result<Option<Arc<Vec<Product>>>, Error> {
+        let load = async || {
+            let list = self.loader.products(tenant).await?;
+            list.iter().flatten().for_each(|it| depends_on(&self.products, &(tenant, it.id)));
+            Ok::<_, sqlx::Error>(list)
+        };
+        self.product_lists.get_scoped(&tenant, load).await
+    }
+
     /// A new row needs an invalidation too. That adds it to the filter and ends a cached absence.
     pub(crate) async fn register(&self, user: User) -> Result<(), Failure> {
         let login = user.login.clone();
@@ -80,9 +95,12 @@ impl Shop {
         product: Product,
     ) -> Result<(), Failure> {
         let mut changes = self.client.changes();
-        changes.key(&self.products, &(tenant, product.id)).key(&self.product_lists, &tenant);
+        changes.key(&self.products, &(tenant, product.id));
         let mut transaction = self.writer.begin().await?;
-        transaction.put_product(tenant, product).await?;
+        if transaction.put_product(tenant, &product).await? {
+            // No list depends on a product that it has never shown.
+            changes.key(&self.product_lists, &tenant);
+        }
         let intent = changes.begin().await?;
         transaction.commit().await?;
         intent.finish().await?;

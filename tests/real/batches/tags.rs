@@ -160,18 +160,18 @@ async fn a_tag_may_be_any_text_and_is_never_taken_for_another() {
 }
 
 #[tokio::test]
-async fn an_entry_with_too_many_or_too_long_tags_is_not_cached() {
+async fn an_entry_is_cached_with_any_number_of_tags_but_not_with_one_that_is_too_long() {
     let (server, origin) = (Server::start().await, Origin::with_rows(0..4));
     let many = |count: u32| (0..count).map(|n| n.to_string()).collect();
     let tags = move |id: &u64, _: Option<&Row>| match id {
         0 => many(256),
         1 => vec!["x".repeat(1024)],
-        2 => many(257),
+        2 => many(20_000),
         _ => vec!["x".repeat(1025)],
     };
     let a = Instance::with(&server.url(), &origin, |rows| rows.tags(tags)).await;
 
-    for (id, loads) in (0..).zip([1, 1, 2, 2]) {
+    for (id, loads) in (0..).zip([1, 1, 1, 2]) {
         assert_eq!((a.version(id).await, a.version(id).await), (Some(1), Some(1)));
         assert_eq!(origin.loads_of(id), loads, "row {id}");
     }

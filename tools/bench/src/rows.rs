@@ -6,6 +6,7 @@ mod change_log;
 mod churn;
 mod cold_miss;
 mod compression;
+mod derived;
 mod filter;
 mod frozen;
 mod growth;
@@ -35,6 +36,8 @@ pub(crate) enum Row {
     Hot,
     /// L1 hits over 100,000 keys
     Zipf,
+        /// L1 hits on pages of 100 rows, beside writes
+    Derived,
     /// The share of reads that a small L1 answers
     HitRatio,
     /// Real access traces without Redis
@@ -82,6 +85,7 @@ impl Row {
         match self {
             Self::Hot => l1_hit::hot(),
             Self::Zipf => l1_hit::zipf(),
+Self::Derived => derived::run(),
             Self::HitRatio => hit_ratio::run(),
             Self::Traces => traces::run(trace_files),
             Self::Settling => settling::run(),

@@ -29,8 +29,8 @@ pub struct Plan {
     /// If it is set, every commit has an intent, every instance has this consistency, and each key is
     /// judged as a register.
     pub registers: Option<Level>,
-    /// How many tags the log's list keeps, if the run has made it short. The instance that only writes
-    /// then keeps pushing the others off it.
+    /// How many names each of the log's lists keeps, if the run has made them short. The instance that
+    /// only writes then keeps pushing the other tags off theirs.
     pub tag_log_length: Option<u64>,
     /// The keyspaces. A [`Space`] is a place in this list.
     pub spaces: Vec<SpacePlan>,
@@ -90,8 +90,10 @@ pub struct SpacePlan {
     /// Its `get`s are `get_scoped`s, and some of its reads follow an `invalidate_if`.
     pub scoped: bool,
     /// Its values are *pages*: the loader reads the same key of this keyspace through the cache, and
-    /// copies that row's version. A page is invalidated only after its row, or with it by a tag.
+    /// copies that value's version. Only the row at the end of that chain is invalidated after a commit.
     pub pages_of: Option<Space>,
+    /// Its pages' loader queries the origin instead, and declares the row and its tags as dependencies.
+    pub declares: bool,
 }
 
 /// How a keyspace's loader behaves while the origin is up.
@@ -237,7 +239,7 @@ impl Plan {
         }
     }
 
-    /// The [standard](Self::standard) keyspaces and five more, at the rates of a busy service:
+    /// The [standard](Self::standard) keyspaces and eight more, at the rates of a busy service:
     /// thousands of reads and hundreds of writes a second.
     pub fn busy() -> Self {
         let (mut plan, space) = (Self::standard(), SpacePlan::named);
@@ -265,12 +267,22 @@ impl Plan {
         plan
     }
 
-    /// Adds a keyspace of rows, and one of pages that are made from them. Pages leave L1 soon, so
-    /// that an instance often loads one while it still holds the old row.
+    /// Adds a keyspace of rows, three levels of pages above it, and one that declares its rows. Most
+    /// pages leave L1 soon, so that an instance often loads one while it still holds the old row.
     pub fn add_rows_and_pages(&mut self) {
-        let (pages_of, l1_ttl) = (Some(Space(self.spaces.len())), Duration::from_millis(100));
-        self.spaces.push(SpacePlan { tags: true, ..SpacePlan::named("row") });
-        self.spaces.push(SpacePlan { pages_of, l1_ttl, tags: true, ..SpacePlan::named("page") });
+        let (rows, l1_ttl) = (self.spaces.len(), Duration::from_millis(100));
+        let above = |level: usize, name| SpacePlan {
+            pages_of: Some(Space(rows + level)),
+            batch_loader: false,
+            ..SpacePlan::named(name)
+        };
+        self.spaces.extend([
+            SpacePlan { tags: true, ..SpacePlan::named("row") },
+            SpacePlan { l1_ttl, tags: true, batch_loader: true, ..above(0, "page") },
+            above(1, "site"),
+            SpacePlan { l1_ttl, ..above(2, "portal") },
+            SpacePlan { l1_ttl, declares: true, ..above(0, "listing") },
+        ]);
     }
 
     /// With a level, has the keys judged as [registers](Self::registers), and takes out what `Strict`
@@ -286,7 +298,13 @@ impl Plan {
 
     /// The key in the origin whose versions this key has: its row's if it is a page, or else its own.
     pub fn row_of(&self, key: Key) -> Key {
-        Key(self.of(key.0).pages_of.unwrap_or(key.0), key.1)
+        self.inputs_of(key).last().unwrap_or(key)
+    }
+
+    /// The keys that a page is made from, down to its row.
+    pub fn inputs_of(&self, Key(space, id): Key) -> impl Iterator<Item = Key> {
+        let spaces = std::iter::successors(self.of(space).pages_of, |it| self.of(*it).pages_of);
+        spaces.map(move |space| Key(space, id))
     }
 
     /// The setting of an instance that has this role.
@@ -371,6 +389,7 @@ impl SpacePlan {
             verify_one_in: 0,
             scoped: false,
             pages_of: None,
+            declares: false,
         }
     }
 

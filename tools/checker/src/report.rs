@@ -124,7 +124,6 @@ fn allowance_name(allowance: Allowance) -> &'static str {
         Allowance::MissedClear => "unchecked, until the record shows a clear",
 
         Allowance::ReplicaLag => "from a replica, until the write is repeated",
-        Allowance::PageBeforeRow => "a page loaded before its row's write was replayed",
         Allowance::PageFromUncheckedRow => "a page loaded while cut off, until l1_ttl",
     }
 }

@@ -69,3 +69,36 @@ async fn a_running_load_shows_as_a_lease_and_an_old_value_as_stale() {
     let entry = inspect().await;
     assert!(entry["fresh_for_ms"] == 0 && entry["expires_in_ms"].is_null(), "{entry}");
 }
+
+#[tokio::test]
+async fn a_page_shows_what_it_depends_on_and_the_change_that_voided_it() {
+    let (server, origin) = (Server::start().await, Origin::with_rows([1, 2]));
+    let (client, tool) = (client(&server.url()).await, Tool(server.url()));
+    let (rows, inner) = (client.invalidator("the row"), origin.clone());
+    let pages = client.keyspace("page").l1_capacity(0).loader(move |id: u64| {
+        seawall::depends_on(&rows, &("a:b", id));
+        seawall::depends_on_tag("sale");
+        inner.load(id)
+    });
+    let pages = pages.build().unwrap();
+    for id in [1, 2] {
+        hits(&pages, &origin, id, Source::L2).await;
+    }
+    let entry = tool.json(&["inspect", "page", "1"]).await;
+    let row = json!({"kind": "key", "keyspace": "the row", "key": ["a:b", "1"]});
+    assert!(entry["depends_on"] == json!([row]) && entry["tags"] == json!(["sale"]), "{entry}");
+    assert!(entry["state"] == "fresh" && entry["voided_by"].is_null(), "{entry}");
+
+    let mut changes = client.changes();
+    changes.key(&client.invalidator("the row"), &("a:b", 1));
+    let intent = changes.begin().await.unwrap();
+    assert_eq!(tool.json(&["inspect", "page", "1"]).await["voided_by"]["is_open"], true);
+    intent.finish().await.unwrap();
+    let text = tool.text(&["inspect", "page", "1"]).await;
+    assert!(text.contains("state       dependency changed"), "{text}");
+    assert!(
+        text.contains(r#"voided by   a write to the key ["a:b", "1"] of "the row", at 20"#),
+        "{text}"
+    );
+    assert_eq!(tool.json(&["inspect", "page", "2"]).await["state"], "fresh");
+}

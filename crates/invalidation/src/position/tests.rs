@@ -1,4 +1,5 @@
 use super::*;
+use crate::Event;
 
 const BIRTH: u64 = 77;
 
@@ -84,5 +85,5 @@ fn another_log_is_a_gap_and_is_read_from_its_start() {
 fn a_line_that_is_put_back_is_news_only_to_those_who_lack_it() {
     let mut position = at_30();
     let again = |number, earlier| Line::new(number, 0, &Event::Again(lines(&[earlier]).remove(0)));
-    assert_eq!(numbers(&position.take(30, vec![again(40, 20), again(50, 25)])), [25]);
+    assert_eq!(numbers(&position.take(30, vec![again(40, 20), again(50, 25)])), [40, 25, 50]);
 }

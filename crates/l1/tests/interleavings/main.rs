@@ -20,14 +20,16 @@ mod joining;
 mod level;
 #[path = "../../src/mirror.rs"]
 mod mirror;
-#[path = "../../src/tags.rs"]
-mod tags;
+#[path = "../../src/names.rs"]
+mod names;
 #[path = "../../src/terms.rs"]
 mod terms;
 #[path = "../../src/trust.rs"]
 mod trust;
 #[path = "../../src/versions.rs"]
 mod versions;
+#[path = "../../src/watchlist.rs"]
+mod watchlist;
 
 mod race;
 mod store;
@@ -38,8 +40,8 @@ use shuttle::scheduler::RandomScheduler;
 use shuttle::{Config, Runner};
 
 use crate::entry::{AnyValue, KeyId};
+use crate::names::Dependencies;
 use crate::race::{Invalidation, Start};
-use crate::tags::Tags;
 
 const SEED: u64 = 1;
 const SCHEDULES: usize = 500;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use seawall_invalidation::Dependency;
 use seawall_policy::{Life, Moment};
 use shuttle::thread;
 
@@ -12,7 +13,7 @@ use crate::entry::{Entry, InputTrust};
 use crate::front::Front;
 use crate::joining::{Joiner, Joining, Phase};
 use crate::level::{L1, L1Settings};
-use crate::tags::ScopeId;
+use crate::names::ScopeId;
 use crate::terms::Terms;
 use crate::trust::Trust;
 
@@ -52,7 +53,9 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
     let old = Entry {
         value: Some(Arc::new("old")),
         life,
-        tags: trust.mirror().tags(&tags),
+        dependencies: trust
+            .mirror()
+            .dependencies(tags.iter().cloned().map(Dependency::on_tag).collect()),
         bytes: 1,
         inputs: InputTrust::Checked,
     };
@@ -90,7 +93,7 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
             match invalidation {
                 Invalidation::Key => level.invalidate(KEY),
                 Invalidation::Clear => level.clear(),
-                Invalidation::Tag => trust.mirror().change(ScopeId::TAGS, &tags, 1),
+                Invalidation::Tag => trust.mirror().change(ScopeId::TAGS, Some(&tags), 1),
             }
             returned.store(true, SeqCst);
         }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
+use seawall_invalidation::Dependency;
 use xxhash_rust::xxh3::xxh3_64;
 
 const MAGIC: u8 = 0xF5;
@@ -15,12 +16,14 @@ const VERSION: u8 = 1;
 const MARK_END: usize = 8;
 const LEASE_END: usize = 16;
 const FINGERPRINT_END: usize = 48;
-/// Where the tag mark of a tagged body ends.
+/// Where the mark of a body with dependencies ends.
 const BODY_MARK_END: usize = 42;
 const ABSENT: u8 = 1;
 const TAGGED: u8 = 2;
 /// A release that does not know this flag takes the entry for unreadable, which is a miss.
 const COMPRESSED: u8 = 4;
+/// It has dependencies that are not just its keyspace's tags. The same goes for this flag.
+const DERIVED: u8 = 8;
 
 /// How long a lease lasts unless it is extended. `scripts/lease.lua` has the same figure.
 pub const LEASE: Duration = Duration::from_secs(2);
@@ -36,22 +39,24 @@ pub struct Stamp {
     pub generation: u64,
 }
 
-/// A position in the change log, for a test against its list of tags. Both numbers fit in six bytes.
+/// A position in the change log, for a test against its lists of changes. Both numbers fit in six bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TagMark {
-    /// The birth of that list.
+pub struct ListMark {
+    /// The birth of the list of tags.
     pub birth: u64,
     /// A number of the log.
     pub number: u64,
 }
 
-/// An entry's tags, and the position up to which none of them is known to have changed.
+/// An entry's dependencies, and the position up to which none of them is known to have changed.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Tagged {
+pub struct Depends {
     /// That position.
-    pub mark: TagMark,
-    /// The escaped tags: at most 65,535, each of at most as many bytes.
-    pub names: Vec<Arc<str>>,
+    pub mark: ListMark,
+    /// At most 65,535, each of at most as many bytes.
+    pub names: Arc<[Dependency]>,
+    /// Its keyspace had a function for tags, whose results are among the names.
+    pub has_tags: bool,
 }
 
 /// What one load found, as Redis stores it.
@@ -63,8 +68,8 @@ pub struct Body {
     pub life: Duration,
     /// How long the loader took.
     pub load_time: Duration,
-    /// `None` in a keyspace without tags.
-    pub tagged: Option<Tagged>,
+    /// `None` if it has no dependencies, and its keyspace no tags.
+    pub depends: Option<Depends>,
     /// The encoded value, or `None` if the origin has no such row.
     pub payload: Option<Bytes>,
     /// The payload is a Zstandard frame.
@@ -80,18 +85,18 @@ impl Body {
         bytes.put_u64(0);
         bytes.put_uint(self.life.as_millis() as u64, 6);
         bytes.put_u16(u16::try_from(self.load_time.as_millis()).unwrap_or(u16::MAX));
-        let flags = flag(ABSENT, payload.is_none()) | flag(TAGGED, self.tagged.is_some());
-        bytes.put_u8(flags | flag(COMPRESSED, self.compressed));
+        let flags = flag(ABSENT, payload.is_none()) | flag(COMPRESSED, self.compressed);
+        bytes.put_u8(self.depends.as_ref().map_or(flags, |depends| flags | depends.flags()));
         bytes.put_u8(self.stamp.codec);
         bytes.put_u32(self.stamp.schema);
         bytes.put_u64(self.stamp.generation);
-        if let Some(Tagged { mark, names }) = &self.tagged {
+        if let Some(Depends { mark, names, .. }) = &self.depends {
             bytes.put_uint(mark.birth, 6);
             bytes.put_uint(mark.number, 6);
             bytes.put_u16(names.len() as u16);
-            for tag in names {
-                bytes.put_u16(tag.len() as u16);
-                bytes.put_slice(tag.as_bytes());
+            for name in names.iter().map(Dependency::text) {
+                bytes.put_u16(name.len() as u16);
+                bytes.put_slice(name.as_bytes());
             }
         }
         bytes.put_slice(payload.unwrap_or_default());
@@ -110,11 +115,11 @@ impl Body {
         bytes.into()
     }
 
-    /// The checksum as it is stored, and what replaces it and the bytes behind it to move the tag
-    /// mark. Only the fields of a fixed size change, so the rest of the entry stays in place.
-    pub(crate) fn with_mark(&self, name: &[u8], mark: TagMark) -> [Bytes; 2] {
-        let tagged = self.tagged.clone().map(|tagged| Tagged { mark, ..tagged });
-        let moved = Self { tagged, ..self.clone() }.encode(name);
+    /// The checksum as it is stored, and what replaces it and the bytes behind it to move its
+    /// dependencies' mark. Only the fields of a fixed size change, so the rest of the entry stays in place.
+    pub(crate) fn with_mark(&self, name: &[u8], mark: ListMark) -> [Bytes; 2] {
+        let depends = self.depends.clone().map(|depends| Depends { mark, ..depends });
+        let moved = Self { depends, ..self.clone() }.encode(name);
         [&self.encode(name)[..8], &moved[..BODY_MARK_END]].map(Bytes::copy_from_slice)
     }
 
@@ -124,41 +129,54 @@ impl Body {
         }
         let life = Duration::from_millis(bytes.try_get_uint(6).ok()?);
         let load_time = Duration::from_millis(bytes.try_get_u16().ok()?.into());
-        let flags =
-            bytes.try_get_u8().ok().filter(|flags| flags & !(ABSENT | TAGGED | COMPRESSED) == 0)?;
+        let flags = bytes
+            .try_get_u8()
+            .ok()
+            .filter(|flags| flags & !(ABSENT | TAGGED | COMPRESSED | DERIVED) == 0)?;
         let stamp = Stamp {
             codec: bytes.try_get_u8().ok()?,
             schema: bytes.try_get_u32().ok()?,
             generation: bytes.try_get_u64().ok()?,
         };
-        let tagged = if flags & TAGGED == 0 { None } else { Some(Tagged::decode(&mut bytes)?) };
+        let depends = match flags & (TAGGED | DERIVED) {
+            0 => None,
+            _ => Some(Depends::decode(&mut bytes, flags)?),
+        };
         Some(Self {
             stamp,
             life,
             load_time,
-            tagged,
+            depends,
             payload: (flags & ABSENT == 0).then_some(bytes),
             compressed: flags & COMPRESSED != 0,
         })
     }
 }
 
-impl Tagged {
-    /// Whether that is a later mark in the same list of tags.
-    pub fn is_before(&self, mark: TagMark) -> bool {
+impl Depends {
+    /// Whether that is a later mark in the same lists.
+    pub fn is_before(&self, mark: ListMark) -> bool {
         self.mark.birth == mark.birth && self.mark.number < mark.number
     }
 
-    fn decode(bytes: &mut Bytes) -> Option<Self> {
+    fn flags(&self) -> u8 {
+        match self.has_tags {
+            true if self.names.iter().all(Dependency::is_tag) => TAGGED,
+            true => TAGGED | DERIVED,
+            false => DERIVED,
+        }
+    }
+
+    fn decode(bytes: &mut Bytes, flags: u8) -> Option<Self> {
         let mark =
-            TagMark { birth: bytes.try_get_uint(6).ok()?, number: bytes.try_get_uint(6).ok()? };
+            ListMark { birth: bytes.try_get_uint(6).ok()?, number: bytes.try_get_uint(6).ok()? };
         let names = (0..bytes.try_get_u16().ok()?).map(|_| {
             let len = bytes.try_get_u16().ok()?.into();
-            let tag = str::from_utf8(bytes.get(..len)?).ok()?.into();
+            let name = Dependency::from_text(str::from_utf8(bytes.get(..len)?).ok()?);
             bytes.advance(len);
-            Some(tag)
+            Some(name)
         });
-        Some(Self { mark, names: names.collect::<Option<_>>()? })
+        Some(Self { mark, names: names.collect::<Option<_>>()?, has_tags: flags & TAGGED != 0 })
     }
 }
 
@@ -252,15 +270,20 @@ mod tests {
             stamp: Stamp { codec: 1, schema: 7, generation: 0x1122_3344_5566_7788 },
             life: Duration::from_secs(60),
             load_time: Duration::from_millis(5),
-            tagged: None,
+            depends: None,
             payload: Some(Bytes::from_static(b"\xa2hi")),
             compressed: false,
         }
     }
 
     fn tagged_absence() -> Body {
-        let tagged = Tagged { mark: TagMark { birth: 9, number: 3 }, names: vec!["sale".into()] };
-        Body { tagged: Some(tagged), payload: None, ..body() }
+        Body { payload: None, ..depending_on(&["sale"], true) }
+    }
+
+    fn depending_on(names: &[&str], has_tags: bool) -> Body {
+        let names = names.iter().copied().map(Dependency::from_text).collect();
+        let mark = ListMark { birth: 9, number: 3 };
+        Body { depends: Some(Depends { mark, names, has_tags }), ..body() }
     }
 
     /// As the script stores it, loaded at 1,000 ms and read at 1,250 ms.
@@ -284,13 +307,16 @@ mod tests {
         assert_eq!((&marked[2..8], &marked[8..]), (&[1, 2, 3, 4, 5, 6][..], &stored(&body())[8..]));
         assert_eq!(Raw { bytes: Some(marked), now_ms: 0 }.mark(), 0x0102_0304_0506);
         assert_eq!(stored(&Body { compressed: true, ..body() })[38], 4);
+        for (name, has_tags, flags) in [("a:1", false, 8), ("sale", false, 8), ("#", true, 10)] {
+            assert_eq!(stored(&depending_on(&[name], has_tags))[38], flags);
+        }
         assert_eq!(hex(&body()), format!("{head}{value}").replace(' ', ""));
         assert_eq!(hex(&tagged_absence()), format!("{head}{absence}").replace(' ', ""));
     }
 
     #[test]
     fn an_entry_reads_back_with_its_age() {
-        for written in [body(), tagged_absence()] {
+        for written in [body(), tagged_absence(), depending_on(&["sale", "a:1", "b:#"], false)] {
             let Content::Entry { body, age } = open(&stored(&written), NAME) else { panic!() };
             assert!(body == written);
             assert_eq!(age, Duration::from_millis(250));

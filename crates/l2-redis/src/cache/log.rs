@@ -8,6 +8,7 @@ mod reply;
 mod request;
 mod voids;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,10 +59,9 @@ impl Log {
         Ok(self.redis.server_of(self.key()).ok_or(Fault::Unavailable)?.now_ms)
     }
 
-    /// Logs the events under consecutive numbers.
-    pub async fn append(&self, caller: &Caller, events: &[Event]) -> Result<Appended, Fault> {
-        let append = self.command(&scripts::LOG_APPEND, caller)?;
-        let append = events.iter().fold(append, |it, event| it.arg(event.text(self.instance)));
+    /// Adds a line.
+    pub async fn append(&self, caller: &Caller, event: &Event) -> Result<Appended, Fault> {
+        let append = self.command(&scripts::LOG_APPEND, caller)?.arg(event.text(self.instance));
         Appended::decode(Items::of(self.redis.run(append).await)?)
     }
 
@@ -105,18 +105,35 @@ impl Log {
         self.redis.run(command).await.map(drop)
     }
 
-    /// Takes a step of the sweep, and returns the oldest lines that are due. `None` if it is another
-    /// instance's turn.
-    pub async fn sweep(&self, step: SweepStep) -> Result<Option<Vec<Line>>, Fault> {
-        let keys = vec![self.names.state.clone(), self.names.lines.clone()];
+    /// Takes a step of the sweep: forgets the lines that are `done`, which the last step returned, and
+    /// returns the oldest that are due. `None` if it is another instance's turn.
+    pub async fn sweep(&self, step: SweepStep, done: &[Line]) -> Result<Option<Vec<Line>>, Fault> {
+        let changes = done.iter().filter_map(|line| line.original().1.into_change());
+        let keyspaces = BTreeSet::from_iter(changes.filter_map(|change| match change.scope {
+            Scope::Keyspace(name) => Some(name),
+            Scope::Tags => None,
+        }));
+        let mut keys = vec![self.names.state.clone(), self.names.lines.clone()];
+        keys.extend(keyspaces.iter().map(|keyspace| self.names.key_list(keyspace)));
         let command = Command::script(&scripts::LOG_SWEEP, keys).arg(hex(self.instance));
-        let numbers = [self.now_ms()?, step.epoch, step.swept, step.watermarked, step.due];
+        let (swept, count) = (done.last().map_or(0, Line::number), done.len() as u64);
+        let numbers = [self.now_ms()?, step.epoch, swept, count, step.watermarked, step.due];
         let command = numbers.into_iter().fold(command, Command::int).in_queue(Queue::Upkeep);
+        let command = command.names(&Vec::from_iter(keyspaces));
         let mut items = Items::of(self.redis.run(command).await)?;
         if items.number()? == 0 {
             return Ok(None);
         }
         Line::parse_all(&items.text()?).map(Some).ok_or_else(unexpected)
+    }
+
+    /// Some of the lines after this number, the oldest first. It writes nothing and runs no script.
+    pub async fn peek_lines(&self, after: u64) -> Result<Vec<Line>, Fault> {
+        let range = Command::new("ZRANGE", self.names.lines.clone()).arg(format!("({after}"));
+        let range = ["+inf", "BYSCORE", "LIMIT", "0", "256"].into_iter().fold(range, Command::arg);
+        let lines = self.redis.run(range).await?.value;
+        let lines = lines.items().iter().map(|line| line.text().and_then(Line::parse));
+        lines.collect::<Option<_>>().ok_or_else(unexpected)
     }
 
     /// Forgets the writers that are long gone, and claims those that the caller is to clear for: those
@@ -154,7 +171,8 @@ impl Log {
     /// With the arguments that `scripts/log.lua` takes.
     fn command(&self, script: &'static Script, caller: &Caller) -> Result<Command, Fault> {
         let server = self.redis.server_of(self.key()).ok_or(Fault::Unavailable)?;
-        let LogNames { state, lines, members, writers, tags, clears, channel } = self.names.clone();
+        let LogNames { state, lines, members, writers, tags, clears, channel, .. } =
+            self.names.clone();
         let scopes = caller.scopes.iter().flat_map(|scope| match scope {
             Scope::Keyspace(name) => [" ", name],
             Scope::Tags => [" ", TAGS],

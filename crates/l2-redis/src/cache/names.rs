@@ -54,6 +54,7 @@ pub(crate) struct LogNames {
     pub(crate) tags: Bytes,
     pub(crate) clears: Bytes,
     pub(crate) channel: String,
+    key_lists: Bytes,
 }
 
 impl LogNames {
@@ -67,7 +68,14 @@ impl LogNames {
             tags: format!("{namespace}:#tags").into(),
             clears: beside_tags("tags-clears"),
             channel: format!("{namespace}:#bus"),
+            key_lists: beside_tags("changes"),
         }
+    }
+
+    /// A keyspace's list of changes. Another program's notice may give a name with braces, so it comes
+    /// after those that choose the slot.
+    pub(crate) fn key_list(&self, keyspace: &str) -> Bytes {
+        [&self.key_lists[..], b":", keyspace.as_bytes()].concat().into()
     }
 }
 
@@ -162,6 +170,7 @@ mod tests {
         assert_eq!(names.copy(b"42", 7), "shop:user:42#c{7}");
         assert_eq!(names.listed_copy(b"42", 7), "shop:user:42#{7}");
         assert_eq!(LogNames::new("shop").lines, "shop:#log:{shop:#tags}");
+        assert_eq!(LogNames::new("shop").key_list("user"), "shop:#changes:{shop:#tags}:user");
         let stamp = Stamp { codec: 1, schema: 7, generation: 0 };
         assert_eq!(KeyNames::side_entry(&names.entry(b"42"), stamp), "shop:user:42#v1.7");
         assert_eq!(names.record(), "shop:#record:{shop:user}");

@@ -27,6 +27,8 @@ pub enum Requirement {
     /// The keyspace has a loader, so a `set` must not overwrite what a later write has left. Unlike the
     /// others it never lapses.
     Loader,
+    /// Its loaded values have dependencies, which the value of a `set` would lack. It never lapses either.
+    Dependencies,
 }
 
 impl fmt::Display for Requirement {
@@ -37,6 +39,7 @@ impl fmt::Display for Requirement {
             }
             Self::Filter => f.write_str("filter"),
             Self::Loader => f.write_str("loader"),
+            Self::Dependencies => f.write_str("dependencies"),
             Self::Lag(lag) => write!(f, "lag:{}", lag.as_millis()),
         }
     }
@@ -50,6 +53,7 @@ impl Requirement {
             }
             Some(("lag", ms)) => ms.parse().ok().map(Duration::from_millis).map(Self::Lag),
             _ if text == "loader" => Some(Self::Loader),
+            _ if text == "dependencies" => Some(Self::Dependencies),
             _ => (text == "filter").then_some(Self::Filter),
         }
     }
@@ -68,6 +72,8 @@ pub struct Record {
     pub copies: Vec<u32>,
     /// Whether any instance has a loader for the keyspace, or has loaded into it.
     pub has_loader: bool,
+    /// Whether any instance has loaded a value with dependencies.
+    pub has_dependencies: bool,
     /// The longest replica lag that any reader has.
     pub lag: Duration,
 }
@@ -81,6 +87,7 @@ impl Record {
             match Requirement::parse(&items.text()?) {
                 Some(Requirement::Copies(tags)) => record.copies.extend(tags),
                 Some(Requirement::Loader) => record.has_loader = true,
+                Some(Requirement::Dependencies) => record.has_dependencies = true,
                 Some(Requirement::Filter) => record.filter = true,
                 Some(Requirement::Lag(lag)) => record.lag = record.lag.max(lag),
                 None => {}
@@ -103,7 +110,7 @@ impl PeekedRecord {
     fn decode(fields: &Value) -> Option<Self> {
         let lag = |name: &Value| match Requirement::parse(name.text()?.strip_prefix("want:")?)? {
             Requirement::Lag(lag) => Some(lag),
-            Requirement::Copies(_) | Requirement::Filter | Requirement::Loader => None,
+            _ => None,
         };
         let lag = fields.items().iter().step_by(2).filter_map(lag).max().unwrap_or_default();
         let generation = fields.field("generation").and_then(Value::text);

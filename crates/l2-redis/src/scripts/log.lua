@@ -25,7 +25,6 @@ local function text(number) return string.format('%.0f', number) end
 local state, changed = {}, {}
 local function set(field, value)
     if state[field] ~= value then state[field], changed[field] = value, true end
-
 end
 
 local function size(key)
@@ -54,7 +53,7 @@ if not state.birth or line_count == 0 then
   redis.call('DEL', STATE, LINES)
   redis.call('ZADD', LINES, -1, '#')
   state, member_count = {}, -1
-  for field in string.gmatch('latest published published_at settled swept watermarked watermarked_at cleared stamp silent_from silent_until recovery_ends unwitnessed heard_from heard_until', '%S+') do
+  for field in string.gmatch('latest published published_at settled swept watermarked watermarked_at cleared unlisted relayed_at stamp silent_from silent_until recovery_ends unwitnessed heard_from heard_until', '%S+') do
     set(field, 0)
   end
   set('format', 1) set('birth', fresh) set('epoch', fresh) set('server', server)
@@ -62,7 +61,6 @@ if not state.birth or line_count == 0 then
   -- While a Cluster moves the slot, it runs a script only if all its keys exist.
   redis.pcall('HSET', WRITERS, '#', '')
   if redis.pcall('GETRANGE', CLEARS, 0, 0) == '' then redis.call('SET', CLEARS, '') end
-
 end
 
 if not (tags_birth and tags_latest) then
@@ -101,15 +99,22 @@ local function record_tags(number, line, start)
   end
 end
 
--- Does what a line means for the keys beside the log.
-local function carry_out(line)
+-- Changes of keys up to this number may be missing from the keyspaces' lists, so no value that depends on
+-- a key and is older can be vouched for.
+local function set_unlisted(number) set('unlisted', math.max(state.unlisted or 0, number)) end
+
+-- Does what a line means for the keys beside the log. A line that was put back counts from the number of
+-- the one that did so, since values may have been made from old ones while it was lost.
+local function carry_out(line, known_from)
   local number, writer, kind, rest = line:match('^(%d+) (%x+) (%S+)()')
-  if kind == 'again' then return carry_out(line:sub(rest + 1)) end
+  if kind == 'again' then return carry_out(line:sub(rest + 1), known_from) end
   if kind == 'close' then kind, rest = line:match('^ %x+ (%S+)()', rest) end
   if kind == 'tags' then
-    record_tags(number + 0, line, rest)
+    record_tags(known_from, line, rest)
   elseif kind == 'all-tags' then
-    redis.call('ZADD', TAGS, 'LT', -number, '#floor')
+    redis.call('ZADD', TAGS, 'LT', -known_from, '#floor')
+  elseif kind == 'doubt' then
+    set_unlisted(known_from)
   elseif kind == 'clear' then
     set('cleared', math.max(state.cleared, number + 0))
   elseif kind == 'left' then
@@ -134,12 +139,12 @@ end
 local function append(event)
   set('latest', math.max(math.max(state.latest, tags_latest, highest) + 1, now * PER_MS))
   local line = text(state.latest) .. ' ' .. unless_repeated(event)
-
   redis.call('ZADD', LINES, state.latest, line)
-  carry_out(line)
+  carry_out(line, state.latest)
   line_count = line_count + 1
   if line_count > MOST_LINES then
     set('swept', math.max(state.swept, redis.call('ZRANGE', LINES, 1, 1, 'WITHSCORES')[2] + 0))
+    set_unlisted(state.swept)
     redis.call('ZREMRANGEBYRANK', LINES, 1, 1)
   end
 end
@@ -172,7 +177,9 @@ elseif state.unwitnessed > 0 and not is_recovering() then
   set('voids', '0-16383:' .. text(state.unwitnessed))
   set('unwitnessed', 0)
 end
+-- The log is new, or has lost its end.
 if state.latest < math.max(tags_latest, highest, 1) then append('0 tick') end
+if changed.birth then set_unlisted(state.latest) end
 
 local is_same_epoch = known_epoch == state.epoch
 if not is_same_epoch or lapsed >= state.stamp then lapsed = 0 end
@@ -229,7 +236,7 @@ local function finish(must_publish)
     redis.call('PUBLISH', channel, #lines > 0 and heading .. '\n' .. table.concat(lines, '\n') or heading)
   end
   if tags_latest < state.latest then redis.call('ZADD', TAGS, -state.latest, '#latest') end
-    local fields = {}
+  local fields = {}
   for field in pairs(changed) do
     fields[#fields + 1] = field
     fields[#fields + 1] = state[field]

@@ -1,8 +1,8 @@
--- Logs the events in the remaining arguments, under consecutive numbers.
--- Returns the last of those numbers, the one before the first, the epoch, the stamp, how far the log is
+-- Logs the event in its own argument.
+-- Returns that line's number, the one before it, the epoch, the stamp, how far the log is
 -- settled, in how many ms the caller is to have the lines published if it is to, and the replica lag.
 local previous = state.latest
-for i = OWN_ARGUMENTS, #ARGV do append(ARGV[i]) end
+append(ARGV[OWN_ARGUMENTS])
 
 -- The caller applies its own lines before its write returns, so it need not acknowledge them.
 if is_same_epoch and applied == previous and applied_by(caller) then

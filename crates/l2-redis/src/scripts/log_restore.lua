@@ -17,6 +17,10 @@ for _, line in ipairs(missing) do append('0 again ' .. line) end
 
 -- A watermark below this now shows that its server has lost more than the log can make up for.
 set('swept', math.max(state.swept, kept_from))
-if has_lost_more then redis.call('ZADD', TAGS, 'LT', -kept_from, '#floor') end
+if has_lost_more then
+  redis.call('ZADD', TAGS, 'LT', -kept_from, '#floor')
+    set_unlisted(kept_from)
+  set('lost', math.max(state.lost or 0, kept_from))
+end
 finish(true)
 return 1

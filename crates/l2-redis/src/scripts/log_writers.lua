@@ -17,7 +17,7 @@ for i = 1, #writers, 2 do
   local claim, at, scopes = writers[i + 1]:match('^(!?)(%d*)(.*)')
   at = tonumber(at) or 0
   local has_vanished = was_shared and at >= silent_from - REPORTS_WITHIN_MS and at < silent_until
-    if writers[i] == '#' then
+  if writers[i] == '#' then
     -- It only keeps the key in being.
   elseif claim == '' and has_vanished or claim == '!' and math.abs(now - at) > CLAIM_MS then
     redis.call('HSET', WRITERS, writers[i], '!' .. ARGV[1] .. scopes)

@@ -38,8 +38,8 @@ end
 for i = 4, #ARGV do
   local field = 'want:' .. ARGV[i]
   local since, touched = times(field)
-  if ARGV[i] == 'loader' then
-    record.loader = record.loader or redis.pcall('HSET', key, 'loader', 1)
+  if ARGV[i] == 'loader' or ARGV[i] == 'dependencies' then
+    record[ARGV[i]] = record[ARGV[i]] or redis.pcall('HSET', key, ARGV[i], 1)
   elseif not since or math.abs(now - touched) >= TOUCH_MS then
     local value = string.format('%.0f %.0f', math.min(since or now, now), now)
     if type(redis.pcall('HSET', key, field, value)) == 'number' then record[field] = value end
@@ -48,6 +48,7 @@ end
 
 local reply = { 1, record.birth, record.generation, (record.filter or record.next) and 1 or 0 }
 if record.loader then reply[#reply + 1] = 'loader' end
+if record.dependencies then reply[#reply + 1] = 'dependencies' end
 for field in pairs(record) do
   if field:sub(1, 5) == 'want:' then
     if times(field) then

@@ -24,9 +24,7 @@ use crate::{Delivery, Error, ErrorKind, Intent, Key, KeyTarget};
 /// # Ok(()) }
 /// ```
 ///
-/// They are invalidated in the order given, so list a row before a page whose loader reads it.
-/// Neighbours in one keyspace, and neighbouring tags, are sent together and have no order among
-/// themselves.
+/// List the rows, in any order. A value whose loader read them through the cache goes with them.
 ///
 /// A list that is dropped unused invalidates all the same, like a dropped [`Intent`]. It cannot tell a
 /// rollback from a request that was cancelled after its commit.
@@ -109,10 +107,8 @@ impl Changes {
     }
 
     fn add(&mut self, scope: Scope, name: Arc<str>) -> &mut Self {
-        match self.changes.last_mut() {
-            Some(Change { scope: last, extent: Extent::Named(names) }) if *last == scope => {
-                names.push(name);
-            }
+        match self.changes.iter_mut().rfind(|change| change.scope == scope) {
+            Some(Change { extent: Extent::Named(names), .. }) => names.push(name),
             _ => self.changes.push(Change { scope, extent: Extent::Named(vec![name]) }),
         }
         self

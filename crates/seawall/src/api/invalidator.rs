@@ -8,6 +8,7 @@ use self::sealed::Sealed;
 use super::typed::write_after;
 use crate::engine::Instance;
 use crate::key::name_of;
+use crate::read::Tracker;
 use crate::registry::RecordCache;
 use crate::write::Write;
 use crate::{Delivery, Error, Key};
@@ -31,6 +32,11 @@ impl Invalidator {
     /// Its keyspace, if that is one of this client's.
     pub(crate) fn scope_in(&self, instance: &Arc<Instance>) -> Option<Scope> {
         Arc::ptr_eq(&self.instance, instance).then(|| self.record.scope())
+    }
+
+    /// Makes a loader's value depend on the key with this written form.
+    pub(super) fn track(&self, tracker: &Tracker, id: &[u8]) {
+        tracker.add(self.instance.writer().log(), [self.record.dependency_on(id)]);
     }
 
     /// See [`Keyspace::invalidate`](crate::Keyspace::invalidate).
@@ -74,7 +80,8 @@ impl Sealed for Invalidator {
     }
 }
 
-/// Where [`Changes::key`](crate::Changes::key) can invalidate a key of the type `Q`: a
+/// Where [`Changes::key`](crate::Changes::key) and [`depends_on`](crate::depends_on) can name a key of the
+/// type `Q`: a
 /// [`Keyspace`](crate::Keyspace) with such keys, or any [`Invalidator`].
 pub trait KeyTarget<Q: ?Sized>: Sealed {}
 

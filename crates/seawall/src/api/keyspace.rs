@@ -213,6 +213,8 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// Two `set`s can arrive in the other order than their commits. So in a keyspace with a loader it
     /// only invalidates if the key or one of the value's tags was written in the last 30 s. Without a
     /// loader the cache has the only copy, and the last `set` to arrive wins.
+    ///
+    /// It always only invalidates where loaded values have dependencies, which `value` would lack.
     pub async fn set<Q>(&self, key: &Q, value: V) -> Result<Delivery, Error>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,

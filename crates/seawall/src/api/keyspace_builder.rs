@@ -41,8 +41,9 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     /// Reads one row from the origin: `Ok(None)` if there is none.
     ///
     /// It runs outside the caller's task and for other callers too, so it must depend on nothing but
-    /// its key, and read committed data. It may read other keys through the cache, in its own task;
-    /// those reads are checked against Redis, so that no invalidated value is stored again.
+    /// its key, and read committed data. It may read other keys through the cache, and its value
+    /// is then invalidated with them. See also [`depends_on`](crate::depends_on) and
+    /// [`untracked`](crate::untracked).
     pub fn loader<F, E>(mut self, loader: impl Fn(K) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,

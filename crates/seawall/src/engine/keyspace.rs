@@ -17,7 +17,8 @@
 //! | `Leader` | `read/leader.rs` | The lease. Dropping it ends the flight, so no path leaves a waiter hanging |
 //! | `FlightState` | `read/flight.rs` | What the leader and the waiters tell each other |
 //! | `Waiter` | `read/waiter.rs` | One read's wait |
-//! | `LoadChain` | `read/nested.rs` | A running loader call: what its own reads must check, and what they found |
+//! | `LoadChain` | `read/nested.rs` | A running loader call, and the calls that wait for it |
+//! | `Tracker` | `read/tracker.rs` | What that call has read, and so what its values depend on |
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,7 +44,7 @@ use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
     CacheLookup, Committer, ConditionalInvalidator, Context, FilterStage, Functions, Gate,
-    Launcher, LocalLevel, Origin, Pins, Pipeline, Predicate, Reader, Setter, SharedLevel,
+    Launcher, LocalLevel, Origin, Peeker, Pins, Pipeline, Predicate, Reader, Setter, SharedLevel,
 };
 use crate::registry::LocalKeyspace;
 use crate::settings::{Adjustable, Blueprint, KeyspaceSettings, SharedGuard};
@@ -167,11 +168,12 @@ impl KeyspaceEngine {
         let reader =
             Reader::new(context.clone(), local.clone(), lookup, origin, pipeline, launcher.clone());
 
+        let peeker = Peeker::new(context.clone(), local.clone(), launcher.clone());
         let suspects = Arc::new(Suspects::new(context.clone(), local.clone()));
         let shadow = Shadow::new(launcher.clone(), filter, suspects.clone());
         let verifier = Verifier::start(launcher.clone(), suspects, guard, &stop);
         let engine = Arc::new(Self {
-            reads: Reads::new(env.clone(), local.clone(), reader, shadow, verifier),
+            reads: Reads::new(env.clone(), local.clone(), reader, peeker, shadow, verifier),
             setter: Arc::new(Setter::new(
                 context.clone(),
                 local.clone(),
@@ -345,8 +347,10 @@ impl LocalKeyspace for KeyspaceEngine {
         self.context.functions.tags.is_some()
     }
 
-    fn has_loader(&self) -> bool {
-        self.context.has_loader()
+    fn learnt_requirements(&self) -> Vec<Requirement> {
+        let loader = self.context.has_loader().then_some(Requirement::Loader);
+        let dependencies = self.context.has_dependencies().then_some(Requirement::Dependencies);
+        loader.into_iter().chain(dependencies).collect()
     }
 
     fn l1_hits(&self) -> u64 {

@@ -11,7 +11,7 @@ use crate::answer::Answer;
 use crate::env::Env;
 use crate::extras::{Shadow, Verifier};
 use crate::key::AnyKey;
-use crate::read::{LocalLevel, OwnLoader, Read, Reader, Route, Start};
+use crate::read::{LocalLevel, OwnLoader, Peeker, Read, Reader, Route, Start};
 use crate::{Error, Mode, Source};
 
 /// A larger batch is read in parts, so that it leaves room in the table of flights.
@@ -24,6 +24,7 @@ pub(crate) struct Reads {
     env: Arc<Env>,
     local: Arc<LocalLevel>,
     reader: Reader,
+    peeker: Peeker,
     shadow: Shadow,
     verifier: Arc<Verifier>,
 }
@@ -33,10 +34,11 @@ impl Reads {
         env: Arc<Env>,
         local: Arc<LocalLevel>,
         reader: Reader,
+        peeker: Peeker,
         shadow: Shadow,
         verifier: Arc<Verifier>,
     ) -> Self {
-        Self { env, local, reader, shadow, verifier }
+        Self { env, local, reader, peeker, shadow, verifier }
     }
 
     /// It is boxed and out of line, which also keeps the future of a hit small.
@@ -84,7 +86,7 @@ impl Reads {
     }
 
     pub(crate) fn peek(&self, key: AnyKey) -> BoxFuture<'_, Result<Option<Answer>, Error>> {
-        self.reader.peek(key).boxed()
+        self.peeker.peek(key).boxed()
     }
 
     async fn read_part(&self, reads: Vec<Read>, start: Start) -> Vec<Result<Answer, Error>> {

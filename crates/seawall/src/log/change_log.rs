@@ -17,7 +17,7 @@ use super::settlement::Settlement;
 use super::standing::{Assurance, Standing};
 use super::subscription::Subscription;
 use crate::HeldUp;
-use crate::backend::{Appended, Caller, Fault, L2, TagMark};
+use crate::backend::{Appended, Caller, Fault, L2, ListMark};
 use crate::env::Env;
 use crate::registry::Registry;
 
@@ -132,9 +132,9 @@ impl ChangeLog {
         self.mirroring.highest().max(1)
     }
 
-    /// The same mark for an entry's tags. `None` until the log has first answered.
-    pub(crate) fn tag_mark(&self, number: u64) -> Option<TagMark> {
-        Some(TagMark { birth: self.tags_birth.load(SeqCst), number }).filter(|it| it.birth > 0)
+    /// A mark for an entry's dependencies. `None` until the log has first answered.
+    pub(crate) fn list_mark(&self, number: u64) -> Option<ListMark> {
+        Some(ListMark { birth: self.tags_birth.load(SeqCst), number }).filter(|it| it.birth > 0)
     }
 
     /// Whether the entry in Redis with this key and mark may be served, as far as its key goes.
@@ -154,19 +154,27 @@ impl ChangeLog {
     /// Whether a `set` may store its value: none of these names is open, or has been written lately by
     /// any write but its `own`.
     pub(crate) fn are_quiet(&self, names: &[Name], own: Option<u64>) -> bool {
-        let now = match &self.l2 {
-            Some(l2) => l2.log().now_ms().map_or(0, |ms| numbers_in(Duration::from_millis(ms))),
-            None => self.mirroring.own_number(),
-        };
-        let since = own.unwrap_or(now).saturating_sub(numbers_in(QUIET_FOR_SET));
+        let since = own.unwrap_or_else(|| self.now()).saturating_sub(numbers_in(QUIET_FOR_SET));
         self.standing.log_vouches()
             && self.mirror().are_quiet(names, since, own.unwrap_or(u64::MAX))
     }
 
+    /// Whether one of these names may have been written in the last `time`.
+    pub(crate) fn may_have_changed_within(&self, names: &[Name], time: Duration) -> bool {
+        !self.mirror().are_quiet(names, self.now().saturating_sub(numbers_in(time)), u64::MAX)
+    }
+
+    /// About the number that a line would get now, or zero if that is not known.
+    fn now(&self) -> u64 {
+        match &self.l2 {
+            Some(l2) => l2.log().now_ms().map_or(0, |ms| numbers_in(Duration::from_millis(ms))),
+            None => self.mirroring.own_number(),
+        }
+    }
+
     /// Waits until every line up to this one is applied. False if the log cannot be asked.
     pub(crate) async fn catch_up_to(&self, number: u64) -> bool {
-        self.mirroring.applied() >= number
-            || self.standing.catch_up(self.standing.beats()).await == Assurance::Checked
+        self.mirroring.applied() >= number || self.standing.catch_up().await == Assurance::Checked
     }
 
     /// The longest replica lag of any reader with tags.
@@ -185,7 +193,7 @@ impl ChangeLog {
             return Ok(Logged { number: self.mirroring.take_own(event), unsettled: None });
         };
         let caller = self.caller(self.note_scope(&event));
-        let appended = l2.log().append(&caller, std::slice::from_ref(&event)).await?;
+        let appended = l2.log().append(&caller, &event).await?;
         let Appended { number, previous, epoch, settled, publish_in, tag_lag, .. } = appended;
         self.tag_lag_ms.fetch_max(tag_lag.as_millis() as u64, SeqCst);
         if (epoch, previous) == (caller.epoch, caller.applied) {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_invalidation::{BEAT_EVERY, RelayReport, listen, numbers_in};
+use seawall_l1::KnownFrom;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -82,6 +83,8 @@ struct Heart {
     is_witness: bool,
     /// The voids as the log last gave them.
     logged_voids: String,
+    /// See [`LogState::lost`].
+    lost: u64,
     /// Since when its heartbeats have failed.
     outage: Option<Instant>,
 }
@@ -104,6 +107,7 @@ impl Heart {
             last_listed: None,
             is_witness: false,
             logged_voids: String::new(),
+            lost: 0,
             outage: None,
         }
     }
@@ -228,6 +232,10 @@ impl Heart {
             log.servers.add_voids(&Voids::parse(&state.voids));
             self.logged_voids.clone_from(&state.voids);
         }
+        if state.lost > std::mem::replace(&mut self.lost, state.lost) {
+            // An instance that started after the loss has noticed no gap.
+            log.mirror().set_known_from(KnownFrom { tags: state.lost, keys: state.lost, lines: 0 });
+        }
         log.servers.set_unwitnessed(state.unwitnessed.filter(|_| !self.is_witness));
         log.note_tags(state.tags_birth, state.tag_lag);
         log.mirroring.note_number(state.latest);
@@ -242,7 +250,7 @@ impl Heart {
         });
 
         if let Some((page, tags_changed)) = state.page.take()
-            && log.mirroring.take_page(from, page, tags_changed)
+            && log.mirroring.take_page(from, page, tags_changed, state.unlisted)
         {
             log.relay.lock().start_afresh(Instant::now());
         }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use seawall_invalidation::{
     Change, Event, Line, NOBODY, OpenIntents, Page, Position, Restore, numbers_in, sweep_after,
 };
+use seawall_l1::KnownFrom;
 use seawall_policy::Moment;
 use tokio::time::Instant;
 
@@ -83,12 +84,19 @@ impl Mirroring {
 
     /// Takes the log's answer to asking for the lines after `from`. Says whether some were missed for
     /// good.
-    pub(super) fn take_page(&self, from: u64, page: Page, tags_changed: u64) -> bool {
+    pub(super) fn take_page(
+        &self,
+        from: u64,
+        page: Page,
+        tags_changed: u64,
+        unlisted: u64,
+    ) -> bool {
         let mut state = self.state.lock();
         let is_first = !state.position.has_pulled();
+        let known_from = KnownFrom { tags: tags_changed, keys: unlisted, lines: page.swept };
         let pulled = state.position.pulled(from, page);
         if pulled.has_gap {
-            self.doubt(tags_changed, !is_first);
+            self.doubt(known_from, !is_first);
         }
         self.apply_all(&mut state, &pulled.news);
         pulled.has_gap
@@ -129,7 +137,7 @@ impl Mirroring {
     /// Changes up to now may have been missed for good. Nothing in L1 stays verified, and each record is
     /// read again before anything is.
     pub(super) fn gap(&self) {
-        self.doubt(self.highest(), true);
+        self.doubt_up_to(self.highest());
     }
 
     pub(super) fn last_gap(&self) -> Moment {
@@ -154,6 +162,13 @@ impl Mirroring {
     /// How many lines the log has, as far as this instance knows.
     pub(crate) fn line_count(&self) -> usize {
         self.state.lock().position.lines().len()
+    }
+
+    /// The number of the line that so many follow, or zero.
+    pub(crate) fn line_before_latest(&self, count: usize) -> u64 {
+        let state = self.state.lock();
+        let place = state.position.lines().len().checked_sub(count + 1);
+        place.and_then(|place| state.position.lines().nth(place)).map_or(0, Line::number)
     }
 
     /// A server may have lost the deletes of these lines, which do not otherwise void an entry.
@@ -181,8 +196,12 @@ impl Mirroring {
         (self.others_changes.get(), self.gaps.get())
     }
 
-    fn doubt(&self, tags_changed: u64, is_counted: bool) {
-        self.registry.mirror().set_tags_known_from(tags_changed);
+    fn doubt_up_to(&self, number: u64) {
+        self.doubt(KnownFrom { tags: number, keys: number, lines: 0 }, true);
+    }
+
+    fn doubt(&self, known_from: KnownFrom, is_counted: bool) {
+        self.registry.mirror().set_known_from(known_from);
         self.last_gap.store(self.env.now().0, SeqCst);
         self.registry.records().iter().for_each(|record| record.missed_changes());
         if is_counted {
@@ -215,8 +234,12 @@ impl Mirroring {
                 self.registry.apply(&change, number);
                 state.intents.close(intent, number).iter().for_each(|it| self.registry.close(it));
             }
-            Event::Doubt => return self.doubt(number, true),
-            Event::Again(_) | Event::Left | Event::Tick => return,
+            Event::Doubt => return self.doubt_up_to(number),
+            Event::Again(earlier) => {
+                let change = earlier.original().1.into_change();
+                return change.iter().for_each(|it| self.registry.void_dependents(it, number));
+            }
+            Event::Left | Event::Tick => return,
         }
         if writer != self.id && writer != NOBODY {
             self.others_changes.add();

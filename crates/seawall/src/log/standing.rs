@@ -42,7 +42,7 @@ impl Assurance {
 
 /// How many heartbeats had been sent at some moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct BeatCount(u64);
+pub(super) struct BeatCount(u64);
 
 /// What a heartbeat's reply grants, once its lines are applied.
 pub(super) struct Grant {
@@ -114,22 +114,9 @@ impl Standing {
         self.is_down().then_some(Assurance::Unknown)
     }
 
-    /// For a reader that needs every line that was logged by that moment, and not only those whose
-    /// writes had returned. `None` if only [`catch_up`](Self::catch_up) can say.
-    pub(crate) fn since(&self, moment: BeatCount) -> Option<Assurance> {
-        if self.state.lock().has_caught_up_since(moment) {
-            return Some(self.when_current());
-        }
-        self.is_down().then_some(Assurance::Unknown)
-    }
-
-    /// The present moment, for [`since`](Self::since) and [`catch_up`](Self::catch_up).
-    pub(crate) fn beats(&self) -> BeatCount {
-        BeatCount(self.beats.load(SeqCst))
-    }
-
-    /// Waits until every line that was logged by that moment is applied, or a heartbeat fails.
-    pub(crate) async fn catch_up(&self, moment: BeatCount) -> Assurance {
+    /// Waits until every line that is logged by now is applied, or a heartbeat fails.
+    pub(crate) async fn catch_up(&self) -> Assurance {
+        let moment = self.beats();
         let outcome = |state: &State| match state.has_caught_up_since(moment) {
             true => Some(self.when_current()),
             false => self.is_down().then_some(Assurance::Unknown),
@@ -255,6 +242,10 @@ impl Standing {
         let term_ends = Moment(self.term_ends.load(SeqCst));
         let is_recovering = self.is_recovering.load(SeqCst);
         self.trust.set_trusted_until(if is_recovering { Moment::PAST } else { term_ends });
+    }
+
+    fn beats(&self) -> BeatCount {
+        BeatCount(self.beats.load(SeqCst))
     }
 
     fn when_current(&self) -> Assurance {

@@ -32,7 +32,8 @@ pub struct Stats {
     pub decode_failures: u64,
     /// Rows that the audit found although the Bloom filter had rejected them.
     pub filter_misses: u64,
-    /// Tagged entries in Redis that did not count, because they were older than the log's list of tags.
+    /// Entries in Redis with tags or dependencies that did not count, because they were older than the log's
+    /// lists of changes.
     pub tag_log_misses: u64,
     /// Entries that were compared with the origin, by `verify` or in shadow mode.
     pub verified: Verified,

@@ -6,8 +6,9 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_l1::{AnyValue, Entry};
+use seawall_l1::{AnyValue, Dependencies, Entry};
 use seawall_policy::jittered;
+use seawall_resilience::deadline_after;
 
 use self::entry::Encoded;
 pub(super) use self::entry::{NewEntry, Uncacheable};
@@ -16,11 +17,11 @@ use super::flight::Outcome;
 use super::leader::{L2State, Leader};
 use super::load::LoadedRow;
 use super::shared::{EntryKey, SharedLevel};
+use super::tracker::Inputs;
 use crate::answer::InputTrust;
-use crate::backend::{Body, Lease, LeaseUpdate, Stamp, StoreTerms, Tagged};
-use crate::key::{AnyKey, MAX_TAG_BYTES, name_of};
+use crate::backend::{Body, Depends, Lease, LeaseUpdate, Stamp, StoreTerms};
+use crate::key::{AnyKey, MAX_TAG_BYTES};
 
-const MAX_TAGS: usize = 256;
 /// How long L1 keeps what a loader has made from a stale value or a fallback.
 const DEGRADED_LIFE: Duration = Duration::from_secs(1);
 /// Longer than the pause between two looks at a lease.
@@ -32,7 +33,7 @@ pub(crate) struct Committer {
     context: Arc<Context>,
     shared: Arc<SharedLevel>,
     /// By [`Uncacheable`]: each problem is logged once.
-    warnings: [Once; 5],
+    warnings: [Once; 6],
 }
 
 impl Committer {
@@ -42,8 +43,9 @@ impl Committer {
 
     pub(super) fn prepare(&self, rows: Vec<LoadedRow>, took: Duration) -> Vec<Prepared> {
         let prepare = |(leader, value): LoadedRow| {
-            let inputs = leader.state().read(|status| status.inputs);
-            let new = self.new_entry(&leader.request.key, leader.id(), value, took, inputs);
+            let inputs = leader.state().read(|status| status.inputs.as_deref().cloned());
+            let (key, inputs) = (&leader.request.key, inputs.unwrap_or_default());
+            let new = self.new_entry(key, leader.id(), value, took, inputs);
             if !leader.route().stores_nothing()
                 && new.uncacheable().and_then(Uncacheable::problem).is_some()
             {
@@ -60,7 +62,7 @@ impl Committer {
         id: &[u8],
         value: Option<AnyValue>,
         load_time: Duration,
-        inputs: InputTrust,
+        Inputs { trust: inputs, dependencies: mut names, mark }: Inputs,
     ) -> NewEntry {
         let Context { name: keyspace, env, functions, .. } = &*self.context;
         let settings = self.context.settings();
@@ -68,10 +70,15 @@ impl Committer {
             functions.ttl_for.as_ref().zip(value.as_ref()).map(|(of, value)| of(key, value));
         let ttl = chosen.unwrap_or(Duration::MAX).min(self.context.longest_life(value.is_none()));
         let ttl = if inputs == InputTrust::Degraded { ttl.min(DEGRADED_LIFE) } else { ttl };
-        let tags = functions.tags.as_ref().map(|tags| tags(key, value.as_ref()));
-        let tags: Option<Vec<_>> = tags.map(|tags| tags.iter().map(name_of).collect());
-        let names = tags.as_deref().unwrap_or_default();
-        let too_many = names.len() > MAX_TAGS || names.iter().any(|tag| tag.len() > MAX_TAG_BYTES);
+        let (log, tags) = (self.context.writer.log(), functions.tags_of(key, value.as_ref()));
+        let has_long_tag = tags.iter().any(|tag| tag.text().len() > MAX_TAG_BYTES);
+        let inputs_mark = (!names.is_empty()).then_some(mark);
+        names.extend(tags);
+        let dependencies = log.mirror().dependencies(names.to_list());
+        if inputs_mark.is_some() {
+            self.context.note_dependencies();
+            self.invalidate_after_lag(id, &dependencies, load_time);
+        }
         let encode = |value: &AnyValue| match functions.encoding.encode(settings.codec, value) {
             None => Err(Uncacheable::Unencodable),
             Some(bytes) if bytes.len() > settings.max_value_bytes => Err(Uncacheable::TooLarge),
@@ -79,19 +86,20 @@ impl Committer {
         };
         let payload = match ttl < Duration::from_millis(1) {
             true => Err(Uncacheable::NoLifetime),
-            false if too_many => Err(Uncacheable::TooLarge),
+            false if has_long_tag => Err(Uncacheable::LongTag),
             false => value.as_ref().map(encode).transpose(),
         };
 
         let span = payload.as_ref().map(|_| jittered(ttl, settings.jitter, fastrand::f64()));
         let size = payload.iter().flatten().map(Bytes::len).sum::<usize>();
-        let entry = Entry {
-            bytes: functions.weight(key, value.as_ref(), id.len() + size),
+        let mut entry = Entry {
+            bytes: (id.len() + size).try_into().unwrap_or(u32::MAX),
             value,
             life: settings.expiry.life(env.now(), span.unwrap_or_default(), load_time),
-            tags: self.context.writer.log().mirror().tags(names),
+            dependencies,
             inputs,
         };
+        functions.weigh(key, &mut entry);
         let is_shared = self.shared.l2().is_some();
         let is_unreadable =
             |bytes: &Bytes| is_shared && functions.encoding.refuses(settings.codec, bytes);
@@ -107,7 +115,7 @@ impl Committer {
                 Ok(Encoded {
                     payload: smaller.map(Bytes::from).or(payload),
                     compressed,
-                    tags,
+                    inputs_mark,
                     load_time,
                 })
             }
@@ -121,12 +129,23 @@ impl Committer {
         NewEntry { entry, encoded }
     }
 
+    /// A dependency's writer repeats its write only for the replica lag of its own keyspace. So if this
+    /// keyspace's replica may have given the loader the old row, the key is invalidated after that lag.
+    fn invalidate_after_lag(&self, id: &[u8], dependencies: &Dependencies, load_time: Duration) {
+        let (Context { writer, record, .. }, lag) =
+            (&*self.context, self.context.settings().replica_lag);
+        let window = lag.saturating_add(load_time);
+        if !lag.is_zero() && writer.log().may_have_changed_within(dependencies.names(), window) {
+            writer.journal().repeat_at(&record.change_of(id), deadline_after(lag));
+        }
+    }
+
     /// The waiters do not wait for the commit.
     pub(super) async fn answer_and_commit(&self, entries: Vec<Prepared>) {
         let mut leased = Vec::new();
         for (mut leader, new) in entries {
             if leader.state().starter().has_own_loader
-                && self.context.writer.holders().has_any(new.tags().names())
+                && self.context.writer.holders().has_any(new.dependencies().names())
             {
                 leader.state().update(|status| status.is_private = true);
             }
@@ -191,7 +210,7 @@ impl Committer {
         // A `set` that replaces is stored all the same, to leave the later one something to replace.
         let is_void = || {
             !log.mirror().key_stands(key.key(), mark)
-                || log.mirror().is_any_open(new.entry.tags.names())
+                || log.mirror().is_any_open(new.entry.dependencies.names())
         };
         if !leader.request.replaces_older && is_void() {
             return lease.release();
@@ -207,7 +226,7 @@ impl Committer {
                     stamp,
                     life: zero,
                     load_time: zero,
-                    tagged: None,
+                    depends: None,
                     payload: None,
                     compressed: false,
                 };
@@ -216,10 +235,12 @@ impl Committer {
             }
             Err(_) => return lease.discard(),
         };
-        let tagged = match (&encoded.tags, log.tag_mark(mark)) {
-            (Some(names), Some(mark)) => Some(Tagged { mark, names: names.clone() }),
-            (Some(_), None) => return lease.discard(),
-            (None, _) => None,
+        let (names, has_tags) =
+            (new.dependencies().written(), self.context.functions.tags.is_some());
+        let depends = match log.list_mark(encoded.inputs_mark.unwrap_or(mark)) {
+            _ if names.is_empty() && !has_tags => None,
+            Some(mark) => Some(Depends { mark, names: names.into(), has_tags }),
+            None => return lease.discard(),
         };
         let stale_window = match new.entry.value {
             Some(_) => self.context.settings().expiry.stale_window(),
@@ -232,12 +253,13 @@ impl Committer {
             stamp: key.stamp(),
             life: life.fresh_until.since(life.loaded_at),
             load_time: encoded.load_time,
-            tagged,
+            depends,
             payload: encoded.payload.clone(),
             compressed: encoded.compressed,
         };
         let keep = life.fresh_until.since(now).saturating_add(stale_window);
         let keep = key.side_until().map_or(keep, |until| keep.min(until.since(now)));
+        self.shared.keep_lists_for(names, keep);
         // Where the cache has the only copy, the `set` with the later line wins, whichever has the lease.
         let replaces_older = leader.request.replaces_older;
         lease.store(

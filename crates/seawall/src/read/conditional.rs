@@ -16,8 +16,8 @@ use super::shared::SharedLevel;
 use crate::write::{Condition, Removal, Write};
 use crate::{Delivery, Error};
 
-/// An entry can change between the read and the delete and still be accepted, as when its tag mark
-/// moves. After so many tries the key is invalidated outright.
+/// An entry can change between the read and the delete and still be accepted, as when the mark of
+/// its dependencies moves. After so many tries the key is invalidated outright.
 const TRIES: usize = 3;
 
 pub(crate) type Predicate = Box<dyn Fn(&AnyValue) -> bool + Send + Sync>;

@@ -27,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) functions: Functions,
     pub(crate) counters: Arc<Counters>,
     has_loader: AtomicBool,
+    has_dependencies: AtomicBool,
 }
 
 impl Context {
@@ -45,6 +46,7 @@ impl Context {
             settings: ArcSwap::from_pointee(settings),
             command_timeout,
             has_loader: functions.can_load().into(),
+            has_dependencies: false.into(),
             functions,
             counters: Arc::default(),
         }
@@ -97,9 +99,24 @@ impl Context {
         self.has_loader.load(SeqCst)
     }
 
-    /// A loader is about to be called. The first call tells the other instances that there is one.
+    /// Whether a loader has given a value dependencies here.
+    pub(crate) fn has_dependencies(&self) -> bool {
+        self.has_dependencies.load(SeqCst)
+    }
+
+    /// A loader is about to be called.
     pub(super) fn note_load(&self) {
-        if !self.has_loader() && !self.has_loader.swap(true, SeqCst) {
+        self.learn(&self.has_loader);
+    }
+
+    /// A loader has given a value dependencies.
+    pub(super) fn note_dependencies(&self) {
+        self.learn(&self.has_dependencies);
+    }
+
+    /// The first call for each fact tells the other instances.
+    fn learn(&self, fact: &AtomicBool) {
+        if !fact.load(SeqCst) && !fact.swap(true, SeqCst) {
             let (writer, record) = (Arc::clone(&self.writer), Arc::clone(&self.record));
             // If this fails, the client's upkeep tries again.
             self.env.spawn(async move { record.fetch(writer.l2()?).await.ok() });

@@ -1,15 +1,17 @@
 //! What a flight's leader and its waiters tell each other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_l1::{Entry, Phase, Tags};
+use seawall_l1::{Dependencies, Entry, Phase};
 use seawall_policy::{Life, Moment, ServeLimits};
 use seawall_resilience::{Priority, deadline_after};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
+use super::tracker::Inputs;
 use crate::answer::{Answer, InputTrust};
 use crate::log::Assurance;
 use crate::observe::Count;
@@ -40,7 +42,7 @@ impl Found {
         let entry = Entry {
             value: None,
             life,
-            tags: Tags::default(),
+            dependencies: Dependencies::default(),
             bytes: 0,
             inputs: InputTrust::Checked,
         };
@@ -54,9 +56,11 @@ impl Found {
             || assurance != Assurance::Checked
             || entry.inputs == InputTrust::Unchecked;
         let cached = matches!(source, Source::L1 | Source::L2);
-        let stale = cached && began >= entry.life.fresh_until;
+        let stale =
+            cached && began >= entry.life.fresh_until || entry.inputs == InputTrust::Degraded;
         let age = if cached { began.since(entry.life.loaded_at) } else { Duration::ZERO };
-        Answer { value: entry.value, source, stale, is_unchecked, age, inputs: entry.inputs }
+        let Entry { value, inputs, dependencies, .. } = entry;
+        Answer { value, source, stale, is_unchecked, age, inputs, dependencies }
     }
 }
 
@@ -124,8 +128,8 @@ pub(super) enum Stage {
 /// What the leader has told the waiters.
 pub(super) struct FlightStatus {
     pub(super) stage: Stage,
-    /// What its answer was made from.
-    pub(super) inputs: InputTrust,
+    /// What its loader read, if anything, whether or not the load succeeded.
+    pub(super) inputs: Option<Arc<Inputs>>,
     /// What the cache had, while the flight gets something newer.
     pub(super) old: Option<(Found, ServeLimits)>,
     /// The first one stands.
@@ -196,7 +200,7 @@ impl FlightState {
     pub(super) fn new(priority: Priority, stage: Stage, starter: Starter) -> Self {
         let status = FlightStatus {
             stage,
-            inputs: InputTrust::Checked,
+            inputs: None,
             old: None,
             outcome: None,
             cut_off: false,
@@ -216,10 +220,6 @@ impl FlightState {
 
     pub(super) fn starter(&self) -> Starter {
         self.starter
-    }
-
-    pub(super) fn downgrade(&self, to: InputTrust) {
-        self.update(|status| status.inputs = to.max(status.inputs));
     }
 
     /// How far the flight has got, for a read that takes this route.

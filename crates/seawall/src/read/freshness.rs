@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::nested::LoadChain;
+
 use crate::log::Assurance;
 
 pub(super) struct Freshness {
@@ -21,18 +21,14 @@ impl Freshness {
     pub(super) fn assurance(&self) -> Option<Assurance> {
         let log = self.context.writer.log();
         log.note_read();
-        let own = log.standing.at(self.context.env.now());
-        match LoadChain::current().and_then(|chain| chain.fence()) {
-            Some(fence) => Some(log.standing.since(fence)?.max(own?)),
-            None => own,
-        }
+        log.standing.at(self.context.env.now())
     }
 
     /// It waits for as long as the log answers and the read may wait, because a process that has stalled
     /// may be far behind.
     pub(super) async fn catch_up(&self, wait_until: Instant) -> Assurance {
         let Context { env, writer, command_timeout, .. } = &*self.context;
-        let caught_up = writer.log().standing.catch_up(writer.log().standing.beats());
+        let caught_up = writer.log().standing.catch_up();
         let deadline = wait_until + *command_timeout;
         env.runtime().timeout_at(deadline, caught_up).await.unwrap_or(Assurance::Unknown)
     }

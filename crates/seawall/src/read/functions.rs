@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use seawall_l1::{AnyValue, KeyId};
+use seawall_invalidation::Dependency;
+use seawall_l1::{AnyValue, Entry, KeyId};
 use tokio_util::sync::CancellationToken;
 
 use crate::codec::Encoding;
 use crate::error::BoxError;
 use crate::filter::AllKeys;
-use crate::key::AnyKey;
+use crate::key::{AnyKey, name_of};
 use crate::settings::Provided;
 use crate::{Error, ErrorKind};
 
@@ -138,10 +139,18 @@ impl Functions {
         }
     }
 
-    /// What an entry weighs in L1, if its key and its encoded value have so many `bytes`.
-    pub(super) fn weight(&self, key: &AnyKey, value: Option<&AnyValue>, bytes: usize) -> u32 {
-        let weight = self.weigher.as_ref().zip(value).map_or(bytes, |(weigh, it)| weigh(key, it));
-        u32::try_from(weight).unwrap_or(u32::MAX)
+    /// Gives an entry its weight in L1, in place of the size of its key and its encoded value.
+    pub(super) fn weigh(&self, key: &AnyKey, entry: &mut Entry) {
+        let weigher = self.weigher.as_ref().zip(entry.value.as_ref());
+        let weight = weigher.map_or(entry.bytes as usize, |(weigh, value)| weigh(key, value));
+        entry.bytes =
+            weight.saturating_add(entry.dependencies.bytes()).try_into().unwrap_or(u32::MAX);
+    }
+
+    /// The tags that the keyspace gives a value or an absence.
+    pub(super) fn tags_of(&self, key: &AnyKey, value: Option<&AnyValue>) -> Vec<Dependency> {
+        let tags = self.tags.iter().flat_map(|tags| tags(key, value));
+        tags.map(|tag| Dependency::on_tag(name_of(&tag))).collect()
     }
 
     /// Calls the function that suits, and returns a result for each key.

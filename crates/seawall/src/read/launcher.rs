@@ -118,7 +118,7 @@ impl Launcher {
         id: &[u8],
         purpose: Purpose,
     ) -> Option<Found> {
-        self.look_up(key, id, purpose, self.local.follows_log()).await
+        self.look_up(key, id, purpose, self.local.follows_log()).await.found
     }
 
     /// Looks for a key in L1 and then in Redis. It loads nothing and stores nothing.
@@ -128,15 +128,15 @@ impl Launcher {
         id: &[u8],
         purpose: Purpose,
         is_current: bool,
-    ) -> Option<Found> {
+    ) -> Cached {
         let (l1, now) = (self.local.l1(), self.local.now());
         let held = l1.probe(id, now, is_current).held.filter(|_| !self.is_bypassed());
         if let Some(found) = self.lookup.servable(id, held.as_ref(), now) {
-            return Some(found);
+            return Cached { found: Some(found), cut_off: false };
         }
         let flight = l1.unlisted_flight(id, now, is_current, background(Route::CacheOnly));
         self.pipeline.spawn(vec![self.lead(&flight, key.clone(), purpose)]);
-        cached(&flight).await.found
+        cached(&flight).await
     }
 
     /// As [`look_up`](Self::look_up) for many keys, and what Redis has is put in L1 as a read would.

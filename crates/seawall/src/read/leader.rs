@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seawall_l1::{AnyValue, Entry, Held, Tags};
+use seawall_l1::{AnyValue, Dependencies, Entry, Held};
 use seawall_policy::{LeaseWait, Moment, Purpose, ServeLimits};
 use tokio::time::Instant;
 
@@ -156,7 +156,12 @@ impl Leader {
 
     /// Whether the key was invalidated, or its keyspace cleared, since the flight began.
     pub(super) fn is_invalidated(&self) -> bool {
-        !self.local.l1().stands(&self.flight, &Tags::default())
+        !self.local.l1().stands(&self.flight, &Dependencies::default())
+    }
+
+    /// Whether none of these has changed since the flight began.
+    pub(super) fn dependencies_stand(&self, dependencies: &Dependencies) -> bool {
+        self.local.l1().dependencies_stand(&self.flight, dependencies)
     }
 
     /// Replaces or removes L1's entry, unless the key was invalidated during the flight.

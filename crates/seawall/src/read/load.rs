@@ -3,6 +3,7 @@
 mod backoff;
 mod gate;
 
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -23,11 +24,13 @@ pub(crate) use self::gate::Gate;
 pub(super) use self::gate::Turns;
 use self::gate::{LoadPermit, Partition};
 use super::context::Context;
-use super::flight::{BLOCKED_AFTER, Outcome, Stage};
-use super::functions::{Loaded, Wanted};
+use super::flight::{BLOCKED_AFTER, Found, Outcome, Stage};
+use super::functions::{Functions, Loaded, Wanted};
 use super::leader::{L2State, Leader};
-use super::nested::LoadChain;
+use super::nested::{LoadChain, Nesting};
 use super::scoped::Abandoned;
+use super::tracker::Tracker;
+use crate::answer::InputTrust;
 use crate::observe::{Ending, Spans};
 use crate::{Error, ErrorKind, Source};
 
@@ -232,13 +235,13 @@ impl Origin {
         let Context { name, functions, .. } = &*self.context;
         let parent = group.iter().find_map(|leader| leader.request.chain.clone());
         let keys = group.iter().map(|leader| KeyId::from_slice(leader.id())).collect();
-        let has_lease = group.iter().any(|it| matches!(it.l2(), L2State::Leased { .. }));
+
         // The mark is from before the loader reads. Otherwise it could read the old row, a write's line could
         // arrive, and the old row would get the new mark.
         let log = self.context.writer.log();
         group.iter_mut().for_each(|leader| leader.set_mark(log.mark()));
-        let fence = has_lease.then(|| log.standing.beats());
-        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent(), fence);
+        let tracker = Arc::new(Tracker::new(log));
+        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent());
         self.context.note_load();
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
@@ -252,14 +255,21 @@ impl Origin {
         }
 
         let ended = {
-            let loading = pin!(functions.load(wanted_by(group)));
-            run_loader(Arc::clone(&chain).scope(loading).instrument(span), deadline).await
+            let loading = pin!(functions.load(wanted_by(group, functions, &tracker)));
+            let nesting = Nesting::new(Arc::clone(&chain), Arc::clone(&tracker));
+            run_loader(nesting.scope(loading).instrument(span), deadline).await
         };
+        chain.end();
+        if let Some(inputs) = tracker.finish() {
+            group
+                .iter()
+                .for_each(|it| it.state().update(|it| it.inputs = Some(Arc::clone(&inputs))));
+        }
         let mut is_a_partitions = false;
         let error = match ended {
             Ok(Ok(results)) => {
                 permit.succeeded();
-                group.iter().for_each(|leader| leader.state().downgrade(chain.inputs()));
+
                 return Ok(results);
             }
             Ok(Err(error)) => {
@@ -343,19 +353,31 @@ impl Origin {
     }
 }
 
-fn wanted_by(group: &mut [Leader]) -> Wanted<'_> {
+fn wanted_by<'a>(group: &'a mut [Leader], functions: &Functions, tracker: &Tracker) -> Wanted<'a> {
     let [leader] = group else {
         return Wanted::Many(group.iter().map(|it| (&it.request.key, it.id())).collect());
     };
-    // If the result is for Redis, the value that a `reloader` finds unchanged must be Redis's too.
-    // L1's may have been invalidated, or made from a fallback.
-    let is_for_redis = matches!(leader.l2(), L2State::Leased { .. });
-    let old = leader.state().read(|status| {
-        let (old, _) = status.old.as_ref()?;
-        old.entry.value.clone().filter(|_| !is_for_redis || old.source == Source::L2)
-    });
+    let reloads = functions.reloader.is_some() && leader.request.loader.is_none();
+    let old = reloads.then(|| value_to_reload(leader, functions, tracker)).flatten();
     let (own_loader, is_for_a_caller) = (leader.request.loader.take(), leader.request.is_awaited());
     Wanted::One { key: &leader.request.key, own_loader, old, is_for_a_caller }
+}
+
+/// The old value, if a `reloader` may have it. The new one then depends on all that it was made from.
+fn value_to_reload(leader: &Leader, functions: &Functions, tracker: &Tracker) -> Option<AnyValue> {
+    let (Found { entry, source, is_unverified }, _) =
+        leader.state().read(|status| status.old.clone())?;
+    // If the result is for Redis, the value that is found unchanged must be Redis's too. L1's may have
+    // been invalidated.
+    let is_for_redis = matches!(leader.l2(), L2State::Leased { .. });
+    let is_good = (!is_for_redis || source == Source::L2)
+        && entry.inputs == InputTrust::Checked
+        && (!is_unverified || entry.dependencies.is_empty())
+        && leader.dependencies_stand(&entry.dependencies);
+    let value = entry.value.filter(|_| is_good)?;
+    let tags = BTreeSet::from_iter(functions.tags_of(&leader.request.key, Some(&value)));
+    tracker.add_own(entry.dependencies.written().iter().filter(|it| !tags.contains(it)).cloned());
+    Some(value)
 }
 
 /// A loader that blocks its thread cannot be cancelled. It keeps its permit until it returns, but its

@@ -12,7 +12,7 @@ use seawall_policy::{HotKeys, Moment};
 
 use super::context::Context;
 use super::flight::FlightState;
-use super::nested::LoadChain;
+use super::nested::Nesting;
 use crate::env::{Clock, Env};
 use crate::key::bare::Digits;
 use crate::key::text_of;
@@ -73,7 +73,7 @@ impl LocalLevel {
             written.text()
         });
         // A loader must learn what its value is made from.
-        if LoadChain::is_running() {
+        if Nesting::exists() {
             return Err(self.probe(id));
         }
         self.l1.hit(front, id, self.clock.now(), |hash, reads| self.sampled(hash, id, reads))

@@ -19,7 +19,6 @@ use super::local::LocalLevel;
 use super::pins::Pins;
 use super::shared::{LookupResult, SharedLevel};
 use crate::Source;
-use crate::answer::InputTrust;
 
 pub(crate) struct CacheLookup {
     context: Arc<Context>,
@@ -147,8 +146,7 @@ impl CacheLookup {
 
         let best = match in_l2 {
             Some(mut entry) => {
-                let (value, bytes) = (entry.value.as_ref(), entry.bytes as usize);
-                entry.bytes = self.context.functions.weight(&leader.request.key, value, bytes);
+                self.context.functions.weigh(&leader.request.key, &mut entry);
                 leader.fill_l1(Some(entry.clone()));
                 Some(self.with_limits(Found::new(entry, Source::L2), Verification::Checked))
             }
@@ -156,13 +154,7 @@ impl CacheLookup {
                 let cut_off = match leader.l2() {
                     _ if self.shared.is_local() => self.is_out_of_reach(leader.id()),
                     L2State::CutOff(why) => self.shared.is_outage(leader.id(), *why),
-                    _ => {
-                        !answered
-                            || self.shared.cannot_store(
-                                leader.id(),
-                                held.entry.inputs == InputTrust::Unchecked,
-                            )
-                    }
+                    _ => !answered || self.shared.cannot_store(leader.id(), &held.entry),
                 };
                 self.of_l1(held, cut_off)
             }),

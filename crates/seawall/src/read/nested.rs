@@ -3,13 +3,7 @@
 //! A loader's task knows which loads are waiting for it. A read made there is refused if it would
 //! wait for one of them, and otherwise borrows the permit of the one that waits, so that nested
 //! loads finish under any concurrency limit.
-//!
-//! What a loader reads is stored again in its result, for a whole `ttl`. Say that a writer
-//! invalidates a row and then the page that shows it, and the page is loaded on an instance that has
-//! not had the lines yet. The page's lease is from after both deletes, so it stands, and the old
-//! row in L1 would go to the whole fleet. A load that has a lease therefore sets a *fence*: its reads
-//! wait until this instance has applied every line that was logged before the load began.
-
+//! What the reads mean for the loader's value is in [`super::tracker`].
 use std::cell::Cell;
 use std::error::Error as StdError;
 use std::future::poll_fn;
@@ -22,19 +16,67 @@ use parking_lot::Mutex;
 use seawall_l1::KeyId;
 use seawall_resilience::{Guard, ParentPermit};
 
-use crate::answer::{Answer, InputTrust};
-use crate::log::BeatCount;
-use crate::{Error, Source};
+use super::tracker::Tracker;
+use crate::Error;
 
 const ERRORS_KEPT: usize = 16;
 
 tokio::task_local! {
-    static CURRENT: Arc<LoadChain>;
+    static CURRENT: Nesting;
 }
 
 thread_local! {
     /// False shows that [`CURRENT`] is not set, and is cheaper to ask. A panic may leave it true.
     static MAY_BE_IN_LOADER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The loader call that a read is a part of.
+#[derive(Clone)]
+pub(crate) struct Nesting {
+    chain: Arc<LoadChain>,
+    /// `None` inside `untracked`.
+    tracker: Option<Arc<Tracker>>,
+}
+
+impl Nesting {
+    pub(super) fn new(chain: Arc<LoadChain>, tracker: Arc<Tracker>) -> Self {
+        Self { chain, tracker: Some(tracker) }
+    }
+
+    /// The loader call that this task is running, or working for.
+    pub(crate) fn current() -> Option<Self> {
+        CURRENT.try_with(|it| it.chain.is_running().then(|| it.clone())).ok().flatten()
+    }
+
+    /// Whether there is one. Every hit asks.
+    #[inline(always)]
+    pub(super) fn exists() -> bool {
+        MAY_BE_IN_LOADER.get() && CURRENT.try_with(|it| it.chain.is_running()).unwrap_or(false)
+    }
+
+    /// Makes the future's reads a part of this call.
+    pub(crate) fn scope<F: Future + Unpin>(self, mut reads: F) -> impl Future<Output = F::Output> {
+        let flagged = poll_fn(move |context| {
+            let before = MAY_BE_IN_LOADER.replace(true);
+            let poll = Pin::new(&mut reads).poll(context);
+            MAY_BE_IN_LOADER.set(before);
+            poll
+        });
+        CURRENT.scope(self, flagged)
+    }
+
+    /// The same call, for reads that its values are not to depend on.
+    pub(crate) fn untracked(self) -> Self {
+        Self { tracker: None, ..self }
+    }
+
+    pub(super) fn chain(&self) -> &Arc<LoadChain> {
+        &self.chain
+    }
+
+    pub(crate) fn tracker(&self) -> Option<&Tracker> {
+        self.tracker.as_deref()
+    }
 }
 
 /// One running loader call, and the calls that wait for it.
@@ -44,11 +86,10 @@ pub(super) struct LoadChain {
     /// Sorted.
     keys: Vec<KeyId>,
     permit: ParentPermit,
-    fence: Option<BeatCount>,
-    inputs: Mutex<InputTrust>,
     /// The latest errors that its reads have returned.
     errors: Mutex<Vec<Error>>,
     has_failed_partition: AtomicBool,
+    has_ended: AtomicBool,
 }
 
 impl LoadChain {
@@ -57,74 +98,33 @@ impl LoadChain {
         keyspace: u64,
         mut keys: Vec<KeyId>,
         permit: ParentPermit,
-        fence: Option<BeatCount>,
     ) -> Arc<Self> {
         keys.sort_unstable();
-        let fence = fence.or_else(|| parent.as_ref()?.fence);
-
         Arc::new(Self {
             parent,
             keyspace,
             keys,
             permit,
-            fence,
-            inputs: Mutex::default(),
             errors: Mutex::default(),
             has_failed_partition: AtomicBool::new(false),
+            has_ended: AtomicBool::new(false),
         })
     }
 
-    /// The loader call that this task is running, if any.
-    pub(super) fn current() -> Option<Arc<Self>> {
-        CURRENT.try_with(Arc::clone).ok()
+    /// From now on, a task that the loader has left running reads like any other.
+    pub(super) fn end(&self) {
+        self.has_ended.store(true, SeqCst);
     }
 
-    /// Whether this task is running a loader call. Every hit asks.
-    #[inline(always)]
-    pub(super) fn is_running() -> bool {
-        MAY_BE_IN_LOADER.get() && CURRENT.try_with(|_| ()).is_ok()
+    fn is_running(&self) -> bool {
+        !self.has_ended.load(SeqCst)
     }
 
-    pub(super) fn scope<F: Future + Unpin>(
-        self: Arc<Self>,
-        mut loader: F,
-    ) -> impl Future<Output = F::Output> {
-        let flagged = poll_fn(move |context| {
-            let before = MAY_BE_IN_LOADER.replace(true);
-            let poll = Pin::new(&mut loader).poll(context);
-            MAY_BE_IN_LOADER.set(before);
-            poll
-        });
-        CURRENT.scope(self, flagged)
-    }
-
-    pub(super) fn fence(&self) -> Option<BeatCount> {
-        self.fence
-    }
-
-    pub(super) fn inputs(&self) -> InputTrust {
-        *self.inputs.lock()
-    }
-
-    pub(super) fn downgrade(&self, to: InputTrust) {
-        let mut inputs = self.inputs.lock();
-        *inputs = to.max(*inputs);
-    }
-
-    /// One of the loader's reads has ended.
-    pub(super) fn note(&self, result: &Result<Answer, Error>) {
-        match result {
-            Ok(it) if it.stale || it.source == Source::Fallback => {
-                self.downgrade(InputTrust::Degraded)
-            }
-            Ok(it) if it.is_unchecked => self.downgrade(it.inputs.max(InputTrust::Unchecked)),
-            Ok(it) => self.downgrade(it.inputs),
-            Err(error) => {
-                let mut errors = self.errors.lock();
-                errors.truncate(ERRORS_KEPT - 1);
-                errors.insert(0, error.clone());
-            }
-        }
+    /// One of the loader's reads has failed.
+    pub(super) fn note_error(&self, error: &Error) {
+        let mut errors = self.errors.lock();
+        errors.truncate(ERRORS_KEPT - 1);
+        errors.insert(0, error.clone());
     }
 
     /// One of its reads, of a keyspace with partitions, has failed.

@@ -15,13 +15,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use seawall_l1::{Joiner, Joining, KeyId, Miss, Phase};
+use seawall_l1::{Dependencies, Joiner, Joining, KeyId, Miss, Phase};
 use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::flight::{Flight, FlightState, Found, Route, Stage, Starter};
+use super::flight::{Flight, FlightState, Route, Stage, Starter};
 use super::freshness::Freshness;
 use super::functions::OwnLoader;
 use super::launcher::Launcher;
@@ -29,14 +29,16 @@ use super::leader::Leader;
 use super::load::Origin;
 use super::local::LocalLevel;
 use super::lookup::CacheLookup;
-use super::nested::LoadChain;
+use super::nested::Nesting;
 use super::pipeline::Pipeline;
 use super::request::Request;
+use super::tracker::Tracker;
 use super::waiter::{Surroundings, Waited, Waiter, too_late, wait_for_any};
 use crate::answer::{Answer, InputTrust};
+
 use crate::key::AnyKey;
 use crate::log::Assurance;
-use crate::{Error, ErrorKind, Mode, Source};
+use crate::{Error, ErrorKind, Source};
 
 pub(crate) struct Reader {
     context: Arc<Context>,
@@ -66,8 +68,8 @@ struct Reading {
     loader: Option<OwnLoader>,
     caller: Option<u64>,
     route: Route,
-    /// The loads that wait for this read, if a loader makes it.
-    chain: Option<Arc<LoadChain>>,
+    /// The loader call that makes this read, if any.
+    nesting: Option<Nesting>,
     start: Start,
     assurance: Assurance,
     /// Every later flight began after the read had its assurance, and so has all that it must see.
@@ -190,9 +192,10 @@ impl Reader {
             Ok(id) => read.id = id,
             Err(error) => return (read, Step::Done(Err(error))),
         }
+        read.tracker().iter().for_each(|tracker| tracker.begin_read(&self.context, &read.id));
         // The trust is checked first, and then L1. What L1 had before the trust began may be older than a
         // write that has returned.
-        let is_good = miss.is_current && assurance.is_current() && read.chain.is_none();
+        let is_good = miss.is_current && assurance.is_current() && read.nesting.is_none();
         let miss = if is_good { miss } else { self.probe(&read) };
         let step = self.join_or_lead(&mut read, miss, lead);
         (read, step)
@@ -213,7 +216,7 @@ impl Reader {
         {
             read.route = Route::NewLoad;
         }
-        let (chain, route) = (read.chain.clone(), read.route);
+        let (chain, route) = (read.nesting.as_ref().map(Nesting::chain).cloned(), read.route);
 
         let is_through_cache = route == Route::ThroughCache;
         let starter = Starter {
@@ -303,6 +306,9 @@ impl Reader {
     ) -> impl Future<Output = Result<Answer, Error>> {
         async move {
             let result = self.wait(&mut read, &mut step, lead).await;
+            if let (Some(tracker), Step::Wait(waiter), Err(_)) = (read.tracker(), &step, &result) {
+                waiter.hand_on_inputs(tracker, &self.context, &self.local);
+            }
             self.conclude(&read, result).await
         }
     }
@@ -363,57 +369,37 @@ impl Reader {
                 is_unchecked: false,
                 age: Duration::ZERO,
                 inputs,
+                dependencies: Dependencies::default(),
             });
         }
-        if let Some(chain) = &read.chain {
-            chain.note(&result);
-            if result.is_err() && functions.partition_of.is_some() {
+        if let Some((chain, error)) =
+            read.nesting.as_ref().map(Nesting::chain).zip(result.as_ref().err())
+        {
+            chain.note_error(error);
+            if functions.partition_of.is_some() {
                 chain.note_failed_partition();
             }
+        }
+        if let Some(tracker) = read.tracker() {
+            tracker.end_read(&self.context, &read.id, result.as_ref().ok());
         }
         counters.count_read(&result);
         result
     }
-
-    /// What a read would get without a load. It stores nothing.
-    pub(crate) async fn peek(&self, key: AnyKey) -> Result<Option<Answer>, Error> {
-        let (id, l1) = (self.context.validate(&key)?, self.local.l1());
-        if self.local.mode() != Mode::Normal {
-            return Ok(None);
-        }
-        let assurance = match self.freshness.assurance() {
-            Some(assurance) => assurance,
-            None => self.freshness.catch_up(self.start().wait_until).await,
-        };
-        if !self.freshness.accepts(assurance) || self.local.is_open(&id) {
-            return Ok(None);
-        }
-        let (now, is_current) = (self.local.now(), assurance.is_current());
-        // A load that has answered its waiters is as good as cached, though its commit is under way.
-        let committing = l1.verified_flight(&id).filter(|_| is_current).and_then(|flight| {
-            flight.payload.answer(now).filter(|found| l1.stands(&flight, &found.entry.tags))
-        });
-        let found = match committing {
-            Some(found) => Some(Found { source: Source::L1, ..found }),
-            None => self.launcher.look_up(&key, &id, Purpose::Read, is_current).await,
-        };
-        self.context.env.runtime().check()?;
-        let answer = found.map(|found| found.answer(now, assurance));
-        if let Some((chain, answer)) = LoadChain::current().zip(answer.clone()) {
-            chain.note(&Ok(answer));
-        }
-        Ok(answer)
-    }
 }
 
 impl Reading {
+    fn tracker(&self) -> Option<&Tracker> {
+        self.nesting.as_ref()?.tracker()
+    }
+
     fn new(
         Read { key, miss, loader, caller, route }: Read,
         start: Start,
         assurance: Assurance,
         local: &LocalLevel,
     ) -> (Self, Miss) {
-        let (id, chain) = (KeyId::new(), LoadChain::current());
+        let (id, nesting) = (KeyId::new(), Nesting::current());
         (
             Self {
                 key,
@@ -421,7 +407,7 @@ impl Reading {
                 loader,
                 caller,
                 route,
-                chain,
+                nesting,
                 start,
                 assurance,
                 latest_flight: local.latest_flight(),

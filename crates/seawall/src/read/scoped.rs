@@ -19,7 +19,7 @@ use tracing::{Instrument, Span};
 
 use self::Abandoned::CallerGone;
 use super::functions::{OwnLoader, ScopedCaller};
-use super::nested::LoadChain;
+use super::nested::Nesting;
 use crate::Error;
 use crate::answer::Answer;
 use crate::error::BoxError;
@@ -41,7 +41,7 @@ impl StdError for Abandoned {}
 
 /// The flight's request to run the loader.
 struct Call {
-    chain: Arc<LoadChain>,
+    nesting: Nesting,
     span: Span,
     result: oneshot::Sender<Result<Option<AnyValue>, BoxError>>,
 }
@@ -58,9 +58,9 @@ impl ScopedLoad {
     pub(crate) fn new() -> (Self, OwnLoader) {
         let ((ask, call), caller) = (oneshot::channel(), Arc::<ScopedCaller>::default());
         let stand_in = OwnLoader::new(Box::pin(async move {
-            let ((result, loaded), chain) =
-                (oneshot::channel(), LoadChain::current().ok_or(CallerGone)?);
-            ask.send(Call { chain, span: Span::current(), result }).map_err(|_| CallerGone)?;
+            let ((result, loaded), nesting) =
+                (oneshot::channel(), Nesting::current().ok_or(CallerGone)?);
+            ask.send(Call { nesting, span: Span::current(), result }).map_err(|_| CallerGone)?;
             loaded.await.map_err(|_| CallerGone)?
         }));
         let (stand_in, gone) = (stand_in.scoped(Arc::clone(&caller)), caller.gone.clone());
@@ -93,9 +93,9 @@ async fn load_when_asked(
     call: oneshot::Receiver<Call>,
     loading: impl Future<Output = Result<Option<AnyValue>, BoxError>>,
 ) {
-    let Ok(Call { chain, span, mut result }) = call.await else { return };
+    let Ok(Call { nesting, span, mut result }) = call.await else { return };
     let loading = pin!(loading);
-    let loading = chain.scope(loading).instrument(span);
+    let loading = nesting.scope(loading).instrument(span);
     let loaded = tokio::select! {
         biased;
         () = result.closed() => return,

@@ -3,6 +3,9 @@
 //! Two `set`s can arrive in the other order than their commits. So where there is a loader, a value is
 //! stored only if no other write has named it lately, and otherwise the `set` only invalidates. Without a
 //! loader the cache has the only copy, and the `set` with the later line wins.
+//!
+//! Nobody knows what the value of a `set` was made from. So where loaded values have dependencies, it
+//! only invalidates.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +23,7 @@ use super::leader::{L2State, Leader};
 use super::local::LocalLevel;
 use super::request::Request;
 use super::shared::SharedLevel;
-use crate::answer::InputTrust;
+use super::tracker::Inputs;
 use crate::backend::Lease;
 use crate::key::{AnyKey, text_of};
 use crate::write::{Removal, Replacement, Write};
@@ -62,13 +65,8 @@ impl Setter {
         // Inside `invalidate_after`, a shutdown still lets the old value be removed.
         if env.check_open().is_ok() {
             let id = self.context.validate(&key)?;
-            let entry = self.committer.new_entry(
-                &key,
-                &id,
-                Some(value),
-                Duration::ZERO,
-                InputTrust::Checked,
-            );
+            let entry =
+                self.committer.new_entry(&key, &id, Some(value), Duration::ZERO, Inputs::default());
             problem = entry.uncacheable();
             let value = NewValue { setter: Arc::clone(self), key, id, entry };
             if value.is_worth_a_lease() {
@@ -92,8 +90,15 @@ impl NewValue {
         context.has_loader() || context.record.last_known().is_some_and(|record| record.has_loader)
     }
 
+    fn lacks_dependencies(&self) -> bool {
+        let context = &self.setter.context;
+        context.has_dependencies()
+            || context.record.last_known().is_some_and(|it| it.has_dependencies)
+    }
+
     fn names(&self) -> Vec<Name> {
-        [&[self.setter.context.record.name_of(&self.id)], self.entry.tags().names()].concat()
+        [&[self.setter.context.record.name_of(&self.id)], self.entry.dependencies().names()]
+            .concat()
     }
 
     /// False if it is known already that the value will not be stored.
@@ -102,18 +107,21 @@ impl NewValue {
         // A write that is queued has no line, and this one would make up for it.
         let is_queued = || writer.journal().is_pending(&record.scope(), &text_of(&self.id));
         self.entry.suits_l1()
+            && !self.lacks_dependencies()
             && !self.setter.local.is_bypassed()
             && (!self.has_loader() || !is_queued() && writer.log().are_quiet(&self.names(), None))
     }
 
     async fn store_after(self, lease: Option<Lease>, line: Option<u64>) {
         let (has_loader, names) = (self.has_loader(), self.names());
+        let lacks_dependencies = self.lacks_dependencies();
         let Self { setter, key, id, entry } = self;
         let (Setter { local, shared, committer, .. }, log) =
             (&*setter, setter.context.writer.log());
         let lease = lease.map(|lease| shared.hold(lease));
-        if has_loader
-            && !OptionFuture::from(line.map(|it| log.catch_up_to(it))).await.unwrap_or(false)
+        if lacks_dependencies
+            || has_loader
+                && !OptionFuture::from(line.map(|it| log.catch_up_to(it))).await.unwrap_or(false)
         {
             return;
         }

@@ -1,26 +1,29 @@
 //! A keyspace's entries in Redis: finding them, and telling one that counts from one that does not.
 
 mod copies;
+mod dependencies;
 mod entry_key;
 mod held_lease;
 mod l2_read;
-mod tags;
+mod list_keeper;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_invalidation::Scope;
-use seawall_l1::{Entry, InputTrust};
+use seawall_invalidation::Dependency;
+use seawall_l1::{Dependencies, Entry, InputTrust};
 use seawall_policy::Moment;
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
 use self::copies::Copies;
+use self::dependencies::DependencyChecker;
 pub(super) use self::entry_key::EntryKey;
 pub(super) use self::held_lease::HeldLease;
 pub(crate) use self::held_lease::LeaseKeeper;
 pub(super) use self::l2_read::{L2Read, LookupError, LookupResult};
-use self::tags::TagChecker;
+use self::list_keeper::ListKeeper;
 use super::context::Context;
 use crate::Compression;
 use crate::backend::{Body, Content, EntrySizes, Fault, L2, Lease, Raw, ReadOptions, Stamp};
@@ -29,15 +32,21 @@ pub(crate) struct SharedLevel {
     context: Arc<Context>,
     leases: Arc<LeaseKeeper>,
     copies: Copies,
-    tag_checker: TagChecker,
+    dependencies: DependencyChecker,
+    lists: ListKeeper,
     sizes: Arc<EntrySizes>,
 }
 
 impl SharedLevel {
     pub(crate) fn new(context: Arc<Context>, leases: Arc<LeaseKeeper>, copies: Vec<u32>) -> Self {
-        let (copies, tag_checker) =
-            (Copies::new(Arc::clone(&context), copies), TagChecker::new(Arc::clone(&context)));
-        Self { context, leases, copies, tag_checker, sizes: Arc::default() }
+        Self {
+            copies: Copies::new(Arc::clone(&context), copies),
+            dependencies: DependencyChecker::new(Arc::clone(&context)),
+            lists: ListKeeper::new(Arc::clone(&context.env)),
+            sizes: Arc::default(),
+            context,
+            leases,
+        }
     }
 
     /// `None` if the keyspace stores nothing in Redis.
@@ -145,7 +154,7 @@ impl SharedLevel {
     /// Takes the entry out of the read if it is void. False if that cannot be told without waiting, so that
     /// the read must be [checked](Self::check).
     pub(super) fn test(&self, key: &EntryKey, read: &mut L2Read) -> bool {
-        self.test_key(key, read) && read.side.is_none() && self.tag_checker.test(read)
+        self.test_key(key, read) && read.side.is_none() && self.dependencies.test(read)
     }
 
     /// As [`test`](Self::test), as far as the key goes. False while its server is suspect.
@@ -181,7 +190,7 @@ impl SharedLevel {
         }
     }
 
-    /// Tests the entries, reads the side entries that they lead to, and checks their tags.
+    /// Tests the entries, reads the side entries that they lead to, and checks their dependencies.
     pub(super) async fn check(
         &self,
         l2: &L2,
@@ -198,8 +207,8 @@ impl SharedLevel {
         if reads.iter().flatten().any(|read| read.side.is_some()) {
             Box::pin(self.read_side_entries(l2, &mut reads, options)).await;
         }
-        if !reads.iter_mut().flatten().all(|read| self.tag_checker.test(read)) {
-            Box::pin(self.tag_checker.check(l2, keys, &mut reads, options.deadline)).await;
+        if !reads.iter_mut().flatten().all(|read| self.dependencies.test(read)) {
+            Box::pin(self.dependencies.check(l2, keys, &mut reads, options.deadline)).await;
         }
         reads
             .into_iter()
@@ -265,7 +274,7 @@ impl SharedLevel {
     }
 
     fn decode(&self, key: &EntryKey, body: Body, loaded_at: Moment) -> Option<(Entry, Body)> {
-        let (Context { functions, counters, .. }, settings) =
+        let (Context { functions, counters, writer, .. }, settings) =
             (&*self.context, self.context.settings());
         let mut size = 0;
         let decode = |payload: &Bytes| {
@@ -284,16 +293,25 @@ impl SharedLevel {
         body.payload.iter().for_each(|payload| self.note_size(payload.len()));
 
         // An entry from before the keyspace had tags would outlive their invalidation.
-        let tags = body.tagged.as_ref().map(|tagged| &tagged.names[..]);
-        let tags = tags.or(functions.tags.is_none().then_some(&[]))?;
-        if tags.iter().any(|tag| self.context.writer.journal().blocks(&Scope::Tags, tag)) {
+        if functions.tags.is_some() && !body.depends.as_ref().is_some_and(|it| it.has_tags) {
+            return None;
+        }
+        let dependencies = body.depends.as_ref().map_or_else(Dependencies::default, |depends| {
+            writer.log().mirror().dependencies(Arc::clone(&depends.names))
+        });
+        // A write that is queued here has no line yet, which the entry's mark could be tested against.
+        if dependencies.written().iter().any(|dependency| writer.journal().voids(dependency)) {
             return None;
         }
         let span = body.life.min(self.context.longest_life(value.is_none()));
         let life = settings.expiry.life(loaded_at, span, body.load_time);
         let bytes = u32::try_from(key.primary().len() + size).unwrap_or(u32::MAX);
-        let tags = self.context.writer.log().mirror().tags(tags);
-        Some((Entry { value, life, tags, bytes, inputs: InputTrust::Checked }, body))
+        Some((Entry { value, life, dependencies, bytes, inputs: InputTrust::Checked }, body))
+    }
+
+    /// An entry with these dependencies is about to be stored for so long.
+    pub(super) fn keep_lists_for(&self, dependencies: &[Dependency], life: Duration) {
+        self.l2().iter().for_each(|l2| self.lists.keep(l2, dependencies, life));
     }
 
     /// Keeps the lease until it is dropped or ended.
@@ -321,12 +339,13 @@ impl SharedLevel {
 
     /// Whether the log cannot vouch for L1, and a load of the key would not be stored in Redis either.
     /// Each read would then be a load, unless L1 is used as it is when Redis is away.
-    pub(super) fn cannot_store(&self, id: &[u8], has_unchecked_inputs: bool) -> bool {
+    pub(super) fn cannot_store(&self, id: &[u8], held: &Entry) -> bool {
         let Context { writer, record, functions, .. } = &*self.context;
         let takes_writes = |l2: &L2| l2.redis().takes_writes(&record.names().entry_on_stack(id));
         !writer.log().standing.log_vouches()
-            && (has_unchecked_inputs
-                || functions.tags.is_some() && writer.log().standing.is_down()
+            && (held.inputs == InputTrust::Unchecked
+                || (functions.tags.is_some() || !held.dependencies.is_empty())
+                    && writer.log().standing.is_down()
                 || !self.l2().is_some_and(takes_writes))
     }
 }

@@ -11,10 +11,11 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use super::flight::{Flight, FlightStatus, Found, Outcome, Route, Stage};
-use super::launcher::Launcher;
+use super::launcher::{Cached, Launcher};
 use super::local::LocalLevel;
 use super::lookup::CacheLookup;
-use crate::answer::Answer;
+use super::tracker::Tracker;
+use crate::answer::{Answer, InputTrust};
 use crate::env::Env;
 use crate::key::AnyKey;
 use crate::log::Assurance;
@@ -122,7 +123,8 @@ impl Waiter {
             if old_is_servable
                 && let look_up =
                     launcher.look_up(key, id, Purpose::Read, self.assurance.is_current())
-                && let Some(Some(found)) = Box::pin(runtime.timeout_at(end, look_up)).await
+                && let Some(Cached { found: Some(found), .. }) =
+                    Box::pin(runtime.timeout_at(end, look_up)).await
             {
                 return Waited::Done(Ok(found.answer(self.joined_at, self.assurance)));
             }
@@ -144,13 +146,25 @@ impl Waiter {
         }
     }
 
+    /// Hands on what the flight's loader read, to a loader whose read of it has ended in no answer.
+    pub(super) fn hand_on_inputs(&self, tracker: &Tracker, context: &Context, local: &LocalLevel) {
+        let Some(inputs) = self.flight.payload.read(|status| status.inputs.clone()) else { return };
+        let log = context.writer.log();
+        let dependencies = log.mirror().dependencies(inputs.dependencies.to_list());
+        tracker.add(log, dependencies.written().iter().cloned());
+        // An error is shared even if the load began before a write.
+        let is_current = local.l1().stands(&self.flight, &dependencies);
+        tracker.downgrade(if is_current { inputs.trust } else { InputTrust::Degraded });
+    }
+
     fn facts(&self, status: &FlightStatus, local: &LocalLevel) -> WaiterFacts {
-        let tags_stand = |found: &Found| local.l1().tags_stand(&self.flight, &found.entry.tags);
+        let dependencies_stand =
+            |found: &Found| local.l1().dependencies_stand(&self.flight, &found.entry.dependencies);
         let old = status.old.as_ref().map(|(old, limits)| OldValue {
             servable: self.joined_at < limits.serve_until,
-            tags_stand: tags_stand(old),
+            dependencies_stand: dependencies_stand(old),
             is_backup: local.now() < limits.backup_until
-                && local.l1().stands(&self.flight, &old.entry.tags),
+                && local.l1().stands(&self.flight, &old.entry.dependencies),
         });
         let end = status.outcome.as_ref().map(|outcome| match outcome {
             Outcome::Answer(_) if status.is_private && self.joined != Joined::AsLeader => {
@@ -159,7 +173,9 @@ impl Waiter {
             Outcome::Answer(found) if self.before_load && found.source == Source::Origin => {
                 FlightEnd::LaterLoad
             }
-            Outcome::Answer(found) => FlightEnd::Answer { tags_stand: tags_stand(found) },
+            Outcome::Answer(found) => {
+                FlightEnd::Answer { dependencies_stand: dependencies_stand(found) }
+            }
             Outcome::Failed(error)
                 if self.other_loader
                     && matches!(error.kind(), ErrorKind::Rejected | ErrorKind::Config) =>

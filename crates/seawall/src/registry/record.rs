@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use seawall_invalidation::{Change, Clear, Extent, Scope};
+use seawall_invalidation::{Change, Clear, Dependency, Extent, Scope};
 use seawall_l1::{Name, ScopeId, Trust};
 use seawall_policy::Moment;
 use tokio::sync::Notify;
@@ -38,8 +38,8 @@ pub(crate) trait LocalKeyspace: Send + Sync {
 
     fn has_tags(&self) -> bool;
 
-    /// Whether it has a loader of its own, or a read has brought one.
-    fn has_loader(&self) -> bool;
+    /// What its loads have shown that every `set` must know.
+    fn learnt_requirements(&self) -> Vec<Requirement>;
     /// How many reads its L1 has answered.
     fn l1_hits(&self) -> u64;
     /// To be called once a second. `is_last` if the client is idle, and will not call again until it is
@@ -150,7 +150,12 @@ impl RecordCache {
         self.trust.mirror().name(self.scope_id, id)
     }
 
-    /// The same, for the changes that void only its hot copies.
+    /// The dependency on a key, from its written form.
+    pub(crate) fn dependency_on(&self, id: &[u8]) -> Dependency {
+        Dependency::on_key(&self.name, &String::from_utf8_lossy(id))
+    }
+
+    /// As [`name_of`](Self::name_of), for the changes that void only its hot copies.
     pub(crate) fn name_of_copies(&self, id: &[u8]) -> Name {
         self.trust.mirror().name(self.trust.mirror().scope_of_copies(self.scope_id), id)
     }
@@ -288,10 +293,8 @@ impl RecordCache {
     }
 
     pub(crate) async fn fetch(&self, l2: &L2) -> Result<Arc<Record>, Fault> {
-        let of_keyspace = |it: Arc<dyn LocalKeyspace>| {
-            let loader = it.has_loader().then_some(Requirement::Loader);
-            Vec::from_iter(it.requirements().iter().cloned().chain(loader))
-        };
+        let of_keyspace =
+            |it: Arc<dyn LocalKeyspace>| [it.requirements(), &it.learnt_requirements()].concat();
         let required = self.keyspace().map(of_keyspace).unwrap_or_default();
         let (serial, asked_at) = (self.state.lock().next(), Instant::now());
         let record = Arc::new(l2.records().read(&self.names, &required, None).await?);

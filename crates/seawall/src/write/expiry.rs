@@ -37,10 +37,10 @@ impl Expiry {
             false => Vec::new(),
         };
         while !expired(RENEWED_WITHIN).is_empty()
-            && log.standing.catch_up(log.standing.beats()).await == Assurance::Checked
+            && log.standing.catch_up().await == Assurance::Checked
         {
             let step = SweepStep { epoch: log.facts().epoch, ..SweepStep::default() };
-            let some = expired(match l2.log().sweep(step).await {
+            let some = expired(match l2.log().sweep(step, &[]).await {
                 Ok(Some(_)) => RENEWED_WITHIN,
                 _ => Duration::from_millis(fastrand::u64(LEFT_TO_THE_SWEEPER_MS)),
             });

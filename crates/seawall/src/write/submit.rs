@@ -34,7 +34,6 @@ tokio::task_local! {
 
 /// What a caller wants done.
 pub(crate) struct Write {
-    /// They are carried out one after the other.
     pub(crate) changes: Vec<Change>,
     pub(crate) removal: Removal,
     /// False if no caller is going to read what was written, so that it need not wait for the members.

@@ -24,8 +24,8 @@ const EVERY: Duration = Duration::from_secs(1);
 /// After an outage, a writer that is still alive has reported again within this.
 const WRITERS_RETURN_WITHIN: Duration = Duration::from_secs(5);
 
-/// Half of what the log can hold. When it is full it forgets lines sooner, and the watermarks must stay
-/// ahead of that.
+/// Half of what the log can hold. Beyond it lines are swept early, because a full log forgets them
+/// unswept.
 const MANY_LINES: usize = 250_000;
 
 pub(crate) struct Sweeper {
@@ -100,6 +100,7 @@ impl Sweeper {
         let before_intents = log.mirroring.oldest_open_line().map_or(u64::MAX, |line| line - 1);
         let due = now
             .saturating_sub(numbers_in(sweep_after()))
+            .max(log.mirroring.line_before_latest(MANY_LINES))
             .min(before_intents)
             .min(log.mirroring.applied());
         let since_watermarks = Duration::from_millis(now_ms.abs_diff(facts.watermarked_at_ms));
@@ -109,7 +110,7 @@ impl Sweeper {
             log.mirroring.oldest_line().is_some_and(|it| it <= due.min(facts.watermarked));
         let mut step = SweepStep { epoch: facts.epoch, ..SweepStep::default() };
         if needs_watermarks {
-            if l2.log().sweep(step).await?.is_none() {
+            if l2.log().sweep(step, &[]).await?.is_none() {
                 return Ok(());
             }
             step.watermarked = self.raise_watermarks(l2).await?;
@@ -117,11 +118,12 @@ impl Sweeper {
         } else if !has_lines || !self.reaches_all() {
             return Ok(());
         }
-        while let Some(lines) = l2.log().sweep(SweepStep { due, ..step }).await?
-            && let Some(last) = lines.last()
+        let mut done = Vec::new();
+        while let Some(lines) = l2.log().sweep(SweepStep { due, ..step }, &done).await?
+            && !lines.is_empty()
         {
             self.make_sure_of(l2, &lines).await?;
-            step = SweepStep { swept: last.number(), watermarked: 0, ..step };
+            (done, step.watermarked) = (lines, 0);
         }
         Ok(())
     }

@@ -41,7 +41,7 @@ pub(super) fn run() -> Result<Vec<Line>> {
 }
 
 /// Begins so many calls each millisecond, whether or not the earlier ones have ended.
-async fn at_a_steady_rate<F: Future<Output = Result<()>> + Send + 'static>(
+pub(super) async fn at_a_steady_rate<F: Future<Output = Result<()>> + Send + 'static>(
     milliseconds: u64,
     calls_in_each: u64,
     mut call: impl FnMut(usize) -> F,

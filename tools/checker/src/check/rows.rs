@@ -100,10 +100,11 @@ impl<'h> Rows<'h> {
         let filtered = self.plan.of(read.key.0).bloom
             && matches!(read.answer, Answer::Absent)
             && read.marks.is_none_or(|marks| marks.source == Source::Filter);
-        let mut subjects = vec![Subject::Key(read.key)];
+        let row = self.plan.row_of(read.key);
+        let mut subjects = vec![Subject::Key(row)];
         if !filtered {
-            subjects.extend(self.plan.tags_of(read.key).into_iter().map(Subject::Tag));
-            subjects.push(Subject::Space(read.key.0));
+            subjects.extend(self.plan.tags_of(row).into_iter().map(Subject::Tag));
+            subjects.push(Subject::Space(row.0));
         }
         let since_replaced = move |subject: Subject| {
             let (replaced, writes) = (replaced?, of(&self.writes, &subject));

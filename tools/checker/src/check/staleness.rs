@@ -28,7 +28,7 @@ pub(crate) enum Allowance {
     LostWrite,
     MissedClear,
     ReplicaLag,
-    PageBeforeRow,
+
     PageFromUncheckedRow,
 }
 
@@ -61,8 +61,7 @@ pub(super) fn allowance(
     Ok(Allowance::ReplicaLag)
 }
 
-/// The two limits of `docs/nested-reads.md`, by which a page that is loaded after a write can still
-/// get the old row.
+/// A page that is loaded after a write gets the old row where a read of that row would.
 fn page_of_old_row(
     read: &Read,
     write: &Write,
@@ -70,21 +69,18 @@ fn page_of_old_row(
     rows: &Rows<'_>,
     timeline: &Timeline<'_>,
 ) -> Option<Allowance> {
-    let has_two_steps = !matches!(write.call, WriteCall::InvalidateTag(_));
     rows.page_loads_behind(read, write).find_map(|(load, maker)| {
-        let row_invalidated = timeline.restored(write, maker, load.end, false);
-        if has_two_steps && row_invalidated > write.span.end && load.start <= row_invalidated {
-            return Some(Allowance::PageBeforeRow);
-        }
         // Such a page is kept in its maker's L1 only.
         let is_kept =
             maker == read.instance && read.span.start <= load.end + plan.of(read.key.0).l1_ttl;
         // The row's own bound applies: its reader was cut off, or could not load it.
-        let row = Read { key: plan.row_of(read.key), ..read.clone() };
+
         let lately = Span { start: load.start - FAILURE_STANDS, ..load };
         let had_no_fresh_row = timeline.had_trouble(maker, load)
             || timeline.lacked_log(maker, load)
-            || rows.had_failed_load(&row, lately)
+            || plan
+                .inputs_of(read.key)
+                .any(|key| rows.had_failed_load(&Read { key, ..read.clone() }, lately))
             || timeline.refused_a_load(maker, lately);
         (is_kept && had_no_fresh_row).then_some(Allowance::PageFromUncheckedRow)
     })

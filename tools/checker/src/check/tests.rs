@@ -5,11 +5,11 @@ mod reloads;
 mod story;
 
 use self::story::{
-    END, FILTERED, FORGIVING, HOT, LAGGING, PAGES, PLAIN, READER, REVALIDATING, Story, WRITER, at,
+    END, FILTERED, FORGIVING, HOT, LAGGING, PAGES, PLAIN, READER, REVALIDATING, ROWS, Story,
+    WRITER, at,
 };
 use super::Allowance::{
-    AwaitingReplay, LostWrite, MissedClear, NoFreshAnswer, PageBeforeRow, ReplicaLag, StaleWindow,
-    Unawaited,
+    AwaitingReplay, LostWrite, MissedClear, NoFreshAnswer, ReplicaLag, StaleWindow, Unawaited,
 };
 use super::{Rule, check};
 use crate::history::Outcome::{Abandoned, Confirmed, Queued};
@@ -333,7 +333,7 @@ fn page_of_old_row(story: Story) -> Story {
 
 #[test]
 fn a_page_may_have_an_unchecked_row_only_in_the_l1_of_a_maker_that_had_no_fresh_one() {
-    let story = page_of_old_row(Story::invalidated(PAGES));
+    let story = page_of_old_row(Story::new(PAGES).replaced(Invalidate(Key(ROWS, 0)), Confirmed));
     assert!(story.read(READER, 8050).is_err());
     assert!(story.clone().refusal(READER, 7990..7995).read(READER, 8050).is_ok());
     let story = story.reports(READER, 7900..8000, |pulse| pulse.reaches_all = false);
@@ -343,13 +343,9 @@ fn a_page_may_have_an_unchecked_row_only_in_the_l1_of_a_maker_that_had_no_fresh_
 }
 
 #[test]
-fn a_page_may_have_the_old_row_if_it_was_loaded_before_a_queued_write_was_replayed() {
-    let queued_until = |until| {
-        let story = Story::new(PAGES).replaced(Invalidate(Key(PAGES, 0)), Queued);
-        let story =
-            story.reports(WRITER, 1000..until, |it| (it.queued, it.reaches_all) = (1, false));
-        page_of_old_row(story).read(READER, 9000)
-    };
-    assert_eq!(queued_until(8200), Ok(Some(PageBeforeRow)));
-    assert!(queued_until(7000).is_err());
+fn a_page_that_was_loaded_before_its_rows_write_was_replayed_ends_with_that_replay() {
+    let story = Story::new(PAGES).replaced(Invalidate(Key(ROWS, 0)), Queued);
+    let story = story.reports(WRITER, 1000..8200, |it| (it.queued, it.reaches_all) = (1, false));
+    assert_eq!(page_of_old_row(story.clone()).read(READER, 8100), Ok(Some(AwaitingReplay)));
+    assert!(page_of_old_row(story).read(READER, 9000).is_err());
 }

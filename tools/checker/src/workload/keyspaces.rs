@@ -136,6 +136,9 @@ impl Loader {
             }
         };
         let rows = match &self.rows {
+            Some(rows) if context.plan().of(space).declares => {
+                query_and_declare(context, rows, &call.keys)
+            }
             Some(rows) => read_through(rows, &call.keys).await,
             None => context.environment().select(&call.keys, lag),
         };
@@ -159,6 +162,27 @@ async fn read_through(rows: &Keyspace<u64, Row>, pages: &[Key]) -> io::Result<Ve
     let mut versions = Vec::new();
     for (page, result) in pages.iter().zip(results) {
         versions.extend(result.map_err(io::Error::other)?.map(|row| (*page, row.version)));
+    }
+    Ok(versions)
+}
+
+/// The same versions, from the origin.
+fn query_and_declare(
+    context: &Context,
+    rows: &Keyspace<u64, Row>,
+    pages: &[Key],
+) -> io::Result<Vec<(Key, u64)>> {
+    let mut versions = Vec::new();
+    for page in pages {
+        let row = context.plan().row_of(*page);
+        let found = context.environment().select(&[row], Duration::ZERO)?;
+        versions.extend(found.into_iter().map(|(_, version)| (*page, version)));
+        seawall::depends_on(rows, &row.1);
+        context
+            .plan()
+            .tags_of(row)
+            .iter()
+            .for_each(|tag| seawall::depends_on_tag(&tag.to_string()));
     }
     Ok(versions)
 }

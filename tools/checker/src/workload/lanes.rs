@@ -136,9 +136,7 @@ impl Lanes {
                 let plan = self.context.plan();
                 while self.pause_unless_stopped(up_to(STEADY_PAUSE, rng)).await {
                     let page = Key(pages, rng.u64(..plan.of(pages).keys));
-                    self.operator
-                        .write(WriteCall::InvalidateMany(vec![plan.row_of(page), page]), rng)
-                        .await?;
+                    self.operator.write(WriteCall::Invalidate(plan.row_of(page)), rng).await?;
                 }
             }
             Lane::OutageWrites(space) => {
@@ -155,7 +153,9 @@ impl Lanes {
                     self.operator
                         .get_many(plan.keys(pages).map(|page| plan.row_of(page)).collect())
                         .await;
-                    self.operator.get_many(plan.keys(pages).collect()).await;
+                    let derived = plan.each_space().filter(|it| plan.of(*it).pages_of.is_some());
+                    let space = rng.choice(Vec::from_iter(derived)).unwrap_or(pages);
+                    self.operator.get_many(plan.keys(space).collect()).await;
                 }
             }
             Lane::Neglect(space) => self.neglect(space, rng).await,

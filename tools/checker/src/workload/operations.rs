@@ -144,11 +144,11 @@ impl Operator {
 
     pub(super) async fn write_any(&self, key: Key, rng: &mut Rng) -> Result<()> {
         let plan = self.context.plan();
+        let (page, key) = (Some(key).filter(|it| plan.row_of(*it) != *it), plan.row_of(key));
         let tag = rng.choice(plan.tags_of(key)).unwrap_or(key.1 % plan.tags);
-        let is_page = plan.of(key.0).pages_of.is_some();
         let call = match rng.u8(..100) {
-            0..85 if is_page => WriteCall::InvalidateMany(vec![plan.row_of(key), key]),
-            _ if is_page => WriteCall::InvalidateTag(tag),
+            // No commit goes with this one.
+            20..35 if let Some(page) = page => WriteCall::Invalidate(page),
             0..20 if self.keyspaces.is_some() => WriteCall::Set(key),
             0..82 => WriteCall::Invalidate(key),
             82..88 => WriteCall::InvalidateMany(self.with_others(key, 3, rng)),

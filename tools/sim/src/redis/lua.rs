@@ -20,7 +20,10 @@ thread_local! {
 /// The text in the log's scripts that gives the least and the greatest length of its list of tags.
 const TAG_LOG_LENGTHS: &str = "KEPT, MOST, FACTS = 65536, 500000";
 
-/// Makes that list keep only so many tags, in the scripts that this thread has yet to compile.
+/// The same for a keyspace's list of changes.
+const KEY_LIST_LENGTH: &str = "MOST_KEYS, FACTS = 64, 250000";
+
+/// Makes those lists keep only so many names, in the scripts that this thread has yet to compile.
 pub(crate) fn shorten_tag_log(length: u64) {
     TAG_LOG_LENGTH.set(Some(length));
 }
@@ -30,9 +33,9 @@ fn adapted(source: &[u8]) -> String {
     // Redis reads a first line of flags itself.
     let source = source.strip_prefix("#!").map_or(source.to_string(), |rest| format!("--{rest}"));
     match TAG_LOG_LENGTH.get() {
-        Some(length) => {
-            source.replace(TAG_LOG_LENGTHS, &format!("KEPT, MOST, FACTS = {length}, {length}"))
-        }
+        Some(length) => source
+            .replace(TAG_LOG_LENGTHS, &format!("KEPT, MOST, FACTS = {length}, {length}"))
+            .replace(KEY_LIST_LENGTH, &format!("MOST_KEYS, FACTS = 64, {length}")),
         None => source,
     }
 }

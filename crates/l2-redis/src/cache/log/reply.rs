@@ -12,9 +12,9 @@ use crate::transport::Fault;
 /// The reply to a write.
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
-    /// The number of its last line.
+    /// The number of its line.
     pub number: u64,
-    /// The number of the line before its first.
+    /// The number of the line before that.
     pub previous: u64,
     /// See [`LogState::epoch`].
     pub epoch: u64,
@@ -88,6 +88,10 @@ pub struct LogState {
     pub coverage: Coverage,
     /// It has taken the notices that came with the heartbeat.
     pub has_accepted_report: bool,
+    /// The lists of keys may lack changes up to this number.
+    pub unlisted: u64,
+    /// It has lost lines up to this number that nobody could put back.
+    pub lost: u64,
     /// If the sender pulled: the lines that it lacks, and the latest change of any tag.
     pub page: Option<(Page, u64)>,
 }
@@ -135,9 +139,12 @@ impl LogState {
                 until: items.number()?,
             },
             has_accepted_report: items.number()? == 1,
+            unlisted: 0,
+            lost: 0,
             page: None,
         };
         let (previous, tags_changed) = (items.number()?, items.number()?);
+        (state.unlisted, state.lost) = (items.number()?, items.number()?);
         let lines = Line::parse_all(&items.text()?).ok_or_else(unexpected)?;
         let page = Page { birth, swept: state.swept, previous, lines };
         state.page = pulled.then_some((page, tags_changed));
@@ -153,7 +160,7 @@ mod tests {
     #[test]
     fn fuzzed_replies_of_the_log_do_no_harm() {
         let beat = ":1\n:2\n:3\n:4\n:4\n:4\nc0\n:0\n:0\n:0\n:0\n0-9:3\n:7\n:0\n:0\n:0\n:0\n:1\n:0\n:0\n\
-                    c0\n:5\n:6\n:1\n:3\n:0\n4 c0 tick";
+                    c0\n:5\n:6\n:1\n:3\n:0\n:0\n:0\n4 c0 tick";
         seawall_fuzz::run(&[beat, ":4\n:3\n:2\n:9\n:3\n:0\n:250"], |lines| {
             let items = || Items::of(Ok(from_lines(lines)));
             items().and_then(|items| LogState::decode((Instant::now(), 0), items, true)).is_ok()

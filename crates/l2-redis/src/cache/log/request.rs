@@ -58,8 +58,7 @@ pub struct Beat<'a> {
 pub struct SweepStep {
     /// In another epoch the step is refused.
     pub epoch: u64,
-    /// The lines up to this number are done, and can be forgotten.
-    pub swept: u64,
+
     /// Every watermark has been raised to this number.
     pub watermarked: u64,
     /// The lines up to this number are wanted next.

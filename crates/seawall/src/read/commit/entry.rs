@@ -1,10 +1,9 @@
 //! A loaded value as an entry, and why it may not be fit for Redis.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_l1::{Entry, Tags};
+use seawall_l1::{Dependencies, Entry};
 
 use crate::Source;
 use crate::read::flight::Found;
@@ -18,7 +17,8 @@ pub(in crate::read) struct NewEntry {
 pub(super) struct Encoded {
     pub(super) payload: Option<Bytes>,
     pub(super) compressed: bool,
-    pub(super) tags: Option<Vec<Arc<str>>>,
+    /// The mark of the dependencies that its loader gave it, if there are any.
+    pub(super) inputs_mark: Option<u64>,
     pub(super) load_time: Duration,
 }
 
@@ -29,6 +29,8 @@ pub(in crate::read) enum Uncacheable {
     /// Its loader read something through the cache that the change log had not vouched for.
     Unchecked,
     TooLarge,
+    LongTag,
+
     Unencodable,
     /// The codec cannot read what it wrote, so no other instance could.
     Unreadable,
@@ -40,7 +42,10 @@ impl Uncacheable {
     pub(super) fn problem(self) -> Option<&'static str> {
         match self {
             Self::NoLifetime | Self::Unchecked => None,
-            Self::TooLarge => Some("it is larger than `max_value_bytes`, or so are its tags"),
+            Self::TooLarge => Some("it is larger than `max_value_bytes`"),
+            Self::LongTag => {
+                Some("one of its tags has over 1,024 bytes, and could not be invalidated")
+            }
             Self::Unencodable => Some("the codec cannot encode it"),
             Self::Unreadable => Some(
                 "the codec cannot decode what it has encoded, as with an address inside `flatten` or \
@@ -55,8 +60,8 @@ impl NewEntry {
         Found::new(self.entry.clone(), Source::Origin)
     }
 
-    pub(in crate::read) fn tags(&self) -> &Tags {
-        &self.entry.tags
+    pub(in crate::read) fn dependencies(&self) -> &Dependencies {
+        &self.entry.dependencies
     }
 
     pub(in crate::read) fn uncacheable(&self) -> Option<Uncacheable> {

@@ -3,7 +3,7 @@
 use seawall_l1::Entry;
 
 use super::entry_key::EntryKey;
-use crate::backend::{Body, Seen, Tagged};
+use crate::backend::{Body, Depends, Seen};
 
 pub(in crate::read) type LookupResult = Result<L2Read, LookupError>;
 
@@ -28,7 +28,7 @@ pub(in crate::read) enum LookupError {
 }
 
 impl L2Read {
-    pub(super) fn tagged(&self) -> Option<&Tagged> {
-        self.found.as_ref()?.1.tagged.as_ref()
+    pub(super) fn depends(&self) -> Option<&Depends> {
+        self.found.as_ref()?.1.depends.as_ref()
     }
 }

@@ -22,6 +22,7 @@ pub(super) const LAGGING: Space = Space(5);
 pub(super) const STEADY: Space = Space(6);
 
 /// Its loader reads the keyspace before it through the cache. Its `l1_ttl` is 100 ms.
+pub(super) const ROWS: Space = Space(7);
 pub(super) const PAGES: Space = Space(8);
 
 pub(super) const WRITER: Instance = 1;
