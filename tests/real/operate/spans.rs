@@ -291,3 +291,12 @@ async fn no_password_key_or_value_is_in_a_log_a_span_an_error_or_debug_output() 
         assert!(leaks.is_empty(), "{leaks:#?}");
     }
 }
+
+#[tokio::test]
+async fn a_dependency_that_is_declared_outside_a_loader_is_logged_once_with_its_line() {
+    trace::start();
+    (0..3).for_each(|_| seawall::depends_on_tag("sale"));
+    let logs = trace::so_far().logs;
+    let is_reported = |text: &str| text.contains("outside a loader") && text.contains("spans.rs:");
+    assert!(matches!(&logs[..], [(Level::ERROR, text)] if is_reported(text)), "{logs:?}");
+}

@@ -208,3 +208,22 @@ async fn a_key_and_a_clear_of_the_tags_are_repeated_after_the_readers_replica_la
 
     eventually("both are loaded again", PATIENCE, async || versions().await == [2, 2]).await;
 }
+
+#[tokio::test]
+async fn a_rows_change_reaches_the_page_that_was_made_from_it_on_another_instance() {
+    let (stage, _follower) = Stage::followed(USERS, USER_RULE).await;
+    let pages = stage.clients.each_ref().map(|client| {
+        let names = stage.names(client).build().unwrap();
+        let load = move |id: i64| {
+            let names = names.clone();
+            async move { names.get(&id).await.map(|name| name.map(|it| format!("Hello, {it}"))) }
+        };
+        client.keyspace::<i64, String>("page").loader(load).build().unwrap()
+    });
+    for name in ["Ann", "Bea"] {
+        stage.write(&format!("UPDATE users SET name = '{name}' WHERE id = 1")).await;
+        for pages in &pages {
+            assert_eq!(*pages.get(&1).await.unwrap().unwrap(), format!("Hello, {name}"));
+        }
+    }
+}

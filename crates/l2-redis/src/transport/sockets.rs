@@ -28,6 +28,8 @@ use super::{Address, ConnectSettings, Connection, Failure, Messages, Network, Re
 /// each, so the longer backlog is only for a client that has once outrun the shorter.
 const SHORT_BACKLOG: usize = 512;
 const LONG_BACKLOG: usize = 8192;
+/// A plain server may never answer a TLS greeting, and the next attempt to connect waits for the probe.
+const LONGEST_PROBE: Duration = Duration::from_secs(1);
 
 /// The Cluster slot of a key.
 pub fn slot_of(key: &[u8]) -> u16 {
@@ -198,7 +200,7 @@ impl Sockets {
         };
         let (true, Address::Tcp { host, port }) = (suspect, address) else { return failure };
         let probe = mismatch::find(host, *port, self.tls.is_some());
-        let found = timeout(self.connect_timeout.min(self.command_timeout), probe).await;
+        let found = timeout(self.connect_timeout.min(self.command_timeout).min(LONGEST_PROBE), probe).await;
         found.ok().flatten().unwrap_or(failure)
     }
 

@@ -194,8 +194,8 @@ impl Operator {
         match intent {
             // The request is cancelled. Under `Strict` that leaves its names uncached for a long time.
             Some(_) if rng.u8(..100) == 0 => {}
-            Some(intent) => self.record(&call, intent.finish()).await,
-            None => self.record(&call, self.tell(&call, version, self.context.now())).await,
+            Some(intent) => self.record(&call, |_| intent.finish()).await,
+            None => self.record(&call, |start| self.tell(&call, version, start)).await,
         }
         Ok(())
     }
@@ -218,7 +218,7 @@ impl Operator {
             [key] => WriteCall::Invalidate(key),
             _ => WriteCall::InvalidateMany(keys),
         };
-        self.record(&call, self.tell(&call, 0, self.context.now())).await;
+        self.record(&call, |start| self.tell(&call, 0, start)).await;
     }
 
     /// Invalidates tags that no entry has. That promises the checker nothing.
@@ -231,10 +231,11 @@ impl Operator {
         Ok(())
     }
 
-    async fn record(&self, call: &WriteCall, write: impl Future<Output = Result<Delivery, Error>>) {
+    /// `write` is given the time at which it is recorded as having begun.
+async fn record<F: Future<Output = Result<Delivery, Error>>>(&self, call: &WriteCall, write: impl FnOnce(Time) -> F) {
         let (context, start) = (&*self.context, self.context.now());
         let mut writing = Writing { context, start, call, outcome: Outcome::Abandoned };
-        writing.outcome = match write.await {
+        writing.outcome = match write(start).await {
             Ok(Delivery::Confirmed) => Outcome::Confirmed,
             Ok(Delivery::Queued) => Outcome::Queued,
             Err(error) => Outcome::Failed(error.to_string()),
