@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use fastrand::Rng;
 use seawall::{Client, FleetShare};
 use seawall_checker::plan::NAMESPACE;
+use seawall_sim::redis::Reply;
 use seawall_sim::{Link, LinkFault, Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::task::JoinSet;
@@ -94,7 +95,8 @@ fn eight_instances_keep_to_the_budget_through_a_flush_an_outage_and_a_restart() 
     for topology in TOPOLOGIES {
         Simulation::run(1, topology, async |sim| {
             let fleet = Fleet::start(sim, 24, 8).await;
-            assert_eq!(fleet.peak(10).await, 24);
+            assert!(fleet.peak(2).await <= 30);
+            assert_eq!(fleet.peak(8).await, 24);
             assert!(fleet.shares().iter().all(|it| (it.share, it.members) == (3, 8)));
 
             sim.shards().iter().for_each(|shard| shard.flush());
@@ -111,28 +113,28 @@ fn eight_instances_keep_to_the_budget_through_a_flush_an_outage_and_a_restart() 
 }
 
 #[test]
-fn from_8_instances_to_80_and_back_the_overshoot_is_one_load_for_each_new_one() {
+fn from_8_instances_to_80_and_back_the_budget_is_passed_only_briefly() {
     Simulation::run(1, Topology::Single, async |sim| {
         let mut fleet = Fleet::start(sim, 240, 8).await;
-        assert_eq!(fleet.peak(12).await, 240);
+        sleep(secs(4)).await;
+        assert_eq!(fleet.peak(4).await, 240);
 
         fleet.readers = 5;
         fleet.grow(sim, 72).await;
-        assert_eq!(fleet.peak(2).await, 240 + 72);
+        assert!(fleet.peak(2).await <= 240 + 48 + 72);
         assert_eq!(fleet.peak(4).await, 240);
 
         for _ in 0..64 {
             fleet.shut_down().await;
         }
         (0..8).for_each(|_| fleet.crash());
-        assert!(fleet.peak(7).await <= 240);
-        assert_eq!(fleet.peak(1).await, 120, "the crashed ones keep their shares");
-        assert_eq!(fleet.peak(117).await, 240);
+        assert!(fleet.peak(6).await <= 300);
+        assert_eq!(fleet.peak(2).await, 240);
     });
 }
 
 #[test]
-fn an_instance_that_starts_during_an_outage_has_one_permit() {
+fn an_instance_that_starts_during_an_outage_takes_a_quarter_of_the_budget() {
     Simulation::run(1, Topology::Single, async |sim| {
         let mut fleet = Fleet::start(sim, 8, 2).await;
         sleep(secs(10)).await;
@@ -140,62 +142,64 @@ fn an_instance_that_starts_during_an_outage_has_one_permit() {
 
         fleet.grow(sim, 1).await;
 
-        assert_eq!(fleet.peak(20).await, 9);
-        assert_eq!((fleet.shares()[2].share, fleet.shares()[2].members), (1, 0));
+        assert_eq!(fleet.peak(20).await, 10);
+        assert_eq!((fleet.shares()[2].share, fleet.shares()[2].members), (2, 0));
     });
 }
 
-/// The bound is the budget, and one load for each instance that the others may not have seen: one
-/// that started in the last 3 s or just before an outage, or that is finishing after its shutdown.
 #[test]
-fn no_mix_of_starts_stops_and_faults_passes_the_bound() {
+fn an_instance_that_reports_no_demand_is_left_an_even_share() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (fleet, redis) = (Fleet::start(sim, 24, 2).await, &sim.shards()[0]);
+        let roll = bytes::Bytes::from(format!("{NAMESPACE}:#roll:database"));
+        for _ in 0..8 {
+            let latest = redis
+                .command("ZRANGE", &[roll.clone(), "-1".into(), "-1".into(), "WITHSCORES".into()]);
+            if let Reply::Array(latest) = latest
+                && let [_, Reply::Bytes(now)] = &latest[..]
+            {
+                redis.command("ZADD", &[roll.clone(), now.clone(), "00000000000000aa".into()]);
+            }
+            sleep(secs(1)).await;
+        }
+        assert_eq!(fleet.peak(1).await, 16);
+    });
+}
+
+#[test]
+fn no_mix_of_starts_stops_and_faults_passes_the_budget_by_over_a_quarter_or_for_over_two_seconds() {
     for seed in 1..=6 {
         Simulation::run(seed, TOPOLOGIES[seed as usize % 2], async |sim| {
             let (mut rng, mut fleet) = (Rng::with_seed(seed), Fleet::start(sim, 24, 4).await);
-            let (mut unseen, mut highest) = (Vec::<Instant>::new(), 0);
-            for _ in 0..40 {
+            let mut highest = 0;
+            for _ in 0..20 {
                 let shard = sim.shard_of(format!("{}:#roll:database", NAMESPACE));
                 fleet.origin.reset_counts();
-                let allowed = |unseen: &[Instant]| 24 + unseen.len();
-                unseen.retain(|since| since.elapsed() < secs(3));
-                match rng.u8(..8) {
-                    0 | 1 if fleet.instances.len() < 10 => {
-                        fleet.grow(sim, 2).await;
-                        unseen.extend([Instant::now(); 2]);
-                    }
+                match rng.u8(..7) {
+                    0 | 1 if fleet.instances.len() < 10 => fleet.grow(sim, 2).await,
                     2 if fleet.instances.len() > 1 => fleet.crash(),
-                    3 if fleet.instances.len() > 1 => {
-                        fleet.shut_down().await;
-                        unseen.push(Instant::now() + secs(3));
-                    }
+                    3 if fleet.instances.len() > 1 => fleet.shut_down().await,
                     4 => shard.flush(),
-                    fault @ (5 | 6) => {
-                        let saved = shard.snapshot();
-                        if fault == 5 {
-                            shard.freeze()
-                        } else {
-                            shard.kill()
-                        }
+                    5 => {
+                        shard.freeze();
                         sleep(millis(rng.u64(..8000))).await;
-                        if fault == 5 {
-                            shard.thaw()
-                        } else {
-                            shard.restart(saved)
-                        }
-                        unseen.fill(Instant::now() + secs(2));
+                        shard.thaw();
                     }
-                    _ => {}
+                    _ => {
+                        let saved = shard.snapshot();
+                        shard.kill();
+                        sleep(millis(rng.u64(..8000))).await;
+                        shard.restart(saved);
+                    }
                 }
-                sleep(millis(rng.u64(..6000))).await;
+                sleep(secs(2)).await;
                 let peak = fleet.origin.peak_concurrency();
-                assert!(
-                    peak <= allowed(&unseen),
-                    "seed {seed}: {peak} loads, {:?}",
-                    fleet.shares()
-                );
+                assert!(peak <= 30, "seed {seed}: {peak} loads, {:?}", fleet.shares());
+                let peak = fleet.peak(rng.u64(1..4)).await;
+                assert!(peak <= 24, "seed {seed}: then {peak} loads, {:?}", fleet.shares());
                 highest = peak.max(highest);
             }
-            assert!(highest >= 16, "seed {seed} never used the budget");
+            assert_eq!(highest, 24, "seed {seed} never used the budget");
         });
     }
 }
@@ -251,10 +255,10 @@ fn unknown_keys_of_all_keyspaces_get_an_eighth_of_the_fleets_share_while_redis_i
             keyspace.bloom(1000, 0.001).all_keys(no_keys).build().unwrap()
         });
         sleep(secs(15)).await;
-        assert_eq!(client.health().keyspaces[0].load_limit, 16);
 
         sim.shards()[0].kill();
         sleep(secs(2)).await;
+        assert_eq!(client.health().keyspaces[0].load_limit, 16);
         strays.set_latency(secs(1));
         let reads = keyspaces.iter().flat_map(|it| (0..100).map(async move |id| it.get(&id).await));
         futures_util::future::join_all(reads).await;

@@ -8,6 +8,7 @@ mod faults;
 mod fleet;
 mod found;
 mod freshness;
+mod guard;
 mod hot_writes;
 mod idle;
 mod journal;

@@ -120,10 +120,10 @@ fn a_budget_a_rate_a_stale_window_and_a_timeout_change() {
         version(&caller, 2).await;
         assert_eq!(caller.get(&3).await.unwrap_err().kind(), ErrorKind::CallerLimited);
         sleep(secs(6)).await;
-        assert_eq!(
-            Vec::from_iter(client.health().keyspaces.iter().map(|it| it.load_limit)),
-            [4, 3]
-        );
+        origin.set_latency(millis(40));
+        futures_util::future::join_all((10..60).map(async |id| users.get(&id).await.unwrap()))
+            .await;
+        assert_eq!((origin.peak_concurrency(), client.health().keyspaces[1].load_limit), (4, 3));
         origin.set_behaviour(Behaviour::Hang);
         assert!(users.lookup(&1).await.unwrap().is_stale());
         assert_eq!(users.get(&4).await.unwrap_err().kind(), ErrorKind::LoadTimeout);

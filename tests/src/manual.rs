@@ -14,7 +14,7 @@ pages! {
     fleets: "docs/fleets.md",
     guide: "docs/guide.md",
     live_settings: "docs/live-settings.md",
-        nested_reads: "docs/nested-reads.md",
+    nested_reads: "docs/nested-reads.md",
     observability: "docs/observability.md",
     recipes: "docs/recipes.md",
     tags: "docs/tags.md",

@@ -6,6 +6,6 @@ mod overrides;
 mod statuses;
 
 pub use self::followers::{Followers, Report};
-pub use self::members::{Members, Memberships};
+pub use self::members::{Allotment, Claim, Memberships};
 pub use self::overrides::{Override, Overrides, StoredOverrides};
 pub use self::statuses::{Status, Statuses};

@@ -22,6 +22,8 @@ pub enum Purpose {
     Audit,
     /// The cached entry is compared with a new load, which is not stored.
     Verify,
+    /// The key has loaded before, and this load tests whether the origin is sick. It is not stored.
+    Canary,
     /// A `set` brings the value, so nothing is looked up or loaded.
     Set,
 }

@@ -8,7 +8,7 @@ pub fn poll_delay(waited: Duration) -> Duration {
     (waited / 16).clamp(Duration::from_millis(2), Duration::from_millis(50))
 }
 
-/// How long a key that still has a usable value is left alone after `failures` failed loads in a
+/// How long a key is left alone after `failures` failed loads in a
 /// row: about 100 ms at first, doubling up to 2 s. `sample` is uniform in `0..1`.
 pub fn retry_delay(failures: u32, sample: f64) -> Duration {
     let ceiling = Duration::from_millis(50 << failures.min(6)).min(Duration::from_secs(2));

@@ -7,14 +7,16 @@
 //! Every change ends in [`Admission::dispatch`], so a waiter that has a slot lacks only a token.
 //! No task watches the clock for that token: the first such waiter does.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::breaker::{Breaker, Pass, Verdict};
+use crate::breaker::{Breaker, Ending, Pass, Verdict};
+use crate::demand::{Demand, DemandMeter};
 use crate::limit::{Call, Limit};
+use crate::queue::{Class, Queue, Ticket};
 use crate::slots::{CallId, Slot, Slots};
 use crate::{BreakerState, GuardSettings, Share, Throttle};
 
@@ -25,6 +27,9 @@ pub struct GuardSnapshot {
     pub running: usize,
     /// How many slots there are just now.
     pub limit: usize,
+    /// How many it can count on if it has a use for them. That is more than `limit` while a fleet's
+    /// budget gives it only what it has been using.
+    pub limit_on_demand: usize,
     /// Its part of a fleet's budget, if it has one.
     pub share: Option<Share>,
     /// Calls in the queue.
@@ -36,7 +41,7 @@ pub struct GuardSnapshot {
 /// Why a guard turned a call away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The queue had no room, or a caller took this background call's place in it.
+    /// The queue had no room, or a call that goes sooner took this one's place in it.
     QueueFull,
     /// No concurrency slot came free in time.
     NoPermitInTime,
@@ -44,19 +49,6 @@ pub enum Refusal {
     RateLimited,
     /// The breaker is open, or its one probe is out.
     BreakerOpen,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Class {
-    Caller,
-    Background,
-}
-
-/// A call's place in line: the least goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Ticket {
-    class: Class,
-    call: CallId,
 }
 
 /// An admitted call.
@@ -117,9 +109,11 @@ pub(crate) struct Admission {
     breaker: Option<Breaker>,
     max_waiters: usize,
     last_call: CallId,
-    queue: BTreeMap<Ticket, Waiter>,
-    /// The nested part of `queue`, by lender.
-    borrowers: HashMap<CallId, BTreeSet<Ticket>>,
+    queue: Queue<Waiter>,
+    /// The tokens of calls that were not made after all.
+    spare_tokens: usize,
+    /// Only a guard with a share of a fleet's budget has one.
+    demand: Option<DemandMeter>,
     /// Answers that their waiters have yet to collect.
     decided: HashMap<Ticket, Result<Grant, Refusal>>,
     /// The waiter that gets the next token, and when that comes.
@@ -135,8 +129,9 @@ impl Admission {
             breaker: settings.breaker.map(Breaker::new),
             max_waiters: settings.max_waiters,
             last_call: 0,
-            queue: BTreeMap::new(),
-            borrowers: HashMap::new(),
+            queue: Queue::new(),
+            spare_tokens: 0,
+            demand: None,
             decided: HashMap::new(),
             timekeeper: None,
         }
@@ -166,14 +161,11 @@ impl Admission {
         wake: Arc<Notify>,
     ) -> Result<Ticket, Refusal> {
         if self.queue.len() >= self.max_waiters {
-            let last = self.queue.keys().next_back().filter(|last| last.class > request.class);
-            self.decide(*last.ok_or(Refusal::QueueFull)?, Err(Refusal::QueueFull));
+            let displaced = self.queue.displaced_by(request.class).ok_or(Refusal::QueueFull)?;
+            self.decide(displaced, Err(Refusal::QueueFull));
         }
         let ticket = self.next_ticket(request.class);
-        self.queue.insert(ticket, Waiter { request, deadline, wake });
-        if let Some(lender) = request.lending_call() {
-            self.borrowers.entry(lender).or_default().insert(ticket);
-        }
+        self.queue.push(ticket, request.lending_call(), Waiter { request, deadline, wake });
         self.dispatch();
         Ok(ticket)
     }
@@ -183,7 +175,7 @@ impl Admission {
         if let Some(answer) = self.decided.remove(&ticket) {
             return Wait::Decided(answer);
         }
-        let Waiter { request, deadline, .. } = self.queue[&ticket];
+        let Waiter { request, deadline, .. } = *self.queue.get(ticket);
         if Instant::now() < deadline {
             let token_at = self.timekeeper.filter(|&(keeper, _)| keeper == ticket);
             return Wait::Until(token_at.map_or(deadline, |(_, at)| at));
@@ -198,18 +190,24 @@ impl Admission {
     /// Removes a waiter, and gives back a grant that it has not collected.
     pub(crate) fn withdraw(&mut self, ticket: Ticket) {
         if let Some(Ok(grant)) = self.decided.remove(&ticket) {
-            self.release(grant, None);
-        } else if self.dequeue(ticket).is_some() {
+            self.give_back(grant);
+        } else if self.queue.remove(ticket).is_some() {
             self.dispatch();
         }
     }
 
-    pub(crate) fn release(&mut self, grant: Grant, verdict: Option<Verdict>) {
+    /// Ends a call that was not made, and passes its token on.
+    pub(crate) fn give_back(&mut self, grant: Grant) {
+        self.spare_tokens = (self.spare_tokens + 1).min(self.queue.len().max(1));
+        self.release(grant, None);
+    }
+
+    pub(crate) fn release(&mut self, grant: Grant, ending: Option<Ending>) {
         if let Some(breaker) = &mut self.breaker {
-            breaker.finish(grant.pass, verdict);
+            breaker.finish(grant.pass, ending);
         }
-        if let Some(verdict) = verdict {
-            let succeeded = matches!(verdict, Verdict::Succeeded);
+        if let Some(Ending { verdict, .. }) = ending {
+            let succeeded = verdict == Verdict::Succeeded;
             self.limit.note(Call { began: grant.at, succeeded, source: grant.source });
             self.slots.set_limit(self.limit.get());
         }
@@ -218,9 +216,27 @@ impl Admission {
     }
 
     pub(crate) fn set_share(&mut self, share: Share) {
+        self.demand.get_or_insert_with(DemandMeter::new);
         self.limit.set_share(share);
         self.slots.set_limit(self.limit.get());
         self.dispatch();
+    }
+
+    pub(crate) fn take_demand(&mut self) -> Demand {
+        let (running, waiting) = (self.slots.taken(), self.queue.len());
+        self.demand.as_mut().map(|meter| meter.take(running, waiting)).unwrap_or_default()
+    }
+
+    pub(crate) fn wants_canary(&self) -> bool {
+        self.breaker.as_ref().is_some_and(Breaker::wants_canary)
+    }
+
+    pub(crate) fn begin_canary(&mut self) -> bool {
+        self.breaker.as_mut().is_some_and(Breaker::begin_canary)
+    }
+
+    pub(crate) fn finish_canary(&mut self, verdict: Option<Verdict>) {
+        self.breaker.iter_mut().for_each(|breaker| breaker.finish_canary(verdict));
     }
 
     pub(crate) fn reconfigure(&mut self, old: &GuardSettings, new: &GuardSettings) {
@@ -229,7 +245,7 @@ impl Admission {
             self.slots.set_limit(self.limit.get());
         }
         if new.rate != old.rate {
-            self.rate = new.rate.map(Throttle::smooth);
+            (self.rate, self.spare_tokens) = (new.rate.map(Throttle::smooth), 0);
         }
         if new.breaker != old.breaker {
             self.breaker = new.breaker.map(|it| Breaker::new(it).after_calls(self.last_call));
@@ -240,35 +256,46 @@ impl Admission {
 
     pub(crate) fn breaker_refuses(&self, request: Request) -> bool {
         let outer = request.lender.map(|lender| lender.pass);
-        self.breaker.as_ref().is_some_and(|breaker| breaker.refuses(outer))
+        request.class != Class::Urgent
+            && self.breaker.as_ref().is_some_and(|breaker| breaker.refuses(outer))
     }
 
     pub(crate) fn snapshot(&self) -> GuardSnapshot {
         GuardSnapshot {
             running: self.slots.taken(),
             limit: self.limit.get().get(),
+            limit_on_demand: self.limit.on_demand().get(),
             share: self.limit.share(),
             waiting: self.queue.len(),
             breaker: self.breaker.as_ref().map_or(BreakerState::Closed, Breaker::state),
         }
     }
 
-    /// Answers waiters in order, until none has a slot or the first must wait for a token.
     fn dispatch(&mut self) {
+        self.answer_waiters();
+        let (running, waiting) = (self.slots.taken(), self.queue.len());
+        self.demand.iter_mut().for_each(|meter| meter.note(running, waiting));
+    }
+
+    /// Answers waiters in order, until none has a slot or the first must wait for a token.
+    fn answer_waiters(&mut self) {
         let previous_timekeeper = self.timekeeper.take();
         while let Some(ticket) = self.first_with_a_slot() {
-            let waiter = &self.queue[&ticket];
-            let Some(slot) = self.slots.vacancy(waiter.request.lending_call()) else { return };
-            let answer = if self.breaker_refuses(waiter.request) {
+            let Waiter { request, deadline, .. } = *self.queue.get(ticket);
+            let Some(slot) = self.slots.vacancy(request.lending_call()) else { return };
+            let answer = if self.breaker_refuses(request) {
                 Err(Refusal::BreakerOpen)
             } else {
                 match self.take_token() {
-                    Ok(()) => Ok(self.grant(ticket, slot)),
-                    Err(token_at) if token_at > waiter.deadline => Err(Refusal::RateLimited),
+                    Ok(()) => {
+                        self.queue.note_served(ticket);
+                        Ok(self.grant(ticket, slot))
+                    }
+                    Err(token_at) if token_at > deadline => Err(Refusal::RateLimited),
                     Err(token_at) => {
                         self.timekeeper = Some((ticket, token_at));
                         if self.timekeeper != previous_timekeeper {
-                            waiter.wake.notify_one();
+                            self.queue.get(ticket).wake.notify_one();
                         }
                         return;
                     }
@@ -279,15 +306,20 @@ impl Admission {
     }
 
     fn first_with_a_slot(&self) -> Option<Ticket> {
-        if self.slots.vacancy(None).is_some() {
-            return self.queue.keys().next().copied();
+        match self.slots.vacancy(None) {
+            Some(_) => self.queue.next(),
+            None => self.queue.next_borrower(|lender| self.slots.can_lend(lender)),
         }
-        let idle_lenders = self.borrowers.iter().filter(|&(&call, _)| self.slots.can_lend(call));
-        idle_lenders.filter_map(|(_, waiting)| waiting.first().copied()).min()
     }
 
-    fn take_token(&self) -> Result<(), Instant> {
-        self.rate.as_ref().map_or(Ok(()), Throttle::take_token)
+    fn take_token(&mut self) -> Result<(), Instant> {
+        match &self.rate {
+            Some(rate) if self.spare_tokens == 0 => rate.take_token(),
+            _ => {
+                self.spare_tokens = self.spare_tokens.saturating_sub(1);
+                Ok(())
+            }
+        }
     }
 
     fn next_ticket(&mut self, class: Class) -> Ticket {
@@ -297,27 +329,15 @@ impl Admission {
 
     fn grant(&mut self, ticket: Ticket, slot: Slot) -> Grant {
         self.slots.occupy(ticket.call, slot);
-        let pass = self.breaker.as_mut().map(Breaker::admit).unwrap_or_default();
+        let breaker = self.breaker.as_mut().filter(|_| ticket.class != Class::Urgent);
+        let pass = breaker.map(Breaker::admit).unwrap_or_default();
         Grant { ticket, pass, at: Instant::now(), source: ticket.call }
     }
 
     fn decide(&mut self, ticket: Ticket, answer: Result<Grant, Refusal>) {
-        if let Some(waiter) = self.dequeue(ticket) {
+        if let Some(waiter) = self.queue.remove(ticket) {
             self.decided.insert(ticket, answer);
             waiter.wake.notify_one();
         }
-    }
-
-    fn dequeue(&mut self, ticket: Ticket) -> Option<Waiter> {
-        let waiter = self.queue.remove(&ticket)?;
-        if let Some(lender) = waiter.request.lending_call()
-            && let Some(waiting) = self.borrowers.get_mut(&lender)
-        {
-            waiting.remove(&ticket);
-            if waiting.is_empty() {
-                self.borrowers.remove(&lender);
-            }
-        }
-        Some(waiter)
     }
 }

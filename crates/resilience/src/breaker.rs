@@ -1,18 +1,26 @@
 //! The circuit breaker.
 //!
+//! A cache keeps successes and not failures, so keys that always fail can make up most calls to a healthy
+//! service. Quick errors therefore only raise a [`Suspicion`]. The breaker opens once *canaries* have
+//! failed too, which are calls for something that has succeeded before. Timeouts need no such evidence.
+//!
 //! failsafe's state machine makes the transitions. It admits every call when half-open and takes
 //! any verdict for the probe's, so each call here carries a [`Pass`] that says in which round it was
 //! admitted and as what. A round ends when the breaker opens and when a probe ends, and a verdict
 //! from an earlier round is ignored.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use failsafe::{Instrument, StateMachine};
+use failsafe::{FailurePolicy, Instrument, StateMachine};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::failure_window::{FailedSubjects, FailureWindow};
 use crate::{BreakerSettings, deadline_after};
+
+/// So many canaries must fail in a row, since one may have failed by chance.
+const CANARIES: u32 = 3;
 
 /// What a breaker does with calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,28 +42,53 @@ pub(crate) struct Pass {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Role {
-    #[default]
     Ordinary,
     Probe,
-    /// The probe cannot finish without this call, and gives the verdict for both.
-    UnderProbe,
+    /// Its verdict does not count. It is a canary, or the probe cannot finish without it.
+    #[default]
+    Exempt,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Verdict {
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The service answered.
     Succeeded,
-    Failed { subject: u64 },
+    /// It gave an error.
+    Failed,
+    /// It gave no answer in time.
+    TimedOut,
+}
+
+/// A call's verdict, and what it asked for, such as the hash of a key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ending {
+    pub(crate) verdict: Verdict,
+    pub(crate) subject: u64,
+}
+
+/// Enough calls have failed, and it is not known whether the service or their subjects are to blame.
+#[derive(Debug, Default)]
+struct Suspicion {
+    failed_canaries: u32,
 }
 
 #[derive(Debug)]
 pub(crate) struct Breaker {
-    machine: StateMachine<FailureWindow, Transitions>,
+    machine: StateMachine<OpenWhenTold, Transitions>,
     transitions: Transitions,
     settings: BreakerSettings,
+    window: FailureWindow,
     failed: FailedSubjects,
+    suspicion: Option<Suspicion>,
     round: u64,
     open_until: Instant,
     probe_is_out: bool,
+    canary_is_out: bool,
+    /// It is open, and no canary has had a say in that.
+    may_be_wrong: bool,
+    /// When a canary last succeeded.
+    cleared_at: Option<Instant>,
 }
 
 impl Breaker {
@@ -71,9 +104,14 @@ impl Breaker {
     fn build(settings: BreakerSettings, logs: bool) -> Self {
         let transitions = Transitions { state: Arc::new(Mutex::new(BreakerState::Closed)), logs };
         Self {
-            machine: StateMachine::new(FailureWindow::new(settings), transitions.clone()),
+            machine: StateMachine::new(OpenWhenTold, transitions.clone()),
             transitions,
             settings,
+            window: FailureWindow::new(settings),
+            suspicion: None,
+            canary_is_out: false,
+            may_be_wrong: false,
+            cleared_at: None,
             failed: FailedSubjects::default(),
             round: 0,
             open_until: Instant::now(),
@@ -82,9 +120,9 @@ impl Breaker {
     }
 
     /// Makes it ignore the verdicts of so many calls, which other breakers have admitted. A call
-    /// ends at most two rounds, so its first round is later than any of theirs.
+    /// ends at most three rounds, so its first round is later than any of theirs.
     pub(crate) fn after_calls(self, calls: u64) -> Self {
-        Self { round: 2 * calls + 1, ..self }
+        Self { round: 3 * calls + 1, ..self }
     }
 
     pub(crate) fn state(&self) -> BreakerState {
@@ -110,7 +148,7 @@ impl Breaker {
         let role = if self.transitions.latest() == BreakerState::Closed {
             Role::Ordinary
         } else if self.probe_is_out {
-            Role::UnderProbe
+            Role::Exempt
         } else {
             // Asking is what moves failsafe's machine to half-open.
             self.machine.is_call_permitted();
@@ -120,19 +158,50 @@ impl Breaker {
         Pass { round: self.round, role }
     }
 
-    pub(crate) fn finish(&mut self, pass: Pass, verdict: Option<Verdict>) {
+    pub(crate) fn finish(&mut self, pass: Pass, ending: Option<Ending>) {
         if pass.round != self.round {
             return;
         }
-        match (pass.role, verdict) {
-            (Role::Probe, verdict) => self.finish_probe(verdict),
-            (Role::Ordinary, Some(Verdict::Succeeded)) => self.machine.on_success(),
-            (Role::Ordinary, Some(Verdict::Failed { subject })) => {
+        match (pass.role, ending) {
+            (Role::Probe, ending) => self.finish_probe(ending.map(|it| it.verdict)),
+            (Role::Ordinary, Some(Ending { verdict: Verdict::Succeeded, .. })) => {
+                self.window.record(Verdict::Succeeded)
+            }
+            (Role::Ordinary, Some(Ending { verdict, subject })) => {
                 if self.failed.insert(subject, self.settings.window) {
-                    self.count_failure();
+                    self.count_failure(verdict);
                 }
             }
-            (Role::Ordinary, None) | (Role::UnderProbe, _) => {}
+            (Role::Ordinary, None) | (Role::Exempt, _) => {}
+        }
+    }
+
+    pub(crate) fn wants_canary(&self) -> bool {
+        !self.canary_is_out && (self.suspicion.is_some() || self.may_be_wrong)
+    }
+
+    /// Says whether it wants one. If so, [`finish_canary`](Self::finish_canary) must follow.
+    pub(crate) fn begin_canary(&mut self) -> bool {
+        let is_wanted = self.wants_canary();
+        self.canary_is_out |= is_wanted;
+        is_wanted
+    }
+
+    pub(crate) fn finish_canary(&mut self, verdict: Option<Verdict>) {
+        let was_out = std::mem::take(&mut self.canary_is_out);
+        match (verdict.filter(|_| was_out), &mut self.suspicion) {
+            (None, _) => {}
+            (Some(Verdict::Succeeded), _) => {
+                self.cleared_at = Some(Instant::now());
+                self.close();
+            }
+            (Some(Verdict::Failed), Some(suspicion))
+                if suspicion.failed_canaries + 1 < CANARIES =>
+            {
+                suspicion.failed_canaries += 1;
+            }
+            (Some(_), Some(_)) => self.open(),
+            (Some(_), None) => self.may_be_wrong = false,
         }
     }
 
@@ -140,24 +209,66 @@ impl Breaker {
         self.probe_is_out = false;
         self.round += 1;
         match verdict {
-            Some(Verdict::Succeeded) => {
-                self.machine.reset();
-                self.failed = FailedSubjects::default();
-            }
+            Some(Verdict::Succeeded) => self.close(),
             // A known subject counts too: in an outage the same subjects fail again and again, and
             // ignoring them would send probes back to back.
-            Some(Verdict::Failed { .. }) => self.count_failure(),
+            Some(verdict) => {
+                self.open();
+                self.may_be_wrong = verdict == Verdict::Failed;
+            }
             None => {}
         }
     }
 
-    fn count_failure(&mut self) {
-        self.machine.on_error();
-        if self.transitions.latest() == BreakerState::Open {
-            self.round += 1;
-            self.open_until = deadline_after(self.settings.open_for);
+    fn count_failure(&mut self, verdict: Verdict) {
+        self.window.record(verdict);
+        if self.window.has_too_many_timeouts() {
+            return self.open();
+        }
+        if self.suspicion.is_none() {
+            self.suspicion = self.window.has_too_many_failures().then(Suspicion::default);
+        }
+        // Where there is no canary to be had, a long streak of failures is all the evidence there is.
+        let is_hopeless = self.suspicion.is_some()
+            && self.window.streak() >= u64::from(self.settings.min_calls) * 3 / 2;
+        let was_cleared = self.cleared_at.is_some_and(|at| at.elapsed() < self.settings.window);
+        if is_hopeless && !self.canary_is_out && !was_cleared {
+            self.open();
+            self.may_be_wrong = true;
         }
     }
+
+    fn open(&mut self) {
+        self.machine.on_error();
+        (self.round, self.suspicion, self.may_be_wrong) = (self.round + 1, None, false);
+        self.probe_is_out = false;
+        self.open_until = deadline_after(self.settings.open_for);
+    }
+
+    fn close(&mut self) {
+        if self.transitions.latest() != BreakerState::Closed {
+            self.machine.reset();
+            (self.round, self.probe_is_out) = (self.round + 1, false);
+            self.failed = FailedSubjects::default();
+        }
+        (self.suspicion, self.may_be_wrong) = (None, false);
+        self.window = FailureWindow::new(self.settings);
+    }
+}
+
+/// The machine hears only of the failure that is to open it.
+#[derive(Debug)]
+struct OpenWhenTold;
+
+impl FailurePolicy for OpenWhenTold {
+    fn record_success(&mut self) {}
+
+    /// failsafe would time the pause on the std clock, so the breaker times it instead.
+    fn mark_dead_on_failure(&mut self) -> Option<Duration> {
+        Some(Duration::ZERO)
+    }
+
+    fn revived(&mut self) {}
 }
 
 /// Follows and logs the state of failsafe's machine, which has no getter.

@@ -3,10 +3,9 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
-use failsafe::FailurePolicy;
 use tokio::time::Instant;
 
-use crate::BreakerSettings;
+use crate::{BreakerSettings, Verdict};
 
 /// Calls leave the window in this many steps.
 const BUCKETS: u32 = 20;
@@ -17,52 +16,70 @@ const MAX_SUBJECTS: usize = 4_096;
 #[derive(Debug)]
 pub(crate) struct FailureWindow {
     settings: BreakerSettings,
-    buckets: VecDeque<Bucket>,
+    buckets: VecDeque<(Instant, Counts)>,
+    /// The calls since the last success. They count by themselves too, or a busy service that dies
+    /// would have to fail as often as it had succeeded.
+    streak: Counts,
 }
 
-#[derive(Debug)]
-struct Bucket {
-    start: Instant,
+#[derive(Clone, Copy, Debug, Default)]
+struct Counts {
     calls: u64,
     failures: u64,
+    /// They are among the failures.
+    timeouts: u64,
+}
+
+impl Counts {
+    fn add(&mut self, verdict: Verdict) {
+        self.calls += 1;
+        self.failures += u64::from(verdict != Verdict::Succeeded);
+        self.timeouts += u64::from(verdict == Verdict::TimedOut);
+    }
 }
 
 impl FailureWindow {
     pub(crate) fn new(settings: BreakerSettings) -> Self {
-        Self { settings, buckets: VecDeque::new() }
+        Self { settings, buckets: VecDeque::new(), streak: Counts::default() }
     }
 
-    fn record(&mut self, failed: bool) {
+    pub(crate) fn record(&mut self, verdict: Verdict) {
         let (now, window) = (Instant::now(), self.settings.window);
-        let failures = u64::from(failed);
-        while self.buckets.pop_front_if(|oldest| now - oldest.start >= window).is_some() {}
-        match self.buckets.back_mut() {
-            Some(newest) if now - newest.start <= window / BUCKETS => {
-                newest.calls += 1;
-                newest.failures += failures;
-            }
-            _ => self.buckets.push_back(Bucket { start: now, calls: 1, failures }),
+        while self.buckets.pop_front_if(|(start, _)| now - *start >= window).is_some() {}
+        if self.buckets.back().is_none_or(|(start, _)| now - *start > window / BUCKETS) {
+            self.buckets.push_back((now, Counts::default()));
+        }
+        self.buckets.back_mut().into_iter().for_each(|(_, newest)| newest.add(verdict));
+        match verdict {
+            Verdict::Succeeded => self.streak = Counts::default(),
+            _ => self.streak.add(verdict),
         }
     }
-}
 
-impl FailurePolicy for FailureWindow {
-    fn record_success(&mut self) {
-        self.record(false);
+    /// The failures since the last success.
+    pub(crate) fn streak(&self) -> u64 {
+        self.streak.calls
     }
 
-    fn mark_dead_on_failure(&mut self) -> Option<Duration> {
-        self.record(true);
-        let calls: u64 = self.buckets.iter().map(|bucket| bucket.calls).sum();
-        let failures: u64 = self.buckets.iter().map(|bucket| bucket.failures).sum();
-        let dead = calls >= u64::from(self.settings.min_calls)
-            && failures as f64 / calls as f64 >= self.settings.threshold;
-        // failsafe would time the pause on the std clock, so the breaker times it instead.
-        dead.then_some(Duration::ZERO)
+    pub(crate) fn has_too_many_failures(&self) -> bool {
+        self.has_too_many(|counts| counts.failures)
     }
 
-    fn revived(&mut self) {
-        self.buckets.clear();
+    pub(crate) fn has_too_many_timeouts(&self) -> bool {
+        self.has_too_many(|counts| counts.timeouts)
+    }
+
+    fn has_too_many(&self, bad: fn(&Counts) -> u64) -> bool {
+        let sum =
+            |count: fn(&Counts) -> u64| self.buckets.iter().map(|(_, it)| count(it)).sum::<u64>();
+        let are_too_many = |bad: u64, calls: u64| {
+            calls >= self.settings.min_calls.into()
+                && bad as f64 / calls as f64 >= self.settings.threshold
+        };
+        // A streak that is longer than the window adds nothing to it.
+        are_too_many(sum(bad), sum(|counts| counts.calls))
+            || self.streak.calls <= sum(|counts| counts.failures)
+                && are_too_many(bad(&self.streak), self.streak.calls)
     }
 }
 

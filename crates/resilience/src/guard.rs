@@ -7,11 +7,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use crate::admission::{Admission, Class, Grant, Request, Ticket, Wait};
-use crate::breaker::Verdict;
-use crate::{GuardSettings, GuardSnapshot, Refusal, Share};
+use crate::admission::{Admission, Grant, Request, Wait};
+use crate::breaker::Ending;
+use crate::queue::{Class, Ticket};
+use crate::{Demand, GuardSettings, GuardSnapshot, Refusal, Share, Verdict};
 
-/// On whose behalf a call is made. Calls of one class are admitted in order of arrival.
+/// On whose behalf a call is made. Calls of one class are admitted in order of arrival, except that the
+/// newest callers go first while they keep arriving faster than they are served.
 #[derive(Clone, Debug)]
 pub enum Priority {
     /// Nobody waits for the result. It gets the slots and rate that callers leave.
@@ -24,6 +26,9 @@ pub enum Priority {
     /// first. It pays the rate and passes the breaker, which lets it through if the lender is the
     /// probe. With another guard's permit it is a plain [`Priority::Caller`].
     Nested(ParentPermit),
+    /// It goes ahead of all others, passes an open breaker and gives that no verdict. It is for a
+    /// [`Canary`], or for work that was admitted before and has only paused.
+    Urgent,
 }
 
 impl Priority {
@@ -33,6 +38,7 @@ impl Priority {
             Self::Background => 0,
             Self::Caller => 1,
             Self::Nested(_) => 2,
+            Self::Urgent => 3,
         }
     }
 
@@ -53,13 +59,20 @@ struct Shared {
     /// Locked before `admission`.
     settings: Mutex<GuardSettings>,
     admission: Mutex<Admission>,
+    on_wait: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Guard {
     /// A guard with every slot free and its breaker closed.
     pub fn new(settings: GuardSettings) -> Self {
         let admission = Mutex::new(Admission::new(settings));
-        Self { shared: Arc::new(Shared { settings: Mutex::new(settings), admission }) }
+        Self {
+            shared: Arc::new(Shared {
+                settings: Mutex::new(settings),
+                admission,
+                on_wait: OnceLock::new(),
+            }),
+        }
     }
 
     /// Its settings just now.
@@ -80,6 +93,27 @@ impl Guard {
         self.shared.admission.lock().set_share(share);
     }
 
+    /// What its calls have used and wanted since the last call of this. It needs a [`Share`].
+    pub fn take_demand(&self) -> Demand {
+        self.shared.admission.lock().take_demand()
+    }
+
+    /// Has `notify` called whenever a call finds no free slot. Only the first such function counts.
+    pub fn on_wait(&self, notify: impl Fn() + Send + Sync + 'static) {
+        self.shared.on_wait.get_or_init(|| Box::new(notify));
+    }
+
+    /// Whether [`canary`](Self::canary) would give one.
+    pub fn wants_canary(&self) -> bool {
+        self.shared.admission.lock().wants_canary()
+    }
+
+    /// The right to test the service, if the breaker is in doubt and nobody else is doing so.
+    pub fn canary(&self) -> Option<Canary> {
+        let is_wanted = self.shared.admission.lock().begin_canary();
+        is_wanted.then(|| Canary { guard: self.clone(), verdict: None })
+    }
+
     /// Tells it from every other guard that exists at the same time.
     pub fn id(&self) -> usize {
         Arc::as_ptr(&self.shared).addr()
@@ -93,8 +127,11 @@ impl Guard {
     /// Takes a permit if that needs no waiting. It never takes a slot or a token that a waiter of
     /// its class or a higher one could use.
     pub fn try_acquire(&self, priority: &Priority) -> Result<Permit, Refusal> {
-        let grant = self.shared.admission.lock().try_admit(self.request(priority))?;
-        Ok(self.permit(grant))
+        let grant = self.shared.admission.lock().try_admit(self.request(priority));
+        if let Err(Refusal::NoPermitInTime) = grant {
+            self.shared.on_wait.get().into_iter().for_each(|notify| notify());
+        }
+        Ok(self.permit(grant?))
     }
 
     /// Waits for a permit until `deadline`. A deadline in the past still gets a free one.
@@ -116,6 +153,7 @@ impl Guard {
             let ticket = admission.enqueue(request, deadline, wake.clone())?;
             Place { admission: &self.shared.admission, ticket, wake }
         };
+        self.shared.on_wait.get().into_iter().for_each(|notify| notify());
         loop {
             let progress = place.admission.lock().progress(place.ticket);
             match progress {
@@ -138,13 +176,14 @@ impl Guard {
     fn request(&self, priority: &Priority) -> Request {
         match priority {
             Priority::Background => Request::top_level(Class::Background),
+            Priority::Urgent => Request::top_level(Class::Urgent),
             Priority::Nested(parent) if parent.is_from(self) => Request::nested(parent.0.lender),
             Priority::Caller | Priority::Nested(_) => Request::top_level(Class::Caller),
         }
     }
 
     fn permit(&self, grant: Grant) -> Permit {
-        Permit { guard: self.clone(), grant, verdict: None }
+        Permit { guard: self.clone(), grant, ending: None, is_used: true }
     }
 }
 
@@ -175,7 +214,8 @@ impl Drop for Place<'_> {
 pub struct Permit {
     guard: Guard,
     grant: Grant,
-    verdict: Option<Verdict>,
+    ending: Option<Ending>,
+    is_used: bool,
 }
 
 impl Permit {
@@ -190,23 +230,48 @@ impl Permit {
         self
     }
 
-    /// Ends a call that the service answered.
-    pub fn succeeded(mut self) {
-        self.verdict = Some(Verdict::Succeeded);
-    }
-
-    /// Ends a call that failed. `subject` names what it asked for, such as the hash of a key.
+    /// Ends the call. `subject` names what it asked for, such as the hash of a key.
     ///
     /// A subject's failures count once in the breaker's window, so retries of one bad row do not
     /// open it. A failed probe reopens it whatever its subject.
-    pub fn failed(mut self, subject: u64) {
-        self.verdict = Some(Verdict::Failed { subject });
+    pub fn finish(mut self, verdict: Verdict, subject: u64) {
+        self.ending = Some(Ending { verdict, subject });
+    }
+
+    /// Gives it back without a call, so that it does not count against the rate.
+    pub fn give_back(mut self) {
+        self.is_used = false;
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.guard.shared.admission.lock().release(self.grant, self.verdict);
+        let mut admission = self.guard.shared.admission.lock();
+        match self.is_used {
+            true => admission.release(self.grant, self.ending),
+            false => admission.give_back(self.grant),
+        }
+    }
+}
+
+/// The right to test the service with a call for something that has succeeded before. Make that call with
+/// [`Priority::Urgent`]. Dropping this gives no verdict.
+#[must_use = "the breaker waits for its verdict"]
+pub struct Canary {
+    guard: Guard,
+    verdict: Option<Verdict>,
+}
+
+impl Canary {
+    /// A success closes the breaker. A timeout opens it, and so does the third failure in a row.
+    pub fn finish(mut self, verdict: Verdict) {
+        self.verdict = Some(verdict);
+    }
+}
+
+impl Drop for Canary {
+    fn drop(&mut self) {
+        self.guard.shared.admission.lock().finish_canary(self.verdict);
     }
 }
 

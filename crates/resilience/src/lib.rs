@@ -8,24 +8,27 @@
 mod admission;
 mod breaker;
 mod deadline;
+mod demand;
 
 mod failure_window;
 mod guard;
 mod keyed_throttle;
 mod limit;
 mod partitions;
+mod queue;
 mod quota;
 mod rate;
 mod settings;
 mod slots;
 
 pub use admission::{GuardSnapshot, Refusal};
-pub use breaker::BreakerState;
+pub use breaker::{BreakerState, Verdict};
 pub use deadline::deadline_after;
-pub use guard::{Guard, ParentPermit, Permit, Priority};
+pub use demand::Demand;
+pub use guard::{Canary, Guard, ParentPermit, Permit, Priority};
 pub use keyed_throttle::KeyedThrottle;
 pub use limit::Share;
-pub use partitions::{PartitionPermit, Partitions};
+pub use partitions::{PartitionPermit, Partitions, TroubledCap};
 pub use quota::{LowPriorityQuota, QuotaPermit};
 pub use rate::{Rate, Throttle};
 pub use settings::{BreakerSettings, GuardSettings};

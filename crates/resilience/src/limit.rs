@@ -22,6 +22,8 @@ const BACK_OFF: f64 = 0.7;
 pub struct Share {
     /// How many calls it may run.
     pub calls: NonZeroUsize,
+    /// How many it would get if every instance wanted as many as it could.
+    pub fair_calls: NonZeroUsize,
     /// How many instances it knows of. Zero until it has been able to count them.
     pub members: usize,
 }
@@ -90,6 +92,11 @@ impl Limit {
 
     pub(crate) fn get(&self) -> NonZeroUsize {
         self.adaptive.as_ref().map_or(self.ceiling(), |it| it.limit.min(self.ceiling()))
+    }
+
+    pub(crate) fn on_demand(&self) -> NonZeroUsize {
+        let ceiling = self.share.map_or(self.max, |it| it.calls.max(it.fair_calls).min(self.max));
+        self.adaptive.as_ref().map_or(ceiling, |it| it.limit.min(ceiling))
     }
 
     pub(crate) fn share(&self) -> Option<Share> {

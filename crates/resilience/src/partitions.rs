@@ -1,10 +1,11 @@
 //! A breaker and a cap on concurrent calls for each tenant of a [`Guard`].
 //!
 //! A call waits for a place in its partition first, so a slow tenant's calls queue there and not in
-//! the guard. A partition exists only while it has calls or a recent failure, so tenants that are
+//! the guard. If the partition is troubled, it then waits for a place among all such. A partition exists only while it has calls or a recent failure, so tenants that are
 //! well cost no memory.
 
 mod places;
+mod troubled;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -17,8 +18,10 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use self::places::{Place, Places};
-use crate::breaker::{Breaker, Pass, Verdict};
-use crate::{BreakerSettings, BreakerState, Guard, Permit, Priority, Refusal};
+use self::troubled::Troubled;
+pub use self::troubled::TroubledCap;
+use crate::breaker::{Breaker, Ending, Pass};
+use crate::{BreakerSettings, BreakerState, Guard, Permit, Priority, Refusal, Verdict};
 
 /// How many partitions with a recent failure are remembered. The one that was asked for longest ago
 /// goes first.
@@ -38,6 +41,8 @@ struct Table {
     in_use: Mutex<HashMap<u64, Weak<State>>>,
     /// Keeps those partitions alive, in the order in which they were last asked for.
     failing: Mutex<LinkedHashMap<u64, Failing>>,
+    troubled: Troubled,
+    cap: TroubledCap,
 }
 
 struct Failing {
@@ -58,18 +63,23 @@ struct State {
 pub struct PartitionPermit {
     state: Arc<State>,
     pass: Pass,
-    verdict: Option<Verdict>,
-    _place: Place,
+    ending: Option<Ending>,
+    began: Instant,
+    _places: (Place, Option<Permit>),
 }
 
 impl Partitions {
-    /// Each has `max_concurrent` places, and a breaker with the guard's settings.
-    pub fn new(guard: Guard, max_concurrent: NonZeroUsize) -> Self {
-        let waiters = Semaphore::new(guard.settings().max_waiters);
+    /// Each has `max_concurrent` places, and a breaker with the guard's settings. Those that were lately
+    /// slow or failing share a quarter of the guard, or `max_concurrent` if that is more.
+    pub fn new(cap: TroubledCap, max_concurrent: Option<NonZeroUsize>) -> Self {
+        let (guard, max_waiters) = (cap.guard().clone(), cap.guard().settings().max_waiters);
+        max_concurrent.into_iter().for_each(|places| cap.leave_room_for(places));
         Self(Arc::new(Table {
             guard,
-            max_concurrent,
-            waiters,
+            max_concurrent: max_concurrent.unwrap_or(NonZeroUsize::MAX),
+            waiters: Semaphore::new(max_waiters),
+            troubled: Troubled::default(),
+            cap,
             in_use: Mutex::default(),
             failing: Mutex::default(),
         }))
@@ -105,7 +115,10 @@ impl Partitions {
     ) -> Result<(Permit, PartitionPermit), Refusal> {
         let state = self.state(id, priority)?;
         let place = state.places.try_take(priority).ok_or(Refusal::NoPermitInTime)?;
-        Ok((self.0.guard.try_acquire(priority)?.for_partition(id), state.admit(place, priority)?))
+        let shared_place =
+            self.0.shared_cap(id, priority).map(|it| it.try_acquire(priority)).transpose()?;
+        let permit = self.0.guard.try_acquire(priority)?.for_partition(id);
+        Ok((permit, state.admit((place, shared_place), priority)?))
     }
 
     /// As [`Guard::acquire`], for the partition and then the guard. Unless `queues`, a call that
@@ -126,11 +139,16 @@ impl Partitions {
             }
             None => return Err(Refusal::NoPermitInTime),
         };
+        let shared_place = match self.0.shared_cap(id, &priority) {
+            Some(cap) if queues => Some(cap.acquire(priority.clone(), deadline).await?),
+            Some(cap) => Some(cap.try_acquire(&priority)?),
+            None => None,
+        };
         if state.refuses(&priority) {
             return Err(Refusal::BreakerOpen);
         }
         let permit = self.0.guard.acquire(priority.clone(), deadline).await?;
-        Ok((permit.for_partition(id), state.admit(place, &priority)?))
+        Ok((permit.for_partition(id), state.admit((place, shared_place), &priority)?))
     }
 
     /// The partition, unless its breaker refuses.
@@ -156,6 +174,12 @@ impl Partitions {
 impl Table {
     fn breaker(&self) -> Option<BreakerSettings> {
         self.guard.settings().breaker
+    }
+
+    /// A nested call does not wait for it, since its places may be held by calls that wait for the lender.
+    fn shared_cap(&self, id: u64, priority: &Priority) -> Option<&Guard> {
+        let is_capped = !matches!(priority, Priority::Nested(_)) && self.troubled.has(id);
+        is_capped.then(|| self.cap.places())
     }
 
     fn ask_for_failing(&self, id: u64) -> Option<Arc<State>> {
@@ -203,7 +227,7 @@ impl State {
 
     fn admit(
         self: Arc<Self>,
-        place: Place,
+        places: (Place, Option<Permit>),
         priority: &Priority,
     ) -> Result<PartitionPermit, Refusal> {
         let pass = match self.breaker.as_ref().map(Mutex::lock) {
@@ -211,7 +235,13 @@ impl State {
             Some(mut breaker) => breaker.admit(),
             None => Pass::default(),
         };
-        Ok(PartitionPermit { state: self, pass, verdict: None, _place: place })
+        Ok(PartitionPermit {
+            state: self,
+            pass,
+            ending: None,
+            began: Instant::now(),
+            _places: places,
+        })
     }
 }
 
@@ -219,7 +249,7 @@ impl State {
 fn refuses(breaker: &Breaker, priority: &Priority) -> bool {
     match priority {
         Priority::Nested(_) => breaker.state() == BreakerState::Open,
-        Priority::Caller | Priority::Background => breaker.refuses(None),
+        _ => breaker.refuses(None),
     }
 }
 
@@ -248,25 +278,26 @@ impl PartitionPermit {
             .is_some_and(|table| table.ask_for_failing(self.state.id).is_some())
     }
 
-    /// As [`Permit::succeeded`].
-    pub fn succeeded(mut self) {
-        self.verdict = Some(Verdict::Succeeded);
-    }
-
-    /// As [`Permit::failed`].
-    pub fn failed(mut self, subject: u64) {
-        self.verdict = Some(Verdict::Failed { subject });
+    /// As [`Permit::finish`].
+    pub fn finish(mut self, verdict: Verdict, subject: u64) {
+        self.ending = Some(Ending { verdict, subject });
     }
 }
 
 impl Drop for PartitionPermit {
     fn drop(&mut self) {
-        let Some(breaker) = &self.state.breaker else { return };
-        breaker.lock().finish(self.pass, self.verdict);
-        if let (Some(Verdict::Failed { .. }), Some(table)) =
-            (self.verdict, self.state.table.upgrade())
-        {
+        let State { id, table, breaker, .. } = &*self.state;
+        breaker.iter().for_each(|breaker| breaker.lock().finish(self.pass, self.ending));
+        let (Some(Ending { verdict, .. }), Some(table)) = (self.ending, table.upgrade()) else {
+            return;
+        };
+        if verdict != Verdict::Succeeded {
             table.note_failure(&self.state);
+        }
+        match table.guard.snapshot().breaker {
+            BreakerState::Closed => table.troubled.note(*id, verdict, self.began.elapsed()),
+            // The service is to blame, and all its tenants will be well together.
+            BreakerState::Open | BreakerState::HalfOpen => table.troubled.forget_all(),
         }
     }
 }
@@ -288,14 +319,15 @@ mod tests {
             breaker,
             target_latency: None,
         };
-        let partitions = Partitions::new(Guard::new(settings), NonZeroUsize::MIN);
+        let partitions =
+            Partitions::new(TroubledCap::new(Guard::new(settings)), Some(NonZeroUsize::MIN));
         let call = |id| partitions.try_acquire(id, &Priority::Caller).map(|(_, permit)| permit);
-        (0..20).for_each(|key| call(0).unwrap().failed(key));
+        (0..30).for_each(|key| call(0).unwrap().finish(Verdict::Failed, key));
 
         for tenant in 1..=1_000_000 {
             match tenant % 10 {
-                0 => call(tenant).unwrap().failed(0),
-                _ => call(tenant).unwrap().succeeded(),
+                0 => call(tenant).unwrap().finish(Verdict::Failed, 0),
+                _ => call(tenant).unwrap().finish(Verdict::Succeeded, 0),
             }
             if tenant % 100_000 == 0 {
                 assert_eq!(call(0).err(), Some(Refusal::BreakerOpen));

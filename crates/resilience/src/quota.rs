@@ -44,7 +44,8 @@ impl LowPriorityQuota {
             });
         }
         // Under a fleet's budget or a target latency, the limit is far below `max_concurrent`.
-        let is_free = self.taken() < self.guard.snapshot().limit.div_ceil(DIVISOR as usize);
+        let is_free =
+            self.taken() < self.guard.snapshot().limit_on_demand.div_ceil(DIVISOR as usize);
         (is_free && rate.as_ref().is_none_or(|(_, throttle)| throttle.admit()))
             .then(|| QuotaPermit(Arc::clone(&self.permits)))
     }

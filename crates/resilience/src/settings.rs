@@ -10,7 +10,8 @@ use crate::Rate;
 pub struct GuardSettings {
     /// How many calls may run at once.
     pub max_concurrent: NonZeroUsize,
-    /// How many calls may wait. In a full queue a caller replaces the newest background call.
+    /// How many calls may wait. In a full queue a caller replaces the newest background call, or under
+    /// overload the oldest caller.
     pub max_waiters: usize,
     /// How often calls may start, with a burst of a tenth of a second's worth, and at least one.
     pub rate: Option<Rate>,
@@ -20,10 +21,17 @@ pub struct GuardSettings {
     pub target_latency: Option<Duration>,
 }
 
+impl GuardSettings {
+    /// A limit on calls at once, with its queue, and nothing else.
+    pub fn only_limit(max_concurrent: NonZeroUsize, max_waiters: usize) -> Self {
+        Self { max_concurrent, max_waiters, rate: None, breaker: None, target_latency: None }
+    }
+}
+
 /// When a breaker opens, and for how long.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BreakerSettings {
-    /// A failure opens the breaker if at least this share of the window's calls failed. Default: 0.5.
+    /// The service is suspected if at least this share of the window's calls failed. Default: 0.5.
     pub threshold: f64,
     /// The breaker stays closed while the window holds fewer calls than this. Default: 20.
     pub min_calls: u32,

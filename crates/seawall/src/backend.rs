@@ -16,10 +16,10 @@ pub(crate) use seawall_l2_redis::transport::{
     ReadOptions, Slots,
 };
 pub(crate) use seawall_l2_redis::{
-    Appended, Beat, Begun, Body, Build, Caller, Content, Depends, Flaw, KeyNames, L2, LEASE, Lease,
-    LeaseReply, LeaseUpdate, ListCheck, ListMark, LiveFilter, Log, LogState, Members, Override,
-    RECORD_MAX_AGE, Raw, Record, Requirement, Role, Seen, Stamp, StoreTerms, StoredOverrides,
-    SweepStep, Voids, escape, is_plain, slot_tag,
+    Allotment, Appended, Beat, Begun, Body, Build, Caller, Claim, Content, Depends, Flaw, KeyNames,
+    L2, LEASE, Lease, LeaseReply, LeaseUpdate, ListCheck, ListMark, LiveFilter, Log, LogState,
+    Override, RECORD_MAX_AGE, Raw, Record, Requirement, Role, Seen, Stamp, StoreTerms,
+    StoredOverrides, SweepStep, Voids, escape, is_plain, slot_tag,
 };
 
 use crate::{Error, ErrorKind};

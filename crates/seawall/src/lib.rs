@@ -32,10 +32,11 @@
 //! |---|---|---|
 //! | Flights, per keyspace | about 130,000 | `QueueFull` |
 //! | Flights of one `get_many` | 32,768 | It goes on in parts |
-//! | Loads of one key, per instance | 2 | Reads wait for one to end, within `max_wait` |
-//! | Loads waiting for a guard | 10,000 | `QueueFull`; background work goes first |
+//! | Loads of one key, per instance | 2, and beside one that looks stuck 3 of its waiters' own loaders | Reads wait for one to end, within `max_wait` |
+//! | Loads of all keyspaces | `max_total_loads`, and 100,000 waiting | They wait, within `max_wait` |
+//! | Loads waiting for a guard | 10,000 | `QueueFull`; background work goes first, and under overload the oldest read |
 //! | Loads waiting for a partition | 1,000, and 10,000 for all of a keyspace | `QueueFull` |
-//! | Failing partitions, per keyspace | 16,384 | The one that was asked for longest ago is forgotten |
+//! | Failing partitions, and slow ones, per keyspace | 16,384 each | The one that was asked for longest ago is forgotten |
 //! | Refreshes under way, per keyspace | 256 | A later read tries again |
 //! | In flight, per connection and queue | 2,048 commands or 8 MiB; 1,024 lease requests; 2 MiB of large commits | A read waits until `max_wait`, a write while Redis answers |
 //! | One pipeline | 512 commands or 2 MiB | The rest follow it |

@@ -5,6 +5,8 @@
 //! compiled once, and not again for each keyspace of a program.
 
 mod batch;
+mod canary;
+mod ceiling;
 mod commit;
 mod conditional;
 mod context;

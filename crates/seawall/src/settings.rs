@@ -5,6 +5,8 @@
 //! [`layers`] puts the code, the configuration and the overrides on top of each other, and [`live`]
 //! passes the result on.
 
+mod canaries;
+mod ceiling;
 mod checked;
 mod choices;
 mod client;
@@ -19,6 +21,7 @@ mod sections;
 mod table;
 mod values;
 
+pub(crate) use self::canaries::{CanaryKeyspace, Offer};
 pub(crate) use self::checked::{CheckedSettings, Provided};
 pub use self::choices::{AfterWait, Consistency, Mode};
 pub(crate) use self::client::{ClientSettings, with_client_settings};
@@ -26,7 +29,7 @@ pub use self::config::Config;
 pub(crate) use self::config::Sections;
 pub use self::guard::{Breaker, Rate};
 pub(crate) use self::guard::{GuardLimits, with_guard_settings};
-pub(crate) use self::guards::{Budgets, SharedGuard};
+pub(crate) use self::guards::{Budgets, IsFailure, SharedGuard};
 pub(crate) use self::keyspace::{KeyspaceSettings, with_keyspace_settings};
 pub(crate) use self::layers::Blueprint;
 pub(crate) use self::live::{Adjustable, LiveSettings};

@@ -17,7 +17,7 @@ async fn half_open(client: &Client) {
 }
 
 #[tokio::test]
-async fn it_opens_when_half_of_the_calls_have_failed_and_absent_is_a_success() {
+async fn it_opens_once_keys_that_loaded_before_fail_too_and_absent_is_a_success() {
     let (client, origin) = (without_redis().await, Origin::with_rows(0..10));
     let rows = rows(&client, &origin).build().unwrap();
     for id in 0..20 {
@@ -28,9 +28,11 @@ async fn it_opens_when_half_of_the_calls_have_failed_and_absent_is_a_success() {
     assert_eq!(state(&client).breaker, BreakerState::Closed);
 
     fail(&rows, 39..40).await;
+    let is_open = async || state(&client).breaker == BreakerState::Open;
+    eventually("three canaries have failed", PATIENCE, is_open).await;
     assert_eq!(failure(&rows, 40).await, ErrorKind::BreakerOpen);
     assert!(!client.health().is_healthy());
-    assert_eq!((version(&rows, 0).await, origin.loads()), (1, 40));
+    assert_eq!((version(&rows, 0).await, origin.loads()), (1, 43));
 }
 
 #[tokio::test]
@@ -39,17 +41,17 @@ async fn one_probe_goes_through_and_closes_it_even_if_its_caller_is_dropped() {
     let breaker = Breaker::default().min_calls(4).open_for(millis(50));
     let rows = rows(&client, &origin).breaker(breaker).build().unwrap();
     origin.set_behaviour(Behaviour::Fail);
-    fail(&rows, 0..4).await;
+    fail(&rows, 0..6).await;
     origin.set_behaviour(Behaviour::Answer);
     half_open(&client).await;
 
     let hold = origin.hold_next_load();
-    let probe = start_read(&rows, 4);
+    let probe = start_read(&rows, 6);
     hold.held().await;
-    for answer in read_all(&rows, 5..100).await {
+    for answer in read_all(&rows, 7..100).await {
         assert_eq!(answer.unwrap_err().kind(), ErrorKind::BreakerOpen);
     }
-    assert_eq!(origin.loads(), 5);
+    assert_eq!(origin.loads(), 7);
 
     probe.abort();
     assert!(probe.await.unwrap_err().is_cancelled());
@@ -63,9 +65,8 @@ async fn a_probe_that_never_returns_is_followed_by_another() {
     let (client, origin) = (without_redis().await, Origin::with_rows(0..3));
     let breaker = Breaker::default().min_calls(1).open_for(millis(50));
     let rows = rows(&client, &origin).breaker(breaker).load_timeout(millis(500)).build().unwrap();
-    origin.set_behaviour_of(0, Behaviour::Fail);
-    origin.set_behaviour_of(1, Behaviour::Hang);
-    fail(&rows, 0..1).await;
+    (0..2).for_each(|id| origin.set_behaviour_of(id, Behaviour::Hang));
+    assert_eq!(failure(&rows, 0).await, ErrorKind::LoadTimeout);
 
     half_open(&client).await;
     assert_eq!(failure(&rows, 1).await, ErrorKind::LoadTimeout);
@@ -82,7 +83,7 @@ async fn one_bad_row_that_is_retried_does_not_open_it() {
     for _ in 0..100 {
         fail(&rows, 0..1).await;
     }
-    assert_eq!((origin.loads(), version(&rows, 1).await), (100, 1));
+    assert!(origin.loads() < 50 && version(&rows, 1).await == 1);
 }
 
 #[tokio::test]
@@ -124,8 +125,9 @@ async fn a_probe_may_read_through_the_same_guard() {
         async move { inner.get(&id).await.map(|row| row.as_deref().copied()) }
     });
     let outer = outer.build().unwrap();
-    origin.set_behaviour_of(0, Behaviour::Fail);
-    fail(&outer, 0..1).await;
+    origin.set_behaviour(Behaviour::Fail);
+    fail(&outer, 2..3).await;
+    origin.set_behaviour(Behaviour::Answer);
 
     half_open(&client).await;
     assert_eq!((version(&outer, 1).await, state(&client).breaker), (1, BreakerState::Closed));

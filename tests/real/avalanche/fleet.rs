@@ -1,11 +1,13 @@
 //! A budget of loads for the whole fleet, on real servers.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{Client, Config, OriginGuard};
+use seawall::{Client, Config, Keyspace, OriginGuard};
 use seawall_tests::PATIENCE;
-use seawall_tests::{Deployment, Origin, Topology, eventually};
+use seawall_tests::{Deployment, Origin, Row, Topology, eventually};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn instances_divide_the_budget_keep_it_without_redis_and_take_over_a_share() {
@@ -20,16 +22,29 @@ async fn instances_divide_the_budget_keep_it_without_redis_and_take_over_a_share
         (client.keyspace("row").loader(origin.loader()).build().unwrap(), client)
     };
     let mut fleet = join_all((0..4).map(start)).await;
-    let limit = |client: &Client| client.health().keyspaces[0].load_limit;
-    eventually("each has 3", PATIENCE, async || fleet.iter().all(|(_, it)| limit(it) == 3)).await;
+    let next_id = &AtomicU64::new(100);
+    let all_have = async |fleet: &[(Keyspace<u64, Row>, Client)], share| {
+        let reads = fleet.iter().flat_map(|(rows, _)| {
+            (0..8).map(async |_| while rows.get(&next_id.fetch_add(1, Relaxed)).await.is_ok() {})
+        });
+        let has_share =
+            |(_, client): &(_, Client)| client.health().keyspaces[0].load_limit == share;
+        tokio::select! {
+            _ = join_all(reads) => panic!("a read was refused"),
+            _ = eventually("each has its share", PATIENCE, async || fleet.iter().all(has_share)) => {}
+        }
+    };
+    all_have(&fleet, 3).await;
     fleet.pop().unwrap().1.shutdown().await;
-    eventually("each has 4", PATIENCE, async || fleet.iter().all(|(_, it)| limit(it) == 4)).await;
+    all_have(&fleet, 4).await;
 
     deployment.servers().iter().for_each(|server| server.kill());
+    eventually("the last loads have ended", PATIENCE, async || origin.in_flight() == 0).await;
+    origin.reset_counts();
     let ids = Vec::from_iter(0..20);
     join_all(fleet.iter().map(|(rows, _)| rows.get_many(&ids))).await;
 
-    assert_eq!(origin.peak_concurrency(), 12);
+    assert!((9..=15).contains(&origin.peak_concurrency()), "{}", origin.peak_concurrency());
 }
 
 #[tokio::test]

@@ -44,8 +44,9 @@ async fn a_thousand_readers_of_a_failing_origin_cause_few_calls_and_evict_nothin
         }
         sleep(millis(200)).await;
     }
-    // One call for each key until the breaker opens, and then a probe every two seconds.
-    let most = 40 + began.elapsed().as_secs() as usize / 2 + 1;
+    // One call for each key until the breaker opens, three canaries, and then a probe and a canary every two
+    // seconds.
+    let most = 40 + 3 + 2 * (began.elapsed().as_secs() as usize / 2 + 1);
     assert!(origin.loads() <= most, "{} calls", origin.loads());
     for id in 0..40 {
         assert!(is_stored(&server, id).await);

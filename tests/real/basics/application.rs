@@ -108,7 +108,7 @@ async fn a_rejection_is_its_callers_own_and_a_failure_is_shared() {
     {
         let (expired, valid) = (Origin::new(), Origin::with_rows([1]));
         expired.set_behaviour(Behaviour::Fail);
-        expired.set_latency(Duration::from_secs(1));
+        expired.set_latency(Duration::from_millis(300));
         let rows = alone().await.keyspace::<u64, Row>("row").is_origin_failure(move |_| !excused);
         let (rows, began) = (rows.build().unwrap(), tokio::time::Instant::now());
         let read = |caller| {
@@ -120,7 +120,7 @@ async fn a_rejection_is_its_callers_own_and_a_failure_is_shared() {
 
         assert_eq!(results.iter().filter(|it| it.is_err()).count(), errors);
         assert_eq!(expired.loads() + valid.loads(), loads);
-        assert!(began.elapsed() <= Duration::from_secs(3));
+        assert!(began.elapsed() <= Duration::from_millis(900));
     }
 }
 

@@ -181,14 +181,14 @@ async fn a_file_overrides_client_settings_that_the_code_sets_afterwards() {
 async fn a_files_breaker_overrides_only_the_fields_that_it_has() {
     let origin = Origin::new();
     origin.set_behaviour(Behaviour::Fail);
-    for (breaker, third) in [
+    for (breaker, fourth) in [
         ("min_calls = 2", ErrorKind::BreakerOpen),
         ("min_calls = 2, enabled = false", ErrorKind::Origin),
     ] {
         let client = configured(&format!("keyspaces.user.breaker = {{ {breaker} }}")).await;
         let in_code = Breaker::default().min_calls(1000).window(PATIENCE).open_for(PATIENCE);
         let users = rows(&client, "user", &origin).breaker(in_code).build().unwrap();
-        for (id, kind) in [(1, ErrorKind::Origin), (2, ErrorKind::Origin), (3, third)] {
+        for (id, kind) in (1..4).map(|id| (id, ErrorKind::Origin)).chain([(4, fourth)]) {
             assert_eq!(users.get(&id).await.unwrap_err().kind(), kind);
         }
     }

@@ -200,7 +200,8 @@ impl Sockets {
         };
         let (true, Address::Tcp { host, port }) = (suspect, address) else { return failure };
         let probe = mismatch::find(host, *port, self.tls.is_some());
-        let found = timeout(self.connect_timeout.min(self.command_timeout).min(LONGEST_PROBE), probe).await;
+        let found =
+            timeout(self.connect_timeout.min(self.command_timeout).min(LONGEST_PROBE), probe).await;
         found.ok().flatten().unwrap_or(failure)
     }
 

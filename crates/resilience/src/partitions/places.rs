@@ -29,13 +29,7 @@ pub(super) enum Place {
 
 impl Places {
     pub(super) fn new(max_concurrent: NonZeroUsize) -> Self {
-        let settings = GuardSettings {
-            max_concurrent,
-            max_waiters: MAX_WAITERS,
-            rate: None,
-            breaker: None,
-            target_latency: None,
-        };
+        let settings = GuardSettings::only_limit(max_concurrent, MAX_WAITERS);
         let for_background = (max_concurrent.get() - 1).clamp(1, Semaphore::MAX_PERMITS);
         Self { all: Guard::new(settings), for_background: Arc::new(Semaphore::new(for_background)) }
     }

@@ -13,8 +13,9 @@ fn with_breaker(max_concurrent: usize) -> Guard {
     Guard::new(GuardSettings { breaker: Some(breaker), ..limit(max_concurrent) })
 }
 
+/// With timeouts, which need no canary.
 fn fail(guard: &Guard, subjects: Range<u64>) {
-    subjects.for_each(|subject| take(guard).failed(subject));
+    subjects.for_each(|subject| take(guard).finish(Verdict::TimedOut, subject));
 }
 
 async fn half_open(max_concurrent: usize) -> Guard {
@@ -27,8 +28,11 @@ async fn half_open(max_concurrent: usize) -> Guard {
 #[tokio::test(start_paused = true)]
 async fn it_opens_when_half_of_the_calls_have_failed() {
     let guard = with_breaker(1);
-    (0..100).for_each(|_| take(&guard).succeeded());
-    fail(&guard, 0..99);
+    take(&guard).finish(Verdict::Succeeded, 0);
+    for subject in 0..99 {
+        take(&guard).finish(Verdict::Succeeded, 0);
+        fail(&guard, subject..subject + 1);
+    }
     assert_eq!(guard.snapshot().breaker, Closed);
     fail(&guard, 99..100);
     assert_eq!(guard.snapshot().breaker, Open);
@@ -54,7 +58,7 @@ async fn calls_and_subjects_leave_the_window() {
 async fn one_bad_row_retried_never_opens_it() {
     let guard = with_breaker(1);
     for _ in 0..1_000 {
-        take(&guard).failed(7);
+        take(&guard).finish(Verdict::TimedOut, 7);
         sleep(100 * MS).await;
         assert_eq!(guard.snapshot().breaker, Closed);
     }
@@ -67,7 +71,7 @@ async fn one_probe_passes_and_its_success_starts_a_new_count() {
     let probe = take(&guard);
     assert_eq!((guard.snapshot().breaker, guard.is_refusing()), (HalfOpen, true));
     assert_eq!(refusal(&guard, &Priority::Caller), Some(Refusal::BreakerOpen));
-    probe.succeeded();
+    probe.finish(Verdict::Succeeded, 0);
     fail(&guard, 0..19);
     assert_eq!(guard.snapshot().breaker, Closed);
     fail(&guard, 19..20);
@@ -79,7 +83,7 @@ async fn a_failed_probe_reopens_it_for_a_whole_pause() {
     let guard = half_open(1).await;
     for quiet_spell in [Duration::ZERO, MINUTE] {
         sleep(quiet_spell).await;
-        take(&guard).failed(0);
+        take(&guard).finish(Verdict::TimedOut, 0);
         sleep(OPEN_FOR - MS).await;
         assert_eq!(guard.snapshot().breaker, Open);
         sleep(MS).await;
@@ -92,7 +96,7 @@ async fn a_dropped_probe_makes_way_for_another() {
     let guard = half_open(1).await;
     drop(take(&guard));
     assert_eq!(guard.snapshot().breaker, HalfOpen);
-    take(&guard).succeeded();
+    take(&guard).finish(Verdict::Succeeded, 0);
     assert_eq!(guard.snapshot().breaker, Closed);
 }
 
@@ -104,11 +108,11 @@ async fn calls_from_before_it_opened_have_no_say() {
     sleep(OPEN_FOR).await;
     let probe = take(&guard);
     assert_eq!(refusal(&guard, &under(&dropped)), Some(Refusal::BreakerOpen));
-    succeeds.succeeded();
-    fails.failed(99);
+    succeeds.finish(Verdict::Succeeded, 0);
+    fails.finish(Verdict::TimedOut, 99);
     drop(dropped);
     assert_eq!((guard.snapshot().breaker, guard.is_refusing()), (HalfOpen, true));
-    probe.succeeded();
+    probe.finish(Verdict::Succeeded, 0);
     assert_eq!(guard.snapshot().breaker, Closed);
 }
 
@@ -119,7 +123,7 @@ async fn waiters_are_refused_if_it_opens_while_they_queue() {
     let last = take(&guard);
     let waiters =
         [arrive(&guard, Priority::Caller).await, arrive(&guard, Priority::Background).await];
-    last.failed(19);
+    last.finish(Verdict::TimedOut, 19);
     for waiter in waiters {
         assert_eq!(waiter.await.unwrap().err(), Some(Refusal::BreakerOpen));
     }
@@ -132,8 +136,8 @@ async fn calls_nested_under_the_probe_pass_only_while_it_is_out() {
     let probe = take(&guard);
     let priority = under(&probe);
     let inner = guard.try_acquire(&priority).unwrap();
-    guard.try_acquire(&under(&inner)).unwrap().succeeded();
-    inner.succeeded();
+    guard.try_acquire(&under(&inner)).unwrap().finish(Verdict::Succeeded, 0);
+    inner.finish(Verdict::Succeeded, 0);
     assert_eq!(guard.snapshot().breaker, HalfOpen);
     drop(probe);
     let _next_probe = take(&guard);

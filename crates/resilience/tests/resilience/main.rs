@@ -1,6 +1,7 @@
 //! The public behaviour of the guard and the throttles, on paused time.
 
 mod breaker;
+mod canaries;
 mod nesting;
 mod queue;
 mod rate;
@@ -8,7 +9,9 @@ mod throttle;
 
 use std::time::Duration;
 
-use seawall_resilience::{Guard, GuardSettings, Permit, Priority, Rate, Refusal, deadline_after};
+use seawall_resilience::{
+    Guard, GuardSettings, Permit, Priority, Rate, Refusal, Verdict, deadline_after,
+};
 use tokio::task::{JoinHandle, yield_now};
 
 const MS: Duration = Duration::from_millis(1);
@@ -16,14 +19,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn limit(max_concurrent: usize) -> GuardSettings {
-    let max_concurrent = max_concurrent.try_into().unwrap();
-    GuardSettings {
-        max_concurrent,
-        max_waiters: 1_000,
-        rate: None,
-        breaker: None,
-        target_latency: None,
-    }
+    GuardSettings::only_limit(max_concurrent.try_into().unwrap(), 1_000)
 }
 
 fn rate(calls: u32, per: Duration) -> Rate {

@@ -26,7 +26,7 @@ async fn a_fan_out_uses_the_lent_slot_and_the_free_ones_and_no_more() {
         calls.spawn(async move {
             let permit = guard.acquire(priority, deadline_after(MINUTE)).await.unwrap();
             sleep(SECOND).await;
-            permit.succeeded();
+            permit.finish(Verdict::Succeeded, 0);
         });
     }
     calls.join_all().await;

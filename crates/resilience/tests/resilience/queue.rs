@@ -17,7 +17,7 @@ async fn callers_go_first_and_each_class_keeps_its_order() {
     drop(held);
     assert_eq!(refusal(&guard, &Priority::Caller), Some(Refusal::NoPermitInTime));
     for call in [first_caller, second_caller, first_background, second_background] {
-        call.await.unwrap().unwrap().succeeded();
+        call.await.unwrap().unwrap().finish(Verdict::Succeeded, 0);
     }
     assert_load(&guard, 0, 0);
 }
@@ -64,7 +64,7 @@ async fn a_waiter_cancelled_after_its_grant_passes_the_slot_on() {
     drop(held);
     cancelled.abort();
     assert!(cancelled.await.unwrap_err().is_cancelled());
-    next.await.unwrap().unwrap().succeeded();
+    next.await.unwrap().unwrap().finish(Verdict::Succeeded, 0);
     assert_load(&guard, 0, 0);
 }
 

@@ -1,9 +1,12 @@
 //! An origin guard that keyspaces share.
 
+use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::settings::{GuardLimits, LiveSettings, SharedGuard, setters, with_guard_settings};
+use crate::settings::{
+    GuardLimits, IsFailure, LiveSettings, SharedGuard, setters, with_guard_settings,
+};
 use crate::{Breaker, Error, Rate};
 
 /// The limits on this instance's loads, for keyspaces that read the same database to
@@ -32,39 +35,42 @@ impl OriginGuard {
 #[must_use]
 pub struct OriginGuardBuilder {
     limits: GuardLimits,
+    is_origin_failure: Option<IsFailure>,
     /// Set by [`Client::guard`](crate::Client::guard).
     named: Option<(String, Arc<LiveSettings>)>,
 }
 
 impl OriginGuardBuilder {
     pub(crate) fn named(name: String, config: Arc<LiveSettings>) -> Self {
-        Self { limits: GuardLimits::default(), named: Some((name, config)) }
+        Self { named: Some((name, config)), ..Self::default() }
     }
 
     with_guard_settings!(setters[limits]);
 
+    /// Says which loader errors mean that the origin is in trouble, for every keyspace that uses the guard
+    /// and has no [`is_origin_failure`](crate::KeyspaceBuilder::is_origin_failure) of its own.
+    pub fn is_origin_failure(
+        mut self,
+        is_failure: impl Fn(&(dyn StdError + Send + Sync + 'static)) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.is_origin_failure = Some(IsFailure(Arc::new(is_failure)));
+        self
+    }
+
     /// How many loaders may run at once on all instances together, for a guard from
-    /// [`Client::guard`](crate::Client::guard). Those with the same namespace and guard's name divide
-    /// it evenly, and each has at least 1 and at most `max_concurrent_loads`.
+    /// [`Client::guard`](crate::Client::guard). Those with the same namespace and guard's name share it.
     ///
-    /// A new instance has one permit for its first seconds. No load asks Redis for a permit, and the
-    /// budget holds while Redis is away.
+    /// Each instance tells Redis its demand once a second, and sooner when a load finds no permit. Its
+    /// *share* is what it asks for while the budget lasts, and otherwise an even part. It is at least 1,
+    /// and at most the instance's `max_concurrent_loads`.
     ///
-    /// Each instance checks in with Redis once a second. Its *share* is `fleet_concurrent_loads`
-    /// divided by the members, rounded down: at least 1, and at most its `max_concurrent_loads`. No
-    /// load asks Redis for a permit. A share falls at once, and rises by doubling once it has been
-    /// fair for 2 s.
-    ///
-    /// | When | The database sees |
+    /// | When | What happens |
     /// |---|---|
-    /// | Instances start | At most the budget and one load for each new instance, for a second and one load's time. If loads take over a second, up to twice the budget for that long. A new instance has one permit for 2 s, and a new fleet for 5 s |
-    /// | An instance shuts down | The others begin to take its share within 3 s. Its queued reads finish, one load at a time |
-    /// | An instance crashes | Less than the budget for two minutes, since it may only be cut off and still loading |
-    /// | Redis is flushed, restarts or is away | The same as before. No share rises until everyone has had 5 s to check in again |
-    ///
-    /// With a budget of 240, going from 8 instances to 80 at once, with loads of 400 ms, peaks at
-    /// 312 loads and is back at 240 within 2 s. That, and the first row's bound under random
-    /// starts, stops and faults, are tests in the simulator.
+    /// | An instance starts, or its traffic rises | It has its share after one round trip. The fleet may pass the budget by a fifth until the others have made room, which takes a second and one load's time |
+    /// | An instance is idle | It holds nothing |
+    /// | An instance shuts down | Its share is free at once, but for the loads that it is running. Its queued reads finish, one load at a time |
+    /// | An instance crashes | After 1.5 s it holds only what it was using, and after 4 s nothing |
+    /// | Redis is away | The instances that were serving reads divide the budget, with more for the busy ones. One that starts meanwhile takes a quarter of it |
     pub fn fleet_concurrent_loads(mut self, loads: usize) -> Self {
         self.limits.fleet_concurrent_loads = Some(loads);
         self
@@ -76,6 +82,8 @@ impl OriginGuardBuilder {
             Some((name, config)) => config.build_guard(&name, self.limits),
             None => SharedGuard::unnamed(self.limits),
         };
-        guard.map(OriginGuard)
+        let guard = guard?;
+        self.is_origin_failure.into_iter().for_each(|it| guard.set_is_origin_failure(it));
+        Ok(OriginGuard(guard))
     }
 }

@@ -80,6 +80,10 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// is an error that [`is_origin_failure`](crate::KeyspaceBuilder::is_origin_failure) excuses, such as
     /// an expired token: only this call gets it, and the other reads run their own loaders.
     ///
+    /// It is also called if another read's load on this instance has run for 400 ms and twice as long as the
+    /// last one, since that may be waiting for a connection which this caller holds. At most three such
+    /// calls run beside one load.
+    ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
     /// # let client = seawall::Client::builder("shop").build().await?;

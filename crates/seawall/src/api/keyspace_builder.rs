@@ -15,7 +15,7 @@ use crate::engine::{Instance, KeyspaceEngine};
 use crate::error::BoxError;
 use crate::key::id_of;
 use crate::read::Functions;
-use crate::settings::{Blueprint, setters, with_guard_settings, with_keyspace_settings};
+use crate::settings::{Blueprint, IsFailure, setters, with_guard_settings, with_keyspace_settings};
 use crate::{AfterWait, Breaker, Codec, Compression, Error, Key, Mode, OriginGuard, Rate, Reload};
 
 /// The settings of a [`Keyspace`].
@@ -219,12 +219,13 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
 
     /// Says which loader errors mean that the origin is in trouble; by default all do. Any other,
     /// a 403 for example, goes to the caller as [`Rejected`](crate::ErrorKind::Rejected): it does
-    /// not count for the breaker, and no stale value or fallback hides it.
+    /// not count for the breaker, and no stale value or fallback hides it. It can also be set
+    /// once, [on the guard](crate::OriginGuardBuilder::is_origin_failure).
     pub fn is_origin_failure(
         mut self,
         is_failure: impl Fn(&(dyn StdError + Send + Sync + 'static)) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.functions.is_origin_failure = Some(Box::new(is_failure));
+        self.functions.is_origin_failure = Some(IsFailure(Arc::new(is_failure)));
         self
     }
 
@@ -324,6 +325,10 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     /// | Fail | `BreakerOpen`, until its own probe succeeds | Go on. The guard's breaker counts only a partition's first failure, and none that a loader passes on from its own read |
     /// | Are slow | Queue in the partition: `Overloaded` after `max_wait`, and `QueueFull` beyond 1,000 | Go on, with the rest of the guard. One slow partition does not lower the limit under `target_latency` |
     ///
+    /// Partitions whose last load was slow, or whose last two failed, also share a quarter of the guard,
+    /// so that many small ones cannot take all of it. A load is slow if it times out, or takes 500 ms and
+    /// eight times as long as the keyspace's usual one.
+    ///
     /// The guard's limits hold however many tenants fail. Its own breaker opens if at least
     /// `min_calls` partitions begin to fail, and they outnumber the loads that succeed. With fewer
     /// tenants it stays closed and the client counts as healthy, so watch `open_partitions` and the
@@ -335,6 +340,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     ///   calls.
     /// - Background loads leave one place of a cap above 1 to callers, and a refresh does not queue
     ///   for one.
+    /// - A partition's own breaker loads no keys to test the origin, so 30 of its bad keys in a row open it.
     /// - A warm-up waits for its slowest keys, so warm a slow tenant apart from the others.
     /// - Partitions belong to one keyspace. A tenant that is slow in three keyspaces holds three
     ///   caps.

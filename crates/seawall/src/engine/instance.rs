@@ -14,7 +14,7 @@
 //! | `Sweeper` | `write/sweep.rs` | Letting the log forget, and finishing for dead writers |
 //! | `LeaseKeeper` | `read/shared/held_lease.rs` | Extending the leases of running loads |
 //! | `LiveSettings` | `settings/live.rs` | The configuration, the overrides and the named guards |
-//! | `Upkeep`, `CheckIn` | `upkeep.rs` | The jobs that run once a second |
+//! | `Upkeep`, `CheckIn`, `FleetBudgets` | `upkeep.rs` | The jobs that run once a second |
 
 use std::future::pending;
 use std::sync::{Arc, Weak};
@@ -120,9 +120,11 @@ impl Instance {
             timers.run().await;
         });
 
-        let budgets = l2.as_ref().map(|_| Arc::new(FleetBudgets::new(env.timers().timer())));
+        let budgets =
+            l2.clone().map(|l2| FleetBudgets::start(env.clone(), l2, Arc::clone(writer.log())));
         let live_settings =
             Arc::new(LiveSettings::new(sections, budgets.clone().map(|it| it as _)));
+        live_settings.set_max_total_loads(settings.max_total_loads);
         let mut check_in = None;
         if let Some((l2, budgets)) = l2.zip(budgets) {
             let check_in = check_in.insert(Arc::new(CheckIn::new(
@@ -196,6 +198,7 @@ impl Instance {
         let mut settings = self.settings.lock();
         let (new, sections) = config.over(&self.coded, Some(&settings))?;
         self.live_settings.replace_sections(sections)?;
+        self.live_settings.set_max_total_loads(new.max_total_loads);
         env.spans().set_trace_keys(new.trace_keys);
         *settings = new;
         drop(settings);

@@ -10,7 +10,7 @@
 //! | `Reader` | `read/reader.rs` | A read in its caller's task, and its deadline |
 //! | `Launcher` | `read/launcher.rs` | Starting the flights that are no read's own |
 //! | `Pipeline` | `read/pipeline.rs` | The order of the stages, each of which has a file in `read/` |
-//! | `Gate` | `read/load/gate.rs` | The guard and the partitions, as one permit |
+//! | `Gate` | `read/load/gate.rs` | The partitions, the guard and the client's ceiling, as one permit |
 //!
 //! | One for each flight | In | Owns |
 //! |---|---|---|
@@ -92,7 +92,7 @@ impl KeyspaceEngine {
                 name,
                 blueprint,
                 functions.provided(instance.writer().is_strict()),
-                |settings, guard| {
+                |settings, guard, ceiling| {
                     require(
                         functions.all_keys.is_none() || settings.bloom.is_some(),
                         "all_keys",
@@ -100,7 +100,7 @@ impl KeyspaceEngine {
                     )?;
                     let context =
                         Context::new(name.into(), writer, settings, command_timeout, functions);
-                    Self::start(Arc::clone(&instance), Arc::new(context), guard, front)
+                    Self::start(Arc::clone(&instance), Arc::new(context), (guard, ceiling), front)
                 },
             )
         };
@@ -110,7 +110,7 @@ impl KeyspaceEngine {
     fn start(
         instance: Arc<Instance>,
         context: Arc<Context>,
-        guard: SharedGuard,
+        (guard, ceiling): (SharedGuard, resilience::Guard),
         front: AnyFront,
     ) -> Result<Arc<Self>, Error> {
         let (Context { name, env, writer, record, functions, counters, .. }, settings) =
@@ -124,7 +124,7 @@ impl KeyspaceEngine {
 
         let local = Arc::new(LocalLevel::new(&context, front));
         let shared = Arc::new(SharedLevel::new(context.clone(), instance.leases().clone(), copies));
-        let gate = Gate::new(guard.guard().clone(), settings.max_loads_per_partition);
+        let gate = Gate::new(guard.clone(), ceiling, settings.max_loads_per_partition);
         let origin = Arc::new(Origin::new(context.clone(), gate.clone()));
         let pins = Arc::new(Pins::new(env.clone()));
         let committer = Arc::new(Committer::new(context.clone(), shared.clone()));

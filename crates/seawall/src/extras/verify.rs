@@ -101,14 +101,15 @@ impl Verifier {
         let (context, quota) = (self.launcher.context(), self.guard.for_verifying());
         let partition = context.settings().max_loads_per_partition.unwrap_or(usize::MAX);
         let (now, taken) = (self.guard.guard().snapshot(), quota.taken());
-        if now.limit.min(partition) == 1 {
+        if now.limit_on_demand.min(partition) == 1 {
             let keyspace = &context.name;
             self.warning.call_once(|| {
                 tracing::warn!(keyspace, "`verify` waits while the limit on loads is 1")
             });
         }
-        let is_idle =
-            now.waiting == 0 && now.running + taken < now.limit / 2 && taken < partition / 2;
+        let is_idle = now.waiting == 0
+            && now.running + taken < now.limit_on_demand / 2
+            && taken < partition / 2;
         (is_idle && now.breaker == BreakerState::Closed).then(|| quota.take())?
     }
 
@@ -119,7 +120,7 @@ impl Verifier {
         let cached = cached.filter(|it| cached_at < it.entry.life.fresh_until);
         self.suspects.note_second_look(id, cached.is_some());
         if let Some(cached) = &cached
-            && let Some((loaded, inputs)) = self.launcher.load_uncached(key, id).await
+            && let Some((loaded, inputs)) = self.launcher.load_uncached(key).await
         {
             let loaded = &loaded.entry.value;
             self.suspects.compare(Comparison { key, id, cached, cached_at, loaded, inputs });

@@ -127,6 +127,11 @@ impl ChangeLog {
         }
     }
 
+    /// Whether it is, as far as its last heartbeat goes.
+    pub(crate) fn is_member(&self) -> bool {
+        self.acknowledged.lock().is_some()
+    }
+
     /// The mark for a load that begins now. Every write up to it was committed before this moment.
     pub(crate) fn mark(&self) -> u64 {
         self.mirroring.highest().max(1)

@@ -66,7 +66,7 @@ pub(crate) struct Counters {
     /// In the order of the fields of [`Reads`].
     reads: [Count; 8],
     /// By [`Purpose`], then by [`Ending`].
-    loads: [[Count; 3]; 7],
+    loads: [[Count; 3]; 8],
     /// In the order of [`REFUSALS`].
     refusals: [Count; REFUSALS.len()],
     verdicts: [Count; 4],
@@ -155,7 +155,8 @@ impl Counters {
             background_loads: caused(Purpose::Refresh)
                 + caused(Purpose::Pin)
                 + caused(Purpose::Warm)
-                + caused(Purpose::Verify),
+                + caused(Purpose::Verify)
+                + caused(Purpose::Canary),
             refused_loads: self.refusals.iter().map(Count::get).sum(),
             uncacheable_loads: self.uncacheable_loads.get(),
             lease_waits: self.lease_waits.get(),

@@ -64,13 +64,14 @@ fn keyspace_label(name: &str) -> Label {
     ("seawall.keyspace", Text::Name(name.into()))
 }
 
-const PURPOSES: [(Purpose, &str); 6] = [
+const PURPOSES: [(Purpose, &str); 7] = [
     (Purpose::Read, "read"),
     (Purpose::Refresh, "refresh"),
     (Purpose::Pin, "pin"),
     (Purpose::Warm, "warm"),
     (Purpose::Audit, "audit"),
     (Purpose::Verify, "verify"),
+    (Purpose::Canary, "canary"),
 ];
 const ENDINGS: [(Ending, &str); 3] =
     [(Ending::Found, "found"), (Ending::Absent, "absent"), (Ending::Failed, "failed")];

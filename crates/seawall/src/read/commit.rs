@@ -169,7 +169,7 @@ impl Committer {
     pub(super) async fn commit(&self, entries: Vec<Prepared>) {
         let (mut leased, mut updates, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
         for (mut leader, new) in entries {
-            if let L2State::Leased { key, lease } = leader.set_l2(L2State::LocalOnly) {
+            if let L2State::Leased { key, lease, .. } = leader.set_l2(L2State::LocalOnly) {
                 let (update, extension) =
                     lease.end(|lease| self.update(&leader, &key, lease, &new));
                 updates.push(update);

@@ -20,6 +20,9 @@ use crate::{Error, Source};
 /// A loader that is still running this long after its deadline must be blocking its thread.
 pub(super) const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 
+/// So many waiters in turn may run their own loaders beside a load that looks stuck.
+const MOST_RESCUERS: u32 = 3;
+
 pub(super) type Flight = seawall_l1::Flight<FlightState>;
 
 /// An entry, and where it was found.
@@ -119,6 +122,7 @@ pub(super) enum Stage {
     Lease,
     Guard,
     Load {
+        began: Instant,
         deadline: Instant,
     },
     /// It belongs to a `set`, which only commits.
@@ -134,6 +138,10 @@ pub(super) struct FlightStatus {
     pub(super) old: Option<(Found, ServeLimits)>,
     /// The first one stands.
     pub(super) outcome: Option<Outcome>,
+    /// The answer of a waiter's own loader, which it ran because the flight's looked stuck.
+    pub(super) rescue: Option<Outcome>,
+    /// How many waiters have tried that.
+    pub(super) rescuers: u32,
     /// Redis could not be asked.
     pub(super) cut_off: bool,
     /// It shares its first `GET` with others. Their group has one timer for them all, so the read
@@ -161,9 +169,17 @@ impl FlightStatus {
         self.blocked_from().unwrap_or_else(|| deadline_after(load_timeout) + BLOCKED_AFTER)
     }
 
+    /// When the next waiter may run its own loader, if a load may take `patience` without looking stuck.
+    pub(super) fn rescue_at(&self, patience: Duration) -> Option<Instant> {
+        let is_open =
+            self.outcome.is_none() && self.rescue.is_none() && self.rescuers < MOST_RESCUERS;
+        let began = if let Stage::Load { began, .. } = self.stage { began } else { Instant::now() };
+        is_open.then(|| began + patience * (self.rescuers + 1))
+    }
+
     fn blocked_from(&self) -> Option<Instant> {
         match (self.stage, &self.outcome) {
-            (Stage::Load { deadline }, None) => Some(deadline + BLOCKED_AFTER),
+            (Stage::Load { deadline, .. }, None) => Some(deadline + BLOCKED_AFTER),
             _ => None,
         }
     }
@@ -203,6 +219,8 @@ impl FlightState {
             inputs: None,
             old: None,
             outcome: None,
+            rescue: None,
+            rescuers: 0,
             cut_off: false,
             is_timed_by_group: false,
             is_private: false,
@@ -284,6 +302,20 @@ impl FlightState {
             _ = status.outcome.get_or_insert(Outcome::Failed(Error::load_timed_out()))
         });
         Some(Error::load_timed_out())
+    }
+
+    /// Says whether the caller is the one to run its own loader now.
+    pub(super) fn claim_rescue(&self, patience: Duration) -> bool {
+        let mut status = self.status.lock();
+        let is_due = status.rescue_at(patience).is_some_and(|at| at <= Instant::now());
+        status.rescuers += u32::from(is_due);
+        is_due
+    }
+
+    /// Gives this flight's waiters the answer of a rescuer's.
+    pub(super) fn share_rescue(&self, rescuer: &Self) {
+        let answer = rescuer.read(|status| status.outcome.clone().filter(|_| !status.is_private));
+        self.publish(|status| status.rescue = status.rescue.take().or(answer));
     }
 
     pub(super) fn enter(&self, stage: Stage) {

@@ -1,7 +1,7 @@
 //! The user's functions, with the types of their keys and values erased.
 
 use std::collections::HashMap;
-use std::error::Error as StdError;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,7 +17,7 @@ use crate::codec::Encoding;
 use crate::error::BoxError;
 use crate::filter::AllKeys;
 use crate::key::{AnyKey, name_of};
-use crate::settings::Provided;
+use crate::settings::{IsFailure, Provided};
 use crate::{Error, ErrorKind};
 
 /// A call of a loader. For one key it gives the value, if there is such a row.
@@ -32,7 +32,6 @@ type Fallback = Box<dyn Fn(&AnyKey, Error) -> BoxFuture<'static, Option<AnyValue
 type OfKey<T> = Box<dyn Fn(&AnyKey) -> T + Send + Sync>;
 type OfEntry<T> = Box<dyn Fn(&AnyKey, &AnyValue) -> T + Send + Sync>;
 type TagsOf = Box<dyn Fn(&AnyKey, Option<&AnyValue>) -> Vec<String> + Send + Sync>;
-type IsFailure = Box<dyn Fn(&(dyn StdError + Send + Sync + 'static)) -> bool + Send + Sync>;
 
 pub(crate) struct Functions {
     pub(crate) loader: Option<Loader>,

@@ -166,17 +166,29 @@ impl Launcher {
 
     /// Loads a key to verify its entry, in a flight that no read can join and so wait for. Also says
     /// what the loader made the value from. `None` if the load fails or the guard has no room.
-    pub(crate) async fn load_uncached(
-        &self,
-        key: &AnyKey,
-        id: &[u8],
-    ) -> Option<(Found, InputTrust)> {
-        let state = background(Route::OriginOnly(Store::Nowhere));
-        let flight = self.local.l1().unlisted_flight(id, self.local.now(), false, state);
-        self.pipeline.spawn(vec![self.lead(&flight, key.clone(), Purpose::Verify)]);
-        let found = outcome_of(&flight, &self.context).await.into_answer()?;
+    pub(crate) async fn load_uncached(&self, key: &AnyKey) -> Option<(Found, InputTrust)> {
+        let outcome = self.load_apart(key.clone(), None, Purpose::Verify, Priority::Background);
+        let found = outcome.await.into_answer()?;
         let inputs = found.entry.inputs;
         Some((found, inputs))
+    }
+
+    /// Starts a load that stores nothing, and returns a future for its outcome.
+    pub(super) fn load_apart(
+        &self,
+        key: AnyKey,
+        loader: Option<OwnLoader>,
+        purpose: Purpose,
+        priority: Priority,
+    ) -> impl Future<Output = Outcome> + use<> {
+        let starter = Starter { route: Route::OriginOnly(Store::Nowhere), ..Starter::default() };
+        let state = FlightState::new(priority, Stage::Lookup, starter);
+        let flight = self.local.l1().unlisted_flight(&key.id(), self.local.now(), false, state);
+        let mut leader = self.lead(&flight, key, purpose);
+        leader.request.loader = loader;
+        self.pipeline.spawn(vec![leader]);
+        let context = Arc::clone(&self.context);
+        async move { outcome_of(&flight, &context).await }
     }
 
     /// Background work never replaces the key's current flight, whatever its state.

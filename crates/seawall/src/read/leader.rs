@@ -24,15 +24,15 @@ pub(super) enum L2State {
     /// most.
     CutOff(LookupError),
     /// `seen` is the last entry that Redis had, and that would not do.
-    Located {
-        key: EntryKey,
-        seen: Seen,
-        wait: LeaseWait,
-    },
+    Located { key: EntryKey, seen: Seen, wait: LeaseWait },
     Leased {
         key: EntryKey,
         lease: HeldLease,
+        /// As it was when it was `Located`.
+        seen: Seen,
     },
+    /// In L1 alone, because it has stopped waiting for other loads' leases.
+    Unleased { key: EntryKey, seen: Seen },
 }
 
 /// Dropping it ends the flight, however that comes about: the flight leaves the table, the waiters
@@ -133,6 +133,40 @@ impl Leader {
             }
             Err(why) => self.cut_off(why),
         }
+    }
+
+    /// Goes on to its load, with the lease of the entry that it has located or without.
+    pub(super) fn stop_asking(&mut self, lease: Option<HeldLease>) {
+        self.l2 = match (self.set_l2(L2State::LocalOnly), lease) {
+            (L2State::Located { key, seen, .. }, Some(lease)) => {
+                L2State::Leased { key, lease, seen }
+            }
+            (L2State::Located { key, seen, .. }, None) => L2State::Unleased { key, seen },
+            (other, _) => other,
+        };
+    }
+
+    /// Whether [`start_asking_afresh`](Self::start_asking_afresh) would change anything.
+    pub(super) fn has_stopped_asking(&self) -> bool {
+        match self.l2 {
+            L2State::Leased { .. } => true,
+            // Under constant writes no lease ends in a value, so it is not worth another wait.
+            L2State::Unleased { .. } => !self.is_invalidated(),
+            _ => false,
+        }
+    }
+
+    /// Lets another instance load the key. The flight must ask for the lease again before its own load.
+    pub(super) fn start_asking_afresh(&mut self) {
+        if !self.has_stopped_asking() {
+            return;
+        }
+        self.l2 = match self.set_l2(L2State::LocalOnly) {
+            L2State::Leased { key, seen, .. } | L2State::Unleased { key, seen } => {
+                L2State::Located { key, seen, wait: LeaseWait::default() }
+            }
+            other => other,
+        };
     }
 
     /// Goes on without Redis.

@@ -83,6 +83,18 @@ impl Leases {
         stream::unfold((batch, false, None), next).boxed()
     }
 
+    /// Asks once for the leases that the group gave up while it waited for its permit. Returns the flights
+    /// that are ready to load, and those that must [wait](Self::acquire) for another load.
+    pub(super) async fn ask_again(
+        &self,
+        l2: &L2,
+        group: Vec<Leader>,
+    ) -> (Vec<Leader>, Vec<Leader>) {
+        let Round { ready, mut held, changed } = self.ask(l2, group).await;
+        held.extend(changed);
+        (ready, held)
+    }
+
     async fn ask(&self, l2: &L2, mut ready: Vec<Leader>) -> Round {
         let asking: Vec<_> = ready.extract_if(.., |leader| leader.located().is_some()).collect();
         let mut round = Round { ready, held: Vec::new(), changed: Vec::new() };
@@ -107,15 +119,14 @@ impl Leases {
             leader.checked(asked_at, None);
             match reply {
                 Ok(LeaseReply::Granted(lease)) => {
-                    let (key, lease) = (key.clone(), self.shared.hold(lease));
-                    leader.set_l2(L2State::Leased { key, lease });
+                    leader.stop_asking(Some(self.shared.hold(lease)));
                     round.ready.push(leader);
                 }
                 Ok(LeaseReply::Held(holder)) if leader.request.is_awaited() => {
                     if self.keeps_waiting(&mut leader, holder) {
                         round.held.push(leader);
                     } else {
-                        leader.set_l2(L2State::LocalOnly);
+                        leader.stop_asking(None);
                         round.ready.push(leader);
                     }
                 }

@@ -1,41 +1,50 @@
 //! Stages 3 and 6: what may be loaded, and one call of a loader under the origin guard.
 
 mod backoff;
+mod call;
 mod gate;
+mod good_keys;
+mod waiting;
 
-use std::collections::BTreeSet;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::select_all;
 use seawall_invalidation::unique_id;
 use seawall_l1::{AnyValue, KeyId};
 use seawall_policy::Purpose;
-use seawall_resilience::{Priority, Refusal, deadline_after};
+use seawall_resilience::{Priority, Refusal, Verdict, deadline_after};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use self::backoff::Backoff;
+use self::call::{loader_panicked, run_loader, wanted_by};
 pub(crate) use self::gate::Gate;
-pub(super) use self::gate::Turns;
-use self::gate::{LoadPermit, Partition};
+use self::gate::Partition;
+pub(super) use self::gate::{LoadPermit, Turns};
+use self::good_keys::GoodKeys;
+use self::waiting::{highest_priority, outranked, wait_for_permit};
 use super::context::Context;
-use super::flight::{BLOCKED_AFTER, Found, Outcome, Stage};
-use super::functions::{Functions, Loaded, Wanted};
+use super::flight::{Outcome, Stage};
+use super::functions::Loaded;
 use super::leader::{L2State, Leader};
 use super::nested::{LoadChain, Nesting};
 use super::scoped::Abandoned;
 use super::tracker::Tracker;
-use crate::answer::InputTrust;
+
 use crate::observe::{Ending, Spans};
-use crate::{Error, ErrorKind, Source};
+use crate::settings::SharedGuard;
+use crate::{Error, ErrorKind};
 
 /// A key that falls due while this many are being refreshed keeps its value until a later read.
 const MAX_REFRESHES: usize = 256;
+/// A load does not look stuck before it has run for this long, and twice as long as the last one did.
+const LEAST_PATIENCE_MS: u64 = 400;
+/// A write this soon before a load may have mended the row, so the key's pause does not apply.
+const MENDED_WITHIN: Duration = Duration::from_secs(3);
 
 /// A flight whose load succeeded, and the value if there is such a row.
 pub(super) type LoadedRow = (Leader, Option<AnyValue>);
@@ -47,12 +56,23 @@ pub(crate) struct Origin {
     gate: Gate,
     refreshes: Arc<Semaphore>,
     backoff: Backoff,
+    good_keys: GoodKeys,
+    /// How long a load may take without looking stuck, in milliseconds.
+    patience_ms: AtomicU64,
 }
 
 impl Origin {
     pub(crate) fn new(context: Arc<Context>, gate: Gate) -> Self {
         let refreshes = Arc::new(Semaphore::new(MAX_REFRESHES));
-        Self { context, id: unique_id(), gate, refreshes, backoff: Backoff::default() }
+        Self {
+            context,
+            id: unique_id(),
+            gate,
+            refreshes,
+            backoff: Backoff::default(),
+            good_keys: GoodKeys::default(),
+            patience_ms: LEAST_PATIENCE_MS.into(),
+        }
     }
 
     /// Ends a flight that is not going to be allowed its load.
@@ -64,9 +84,7 @@ impl Origin {
             ));
         } else if self.gate.is_refusing(self.partition_of(&leader), || leader.state().priority()) {
             self.refuse(leader, Error::refused(Refusal::BreakerOpen));
-        } else if leader.has_backup()
-            && let Some(error) = self.backoff.recent_failure(leader.hash(), self.context.env.now())
-        {
+        } else if let Some(error) = self.recent_failure(&leader) {
             leader.fail(error);
         } else if leader.request.is_awaited()
             && !leader.state().has_unlimited_waiter()
@@ -80,12 +98,27 @@ impl Origin {
         None
     }
 
+    /// The error of a key that is being left alone: after one failure if it has a value to stand in, and
+    /// otherwise after several.
+    fn recent_failure(&self, leader: &Leader) -> Option<Error> {
+        let Context { env, writer, record, .. } = &*self.context;
+        let (error, keeps_failing) = self.backoff.recent_failure(leader.hash(), env.now())?;
+        let is_hopeless = || {
+            keeps_failing
+                && leader.request.is_awaited()
+                && !writer
+                    .log()
+                    .may_have_changed_within(&[record.name_of(leader.id())], MENDED_WITHIN)
+        };
+        (leader.has_backup() || is_hopeless()).then_some(error)
+    }
+
+    /// A canary tests the origin as a whole, and so has none.
     pub(super) fn partition_of(&self, leader: &Leader) -> Partition {
-        self.context
-            .functions
-            .partition_of
-            .as_ref()
-            .map(|partition_of| partition_of(&leader.request.key))
+        let partition_of = self.context.functions.partition_of.as_ref();
+        partition_of
+            .filter(|_| leader.request.purpose != Purpose::Canary)
+            .map(|of| of(&leader.request.key))
     }
 
     pub(super) fn turns(&self, batches: &[Vec<Leader>]) -> Turns {
@@ -122,21 +155,35 @@ impl Origin {
         }
     }
 
-    /// Ends the flights that are refused or fail. Returns the rest, and how long the loader took.
-    pub(super) async fn load(&self, mut group: Vec<Leader>) -> (Vec<LoadedRow>, Duration) {
-        // A flight whose loader has gone with its caller gives up its lease and its place at once.
+    /// Gets one permit for the group. Flights that are refused are ended and taken out of it.
+    pub(super) async fn permit(&self, group: &mut Vec<Leader>) -> Option<LoadPermit> {
+        let partition = self.partition_of(group.first()?);
         let caller = group.first().and_then(|it| it.request.loader.as_ref()?.scoped_caller());
-        let permit = match caller {
-            Some(caller) => {
-                Box::pin(caller.gone.run_until_cancelled(self.permit(&mut group))).await.flatten()
+        let permit = match self.gate.try_acquire(partition, &highest_priority(group)?) {
+            Ok(permit) => Some(permit),
+            Err(refusal) => {
+                let refuse = |leader, refusal| self.refuse(leader, Error::refused(refusal));
+                let waiting =
+                    Box::pin(wait_for_permit(&self.gate, group, partition, refusal, refuse));
+                match caller {
+                    // A flight whose loader has gone with its caller gives up its place at once.
+                    Some(caller) => caller.gone.run_until_cancelled(waiting).await.flatten(),
+                    None => waiting.await,
+                }
             }
-            None => self.permit(&mut group).await,
         };
-        let Some(permit) = permit else {
-            group.into_iter().for_each(|leader| leader.end(Outcome::Retry));
-            return Default::default();
-        };
+        if permit.is_none() {
+            group.drain(..).for_each(|leader| leader.end(Outcome::Retry));
+        }
+        permit
+    }
 
+    /// Ends the flights that fail. Returns the rest, and how long the loader took.
+    pub(super) async fn load(
+        &self,
+        mut group: Vec<Leader>,
+        permit: LoadPermit,
+    ) -> (Vec<LoadedRow>, Duration) {
         let began = Instant::now();
         let results = match self.call(&mut group, permit).await {
             Ok(results) => results,
@@ -146,7 +193,11 @@ impl Origin {
             }
         };
         let (took, mut rows) = (began.elapsed(), Vec::with_capacity(group.len()));
+        // It rises slowly, because a load that was stuck took long too.
+        let patience = (2 * took.as_millis() as u64).min(2 * self.patience_ms.load(Relaxed));
+        self.patience_ms.store(patience.max(LEAST_PATIENCE_MS), Relaxed);
 
+        let is_batch = group.len() > 1;
         for (place, (leader, result)) in group.into_iter().zip(results).enumerate() {
             let ending = match &result {
                 Ok(Some(_)) => Ending::Found,
@@ -163,57 +214,12 @@ impl Origin {
                     self.backoff.succeeded(leader.hash());
                     rows.push((leader, value));
                 }
+                // A batch's error does not say which of its keys is to blame.
+                Err(error) if is_batch && leader.old_value().is_none() => leader.fail(error),
                 Err(error) => self.fail_and_back_off(leader, error),
             }
         }
         (rows, took)
-    }
-
-    /// Gets one permit for the group. Flights that are refused are ended and taken out of it.
-    async fn permit(&self, group: &mut Vec<Leader>) -> Option<LoadPermit> {
-        let partition = self.partition_of(group.first()?);
-        let refusal = match self.gate.try_acquire(partition, &highest_priority(group)?) {
-            Ok(permit) => return Some(permit),
-            Err(refusal) => refusal,
-        };
-        Box::pin(self.wait_for_permit(group, partition, refusal)).await
-    }
-
-    async fn wait_for_permit(
-        &self,
-        group: &mut Vec<Leader>,
-        partition: Partition,
-        refusal: Refusal,
-    ) -> Option<LoadPermit> {
-        // A read that has a value to fall back on does not wait.
-        let impatient =
-            group.extract_if(.., |leader| !leader.request.may_queue() || leader.has_backup());
-        impatient.for_each(|leader| self.refuse(leader, Error::refused(refusal)));
-
-        group.iter().for_each(|leader| leader.state().enter(Stage::Guard));
-        let span = tracing::info_span!("seawall.guard_wait");
-        loop {
-            let (priority, deadline) = (highest_priority(group)?, Leader::first_deadline(&*group)?);
-            // A slow partition's refreshes would otherwise come to hold every place for a refresh.
-            let queues = !matches!(priority, Priority::Background)
-                || group.iter().any(|it| it.request.purpose != Purpose::Refresh);
-            let acquire = self.gate.acquire(partition, priority.clone(), deadline, queues);
-            let acquired = tokio::select! {
-                biased;
-                acquired = acquire.instrument(span.clone()) => acquired,
-                () = outranked(group, &priority) => continue,
-            };
-            match acquired {
-                Ok(permit) => return Some(permit),
-                Err(refusal) => {
-                    // A batch can hold reads of different ages, and the younger ones go on waiting.
-                    let for_all = matches!(refusal, Refusal::QueueFull | Refusal::BreakerOpen);
-                    let refused =
-                        group.extract_if(.., |it| for_all || it.request.deadline <= deadline);
-                    refused.for_each(|it| self.refuse(it, Error::refused(refusal)));
-                }
-            }
-        }
     }
 
     /// The waiters have loaders of their own, so a panic is the error of the leader alone.
@@ -230,7 +236,7 @@ impl Origin {
     async fn call(
         &self,
         group: &mut [Leader],
-        permit: LoadPermit,
+        mut permit: LoadPermit,
     ) -> Result<Vec<Loaded>, Abandoned> {
         let Context { name, functions, .. } = &*self.context;
         let parent = group.iter().find_map(|leader| leader.request.chain.clone());
@@ -241,14 +247,21 @@ impl Origin {
         let log = self.context.writer.log();
         group.iter_mut().for_each(|leader| leader.set_mark(log.mark()));
         let tracker = Arc::new(Tracker::new(log));
-        let chain = LoadChain::new(parent, self.id, keys, permit.as_parent());
+        let chain = LoadChain::new(
+            parent,
+            self.id,
+            keys,
+            permit.as_parent(),
+            self.gate.place_of(&mut permit),
+        );
         self.context.note_load();
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());
-        let deadline = deadline_after(self.context.settings().load_timeout);
+        let (began, deadline) =
+            (Instant::now(), deadline_after(self.context.settings().load_timeout));
         for leader in &*group {
-            leader.state().enter(Stage::Load { deadline });
+            leader.state().enter(Stage::Load { began, deadline });
             if let L2State::Leased { lease, .. } = leader.l2() {
                 lease.keep_until(deadline);
             }
@@ -268,21 +281,28 @@ impl Origin {
         let mut is_a_partitions = false;
         let error = match ended {
             Ok(Ok(results)) => {
-                permit.succeeded();
-
+                permit.finish(Verdict::Succeeded, subject);
+                let good = group.iter().zip(&results).find(|(_, result)| result.is_ok());
+                good.iter()
+                    .for_each(|(it, _)| self.good_keys.add(&it.request.key, chain.has_read()));
                 return Ok(results);
             }
             Ok(Err(error)) => {
                 let error = match error.downcast::<Abandoned>() {
                     Ok(why) => {
                         if let Abandoned::Panicked = *why {
-                            permit.failed(subject);
+                            permit.finish(Verdict::Failed, subject);
+                            self.shared_guard().send_canary_if_wanted();
                         }
                         return Err(*why);
                     }
                     Err(error) => error,
                 };
-                let is_failure = functions.is_origin_failure.as_ref().is_none_or(|it| it(&*error));
+                let judge = functions
+                    .is_origin_failure
+                    .as_ref()
+                    .or(self.shared_guard().is_origin_failure());
+                let is_failure = judge.is_none_or(|it| it.0(&*error));
                 let nested = chain.read_behind(&*error);
                 is_a_partitions = nested.is_some() && chain.has_failed_partition();
                 Error::of_loader(is_failure, error, nested)
@@ -290,14 +310,25 @@ impl Origin {
             Err(error) => error,
         };
         match (error.kind(), error.root_kind()) {
-            (ErrorKind::Rejected, _) => permit.succeeded(),
+            (ErrorKind::Rejected, _) => permit.finish(Verdict::Succeeded, subject),
             // Neither says anything about the origin.
             (_, ErrorKind::CallerLimited | ErrorKind::Closed) => drop(permit),
             // A nested read failed, and its partition's breaker has counted that. Do not count it again.
             _ if is_a_partitions => drop(permit),
-            _ => permit.failed(subject),
+            _ => permit.finish(self.verdict_on(&error, began), subject),
         }
+        self.shared_guard().send_canary_if_wanted();
         Ok(vec![Err(error); group.len()])
+    }
+
+    /// An error that takes this long is mostly a driver's own timeout, and no bad key.
+    pub(super) fn verdict_on(&self, error: &Error, began: Instant) -> Verdict {
+        let is_slow = began.elapsed() > self.context.settings().load_timeout / 2;
+        if is_slow || error.root_kind() == ErrorKind::LoadTimeout {
+            Verdict::TimedOut
+        } else {
+            Verdict::Failed
+        }
     }
 
     pub(super) fn refuse(&self, leader: Leader, error: Error) {
@@ -312,9 +343,13 @@ impl Origin {
         }
     }
 
-    /// Keeps a key that has a value from being loaded again at once.
+    /// Keeps a key that fails from being loaded again at once.
     fn fail_and_back_off(&self, leader: Leader, error: Error) {
-        if leader.old_value().is_some() && (error.allows_backup() || !leader.request.is_awaited()) {
+        let is_for_the_key = match leader.old_value() {
+            Some(_) => error.allows_backup() || !leader.request.is_awaited(),
+            None => leader.request.is_awaited() && error.allows_backup() && !error.is_overload(),
+        };
+        if is_for_the_key {
             self.backoff.failed(leader.hash(), self.context.env.now(), &error);
         }
         leader.fail(error);
@@ -348,60 +383,26 @@ impl Origin {
         chain.is_loading(self.id, id)
     }
 
+    /// For how long a read with a loader of its own waits for another's load before it runs that.
+    pub(super) fn patience(&self) -> Duration {
+        Duration::from_millis(self.patience_ms.load(Relaxed))
+    }
+
+    /// Whether the guard has a permit free, or can have one from the fleet's budget.
+    pub(super) fn has_room(&self) -> bool {
+        let guard = self.gate.guard().snapshot();
+        guard.waiting == 0 && guard.running < guard.limit_on_demand
+    }
+
+    pub(super) fn shared_guard(&self) -> &SharedGuard {
+        self.gate.shared_guard()
+    }
+
+    pub(super) fn good_keys(&self) -> &GoodKeys {
+        &self.good_keys
+    }
+
     pub(super) fn backoff(&self) -> &Backoff {
         &self.backoff
-    }
-}
-
-fn wanted_by<'a>(group: &'a mut [Leader], functions: &Functions, tracker: &Tracker) -> Wanted<'a> {
-    let [leader] = group else {
-        return Wanted::Many(group.iter().map(|it| (&it.request.key, it.id())).collect());
-    };
-    let reloads = functions.reloader.is_some() && leader.request.loader.is_none();
-    let old = reloads.then(|| value_to_reload(leader, functions, tracker)).flatten();
-    let (own_loader, is_for_a_caller) = (leader.request.loader.take(), leader.request.is_awaited());
-    Wanted::One { key: &leader.request.key, own_loader, old, is_for_a_caller }
-}
-
-/// The old value, if a `reloader` may have it. The new one then depends on all that it was made from.
-fn value_to_reload(leader: &Leader, functions: &Functions, tracker: &Tracker) -> Option<AnyValue> {
-    let (Found { entry, source, is_unverified }, _) =
-        leader.state().read(|status| status.old.clone())?;
-    // If the result is for Redis, the value that is found unchanged must be Redis's too. L1's may have
-    // been invalidated.
-    let is_for_redis = matches!(leader.l2(), L2State::Leased { .. });
-    let is_good = (!is_for_redis || source == Source::L2)
-        && entry.inputs == InputTrust::Checked
-        && (!is_unverified || entry.dependencies.is_empty())
-        && leader.dependencies_stand(&entry.dependencies);
-    let value = entry.value.filter(|_| is_good)?;
-    let tags = BTreeSet::from_iter(functions.tags_of(&leader.request.key, Some(&value)));
-    tracker.add_own(entry.dependencies.written().iter().filter(|it| !tags.contains(it)).cloned());
-    Some(value)
-}
-
-/// A loader that blocks its thread cannot be cancelled. It keeps its permit until it returns, but its
-/// waiters give up at the deadline, and its late result is dropped.
-async fn run_loader<T>(loading: impl Future<Output = T>, deadline: Instant) -> Result<T, Error> {
-    match timeout_at(deadline, AssertUnwindSafe(loading).catch_unwind()).await {
-        Ok(Ok(output)) if Instant::now() <= deadline + BLOCKED_AFTER => Ok(output),
-        Ok(Err(_)) => Err(loader_panicked()),
-        Ok(Ok(_)) | Err(_) => Err(Error::load_timed_out()),
-    }
-}
-
-/// It leaves out the panic's message, which can quote a value.
-fn loader_panicked() -> Error {
-    Error::new(ErrorKind::Panicked, "the loader panicked")
-}
-
-fn highest_priority(group: &[Leader]) -> Option<Priority> {
-    group.iter().map(|leader| leader.state().priority()).max_by_key(Priority::rank)
-}
-
-/// Waits until a waiter of the group has a higher priority than this.
-async fn outranked(group: &[Leader], priority: &Priority) {
-    while highest_priority(group).is_some_and(|highest| highest.rank() <= priority.rank()) {
-        select_all(group.iter().map(|leader| Box::pin(leader.state().raised()))).await;
     }
 }

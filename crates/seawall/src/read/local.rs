@@ -1,8 +1,8 @@
 //! A keyspace's L1, with the hit, the hot keys and the mode.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,6 +37,9 @@ pub(crate) struct LocalLevel {
     is_local: bool,
     /// Its place in [`MODES`].
     mode: AtomicU8,
+    is_diverting_hits: AtomicBool,
+    /// Held while L1 is given its terms, so that the latest ones stay.
+    adjusting: Mutex<()>,
     counters: Arc<Counters>,
 }
 
@@ -55,6 +58,8 @@ impl LocalLevel {
             record: Arc::clone(&context.record),
             is_local: context.functions.encoding.is_local(),
             mode: AtomicU8::new(settings.mode as u8),
+            is_diverting_hits: false.into(),
+            adjusting: Mutex::default(),
             counters: Arc::clone(&context.counters),
         }
     }
@@ -134,7 +139,24 @@ impl LocalLevel {
     /// clear L1, which voids the flights that saw the old mode.
     pub(crate) fn adjust(&self, context: &Context) {
         self.mode.store(context.settings().mode as u8, SeqCst);
-        self.l1.set_terms(terms(context));
+        self.renew_terms(context);
+    }
+
+    /// While this is on, a read that L1 can answer takes the way of a miss to its answer.
+    pub(super) fn divert_hits(&self, context: &Context, is_on: bool) {
+        if self.is_diverting_hits.swap(is_on, SeqCst) != is_on {
+            self.renew_terms(context);
+        }
+    }
+
+    pub(super) fn is_diverting_hits(&self) -> bool {
+        self.is_diverting_hits.load(SeqCst)
+    }
+
+    fn renew_terms(&self, context: &Context) {
+        let (_adjusting, terms) = (self.adjusting.lock(), terms(context));
+        let serves_hits = terms.serves_hits && !self.is_diverting_hits();
+        self.l1.set_terms(Terms { serves_hits, ..terms });
     }
 
     /// To be called once a second. `is_last` if the next call may be long in coming.

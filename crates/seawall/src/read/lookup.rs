@@ -147,6 +147,9 @@ impl CacheLookup {
         let best = match in_l2 {
             Some(mut entry) => {
                 self.context.functions.weigh(&leader.request.key, &mut entry);
+                self.origin
+                    .good_keys()
+                    .add_if_room(&leader.request.key, !entry.dependencies.is_empty());
                 leader.fill_l1(Some(entry.clone()));
                 Some(self.with_limits(Found::new(entry, Source::L2), Verification::Checked))
             }

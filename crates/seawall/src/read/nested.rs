@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use seawall_l1::KeyId;
 use seawall_resilience::{Guard, ParentPermit};
 
+use super::ceiling::{CeilingPlace, Pause};
 use super::tracker::Tracker;
 use crate::Error;
 
@@ -86,6 +87,8 @@ pub(super) struct LoadChain {
     /// Sorted.
     keys: Vec<KeyId>,
     permit: ParentPermit,
+    ceiling: Arc<CeilingPlace>,
+    has_read: AtomicBool,
     /// The latest errors that its reads have returned.
     errors: Mutex<Vec<Error>>,
     has_failed_partition: AtomicBool,
@@ -98,6 +101,7 @@ impl LoadChain {
         keyspace: u64,
         mut keys: Vec<KeyId>,
         permit: ParentPermit,
+        ceiling: Arc<CeilingPlace>,
     ) -> Arc<Self> {
         keys.sort_unstable();
         Arc::new(Self {
@@ -105,6 +109,8 @@ impl LoadChain {
             keyspace,
             keys,
             permit,
+            ceiling,
+            has_read: AtomicBool::new(false),
             errors: Mutex::default(),
             has_failed_partition: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
@@ -114,6 +120,21 @@ impl LoadChain {
     /// From now on, a task that the loader has left running reads like any other.
     pub(super) fn end(&self) {
         self.has_ended.store(true, SeqCst);
+        self.ceiling.give_up();
+    }
+
+    /// The loader is about to wait for another load.
+    pub(super) fn pause(&self) -> Pause {
+        self.ceiling.pause()
+    }
+
+    pub(super) fn note_read(&self) {
+        self.has_read.store(true, SeqCst);
+    }
+
+    /// Whether the loader has read through the cache.
+    pub(super) fn has_read(&self) -> bool {
+        self.has_read.load(SeqCst)
     }
 
     fn is_running(&self) -> bool {

@@ -8,6 +8,7 @@ use std::slice;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, join};
 use seawall_resilience::deadline_after;
 use tracing::{Instrument, Span};
 
@@ -17,10 +18,11 @@ use super::context::Context;
 use super::filter::FilterStage;
 use super::leader::Leader;
 use super::lease::Leases;
-use super::load::Origin;
+use super::load::{LoadPermit, Origin};
 use super::lookup::CacheLookup;
 use super::shared::SharedLevel;
 use super::shared_lookup::{Member, Rest, SharedLookup};
+use crate::backend::L2;
 use crate::observe::Spans;
 
 pub(crate) struct Pipeline {
@@ -148,16 +150,48 @@ impl Pipeline {
         for leader in batch.iter_mut().filter(|it| !it.request.is_awaited()) {
             leader.request.deadline = deadline_after(self.context.settings().max_wait);
         }
-        let Some(l2) = self.shared.l2() else { return self.load_and_store(batch).await };
+        self.lease_and_load(batch).await;
+    }
+
+    async fn lease_and_load(&self, batch: Vec<Leader>) {
+        let Some(l2) = self.shared.l2() else { return self.get_permit_and_load(batch).await };
         // 5. Take the leases. Keys that another instance is loading wait for its value, and come out
         //    in a later group only if that does not arrive.
         let groups = self.leases.acquire(l2, batch);
-        groups.for_each_concurrent(None, |group| self.load_and_store(group)).await;
+        groups.for_each_concurrent(None, |group| self.get_permit_and_load(group)).await;
     }
 
-    async fn load_and_store(&self, group: Vec<Leader>) {
-        // 6. Get a permit from the origin guard, and call the loader.
-        let (loaded, took) = self.origin.load(group).await;
+    async fn get_permit_and_load(&self, mut group: Vec<Leader>) {
+        // 6. Get a permit from the origin guard. A group that has to wait for one gives up its leases, so
+        //    that an instance with a free permit can do the load.
+        let Some(permit) = self.origin.permit(&mut group).await else { return };
+        match self.shared.l2().filter(|_| group.iter().any(|it| it.located().is_some())) {
+            Some(l2) => self.lease_again_and_load(l2, group, permit).await,
+            None => self.load_and_store(group, permit).await,
+        }
+    }
+
+    fn lease_again_and_load<'a>(
+        &'a self,
+        l2: &'a L2,
+        group: Vec<Leader>,
+        permit: LoadPermit,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let (ready, waiting) = self.leases.ask_again(l2, group).await;
+            let loading = async {
+                if ready.is_empty() {
+                    permit.give_back()
+                } else {
+                    self.load_and_store(ready, permit).await
+                }
+            };
+            join(loading, self.lease_and_load(waiting)).await;
+        })
+    }
+
+    async fn load_and_store(&self, group: Vec<Leader>, permit: LoadPermit) {
+        let (loaded, took) = self.origin.load(group, permit).await;
         // The waiters do not wait for the rest, but a shutdown does.
         let _pending = self.context.env.pending_tasks().token();
         if let Some(filter) = &self.filter {

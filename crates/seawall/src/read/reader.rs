@@ -20,8 +20,10 @@ use seawall_policy::{FOREVER, Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
 use tokio::time::Instant;
 
+use super::canary::CanarySender;
+use super::ceiling::Pause;
 use super::context::Context;
-use super::flight::{Flight, FlightState, Route, Stage, Starter};
+use super::flight::{Flight, FlightState, Route, Stage, Starter, Store};
 use super::freshness::Freshness;
 use super::functions::OwnLoader;
 use super::launcher::Launcher;
@@ -48,6 +50,7 @@ pub(crate) struct Reader {
     origin: Arc<Origin>,
     pipeline: Arc<Pipeline>,
     launcher: Arc<Launcher>,
+    canaries: Arc<CanarySender>,
 }
 
 /// What a caller asks for.
@@ -70,6 +73,8 @@ struct Reading {
     route: Route,
     /// The loader call that makes this read, if any.
     nesting: Option<Nesting>,
+    /// That call's pause, once the read has to wait.
+    pause: Option<Pause>,
     start: Start,
     assurance: Assurance,
     /// Every later flight began after the read had its assurance, and so has all that it must see.
@@ -112,7 +117,9 @@ impl Reader {
         launcher: Arc<Launcher>,
     ) -> Self {
         let freshness = Freshness::new(Arc::clone(&context));
-        Self { context, freshness, local, lookup, origin, pipeline, launcher }
+        let canaries =
+            CanarySender::start(context.clone(), local.clone(), origin.clone(), launcher.clone());
+        Self { context, freshness, local, lookup, origin, pipeline, launcher, canaries }
     }
 
     /// If the instance is trusted, the read's flight begins at once, and not when the future is polled.
@@ -218,6 +225,7 @@ impl Reader {
         }
         let (chain, route) = (read.nesting.as_ref().map(Nesting::chain).cloned(), read.route);
 
+        chain.iter().for_each(|chain| chain.note_read());
         let is_through_cache = route == Route::ThroughCache;
         let starter = Starter {
             has_own_loader: read.loader.is_some(),
@@ -237,6 +245,7 @@ impl Reader {
             let now = self.local.now();
             let held = miss.held.as_ref().filter(|_| is_through_cache && !self.local.is_bypassed());
             if let Some(found) = self.lookup.servable(&read.id, held, now) {
+                self.canaries.use_hit(&read.key, &mut read.loader);
                 if now >= found.entry.life.refresh_at {
                     let key = (&read.key, &read.id[..]);
                     if let Some(refresh) = self.launcher.lead_refresh(key, miss, &mut read.loader) {
@@ -249,6 +258,7 @@ impl Reader {
                 let message = "a loader asked for a key that it is loading itself";
                 return Step::Done(Err(Error::new(ErrorKind::Recursive, message)));
             }
+            read.pause = read.pause.take().or_else(|| Some(chain.as_ref()?.pause()));
             let phase = |flight: &FlightState| {
                 if shares {
                     return flight.phase(route, now, read.has_waited);
@@ -309,6 +319,9 @@ impl Reader {
             if let (Some(tracker), Step::Wait(waiter), Err(_)) = (read.tracker(), &step, &result) {
                 waiter.hand_on_inputs(tracker, &self.context, &self.local);
             }
+            if let Some(pause) = read.pause.take() {
+                Box::pin(pause.end(read.start.end)).await;
+            }
             self.conclude(&read, result).await
         }
     }
@@ -319,16 +332,14 @@ impl Reader {
         step: &mut Step,
         lead: impl Fn(Leader),
     ) -> Result<Answer, Error> {
-        let (env, Start { wait_until, end, .. }) = (&self.context.env, read.start);
+        let (env, wait_until) = (&self.context.env, read.start.wait_until);
         loop {
             let waited = match &*step {
                 Step::Done(result) => break result.clone(),
-                Step::Wait(waiter) => {
-                    let Self { context, local, lookup, launcher, .. } = self;
-                    waiter
-                        .wait(Surroundings { context, local, lookup, launcher }, &read.key, end)
-                        .await
-                }
+                Step::Wait(waiter) => match self.wait_for(waiter, read).await {
+                    Waited::Rescue => Box::pin(self.rescue(waiter, read, &lead)).await,
+                    waited => waited,
+                },
                 Step::Queue(ahead) => Box::pin(wait_for_any(env, ahead, wait_until)).await,
             };
             match (waited, env.runtime().check()) {
@@ -339,11 +350,54 @@ impl Reader {
                     Err(error) => break Err(error),
                 },
                 (Waited::UseOwnLoader, _) => read.rejections += 1,
-                (Waited::Retry, _) => {}
+                (Waited::Retry | Waited::Rescue, _) => {}
             }
             read.has_waited = true;
             let miss = self.probe(read);
             *step = self.join_or_lead(read, miss, &lead);
+        }
+    }
+
+    fn wait_for(&self, waiter: &Waiter, read: &Reading) -> impl Future<Output = Waited> {
+        let Self { context, local, lookup, launcher, origin, .. } = self;
+        let around = Surroundings { context, local, lookup, launcher, origin };
+        waiter.wait(around, &read.key, read.start.end, read.loader.is_some())
+    }
+
+    /// Runs the read's own loader beside a load that looks stuck, and gives that load's other waiters the
+    /// answer. If it gets none, the read goes back to waiting. The stuck load keeps its lease.
+    async fn rescue(
+        &self,
+        stuck: &Waiter,
+        read: &mut Reading,
+        lead: impl FnOnce(Leader),
+    ) -> Waited {
+        let (now, chain) = (self.local.now(), read.nesting.as_ref().map(Nesting::chain).cloned());
+        let (priority, route) =
+            (self.origin.priority(chain.as_deref()), Route::OriginOnly(Store::Nowhere));
+        let is_scoped = read.loader.as_ref().is_some_and(OwnLoader::is_scoped);
+        let state = FlightState::new(
+            priority.clone(),
+            Stage::Lookup,
+            Starter { route, has_own_loader: true, is_scoped },
+        );
+        state.update(|status| status.is_private = self.freshness.may_be_in_transaction(&read.id));
+        let flight = self.local.l1().unlisted_flight(&read.id, now, false, state);
+        let request =
+            Request::new(read.key.clone(), Purpose::Read, deadline_after(self.origin.patience()));
+        let request = Request { loader: read.loader.take(), caller: read.caller, chain, ..request };
+        lead(Leader::new(&self.local, Arc::clone(&flight), request));
+        let own = Waiter::new(flight, Joined::AsLeader, (now, read.assurance), priority, true);
+        match self.wait_for(&own, read).await {
+            Waited::Done(Ok(answer)) => {
+                stuck.flight().payload.share_rescue(&own.flight().payload);
+                Waited::Done(Ok(answer))
+            }
+            Waited::Done(Err(error)) if !error.allows_backup() => Waited::Done(Err(error)),
+            failed => match self.wait_for(stuck, read).await {
+                Waited::Done(result) => Waited::Done(result),
+                _ => failed,
+            },
         }
     }
 
@@ -408,6 +462,7 @@ impl Reading {
                 caller,
                 route,
                 nesting,
+                pause: None,
                 start,
                 assurance,
                 latest_flight: local.latest_flight(),

@@ -49,17 +49,19 @@ impl Request {
         self.purpose == Purpose::Read
     }
 
-    /// Whether it only tests the cache, and so gives way to everything else.
+    /// Whether it only tests the cache or the origin, so that no read is the worse for its refusal.
     pub(super) fn is_optional(&self) -> bool {
-        matches!(self.purpose, Purpose::Audit | Purpose::Verify)
+        matches!(self.purpose, Purpose::Audit | Purpose::Verify | Purpose::Canary)
     }
 
     /// Whether it may wait for the origin guard.
     pub(super) fn may_queue(&self) -> bool {
         // The caller of `get_scoped` has its answer by now, and waits only to run the refresh.
-        let holds_up_caller = self.purpose == Purpose::Refresh
-            && self.loader.as_ref().is_some_and(OwnLoader::is_scoped);
-        !self.is_optional() && !holds_up_caller && self.unchecked_permit.is_none()
+        let holds_up_caller =
+            !self.is_awaited() && self.loader.as_ref().is_some_and(OwnLoader::is_scoped);
+        (!self.is_optional() || self.purpose == Purpose::Canary)
+            && !holds_up_caller
+            && self.unchecked_permit.is_none()
     }
 
     /// Its readers are served the old value, and the load is background work.

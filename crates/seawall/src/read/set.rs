@@ -142,7 +142,13 @@ impl NewValue {
         }
         if let Some(lease) = lease.filter(|_| leader.is_cached()) {
             let key = shared.locate(vec![&id]).await.pop().and_then(Result::ok);
-            leader.set_l2(key.map_or(L2State::Uncached, |key| L2State::Leased { key, lease }));
+            match key {
+                Some(key) => {
+                    leader.locate_at(Ok(key));
+                    leader.stop_asking(Some(lease));
+                }
+                None => _ = leader.set_l2(L2State::Uncached),
+            }
         }
         match leader.is_cached() {
             true => committer.commit(vec![(leader, entry)]).await,

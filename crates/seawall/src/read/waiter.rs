@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::context::Context;
 use super::flight::{Flight, FlightStatus, Found, Outcome, Route, Stage};
 use super::launcher::{Cached, Launcher};
+use super::load::Origin;
 use super::local::LocalLevel;
 use super::lookup::CacheLookup;
 use super::tracker::Tracker;
@@ -27,6 +28,7 @@ pub(super) struct Surroundings<'a> {
     pub(super) local: &'a LocalLevel,
     pub(super) lookup: &'a CacheLookup,
     pub(super) launcher: &'a Launcher,
+    pub(super) origin: &'a Origin,
 }
 
 pub(super) struct Waiter {
@@ -47,6 +49,8 @@ pub(super) enum Waited {
     Done(Result<Answer, Error>),
     PayAndRetry,
     UseOwnLoader,
+    /// The flight's load looks stuck, perhaps for want of something that this read's caller holds.
+    Rescue,
     Retry,
 }
 
@@ -78,14 +82,20 @@ impl Waiter {
         }
     }
 
-    /// Waits until `end` at the latest. The flight goes on without it.
+    pub(super) fn flight(&self) -> &Arc<Flight> {
+        &self.flight
+    }
+
+    /// Waits until `end` at the latest. The flight goes on without it. A read `may_rescue` if it has a
+    /// loader of its own.
     pub(super) async fn wait(
         &self,
         around: Surroundings<'_>,
         key: &AnyKey,
         end: Instant,
+        may_rescue: bool,
     ) -> Waited {
-        let Surroundings { context, local, lookup, launcher } = around;
+        let Surroundings { context, local, lookup, launcher, origin } = around;
         let (state, id, runtime) = (&self.flight.payload, self.flight.key(), context.env.runtime());
         // If the read that runs the loader left, no load would ever end.
         let runs_loader = self.joined == Joined::AsLeader && state.starter().is_scoped;
@@ -101,17 +111,12 @@ impl Waiter {
                 progressed.await;
                 continue;
             }
-            let (waited, old_is_servable, stage, blocked) = state.read(|status| {
+            let (waited, old, stage, blocked) = state.read(|status| {
                 let cut_off =
                     status.cut_off && !context.writer.is_strict() && lookup.is_out_of_reach(id);
                 let facts = WaiterFacts { cut_off, slow, ..self.facts(status, local) };
                 let waited = self.carry_out(for_waiter(facts), status);
-                (
-                    waited,
-                    facts.old.is_some_and(|it| it.servable),
-                    status.stage,
-                    status.may_be_blocked_at(load_timeout),
-                )
+                (waited, facts.old, status.stage, status.may_be_blocked_at(load_timeout))
             });
             match waited {
                 Some(waited) => return waited,
@@ -120,7 +125,7 @@ impl Waiter {
             }
             // The flight is a refresh whose old value this read may not trust. Redis can say
             // whether that value still stands, which is quicker than the load.
-            if old_is_servable
+            if old.is_some_and(|it| it.servable)
                 && let look_up =
                     launcher.look_up(key, id, Purpose::Read, self.assurance.is_current())
                 && let Some(Cached { found: Some(found), .. }) =
@@ -135,7 +140,17 @@ impl Waiter {
             }
             state.raise(&self.priority);
 
-            let wake_at = slow_from.min(blocked);
+            // A read that will get the old value after `soft_timeout` needs no rescue.
+            let patience = (may_rescue
+                && !(soft_timeout.is_some() && old.is_some_and(|it| it.is_backup)))
+            .then(|| origin.patience());
+            if patience.is_some_and(|patience| origin.has_room() && state.claim_rescue(patience)) {
+                return Waited::Rescue;
+            }
+            let rescue_at = patience.and_then(|patience| {
+                Some(state.read(|it| it.rescue_at(patience))?.max(deadline_after(patience / 8)))
+            });
+            let wake_at = slow_from.min(blocked).min(rescue_at.unwrap_or(end));
             if runtime.timeout_at(wake_at, progressed).await.is_some() {
                 continue;
             }
@@ -157,6 +172,13 @@ impl Waiter {
         tracker.downgrade(if is_current { inputs.trust } else { InputTrust::Degraded });
     }
 
+    /// The leader waits for its own load, which it may be running.
+    fn outcome<'a>(&self, status: &'a FlightStatus) -> Option<&'a Outcome> {
+        let is_fresh = |rescue: &&Outcome| matches!(rescue, Outcome::Answer(found) if self.joined_at < found.entry.life.fresh_until);
+        let rescue = status.rescue.as_ref().filter(|_| self.joined != Joined::AsLeader);
+        status.outcome.as_ref().or(rescue.filter(is_fresh))
+    }
+
     fn facts(&self, status: &FlightStatus, local: &LocalLevel) -> WaiterFacts {
         let dependencies_stand =
             |found: &Found| local.l1().dependencies_stand(&self.flight, &found.entry.dependencies);
@@ -166,7 +188,7 @@ impl Waiter {
             is_backup: local.now() < limits.backup_until
                 && local.l1().stands(&self.flight, &old.entry.dependencies),
         });
-        let end = status.outcome.as_ref().map(|outcome| match outcome {
+        let end = self.outcome(status).map(|outcome| match outcome {
             Outcome::Answer(_) if status.is_private && self.joined != Joined::AsLeader => {
                 FlightEnd::OtherLoaderRejected
             }
@@ -203,7 +225,7 @@ impl Waiter {
             };
             Found { source, ..found.clone() }.answer(self.joined_at, assurance)
         };
-        Some(Waited::Done(match (step, &status.outcome, &status.old) {
+        Some(Waited::Done(match (step, self.outcome(status), &status.old) {
             (WaiterStep::Answer, Some(Outcome::Answer(found)), _) => Ok(serve(found)),
             (WaiterStep::OldValue, _, Some((old, _))) => Ok(serve(old)),
             (WaiterStep::Backup, _, Some((old, _))) => Ok(Answer { stale: true, ..serve(old) }),

@@ -155,6 +155,10 @@ macro_rules! with_client_settings {
             /// reads. One that is killed, frozen or cut off holds writes up once, for at most 550 ms.
             Fixed consistency: Consistency = Consistency::Fresh, from Consistency,
                 set by level: Consistency;
+            /// How many loaders may run at once in all of the client's keyspaces together, above the limit
+            /// of each one's guard. By default 512, or twice the highest of those limits if that is more.
+            Live max_total_loads: Option<usize> = None, from usize,
+                set by loads: usize;
             /// How long [`Client::shutdown`] waits for writes. 2 s by default.
             Live shutdown_timeout: Duration = Duration::from_secs(2), from Time,
                 set by timeout: Duration;
@@ -194,6 +198,7 @@ impl ClientSettings {
     pub(crate) fn check(&self, has_credentials: bool) -> Result<(), Error> {
         require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
         require(self.journal_max_bytes >= 1 << 10, "journal_max_bytes", "must be at least 1 KiB")?;
+        require(self.max_total_loads != Some(0), "max_total_loads", "must be at least 1")?;
         for (setting, timeout) in
             [("connect_timeout", self.connect_timeout), ("command_timeout", self.command_timeout)]
         {

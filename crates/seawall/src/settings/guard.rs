@@ -38,12 +38,15 @@ impl Rate {
     }
 }
 
-/// When the origin's circuit breaker opens. By default: for 2 s, once half of at least 20 calls in
-/// 10 s have failed. A key that fails again within the window counts once.
+/// When the origin's circuit breaker opens, which it does for 2 s by default.
 ///
-/// Errors, panics and `load_timeout` are failures. An absent row is a success, and so is an error
-/// that `is_origin_failure` excuses. Since one bad row cannot open the breaker, lower `min_calls`
-/// for a keyspace with fewer than 20 keys in use.
+/// It suspects the origin once half of at least 20 loads in 10 s have failed, or 20 in a row. A key that
+/// fails again within the window counts once. If those took over half of `load_timeout`, it opens. But errors and panics may
+/// be the fault of bad keys, so it first loads keys that have loaded before, and opens only if three of
+/// those fail in a row. Where there is no such key, it opens after 30 failures in a row.
+///
+/// An absent row is a success, and so is an error that `is_origin_failure` excuses. Since one bad row
+/// cannot open the breaker, lower `min_calls` for a keyspace with fewer than 20 keys in use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Breaker {
     pub(crate) settings: BreakerSettings,
@@ -62,7 +65,7 @@ impl Breaker {
         Self { on: false, ..Self::default() }
     }
 
-    /// The share of failed calls that opens it: above 0, and at most 1.
+    /// The share of failed calls that makes it suspect the origin: above 0, and at most 1.
     pub fn threshold(mut self, share: f64) -> Self {
         self.settings.threshold = share;
         self
@@ -102,7 +105,8 @@ macro_rules! with_guard_settings {
     ($consumer:ident $($before:tt)*) => {
         $consumer! { $($before)* { GuardLimits
             /// How many loaders may run at once on this instance: 64 by default. Up to 10,000 more
-            /// wait their turn, for `max_wait`.
+            /// wait their turn, for `max_wait`. While reads keep arriving faster than they are served,
+            /// the newest go first, so that those which are served at all are served quickly.
             Live max_concurrent_loads: Option<usize> = None, from usize, set by loads: usize;
             /// How often this instance may call a loader. No limit by default.
             Live load_rate: Option<Rate> = None, from RateSection, set by rate: Rate;

@@ -1,12 +1,15 @@
 //! A client's guards, and where their limits come from.
 
 use std::collections::BTreeMap;
+use std::error::Error as StdError;
+use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use seawall_invalidation::unique_id;
-use seawall_resilience::{Guard, LowPriorityQuota, Share};
+use seawall_resilience::{Guard, LowPriorityQuota, Share, TroubledCap};
 
+use super::canaries::{Canaries, CanaryKeyspace};
 use super::table::Layer;
 use super::{GuardLimits, Sections};
 use crate::error::require;
@@ -15,6 +18,18 @@ use crate::{Error, ErrorKind};
 /// Divides the budgets of guards among the instances.
 pub(crate) trait Budgets: Send + Sync {
     fn set_budget(&self, guard_name: &str, guard: &Guard, budget: NonZeroUsize);
+}
+
+/// A user's `is_origin_failure`.
+#[derive(Clone)]
+pub(crate) struct IsFailure(pub(crate) Arc<dyn Fn(&LoaderError) -> bool + Send + Sync>);
+
+type LoaderError = dyn StdError + Send + Sync;
+
+impl fmt::Debug for IsFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("IsFailure")
+    }
 }
 
 /// What a guard is called, which says where in a configuration its limits are.
@@ -40,6 +55,9 @@ struct Parts {
     coded: GuardLimits,
     /// The first client to use it. Another may use it too, and leaves its limits alone.
     owner: OnceLock<u64>,
+    is_origin_failure: OnceLock<IsFailure>,
+    canaries: Canaries,
+    for_troubled_partitions: TroubledCap,
     for_verifying: LowPriorityQuota,
     for_unknown_keys: LowPriorityQuota,
 }
@@ -58,15 +76,36 @@ impl SharedGuard {
         Ok(Self(Arc::new(Parts {
             for_verifying: LowPriorityQuota::new(guard.clone()),
             for_unknown_keys: LowPriorityQuota::new(guard.clone()),
-            guard,
             name,
             coded,
             owner: OnceLock::new(),
+            is_origin_failure: OnceLock::new(),
+            canaries: Canaries::default(),
+            for_troubled_partitions: TroubledCap::new(guard.clone()),
+            guard,
         })))
     }
 
     pub(crate) fn guard(&self) -> &Guard {
         &self.0.guard
+    }
+
+    /// The first function that it is given stays.
+    pub(crate) fn set_is_origin_failure(&self, is_failure: IsFailure) {
+        self.0.is_origin_failure.get_or_init(|| is_failure);
+    }
+
+    pub(crate) fn is_origin_failure(&self) -> Option<&IsFailure> {
+        self.0.is_origin_failure.get()
+    }
+
+    pub(crate) fn add_keyspace(&self, keyspace: Weak<dyn CanaryKeyspace>) {
+        self.0.canaries.add(keyspace);
+    }
+
+    /// To be called when a load has failed.
+    pub(crate) fn send_canary_if_wanted(&self) {
+        self.0.canaries.send_if_wanted(self.guard());
     }
 
     /// The part of it that all its keyspaces together may use to verify hits.
@@ -79,6 +118,11 @@ impl SharedGuard {
         &self.0.for_unknown_keys
     }
 
+    /// The same, for partitions that were lately slow or failing.
+    pub(crate) fn for_troubled_partitions(&self) -> &TroubledCap {
+        &self.0.for_troubled_partitions
+    }
+
     pub(super) fn name(&self) -> &GuardName {
         &self.0.name
     }
@@ -88,8 +132,7 @@ impl SharedGuard {
         self.0.name.limits(self.0.coded, sections)
     }
 
-    /// Fails unless it can take these limits while it runs. An instance that joins a budget has one
-    /// permit for seconds, which a running service cannot afford.
+    /// Fails unless it can take these limits while it runs.
     pub(super) fn check_change_to(&self, limits: GuardLimits) -> Result<(), Error> {
         let has_budget = self.guard().snapshot().share.is_some();
         let keeps_it = limits.fleet_concurrent_loads.is_some() == has_budget;
@@ -193,7 +236,7 @@ impl Guards {
         let (GuardName::Shared(name), Some(budget)) = (name, budget) else { return };
         match &self.budgets {
             Some(budgets) => budgets.set_budget(name, guard, budget),
-            None => guard.set_share(Share { calls: budget, members: 1 }),
+            None => guard.set_share(Share { calls: budget, fair_calls: budget, members: 1 }),
         }
     }
 }

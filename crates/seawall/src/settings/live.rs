@@ -8,8 +8,9 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use seawall_resilience::GuardSnapshot;
+use seawall_resilience::{Guard, GuardSnapshot};
 
+use super::ceiling::Ceiling;
 use super::guards::{GuardName, Guards};
 use super::layers::{Adjustment, Keyspace, Plan};
 use super::table::{Layer, Table};
@@ -34,6 +35,7 @@ struct State {
     /// Those that are in force.
     overrides: Vec<Override>,
     guards: Guards,
+    ceiling: Ceiling,
     /// By name. One that was dropped stays until its guard has its own limits back, and for as long as
     /// it has a section.
     keyspaces: BTreeMap<String, (Keyspace, Weak<dyn Adjustable>)>,
@@ -46,6 +48,7 @@ impl LiveSettings {
             sections,
             overrides: Vec::new(),
             guards,
+            ceiling: Ceiling::new(),
             keyspaces: BTreeMap::new(),
         }))
     }
@@ -55,16 +58,20 @@ impl LiveSettings {
         guards.build(name, coded, sections)
     }
 
-    /// `start` makes the keyspace from its settings and its guard.
+    pub(crate) fn set_max_total_loads(&self, loads: Option<usize>) {
+        self.0.lock().ceiling.choose(loads);
+    }
+
+    /// `start` makes the keyspace from its settings, its guard, and the guard of the client's ceiling.
     pub(crate) fn build_keyspace<A: Adjustable + 'static>(
         &self,
         name: &str,
         blueprint: Blueprint,
         provided: Provided,
-        start: impl FnOnce(CheckedSettings, SharedGuard) -> Result<Arc<A>, Error>,
+        start: impl FnOnce(CheckedSettings, SharedGuard, Guard) -> Result<Arc<A>, Error>,
     ) -> Result<Arc<A>, Error> {
         let state = &mut *self.0.lock();
-        let State { sections, guards, .. } = state;
+        let State { sections, guards, ceiling, .. } = state;
         let named = sections.keyspaces.get(name).and_then(|section| section.guard.as_deref());
         let guard = match (named, &blueprint.shared_guard) {
             (Some(named), _) => guards.find(named, sections)?,
@@ -75,7 +82,8 @@ impl LiveSettings {
         };
         let keyspace = Keyspace { blueprint, provided, guard, chosen_mode: None };
         let settings = CheckedSettings::new(keyspace.settings(name, sections)?, provided, None)?;
-        let running = start(settings, keyspace.guard.clone())?;
+        let running = start(settings, keyspace.guard.clone(), ceiling.guard().clone())?;
+        ceiling.make_room_for(keyspace.guard.guard());
 
         guards.claim(&keyspace.guard);
         state.keyspaces.insert(name.into(), (keyspace, Arc::<A>::downgrade(&running)));
@@ -190,7 +198,10 @@ impl State {
         let Ok(plan) = Plan::of(&self.guards, self.built(), &self.sections, overrides) else {
             return;
         };
-        plan.guards.iter().for_each(|(guard, limits)| self.guards.adjust(guard, *limits));
+        for (guard, limits) in &plan.guards {
+            self.guards.adjust(guard, *limits);
+            self.ceiling.make_room_for(guard.guard());
+        }
         for (name, Adjustment { settings, overrides }) in plan.keyspaces {
             if let Some(running) = self.keyspaces[&name].1.upgrade() {
                 running.adjust(settings, overrides);

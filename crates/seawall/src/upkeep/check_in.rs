@@ -1,11 +1,11 @@
 //! All that an instance asks and tells Redis about the fleet, once a second and at a cost that does
-//! not grow with its keyspaces: the guards' budgets, the overrides, its own status, and the followers'
+//! not grow with its keyspaces: the overrides, its own status, and the followers'
 //! reports.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::{join, join_all, join3};
+use futures_util::future::join;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -13,13 +13,13 @@ use super::FleetBudgets;
 use super::overrides::KnownOverrides;
 use super::status::InstanceStatus;
 use crate::backend::L2;
-use crate::env::{Env, NextRun};
+use crate::env::{Env, NextRun, Timer};
 use crate::observe::KnownFollowers;
 use crate::settings::LiveSettings;
 use crate::{FollowerHealth, Health};
 
 const EVERY: Duration = Duration::from_secs(1);
-/// Budgets count check-ins as seconds, so after one that was out of turn a tick may be left out.
+/// After a round that was out of turn, a tick may be left out.
 const LEAST_PAUSE: Duration = Duration::from_millis(900);
 /// The status is sent, and the followers' reports are read, in one of so many rounds.
 const ROUNDS_PER_STATUS: u64 = 2;
@@ -32,6 +32,7 @@ pub(crate) struct CheckIn {
     l2: L2,
     settings: Arc<LiveSettings>,
     budgets: Arc<FleetBudgets>,
+    timer: Timer,
     overrides: Arc<KnownOverrides>,
     followers: KnownFollowers,
     health: OnceLock<TakeHealth>,
@@ -55,6 +56,7 @@ impl CheckIn {
     ) -> Self {
         Self {
             overrides: KnownOverrides::start(&env, Arc::clone(&settings)),
+            timer: env.timers().timer(),
             env,
             l2,
             settings,
@@ -67,7 +69,7 @@ impl CheckIn {
 
     pub(crate) fn start(self: &Arc<Self>, health: TakeHealth) {
         self.health.get_or_init(|| health);
-        self.budgets.timer().start(self, self.env.stop(), Self::round);
+        self.timer.start(self, self.env.stop(), Self::round);
     }
 
     pub(crate) fn followers(&self) -> Vec<FollowerHealth> {
@@ -99,7 +101,7 @@ impl CheckIn {
                 self.followers.update(reports);
             }
         };
-        join3(self.budgets.check_in(&self.l2), overrides_and_status, followers).await;
+        join(overrides_and_status, followers).await;
         Some(self.env.timers().tick_after(Instant::now().max(began + LEAST_PAUSE), EVERY))
     }
 
@@ -122,18 +124,15 @@ impl CheckIn {
         }
     }
 
-    /// Leaves the fleet. If that fails, the others take over its shares after two minutes, and it
-    /// shows as silent for about as long.
+    /// Leaves the fleet. If that fails, it shows as silent for about two minutes.
     pub(crate) async fn check_out(&self) {
-        let guards = self.budgets.give_up();
-        let Some(rounds) = self.rounds.lock().await.take() else { return };
-        let memberships = guards.iter().map(|guard| self.l2.memberships().check_out(guard));
         let status = async {
+            let Some(rounds) = self.rounds.lock().await.take() else { return };
             if let Some((then_ms, at)) = rounds.last_status {
                 let _ =
                     self.l2.statuses().write("", then_ms + at.elapsed().as_millis() as u64).await;
             }
         };
-        join(join_all(memberships), status).await;
+        join(self.budgets.check_out(), status).await;
     }
 }

@@ -112,12 +112,16 @@ impl<'h> Rows<'h> {
             Some(writes.iter().copied().take_while(|write| write.span.start < read.span.start))
         };
         let writes = subjects.into_iter().filter_map(since_replaced).flatten();
-                // A `set` says nothing of the commits that overtook its value. Their own writes do.
+        // A `set` says nothing of the commits that overtook its value. Their own writes do.
         let has_made_answer = |write: &Write| {
             matches!((&write.call, &read.answer), (WriteCall::Set(_), Answer::Row(row))
                 if row.maker == write.instance && row.made == write.span.start)
         };
-        writes.filter(move |it| it.span.end < read.span.start && it.outcome != Outcome::Abandoned && !has_made_answer(it))
+        writes.filter(move |it| {
+            it.span.end < read.span.start
+                && it.outcome != Outcome::Abandoned
+                && !has_made_answer(it)
+        })
     }
 
     /// The time in which the flight that answered the read can have asked Redis. It may have been

@@ -232,7 +232,11 @@ impl Operator {
     }
 
     /// `write` is given the time at which it is recorded as having begun.
-async fn record<F: Future<Output = Result<Delivery, Error>>>(&self, call: &WriteCall, write: impl FnOnce(Time) -> F) {
+    async fn record<F: Future<Output = Result<Delivery, Error>>>(
+        &self,
+        call: &WriteCall,
+        write: impl FnOnce(Time) -> F,
+    ) {
         let (context, start) = (&*self.context, self.context.now());
         let mut writing = Writing { context, start, call, outcome: Outcome::Abandoned };
         writing.outcome = match write(start).await {

@@ -13,7 +13,8 @@ use tokio::time::sleep;
 use super::{Line, Part, read_cold_keys};
 
 const BUDGET: usize = 24;
-const REQUIRED: RangeInclusive<f64> = 16.0..=24.0;
+/// The fleet may pass its budget briefly, by at most a quarter.
+const REQUIRED: RangeInclusive<f64> = 16.0..=30.0;
 const PHASES: [&str; 3] = ["From the start", "After `FLUSHALL`", "After Redis is killed"];
 const PHASE_SECONDS: usize = 15;
 

@@ -1,4 +1,4 @@
-//! The keys that still have a value, and are left alone for now.
+//! The keys that have failed, or that another instance is refreshing, and are left alone for now.
 
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use seawall_policy::{Moment, retry_delay};
 use crate::Error;
 
 const SLOTS: usize = 1024;
+/// After so many failures in a row, a key is not likely to load at its next try either.
+const KEEPS_FAILING: u32 = 3;
 /// How long a key is left to the instance that is refreshing it.
 const LEAVE_TO_HOLDER: Duration = Duration::from_millis(20);
 
@@ -53,13 +55,11 @@ impl Backoff {
         self.slot(hash).lock().as_ref().is_some_and(|it| it.hash == hash && now < it.until)
     }
 
-    pub(super) fn recent_failure(&self, hash: u64, now: Moment) -> Option<Error> {
-        self.slot(hash)
-            .lock()
-            .as_ref()
-            .filter(|it| it.hash == hash && now < it.until)?
-            .error
-            .clone()
+    /// The error of a key in its pause, and whether it keeps failing.
+    pub(super) fn recent_failure(&self, hash: u64, now: Moment) -> Option<(Error, bool)> {
+        let slot = self.slot(hash).lock();
+        let pause = slot.as_ref().filter(|it| it.hash == hash && now < it.until)?;
+        Some((pause.error.clone()?, pause.failures >= KEEPS_FAILING))
     }
 
     fn slot(&self, hash: u64) -> &Mutex<Option<Pause>> {

@@ -1,4 +1,5 @@
-//! What a load must pass: its partition, if the keyspace has them, and the origin guard.
+//! What a load must pass: its partition, if the keyspace has them, the origin guard, and the client's
+//! ceiling, in that order.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -7,9 +8,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use seawall_resilience::{
     BreakerSettings, Guard, ParentPermit, PartitionPermit, Partitions, Permit, Priority, Refusal,
+    Verdict,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
+
+use crate::read::ceiling::CeilingPlace;
+use crate::settings::SharedGuard;
 
 const FEWEST_TURNS: usize = 8;
 
@@ -18,42 +23,57 @@ pub(in crate::read) type Partition = Option<u64>;
 
 #[derive(Clone)]
 pub(crate) struct Gate {
-    guard: Guard,
+    shared: SharedGuard,
+    ceiling: Guard,
     partitions: Partitions,
     /// The guard's, when it was last looked at.
     breaker: Arc<Mutex<Option<BreakerSettings>>>,
 }
 
 /// The right to call a loader once. Dropping it gives the breakers no verdict.
-pub(super) struct LoadPermit {
+pub(in crate::read) struct LoadPermit {
     guard: Permit,
     partition: Option<PartitionPermit>,
+    ceiling: Option<Permit>,
 }
 
-/// How many of one task's batches go on at once. More would only fill the queues, with their leases
-/// held. A slow partition's batches wait for their own turns, and leave the rest to the others.
+/// How many of one task's batches go on at once. More would only fill the queues.
+/// A slow partition's batches wait for their own turns, and leave the rest to the others.
 pub(in crate::read) struct Turns {
     all: Semaphore,
     by_partition: HashMap<u64, Semaphore>,
 }
 
 impl Gate {
-    pub(crate) fn new(guard: Guard, max_loads_per_partition: Option<usize>) -> Self {
-        let most = max_loads_per_partition.and_then(NonZeroUsize::new).unwrap_or(NonZeroUsize::MAX);
+    pub(crate) fn new(
+        shared: SharedGuard,
+        ceiling: Guard,
+        max_loads_per_partition: Option<usize>,
+    ) -> Self {
+        let (guard, most) = (shared.guard(), max_loads_per_partition.and_then(NonZeroUsize::new));
         let breaker = Arc::new(Mutex::new(guard.settings().breaker));
-        Self { partitions: Partitions::new(guard.clone(), most), guard, breaker }
+        Self {
+            partitions: Partitions::new(shared.for_troubled_partitions().clone(), most),
+            shared,
+            ceiling,
+            breaker,
+        }
     }
 
     /// The guard's settings may have changed. The partitions' breakers start afresh with its own.
     pub(crate) fn follow_guard(&self) {
-        let breaker = self.guard.settings().breaker;
+        let breaker = self.guard().settings().breaker;
         if std::mem::replace(&mut *self.breaker.lock(), breaker) != breaker {
             self.partitions.forget_failures();
         }
     }
 
     pub(crate) fn guard(&self) -> &Guard {
-        &self.guard
+        self.shared.guard()
+    }
+
+    pub(in crate::read) fn shared_guard(&self) -> &SharedGuard {
+        &self.shared
     }
 
     pub(crate) fn open_partitions(&self) -> usize {
@@ -67,7 +87,7 @@ impl Gate {
         priority: impl Fn() -> Priority,
     ) -> bool {
         // A nested load may be the breaker's probe itself, which the guard lets through.
-        self.guard.is_refusing() && !matches!(priority(), Priority::Nested(_))
+        self.guard().is_refusing() && !matches!(priority(), Priority::Nested(_) | Priority::Urgent)
             || partition.is_some_and(|id| self.partitions.is_refusing(id, &priority()))
     }
 
@@ -76,10 +96,11 @@ impl Gate {
         partition: Partition,
         priority: &Priority,
     ) -> Result<LoadPermit, Refusal> {
-        match partition {
+        let permit = match partition {
             Some(id) => self.partitions.try_acquire(id, priority).map(LoadPermit::of_partition),
-            None => self.guard.try_acquire(priority).map(LoadPermit::of_guard),
-        }
+            None => self.guard().try_acquire(priority).map(LoadPermit::of_guard),
+        };
+        permit?.under(self.ceiling.try_acquire(priority))
     }
 
     pub(super) async fn acquire(
@@ -89,24 +110,35 @@ impl Gate {
         deadline: Instant,
         queues_in_partition: bool,
     ) -> Result<LoadPermit, Refusal> {
-        match partition {
+        let permit = match partition {
             // Boxed, so that a keyspace without partitions does not pay for its state.
-            Some(id) => {
-                Box::pin(self.partitions.acquire(id, priority, deadline, queues_in_partition))
-                    .await
-                    .map(LoadPermit::of_partition)
+            Some(id) => Box::pin(self.partitions.acquire(
+                id,
+                priority.clone(),
+                deadline,
+                queues_in_partition,
+            ))
+            .await
+            .map(LoadPermit::of_partition),
+            None => {
+                self.guard().acquire(priority.clone(), deadline).await.map(LoadPermit::of_guard)
             }
-            None => self.guard.acquire(priority, deadline).await.map(LoadPermit::of_guard),
-        }
+        }?;
+        permit.under(self.ceiling.acquire(priority, deadline).await)
+    }
+
+    /// Takes the place under the ceiling out of a permit, for the loader to hold.
+    pub(super) fn place_of(&self, permit: &mut LoadPermit) -> Arc<CeilingPlace> {
+        CeilingPlace::new(self.ceiling.clone(), permit.ceiling.take())
     }
 
     /// For batches of these partitions.
     pub(super) fn turns(&self, partitions: impl Iterator<Item = u64>) -> Turns {
         let turns = |most: NonZeroUsize| Semaphore::new(most.get().min(Semaphore::MAX_PERMITS));
         // Twice the limit, which may be rising, so that the guard never waits for the next batch.
-        let wanted = self.guard.snapshot().limit.saturating_mul(2).max(FEWEST_TURNS);
+        let wanted = self.guard().snapshot().limit_on_demand.saturating_mul(2).max(FEWEST_TURNS);
         let most = self
-            .guard
+            .guard()
             .settings()
             .max_concurrent
             .min(wanted.try_into().unwrap_or(NonZeroUsize::MIN));
@@ -117,31 +149,40 @@ impl Gate {
 
 impl LoadPermit {
     fn of_guard(guard: Permit) -> Self {
-        Self { guard, partition: None }
+        Self { guard, partition: None, ceiling: None }
     }
 
     fn of_partition((guard, partition): (Permit, PartitionPermit)) -> Self {
-        Self { guard, partition: Some(partition) }
+        Self { guard, partition: Some(partition), ceiling: None }
+    }
+
+    fn under(self, ceiling: Result<Permit, Refusal>) -> Result<Self, Refusal> {
+        match ceiling {
+            Ok(ceiling) => Ok(Self { ceiling: Some(ceiling), ..self }),
+            Err(refusal) => {
+                self.give_back();
+                Err(refusal)
+            }
+        }
     }
 
     pub(super) fn as_parent(&self) -> ParentPermit {
         self.guard.as_parent()
     }
 
-    pub(super) fn succeeded(self) {
-        self.guard.succeeded();
-        self.partition.into_iter().for_each(PartitionPermit::succeeded);
+    /// For a load that is not made after all.
+    pub(in crate::read) fn give_back(self) {
+        self.guard.give_back();
     }
 
     /// The guard hears only of a partition's first failure. So it takes many partitions to open its
     /// breaker, and one that stays dead cannot keep it open by failing its probes.
-    pub(super) fn failed(self, keys: u64) {
-        let Some(partition) = self.partition else { return self.guard.failed(keys) };
-        let first_failure = (!partition.is_failing()).then(|| partition.partition());
-        partition.failed(keys);
-        if let Some(subject) = first_failure {
-            self.guard.failed(subject);
+    pub(super) fn finish(self, verdict: Verdict, keys: u64) {
+        let Some(partition) = self.partition else { return self.guard.finish(verdict, keys) };
+        if verdict == Verdict::Succeeded || !partition.is_failing() {
+            self.guard.finish(verdict, partition.partition());
         }
+        partition.finish(verdict, keys);
     }
 }
 
