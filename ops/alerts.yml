@@ -205,7 +205,10 @@ groups:
 
       - alert: SeawallEntriesStale
         expr: >-
-          sum by (seawall_namespace, seawall_keyspace) (increase(seawall_verified_total{seawall_verdict="stale"}[15m])) > 0
+          sum by (seawall_namespace, seawall_keyspace) (
+            increase(seawall_verified_total{seawall_verdict="stale"}[15m]) > 0
+            or (seawall_verified_total{seawall_verdict="stale"} unless seawall_verified_total offset 15m)
+          ) > 0
         labels:
           severity: warning
         annotations:

@@ -24,7 +24,7 @@ pub(crate) async fn stored(server: &Server, id: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     eventually("the entry is stored", PATIENCE, async || {
         bytes = server.command(["GETRANGE", &entry(id), "0", "-1"]).await.bytes();
-        bytes.len() > 16 && bytes[8..16] == [0; 8]
+        bytes.len() > 16 && bytes[10..16] == [0; 6]
     })
     .await;
     bytes
@@ -123,8 +123,8 @@ impl Instance {
 
     /// Waits until it has new connections in place of those that were cut.
     pub(crate) async fn reconnects(&self) {
-        let unused = self.client.invalidator("unused");
-        let is_confirmed = async || unused.invalidate(&0).await.unwrap() == Delivery::Confirmed;
+        let write = || self.client.invalidate_tag("unused");
+        let is_confirmed = async || write().await.unwrap() == Delivery::Confirmed;
         eventually("a write gets through", PATIENCE, is_confirmed).await;
         self.becomes_healthy().await;
     }

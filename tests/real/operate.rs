@@ -5,6 +5,7 @@ mod configuration;
 mod diagnosis;
 mod metrics;
 mod spans;
+mod spellings;
 mod test_util;
 mod trace;
 mod verify;

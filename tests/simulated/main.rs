@@ -22,6 +22,7 @@ mod savings;
 mod scoped;
 mod service;
 mod shadow;
+mod shapes;
 mod tokens;
 mod verify;
 mod writes;

@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use seawall::command_access::parse_duration;
 use seawall::{Client, ClientBuilder};
-use seawall_l2_redis::transport::{ConnectSettings, Fault, Observer, Slots};
+use seawall_l2_redis::transport::{ConnectSettings, Failure, Observer, Slots};
 use seawall_l2_redis::{KeyNames, L2, escape};
 
 #[derive(Args)]
@@ -131,5 +131,5 @@ struct Unobserved;
 impl Observer for Unobserved {
     fn server_changed(&self, _: &Slots) {}
 
-    fn call_ended(&self, _: &'static str, _: &str, _: Duration, _: Option<&Fault>) {}
+    fn call_ended(&self, _: &'static str, _: &str, _: Duration, _: Option<&Failure>) {}
 }

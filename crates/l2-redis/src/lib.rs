@@ -24,7 +24,7 @@ pub use fleet::{
     Allotment, Claim, Followers, Memberships, Override, Overrides, Report, Status, Statuses,
     StoredOverrides,
 };
-use transport::{ConnectError, ConnectSettings, Fault, Observer, Redis};
+use transport::{Command, ConnectError, ConnectSettings, Fault, Observer, Redis};
 
 /// One instance's view of a namespace in Redis.
 #[derive(Clone)]
@@ -54,13 +54,17 @@ impl L2 {
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
         let l2 = Self::connect_unprobed(namespace, instance, settings, observer).await?;
-        match l2.bus().probe().await {
-            Err(Fault::Refused(why)) if why.contains("TIME command") => {
-                Err(ConnectError::Refused(why.to_string()))
-            }
-            Err(Fault::Refused(why)) => Err(ConnectError::Refused(format!(
+        if let Err(Fault::Refused(why)) = l2.bus().probe().await {
+            return Err(ConnectError::Refused(format!(
                 "this Redis user must be allowed to run scripts, and to use the keys and the \
                  channels `{namespace}:*`: {why}"
+            )));
+        }
+        let flags = Command::script(&scripts::FLAGS_PROBE, vec![l2.log().key().to_vec().into()]);
+        match l2.redis().run(flags).await {
+            Err(Fault::Refused(why)) => Err(ConnectError::Refused(format!(
+                "the server cannot run a script that begins with `#!lua`, as Redis 7.0 and later and \
+                 Valkey can: {why}"
             ))),
             _ => Ok(l2),
         }
@@ -73,6 +77,7 @@ impl L2 {
         settings: ConnectSettings,
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
+        let settings = ConnectSettings { probe_prefix: format!("{namespace}:#probe:"), ..settings };
         let redis = Redis::connect(settings, observer).await?;
         Ok(Self(Arc::new(Parts {
             entries: Entries::new(redis.clone()),

@@ -10,20 +10,21 @@ macro_rules! scripts {
 }
 
 scripts! {
-    CLAIM = "lease" "claim";
-    SEIZE = "lease" "seize";
-    SETTLE = "lease" "settle";
-    DELETE_IF = "lease" "delete_if";
+    CLAIM = "clock" "lease" "claim";
+    SEIZE = "clock" "lease" "seize";
+    SETTLE = "clock" "lease" "settle";
+    DELETE_IF = "clock" "lease" "delete_if";
     ADVANCE = "advance";
     WATERMARK = "watermark";
     ECHO = "echo";
     MEMBERS = "members";
     OVERRIDES = "overrides";
     STATUS = "status";
-    RECORD = "record";
+    RECORD = "clock" "record";
+    FLAGS_PROBE = "no_writes" "nothing";
     FILTER_ADD = "filter" "filter_add";
-    FILTER_CHECK = "no_writes" "server" "filter" "filter_check";
-    FILTER_BUILD = "server" "filter" "filter_build";
+    FILTER_CHECK = "no_writes" "clock" "server" "filter" "filter_check";
+    FILTER_BUILD = "clock" "server" "filter" "filter_build";
     LOG_APPEND = "log" "log_append";
     LOG_BEAT = "log" "log_beat";
     LOG_RESTORE = "log" "log_restore";

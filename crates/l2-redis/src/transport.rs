@@ -27,6 +27,7 @@ mod settings;
 mod sizes;
 mod slots;
 mod sockets;
+mod spans;
 mod stopwatch;
 mod subscription;
 #[cfg_attr(not(feature = "tls"), path = "transport/tls_left_out.rs")]
@@ -97,6 +98,7 @@ impl Redis {
             command_timeout,
             database,
             cluster: topology == Topology::Cluster,
+            probe_prefix: settings.probe_prefix.clone(),
             observer,
             runtime: Handle::current(),
             epoch: settings.epoch,

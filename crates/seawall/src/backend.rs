@@ -12,8 +12,8 @@ use std::sync::Arc;
 pub use seawall_l2_redis::Report;
 use seawall_l2_redis::transport::ConnectError;
 pub(crate) use seawall_l2_redis::transport::{
-    ConnectSettings, EntrySizes, Fault, Network, NodeHealth, Observer, Provided, Provider,
-    ReadOptions, Slots,
+    ConnectSettings, EntrySizes, Failure as CallFailure, Fault, Network, NodeHealth, Observer,
+    Provided, Provider, ReadOptions, Slots,
 };
 pub(crate) use seawall_l2_redis::{
     Allotment, Appended, Beat, Begun, Body, Build, Caller, Claim, Content, Depends, Flaw, KeyNames,

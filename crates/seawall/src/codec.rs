@@ -1,11 +1,14 @@
+mod canonical;
 mod compression;
 mod encoding;
+mod shape;
 
 use serde::Deserialize;
 
 pub use self::compression::Compression;
 pub use self::encoding::ValueCodec;
-pub(crate) use self::encoding::{Encoding, typed};
+pub(crate) use self::encoding::{Decoded, Encoding, typed};
+use self::shape::Format;
 
 /// What [`Client::keyspace`](crate::Client::keyspace) can hold: any type that serde can write and
 /// read, and that threads can share.
@@ -19,8 +22,8 @@ impl<V: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static> 
 /// happens to an `IpAddr` or a `Uuid` inside `flatten` or a tagged enum in MessagePack, and to an
 /// infinite or NaN float in JSON.
 ///
-/// Other values come back changed, which nothing can notice at run time. Test your types with
-/// `Codec::assert_round_trip`, in the feature `test-util`.
+/// Other values come back changed. With Redis, every instance serves them so, the one that loaded them
+/// too. Test your types with `Codec::assert_round_trip`, in the feature `test-util`.
 ///
 /// | Value | Comes back as | In |
 /// |---|---|---|
@@ -31,15 +34,13 @@ impl<V: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static> 
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Codec {
-    /// MessagePack with field names. Fields may be reordered, or added with a default, while old
-    /// and new releases of a service share the cache.
+    /// MessagePack with field names.
     #[default]
     MessagePack,
     /// JSON, for entries that other languages read. Every finite float comes back exactly.
     Json,
-    /// bincode, with the `bincode` feature. It is compact, but cannot read untagged or internally
-    /// tagged enums, and it misreads reordered fields without noticing: raise `schema_version`
-    /// with every change to the type.
+    /// bincode, with the `bincode` feature. It is compact, but that crate is no longer maintained, and it
+    /// cannot read untagged or internally tagged enums.
     #[cfg(feature = "bincode")]
     Bincode,
 }
@@ -78,6 +79,11 @@ impl Codec {
             #[cfg(feature = "bincode")]
             Self::Bincode => 3,
         }
+    }
+
+    fn format(self) -> Format {
+        let is_positional = !matches!(self, Self::MessagePack | Self::Json);
+        Format { is_human_readable: self == Self::Json, is_positional }
     }
 
     fn encode<V: Value>(self, value: &V) -> Option<Vec<u8>> {

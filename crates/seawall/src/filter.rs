@@ -8,6 +8,7 @@
 mod build;
 mod listing;
 mod local;
+mod shared;
 
 use std::sync::Arc;
 
@@ -80,8 +81,8 @@ impl Filter {
         let (asking, names): (Vec<_>, Vec<_>) =
             unanswered.map(|(presence, (id, _))| (presence, text_of(id))).unzip();
         let Some(l2) = self.writer.l2().filter(|_| !names.is_empty()) else { return presences };
-        let reply = l2.filters().check(self.record.names(), self.local.max_age(), &names, deadline);
-        let reply = reply.await;
+        let (redis, max_age) = ((l2, &**self.writer.log()), self.local.max_age());
+        let reply = shared::check(redis, self.record.names(), max_age, &names, deadline).await;
         for (place, presence) in asking.into_iter().enumerate() {
             *presence = match &reply {
                 Ok(Ok((_, present))) if present[place] => {

@@ -154,6 +154,11 @@ pub(crate) fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
     text_of(&id_of(key))
 }
 
+/// The length of a written key before it was escaped, which made three bytes of some.
+pub(crate) fn unescaped_len(id: &[u8]) -> usize {
+    id.len() - 2 * id.iter().filter(|byte| **byte == b'%').count()
+}
+
 pub(crate) fn text_of(id: &[u8]) -> Arc<str> {
     String::from_utf8_lossy(id).into()
 }

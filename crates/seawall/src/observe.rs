@@ -22,7 +22,7 @@ pub(crate) use self::followers::KnownFollowers;
 #[cfg(feature = "opentelemetry-0-33")]
 pub(crate) use self::metrics::exporter_0_33;
 pub(crate) use self::spans::Spans;
-use crate::backend::Fault;
+use crate::backend::CallFailure;
 use crate::{Health, KeyspaceDiagnosis, KeyspaceHealth, Stats};
 
 pub(crate) struct ClientSnapshot {
@@ -55,5 +55,11 @@ pub(crate) trait Recorder: Send + Sync {
     /// A write has waited this long for the other instances.
     fn write_wait(&self, took: Duration);
 
-    fn redis_call(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>);
+    fn redis_call(
+        &self,
+        name: &'static str,
+        address: &str,
+        took: Duration,
+        failure: Option<&CallFailure>,
+    );
 }

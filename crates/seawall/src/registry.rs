@@ -1,6 +1,7 @@
 //! A client's keyspaces by name, and applying a change to what the process holds of them.
 
 mod record;
+mod unknown;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use seawall_l1::{Mirror, Name, ScopeId, Trust};
 use seawall_policy::Moment;
 
 pub(crate) use self::record::{LocalKeyspace, Poll, RecordCache};
+use self::unknown::UnknownKeyspaces;
 use crate::backend::{Log, Slots};
 use crate::env::Env;
 
@@ -22,13 +24,20 @@ pub(crate) struct Registry {
     namespace: Arc<str>,
     records: RwLock<BTreeMap<Arc<str>, Arc<RecordCache>>>,
     trust: Arc<Trust>,
+    unknown: UnknownKeyspaces,
 }
 
 impl Registry {
     /// Without Redis there are no writes to miss, so the process is trusted for ever.
     pub(crate) fn new(env: Arc<Env>, namespace: Arc<str>, has_redis: bool) -> Self {
         let trust = Trust::new(if has_redis { Moment::PAST } else { Moment::NEVER }, env.hasher());
-        Self { env, namespace, records: RwLock::default(), trust: Arc::new(trust) }
+        Self {
+            env,
+            namespace,
+            records: RwLock::default(),
+            trust: Arc::new(trust),
+            unknown: UnknownKeyspaces::default(),
+        }
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -37,6 +46,10 @@ impl Registry {
 
     pub(crate) fn trust(&self) -> &Arc<Trust> {
         &self.trust
+    }
+
+    pub(crate) fn unknown(&self) -> &UnknownKeyspaces {
+        &self.unknown
     }
 
     pub(crate) fn mirror(&self) -> &Mirror {

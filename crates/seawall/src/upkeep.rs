@@ -135,7 +135,9 @@ impl Upkeep {
             state.record_turn
         };
         due.extend(idle.get(turn % idle.len().max(1)));
-        join_all(due.iter().map(|(record, _)| record.fetch(l2))).await;
+        let unknown = self.writer.registry().unknown().records();
+        let due = due.iter().map(|(record, _)| *record).chain(&unknown);
+        join_all(Vec::from_iter(due.map(|record| record.fetch(l2)))).await;
         Some(self.writer.env().timers().next_tick(EVERY))
     }
 }

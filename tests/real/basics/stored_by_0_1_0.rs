@@ -53,6 +53,31 @@ async fn restore(server: &Server, key: &str, stored: Stored) {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct RowWithMore {
+    key: String,
+    author: String,
+    length: usize,
+    deleted_at: Option<u64>,
+}
+
+#[tokio::test]
+async fn an_entry_that_lacks_a_new_field_is_loaded_again() {
+    let mut codecs: BTreeMap<String, BTreeMap<String, Stored>> =
+        serde_json::from_str(include_str!("stored_by_0_1_0.json")).unwrap();
+    let server = Server::start().await;
+    for (key, stored) in codecs.remove("message_pack").unwrap() {
+        restore(&server, &key, stored).await;
+    }
+    let client = crate::instance::connect("shop", &server.url()).await;
+    let rows = client.keyspace::<String, RowWithMore>("row").schema_version(7);
+    let rows = rows.ttl(std::time::Duration::MAX).build().unwrap();
+    let new =
+        RowWithMore { key: "plain".into(), author: "now".into(), length: 5, deleted_at: Some(5) };
+    let found = rows.get_with("plain", async || Ok::<_, Infallible>(Some(new))).await;
+    assert_eq!(found.unwrap().unwrap().deleted_at, Some(5));
+}
+
 #[tokio::test]
 async fn entries_records_tags_and_filters_open_in_every_codec() {
     let codecs: BTreeMap<String, BTreeMap<String, Stored>> =

@@ -15,7 +15,6 @@ async fn a_missing_permission_or_a_wrong_password_fails_the_start(deployment: De
         ("resetkeys", "key"),
         ("-@scripting", "'evalsha'"),
         ("-publish", "command"),
-        ("-time", "'time'"),
         ("resetpass", "WRONGPASS"),
     ] {
         for server in deployment.servers() {

@@ -173,6 +173,18 @@ async fn the_documented_acl_runs_every_feature_and_has_nothing_to_spare(deployme
 }
 on_every_topology!(the_documented_acl_runs_every_feature_and_has_nothing_to_spare);
 
+async fn every_feature_works_without_time_or_without_info(deployment: Deployment) {
+    for lack in ["-time", "-info"] {
+        for server in deployment.servers() {
+            server.command(documented_acl("seawall").into_iter().chain([lack])).await;
+        }
+        deployment.flush_all().await;
+        let client = || patient(deployment.url()).username("seawall").password("secret");
+        use_every_feature(client, &deployment).await;
+    }
+}
+on_every_topology!(every_feature_works_without_time_or_without_info);
+
 /// A proxy that shards can look like one server. The `MGET` that concurrent reads share may be
 /// refused, and is tested in `transport/shared_reads.rs`.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -199,6 +211,7 @@ async fn one_server_gets_no_forbidden_command_and_none_across_slots() {
         });
         let words: Vec<_> = words.collect();
         names.insert(String::from_utf8(words[0].clone()).unwrap());
+        assert!(!words[0].starts_with(b"EVAL") || words[2] != b"0", "a script has no key");
         let question = [b"COMMAND".to_vec(), b"GETKEYS".to_vec()].into_iter().chain(words);
         if let Reply::Array(keys) = admin.command(question).await
             && !keys.is_empty()

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use seawall::{Client, Source};
 use seawall_tests::{
-    Certificates, Deployment, Link, Origin, Proxied, Server, Topology, eventually,
-    on_every_topology,
+    Certificates, Deployment, Link, Origin, Proxied, Server, Topology, on_every_topology,
 };
 
-use crate::deployments::PATIENCE;
 use crate::deployments::clients::{assert_refused, patient};
 use crate::instance::Instance;
 
@@ -41,34 +39,41 @@ async fn the_defaults_reach_a_cluster_180_ms_away() {
     connects_from_afar(Topology::Cluster).await;
 }
 
-/// Redis refuses `SAVE` in a script, with the words that a managed service has for `TIME`.
-async fn scripts_need_time_but_not_info(deployment: Deployment) {
+/// Redis refuses `SAVE` in a script, with the words that a managed service has for `TIME` or `INFO`.
+async fn scripts_need_neither_time_nor_info(deployment: Deployment) {
     let Proxied { url, links } = Proxied::start(&deployment).await;
-    links.iter().for_each(|link| link.replace("call('INFO'", "call('SAVE'"));
-    let origin = Origin::with_rows([1]);
-    let writer = Instance::without_l1(patient(&url), &origin).await;
-    writer.hits(1, Source::L2).await;
-    writer.notifies(&Instance::build(patient(&url), &origin).await, 1).await;
-
-    links.iter().for_each(|link| link.replace("call('TIME'", "call('SAVE'"));
-    for server in deployment.servers() {
-        server.command(["SCRIPT", "FLUSH"]).await;
+    for link in &links {
+        link.replace("call('INFO'", "call('SAVE'");
+        link.replace("call('TIME'", "call('SAVE'");
     }
-    assert_refused(patient(&url), "needs the TIME command inside scripts").await;
+    let origin = Origin::with_rows([1, 2]);
+    let writer = Instance::without_l1(patient(&url), &origin).await;
+    let reader = Instance::build(patient(&url), &origin).await;
+    writer.hits(1, Source::L2).await;
+    writer.notifies(&reader, 1).await;
+
+    // The load outlasts a lease's term, so this shows that both its grant and its renewal hold.
+    let hold = origin.hold_next_load_of(2);
+    let first = writer.begin(2);
+    hold.held().await;
+    let second = reader.begin(2);
+    tokio::time::sleep(Duration::from_millis(2500)).await;
+    hold.release();
+    assert_eq!([first.await.unwrap(), second.await.unwrap()], [Some(1); 2]);
+    assert_eq!(origin.loads_of(2), 1);
 }
-on_every_topology!(scripts_need_time_but_not_info);
+on_every_topology!(scripts_need_neither_time_nor_info);
 
 #[tokio::test]
-async fn health_names_time_after_a_degraded_start() {
-    let server = Server::start().await;
-    let link = Link::start(&server).await;
-    link.replace("call('TIME'", "call('SAVE'");
-    link.cut();
-    let reader = Instance::build(patient(link.url()), &Origin::with_rows([1])).await;
-    link.restore();
-    eventually("health names TIME", PATIENCE, async || {
-        reader.client.health().subscription_problem.unwrap().contains("TIME command")
-    })
-    .await;
-    assert!(reader.is_current(1).await);
+async fn a_server_without_a_clock_or_script_flags_fails_the_start_with_the_cause() {
+    let server = Server::builder().user("blind", "secret", "~* &* +@all -time -info").start().await;
+    assert_refused(patient(server.url()).username("blind").password("secret"), "'time'").await;
+    for (text, by, cause) in [
+        ("io_threads_active:", "dragonfly_version:", "is Dragonfly"),
+        ("#!lua flags", "#?lua flags", "begins with `#!lua`"),
+    ] {
+        let link = Link::start(&server).await;
+        link.replace(text, by);
+        assert_refused(patient(link.url()), cause).await;
+    }
 }

@@ -30,7 +30,13 @@ impl Observer for Record {
         *self.changes.lock() += 1;
     }
 
-    fn call_ended(&self, operation: &'static str, _: &str, _: Duration, _: Option<&Fault>) {
+    fn call_ended(
+        &self,
+        operation: &'static str,
+        _: &str,
+        _: Duration,
+        _: Option<&seawall_l2_redis::transport::Failure>,
+    ) {
         self.calls.lock().push(operation);
     }
 }

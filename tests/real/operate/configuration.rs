@@ -101,7 +101,7 @@ fn every_format_gives_the_same_settings() {
 
 #[tokio::test]
 async fn yaml_whose_lines_are_commented_out_overrides_nothing() {
-    let config = yaml("redis:\nguards:\nkeyspaces:\n  user:\n    # ttl: 5m\n").unwrap();
+    let config = yaml("guards:\nkeyspaces:\n  user:\n    # ttl: 5m\n").unwrap();
     let client = client().config(config).build().await.unwrap();
     client.check_config().unwrap();
     assert!(client.health().nodes.is_empty());

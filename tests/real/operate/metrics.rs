@@ -70,7 +70,6 @@ async fn each_kind_of_answer_refusal_and_state_has_its_own_series() {
         ("seawall.bypass", &[], 1),
         ("seawall.breaker.state", &[], 1),
         ("seawall.breaker.state", &["closed"], 1),
-        ("seawall.diagnosis", &[], 0),
     ] {
         assert_eq!(metrics.sum(name, values), expected, "{name} {values:?}");
     }
@@ -127,6 +126,22 @@ async fn a_server_that_refuses_writes_and_a_late_follower_show() {
                 == [1, 0]
     })
     .await;
+}
+
+#[tokio::test]
+async fn four_hundred_keyspaces_keep_their_labels() {
+    let (collector, origin) = (Collector::new(), Origin::with_rows([1]));
+    let client = client().meter_0_33(&collector.meter()).build().await.unwrap();
+    let build = |number| rows(&client, &format!("rows {number}"), &origin).bloom(10, 0.01).build();
+    let keyspaces = Vec::from_iter((0..400).map(|number| build(number).unwrap()));
+    for rows in &keyspaces {
+        read_each(rows, [1, 1, 2, 2]).await;
+    }
+    let metrics = collector.collect();
+    assert!(metrics.0.iter().all(|it| !it.attributes.contains_key("otel.metric.overflow")));
+    assert_eq!(metrics.select("seawall.loads", &[]).len(), 800);
+    assert_eq!(metrics.sum("seawall.loads", &["rows 399", "read", "found"]), 1);
+    assert!(metrics.select("seawall.diagnosis", &[]).is_empty());
 }
 
 #[tokio::test]
@@ -199,5 +214,8 @@ async fn the_manual_lists_exactly_the_metrics_that_are_reported() {
     let documented: BTreeSet<_> =
         names.filter(|name| name.starts_with("seawall.") || name.starts_with("db.")).collect();
     let metrics = collector.collect();
-    assert_eq!(BTreeSet::from_iter(metrics.0.iter().map(|it| it.name.as_str())), documented);
+    let yet_to_occur = ["diagnosis", "overrides", "refused_loads", "shadow.reads", "verified"];
+    let yet_to_occur = yet_to_occur.map(|name| format!("seawall.{name}"));
+    let reported = metrics.0.iter().map(|it| &it.name).chain(&yet_to_occur);
+    assert_eq!(BTreeSet::from_iter(reported.map(String::as_str)), documented);
 }

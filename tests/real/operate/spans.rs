@@ -52,10 +52,44 @@ async fn reads_that_share_a_lookup_each_show_the_call_and_their_own_load() {
     assert_eq!(server.command_count("mget").await, 1);
     for read in ["hit", "miss"] {
         let call = trace.at(&format!("{read}/seawall.read/redis"))[0];
-        assert!(call.closed && call.fields.contains(r#"db.operation.name="GET""#), "{call:?}");
+        assert!(call.closed && call.fields.contains(r#"db.operation.name="MGET""#), "{call:?}");
     }
     assert!(trace.at("hit")[0].closed && trace.at("hit/seawall.read/seawall.load").is_empty());
     assert_eq!(trace.at("miss/seawall.read/seawall.load").len(), 1);
+}
+
+#[tokio::test]
+async fn a_failed_call_has_an_error_status_and_the_servers_code() {
+    for (reply, code) in [
+        ("-CLUSTERDOWN down", "CLUSTERDOWN"),
+        ("-LOADING the data", "LOADING"),
+        ("-READONLY replica", "READONLY"),
+    ] {
+        trace::start();
+        let (server, origin) = (Server::start().await, Origin::with_rows([1]));
+        let link = Link::start(&server).await;
+        let client = client().redis(link.url() + "/3").build().await.unwrap();
+        let users = rows(&client, "user", &origin).build().unwrap();
+        server
+            .connect()
+            .await
+            .command(["EVAL", "redis.call('SELECT', 3) redis.call('LPUSH', 'shop:user:1', 1)", "0"])
+            .await;
+        link.replace("-WRONGTYPE Operat", reply);
+        users.get(&1).instrument(info_span!("read")).await.unwrap();
+
+        let trace = trace::so_far();
+        let calls = trace.at("read/seawall.read/redis");
+        let get = calls.iter().find(|call| call.fields.contains(r#"name="GET""#)).unwrap();
+        for field in [
+            "db.namespace=3 ".to_owned(),
+            r#"otel.status_code="error""#.to_owned(),
+            format!("error.type={code:?}"),
+            format!("db.response.status_code={code:?}"),
+        ] {
+            assert!(get.fields.contains(&field), "{field} in {get:?}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -65,6 +65,26 @@ async fn no_key_is_refused_after_a_restart_from_a_snapshot_that_lacks_it() {
     reader.rejects_unknown_ids().await;
 }
 
+/// The reader is running, but has no write to replay, and neither it nor its scripts can name the server.
+#[tokio::test]
+async fn without_info_no_key_is_refused_after_a_restart_from_a_snapshot_that_lacks_it() {
+    let server = Server::builder().user("nameless", "secret", "~* &* +@all -info").start().await;
+    let (url, origin) =
+        (format!("redis://nameless:secret@{}", server.address()), Origin::with_rows(0..20));
+    let reader = Instance::with(&url, &origin, filtered).await;
+    reader.rebuild().await;
+    reader.rejects_unknown_ids().await;
+    server.snapshot().await;
+    let writer = Instance::with(&url, &origin, |rows| rows).await;
+    writer.create(20..40).await;
+    writer.client.shutdown().await;
+    server.restart_from_snapshot().await;
+
+    reader.reconnects().await;
+    reader.becomes_healthy().await;
+    a_newcomer_finds(&url, &origin, 0..40).await;
+}
+
 async fn a_failover_refuses_no_key(topology: Topology) {
     let deployment = Deployment::builder(topology).replicas().start().await;
     let (url, origin) = (deployment.url(), Origin::with_rows(0..20));

@@ -8,7 +8,7 @@ const ACTIVE_ACTIVE: &str = "active-active replication: a lease holds in one reg
     late write can undo an invalidation made in another";
 
 /// The start of a line of `INFO`, and what it warns of.
-const SIGNS: [(&str, &str); 5] = [
+const SIGNS: [(&str, &str); 4] = [
     ("crdt_config_version:", ACTIVE_ACTIVE),
     ("role:active-replica", ACTIVE_ACTIVE),
     (
@@ -16,7 +16,6 @@ const SIGNS: [(&str, &str); 5] = [
         "Garnet: unless it runs with --lua-transaction-mode, scripts are not atomic, and a late \
          write can undo an invalidation",
     ),
-    ("dragonfly_version:", "Dragonfly: its scripts differ from Redis's, and seawall's are untried"),
     ("kvrocks_version:", "Kvrocks: seawall's scripts are untried on it, and it evicts nothing"),
 ];
 

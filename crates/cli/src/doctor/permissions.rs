@@ -10,8 +10,7 @@ const ESSENTIAL: &str = "evalsha 0 0, subscribe C, publish C 0, get K, getrange 
     setrange K 0 0, del K, pttl K, pexpire K 0, hget K 0, hgetall K, hset K 0 0, hdel K 0, \
     zadd K 0 0, zscore K 0, zrem K 0, zcard K, zrange K 0 0, zremrangebyrank K 0 0";
 const CLUSTER: &str = "cluster info, asking";
-const FILTER: &str =
-    "info, hincrby K 0 0, strlen K, append K 0, getbit K 0, setbit K 0 0, bitop or K K";
+const FILTER: &str = "hincrby K 0 0, strlen K, append K 0, getbit K 0, setbit K 0 0, bitop or K K";
 const FLUSHES: [&str; 2] = ["flushall", "flushdb"];
 
 #[derive(Clone, Copy, PartialEq)]

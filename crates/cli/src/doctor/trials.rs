@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use seawall_l2_redis::transport::{Fault, Value};
+use seawall_l2_redis::transport::Fault;
 use tokio::time::timeout;
 
 use super::{Primary, Status, Verdict};
-
-const WITHOUT_INFO: &str = "no Bloom filter can be built";
 
 pub(super) async fn check(
     primary: &Primary<'_>,
@@ -23,34 +21,22 @@ pub(super) async fn check(
 }
 
 async fn scripts(primary: &Primary<'_>) -> Verdict {
-    if let Err(fault) = primary.eval("return 1", &[]).await {
-        return Status::Fail.because(fault);
-    }
-    match primary.eval("return redis.call('TIME')", &[]).await {
-        Ok(_) => Status::Ok.because("a script ran, and read the time"),
-        Err(fault) => Status::Fail.because(format!("seawall needs TIME inside scripts: {fault}")),
+    match primary.eval("#!lua flags=no-writes\nreturn 1", &[]).await {
+        Ok(_) => Status::Ok.because("a script with flags ran"),
+        Err(fault) => Status::Fail.because(fault),
     }
 }
 
 async fn info(primary: &Primary<'_>) -> Verdict {
-    let in_script = primary.eval("return redis.call('INFO', 'replication')", &[]);
-    let (plain, in_script) = tokio::join!(primary.ask("INFO", &["replication"]), in_script);
-    let lack = |reply: Result<Value, Fault>| match reply {
-        Ok(info) if info.text().is_some_and(|text| text.contains("master_replid:")) => Ok(None),
-        Ok(_) => Ok(Some("has no master_replid")),
-        Err(Fault::Refused(_)) => Ok(Some("is refused")),
-        Err(fault) => Err(fault),
-    };
-    match (lack(plain), lack(in_script)) {
-        (Err(fault), _) | (_, Err(fault)) => Status::Unknown.because(fault),
-        (Ok(Some(lack)), _) => Status::Warn.because(format!(
-            "INFO {lack}: every reconnection costs a replay of recent writes, and {WITHOUT_INFO}"
-        )),
-        (_, Ok(Some(lack))) => {
-            Status::Warn.because(format!("INFO {lack} inside scripts: {WITHOUT_INFO}"))
+    let lack = match primary.ask("INFO", &["replication"]).await {
+        Ok(info) if info.text().is_some_and(|text| text.contains("master_replid:")) => {
+            return Status::Ok.because("INFO names the server's history");
         }
-        _ => Status::Ok.because("INFO names the server's history, inside scripts too"),
-    }
+        Ok(_) => "has no master_replid",
+        Err(Fault::Refused(_)) => "is refused",
+        Err(fault) => return Status::Unknown.because(fault),
+    };
+    Status::Warn.because(format!("INFO {lack}: every reconnection costs a replay of recent writes"))
 }
 
 /// A server that takes no writes refuses a delete whether or not the key exists.

@@ -144,7 +144,7 @@ async fn the_recommended_settings_pass_and_each_departure_is_named() {
 async fn each_permission_that_the_documented_user_lacks_is_named() {
     let server = Server::start().await;
     let tool = Tool(format!("redis://seawall:secret@{}", server.address()));
-    let unused = ["+select", "+cluster|slots", "+cluster|info", "+asking"];
+    let unused = ["+select", "+time", "+info", "+cluster|slots", "+cluster|info", "+asking"];
     let acl = documented_acl();
     for rule in acl.iter().filter(|rule| rule.starts_with('+') && !unused.contains(rule)) {
         server.command(acl.iter().filter(|kept| *kept != rule)).await;
@@ -174,21 +174,13 @@ async fn a_user_who_is_switched_off_cannot_flush() {
     Report::of(&tool, &[]).await.has("flushall", "ok", "no user");
 }
 
-/// Redis refuses `SAVE` in a script, as a managed service does `INFO` or `TIME`.
 async fn what_one_node_lacks_is_found_on_that_node(deployment: Deployment) {
     let last = deployment.primaries().await.len() - 1;
     let Proxied { url, links } = Proxied::start(&deployment).await;
     let (tool, link) = (Tool(url), &links[last]);
     for (text, by, check, status, detail) in [
-        (
-            "call('INFO'",
-            "call('SAVE'",
-            "info",
-            "warn",
-            "inside scripts: no Bloom filter can be built",
-        ),
         ("INFO\r\n", "INFX\r\n", "info", "warn", "every reconnection costs a replay"),
-        ("call('TIME'", "call('SAVE'", "scripts", "fail", "needs TIME inside scripts"),
+        ("=no-writes\nreturn", "=no-wrixes\nreturn", "scripts", "fail", "flag"),
         ("SUBSCRIBE\r\n", "SUBSCRIBX\r\n", "pub_sub", "fail", "SUBSCRIBE failed"),
     ] {
         link.replace(text, by);

@@ -29,7 +29,7 @@ impl RedisBus {
         Self { redis, log, channel, echoes: format!("{namespace}:#beat:{instance:x}") }
     }
 
-    /// Runs a script that publishes, to find out whether this user may do both, and call `TIME`.
+    /// Runs a script that publishes, to find out whether this user may do both.
     pub(crate) async fn probe(&self) -> Result<(), Fault> {
         self.publish_echo(Bytes::new()).await
     }

@@ -3,7 +3,11 @@
 //! The scripts write the first 22 bytes: the lease, and the time of the load by Redis's clock. The
 //! rest, the *body*, is written here. A lease's token begins with the entry's *mark*, a number of the
 //! change log from before its load, and that part stays when the lease ends.
+//!
+//! An entry without a mark has the loader's duration in its body. One with a mark has the value's shape
+//! there, where no lease can overwrite it, and the duration in the two bytes that are free between leases.
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +41,15 @@ pub struct Stamp {
     pub schema: u32,
     /// The keyspace's generation before the load began.
     pub generation: u64,
+    /// A hash of the fields and variants of the value's type. An entry without a mark has none.
+    pub shape: Option<NonZeroU16>,
+}
+
+impl Stamp {
+    /// Whether the two have one codec and one schema version.
+    pub fn has_version_of(self, other: Self) -> bool {
+        (self.codec, self.schema) == (other.codec, other.schema)
+    }
 }
 
 /// A position in the change log, for a test against its lists of changes. Both numbers fit in six bytes.
@@ -66,7 +79,7 @@ pub struct Body {
     pub stamp: Stamp,
     /// How long after the load it is fresh.
     pub life: Duration,
-    /// How long the loader took.
+    /// How long the loader took. Zero if a lease has overwritten that.
     pub load_time: Duration,
     /// `None` if it has no dependencies, and its keyspace no tags.
     pub depends: Option<Depends>,
@@ -84,7 +97,7 @@ impl Body {
         let mut bytes = Vec::with_capacity(32 + payload.map_or(0, <[u8]>::len));
         bytes.put_u64(0);
         bytes.put_uint(self.life.as_millis() as u64, 6);
-        bytes.put_u16(u16::try_from(self.load_time.as_millis()).unwrap_or(u16::MAX));
+        bytes.put_u16(self.stamp.shape.map_or(self.load_ms(), NonZeroU16::get));
         let flags = flag(ABSENT, payload.is_none()) | flag(COMPRESSED, self.compressed);
         bytes.put_u8(self.depends.as_ref().map_or(flags, |depends| flags | depends.flags()));
         bytes.put_u8(self.stamp.codec);
@@ -105,11 +118,16 @@ impl Body {
         bytes.into()
     }
 
+    pub(crate) fn load_ms(&self) -> u16 {
+        u16::try_from(self.load_time.as_millis()).unwrap_or(u16::MAX)
+    }
+
     /// A whole entry with no lease, as the scripts would store it.
     pub(crate) fn encode_whole(&self, name: &[u8], mark: u64, loaded_ms: u64) -> Bytes {
         let mut bytes = vec![MAGIC, VERSION];
         bytes.put_uint(mark, 6);
-        bytes.put_u64(0);
+        bytes.put_u16(self.load_ms());
+        bytes.put_uint(0, 6);
         bytes.put_uint(loaded_ms, 6);
         bytes.put(self.encode(name));
         bytes.into()
@@ -123,12 +141,14 @@ impl Body {
         [&self.encode(name)[..8], &moved[..BODY_MARK_END]].map(Bytes::copy_from_slice)
     }
 
-    fn decode(name: &[u8], mut bytes: Bytes) -> Option<Self> {
+    /// `head_load_ms` is the loader's duration, if the entry has that in its head and a shape in its body.
+    fn decode(name: &[u8], mut bytes: Bytes, head_load_ms: Option<u16>) -> Option<Self> {
         if bytes.try_get_u64().ok()? != checksum(name, &bytes) {
             return None;
         }
         let life = Duration::from_millis(bytes.try_get_uint(6).ok()?);
-        let load_time = Duration::from_millis(bytes.try_get_u16().ok()?.into());
+        let shape_or_load_ms = bytes.try_get_u16().ok()?;
+        let load_time = Duration::from_millis(head_load_ms.unwrap_or(shape_or_load_ms).into());
         let flags = bytes
             .try_get_u8()
             .ok()
@@ -137,6 +157,7 @@ impl Body {
             codec: bytes.try_get_u8().ok()?,
             schema: bytes.try_get_u32().ok()?,
             generation: bytes.try_get_u64().ok()?,
+            shape: head_load_ms.and(NonZeroU16::new(shape_or_load_ms)),
         };
         let depends = match flags & (TAGGED | DERIVED) {
             0 => None,
@@ -245,7 +266,10 @@ impl Raw {
         let parse = |bytes: &Bytes| {
             let mut rest = (bytes[1] == VERSION).then(|| bytes.slice(LEASE_END..))?;
             let age = Duration::from_millis(self.now_ms.saturating_sub(rest.try_get_uint(6).ok()?));
-            Some(Content::Entry { body: Body::decode(name, rest)?, age })
+            let is_leased = bytes[10..LEASE_END] != [0; 6];
+            let load_ms = if is_leased { 0 } else { (&bytes[MARK_END..]).get_u16() };
+            let body = Body::decode(name, rest, (self.mark() > 0).then_some(load_ms))?;
+            Some(Content::Entry { body, age })
         };
         match self.ours() {
             None if self.bytes.is_none() => Content::Empty,
@@ -267,7 +291,7 @@ mod tests {
 
     fn body() -> Body {
         Body {
-            stamp: Stamp { codec: 1, schema: 7, generation: 0x1122_3344_5566_7788 },
+            stamp: Stamp { codec: 1, schema: 7, generation: 0x1122_3344_5566_7788, shape: None },
             life: Duration::from_secs(60),
             load_time: Duration::from_millis(5),
             depends: None,
@@ -303,15 +327,25 @@ mod tests {
         let value = "970bc25e9534ef54 00000000ea60 0005 00 01 00000007 1122334455667788 a26869";
         let absence = "95fbec0b47ea2e5c 00000000ea60 0005 03 01 00000007 1122334455667788 \
                        000000000009 000000000003 0001 0004 73616c65";
-        let marked = body().encode_whole(NAME, 0x0102_0304_0506, 1000);
-        assert_eq!((&marked[2..8], &marked[8..]), (&[1, 2, 3, 4, 5, 6][..], &stored(&body())[8..]));
-        assert_eq!(Raw { bytes: Some(marked), now_ms: 0 }.mark(), 0x0102_0304_0506);
         assert_eq!(stored(&Body { compressed: true, ..body() })[38], 4);
         for (name, has_tags, flags) in [("a:1", false, 8), ("sale", false, 8), ("#", true, 10)] {
             assert_eq!(stored(&depending_on(&[name], has_tags))[38], flags);
         }
         assert_eq!(hex(&body()), format!("{head}{value}").replace(' ', ""));
         assert_eq!(hex(&tagged_absence()), format!("{head}{absence}").replace(' ', ""));
+    }
+
+    #[test]
+    fn an_entry_with_a_mark_keeps_its_shape_under_a_lease() {
+        let stamp = Stamp { shape: NonZeroU16::new(0xABCD), ..body().stamp };
+        let written = Body { stamp, ..body() };
+        let mut bytes = written.encode_whole(NAME, 0x0102_0304_0506, 1000).to_vec();
+        assert_eq!(bytes[2..16], [1, 2, 3, 4, 5, 6, 0, 5, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(bytes[36..38], [0xAB, 0xCD]);
+        assert!(matches!(open(&bytes, NAME), Content::Entry { body, .. } if body == written));
+        bytes[8..16].fill(9);
+        let leased = Body { load_time: Duration::ZERO, ..written };
+        assert!(matches!(open(&bytes, NAME), Content::Entry { body, .. } if body == leased));
     }
 
     #[test]

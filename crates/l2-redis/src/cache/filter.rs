@@ -43,6 +43,9 @@ pub struct LiveFilter {
     pub keys: u64,
     /// The time since it was swapped in.
     pub age: Duration,
+    /// A number of the change log from before its build, if the script could not tell whether the server has
+    /// changed since. The filter then counts only if an entry with that mark would.
+    pub mark: Option<u64>,
 }
 
 /// The answer to asking for a build.
@@ -82,7 +85,7 @@ impl Filters {
     ) -> Result<Result<(LiveFilter, Vec<bool>), Flaw>, Fault> {
         // It names the same keys as an add, so that a migrating slot refuses both or neither.
         let check = |keys| {
-            let command = Command::script(&scripts::FILTER_CHECK, names.filter_keys(2));
+            let command = Command::script(&scripts::FILTER_CHECK, names.filter_keys(2)).with_time();
             command.int(max_age.as_millis() as u64).names(keys).until(deadline).in_short_parts(true)
         };
         let chunks = keys.chunks(KEYS_PER_CALL).chain(keys.is_empty().then_some(keys));
@@ -99,7 +102,8 @@ impl Filters {
             let (id, bits, hashes) = (items.id()?, items.number()?, items.number()?);
             let shape = Shape::new(bits, hashes as u32).ok_or_else(unexpected)?;
             let (keys, age) = (items.number()?, Duration::from_millis(items.number()?));
-            live = Some(LiveFilter { id, shape, keys, age });
+            let mark = Some(items.number()?).filter(|mark| *mark > 0);
+            live = Some(LiveFilter { id, shape, keys, age, mark });
             while !items.is_empty() {
                 present.push(items.number()? == 1);
             }
@@ -121,13 +125,15 @@ impl Filters {
         Ok(Bitmap::from_bytes(shape, bytes))
     }
 
-    /// Asks to build a filter of this shape beside the live one.
+    /// Asks to build a filter of this shape beside the live one. `mark` is the log's latest number.
     pub async fn begin_build<'a>(
         &'a self,
         names: &'a KeyNames,
         shape: Shape,
+        mark: u64,
     ) -> Result<Begun<'a>, Fault> {
-        let build = Build { redis: &self.redis, names, id: seawall_invalidation::unique_id() };
+        let (id, mark) = (seawall_invalidation::unique_id(), mark.max(1));
+        let build = Build { redis: &self.redis, names, id, mark };
         let begin = build.step("begin").int(shape.bits()).int(shape.hashes().into());
         match self.redis.run(begin).await?.value {
             Value::Int(1) => Ok(Begun::Yes(build)),
@@ -142,6 +148,7 @@ pub struct Build<'a> {
     redis: &'a Redis,
     names: &'a KeyNames,
     id: u64,
+    mark: u64,
 }
 
 impl Build<'_> {
@@ -164,7 +171,7 @@ impl Build<'_> {
                 return Ok(false);
             }
         }
-        self.run(self.step("swap").int(keys).int(keep.as_millis() as u64)).await
+        self.run(self.step("swap").int(keys).int(keep.as_millis() as u64).int(self.mark)).await
     }
 
     /// Ends the build, so that another need not wait for it to lapse.
@@ -175,6 +182,7 @@ impl Build<'_> {
 
     fn step(&self, step: &'static str) -> Command {
         Command::script(&scripts::FILTER_BUILD, self.names.filter_keys(3))
+            .with_time()
             .in_queue(Queue::Leases)
             .arg(step)
             .arg(hex(self.id))

@@ -41,7 +41,9 @@ impl Lease {
     }
 
     fn command(&self, script: &'static Script) -> Command {
-        Command::script(script, vec![self.name.clone()]).arg(self.token.to_be_bytes().to_vec())
+        Command::script(script, vec![self.name.clone()])
+            .with_time()
+            .arg(self.token.to_be_bytes().to_vec())
     }
 
     /// Stores a body, if the lease still stands. `identity` is what its checksum ties it to.
@@ -53,6 +55,7 @@ impl Lease {
         // The time that the command takes to arrive must not make the entry younger.
         let sent_ms = self.granted.0 + self.granted.1.elapsed().as_millis() as u64 + 1;
         let command = store.int(age.as_millis() as u64).int(keep).int(sent_ms).int(mark);
+        let command = command.arg(body.load_ms().to_be_bytes().to_vec());
         // A small commit costs no more than an extension would, and waits where that would.
         LeaseUpdate(if command.weight() == 1 {
             command
@@ -206,9 +209,8 @@ impl Entries {
     /// Deletes an entry if it still has this [fingerprint](Raw::fingerprint), and says whether it
     /// had. A load that holds the key's lease keeps it.
     pub async fn delete_if(&self, name: Bytes, fingerprint: Bytes) -> Result<bool, Fault> {
-        flag(
-            self.redis.run(Command::script(&scripts::DELETE_IF, vec![name]).arg(fingerprint)).await,
-        )
+        let delete = Command::script(&scripts::DELETE_IF, vec![name]).with_time();
+        flag(self.redis.run(delete.arg(fingerprint)).await)
     }
 
     /// Stores a hot copy of the entry whose Redis key is `primary`. It needs no lease, because its mark

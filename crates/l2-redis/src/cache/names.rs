@@ -137,9 +137,12 @@ impl KeyNames {
         [self.prefix.as_bytes(), key, format!("#{{{tag}}}").as_bytes()].concat().into()
     }
 
-    /// The Redis key of an entry's side entry, for one codec and schema version.
-    pub fn side_entry(entry: &[u8], stamp: Stamp) -> Bytes {
-        [entry, format!("#v{}.{}", stamp.codec, stamp.schema).as_bytes()].concat().into()
+    /// The Redis key of the side entry for `stamp`, beside an entry that has the stamp `other`. It names the
+    /// shape only if nothing else tells the two apart.
+    pub fn side_entry(entry: &[u8], stamp: Stamp, other: Stamp) -> Bytes {
+        let shape = stamp.shape.filter(|_| stamp.has_version_of(other));
+        let shape = shape.map(|shape| format!(".{shape:x}")).unwrap_or_default();
+        [entry, format!("#v{}.{}{shape}", stamp.codec, stamp.schema).as_bytes()].concat().into()
     }
 
     /// The Redis key of the keyspace's record.
@@ -171,8 +174,10 @@ mod tests {
         assert_eq!(names.listed_copy(b"42", 7), "shop:user:42#{7}");
         assert_eq!(LogNames::new("shop").lines, "shop:#log:{shop:#tags}");
         assert_eq!(LogNames::new("shop").key_list("user"), "shop:#changes:{shop:#tags}:user");
-        let stamp = Stamp { codec: 1, schema: 7, generation: 0 };
-        assert_eq!(KeyNames::side_entry(&names.entry(b"42"), stamp), "shop:user:42#v1.7");
+        let stamp = Stamp { codec: 1, schema: 7, generation: 0, shape: 0xab.try_into().ok() };
+        let beside = |other| KeyNames::side_entry(&names.entry(b"42"), stamp, other);
+        assert_eq!(beside(Stamp { schema: 6, ..stamp }), "shop:user:42#v1.7");
+        assert_eq!(beside(Stamp { shape: None, ..stamp }), "shop:user:42#v1.7.ab");
         assert_eq!(names.record(), "shop:#record:{shop:user}");
         assert_eq!(names.bitmap(), "shop:#filter:{shop:user}");
         let escaped: String = escape("a:b {c}#%\n字-_/@".as_bytes()).collect();

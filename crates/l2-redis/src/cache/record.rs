@@ -29,6 +29,8 @@ pub enum Requirement {
     Loader,
     /// Its loaded values have dependencies, which the value of a `set` would lack. It never lapses either.
     Dependencies,
+    /// The keyspace exists, so a write to it is no slip of the pen. Nor does this lapse.
+    Keyspace,
 }
 
 impl fmt::Display for Requirement {
@@ -39,6 +41,7 @@ impl fmt::Display for Requirement {
             }
             Self::Filter => f.write_str("filter"),
             Self::Loader => f.write_str("loader"),
+            Self::Keyspace => f.write_str("keyspace"),
             Self::Dependencies => f.write_str("dependencies"),
             Self::Lag(lag) => write!(f, "lag:{}", lag.as_millis()),
         }
@@ -52,6 +55,7 @@ impl Requirement {
                 tags.split(',').map(|tag| tag.parse().ok()).collect::<Option<_>>().map(Self::Copies)
             }
             Some(("lag", ms)) => ms.parse().ok().map(Duration::from_millis).map(Self::Lag),
+            _ if text == "keyspace" => Some(Self::Keyspace),
             _ if text == "loader" => Some(Self::Loader),
             _ if text == "dependencies" => Some(Self::Dependencies),
             _ => (text == "filter").then_some(Self::Filter),
@@ -72,6 +76,8 @@ pub struct Record {
     pub copies: Vec<u32>,
     /// Whether any instance has a loader for the keyspace, or has loaded into it.
     pub has_loader: bool,
+    /// Whether any instance has built the keyspace, and has not merely written to it.
+    pub is_declared: bool,
     /// Whether any instance has loaded a value with dependencies.
     pub has_dependencies: bool,
     /// The longest replica lag that any reader has.
@@ -86,6 +92,7 @@ impl Record {
         while !items.is_empty() {
             match Requirement::parse(&items.text()?) {
                 Some(Requirement::Copies(tags)) => record.copies.extend(tags),
+                Some(Requirement::Keyspace) => record.is_declared = true,
                 Some(Requirement::Loader) => record.has_loader = true,
                 Some(Requirement::Dependencies) => record.has_dependencies = true,
                 Some(Requirement::Filter) => record.filter = true,
@@ -138,6 +145,7 @@ impl Records {
         clear: Option<Clear>,
     ) -> Result<Record, Fault> {
         let command = Command::script(&scripts::RECORD, vec![names.record().clone()])
+            .with_time()
             .in_queue(Queue::Upkeep)
             .arg(hex(unique_id()))
             .arg(clear.map(|clear| hex(clear.id)).unwrap_or_default())

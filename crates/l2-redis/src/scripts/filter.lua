@@ -3,11 +3,6 @@
 -- The record's fields 'filter' and 'next' describe the two, as: id, bits, hashes, time, server.
 local record, LIVE, NEXT = KEYS[1], KEYS[2], KEYS[3]
 
-local function now()
-  local time = redis.call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
 -- The filter that a field describes, and whether its bitmap is there in full.
 local function open(field, bitmap)
   local text = redis.call('HGET', record, field) or ''

@@ -1,8 +1,7 @@
 -- The steps of a build. KEYS[4] receives the builder's bitmap. ARGV: step, build id, and more.
 -- The time in the field 'next' is the deadline of the build's lease.
 local LEASE_MS, NOTICE_MS = 5000, 3000
-local UPLOAD, step, id, time, here = KEYS[4], ARGV[1], ARGV[2], now(), server()
-if not here then return redis.error_reply('NOPERM the Bloom filter needs the INFO command') end
+local UPLOAD, step, id, time, here = KEYS[4], ARGV[1], ARGV[2], now, server()
 
 local function describe(field, filter, at)
   local text = string.format('%s %d %d %.0f %s', id, filter.bits, filter.hashes, at, here)
@@ -46,14 +45,16 @@ if step == 'upload' then
   renew(build)
   return 1
 end
--- ARGV: the number of keys uploaded, how long to keep the bitmap.
+-- ARGV: the number of keys uploaded, how long to keep the bitmap, a number of the change log from before
+-- the build.
 local swapped = step == 'swap' and redis.call('STRLEN', UPLOAD) == build.bits / 8
 if swapped then
   local added = tonumber(redis.call('HGET', record, 'next_keys')) or 0
   redis.call('BITOP', 'OR', LIVE, NEXT, UPLOAD)
   redis.call('PEXPIRE', LIVE, ARGV[4])
   redis.call('HSET', record, 'filter_keys', ARGV[3] + added)
-  redis.call('HSET', record, 'filter_process', id .. ' ' .. (server('server', 'run_id') or ''))
+  redis.call('HSET', record, 'filter_process', id .. ' ' .. server('server', 'run_id'))
+  redis.call('HSET', record, 'filter_mark', id .. ' ' .. ARGV[5])
   describe('filter', build, time)
 end
 redis.call('DEL', NEXT, UPLOAD)

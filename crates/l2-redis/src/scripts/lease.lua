@@ -4,8 +4,6 @@ local MAGIC, VERSION, LEASE_MS = '\245', '\1', 2000
 -- What follows the mark, which is the start of the token, when there is no lease.
 local NO_LEASE = string.rep('\0', 8)
 local key = KEYS[1]
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local function lease(token)
   return token .. struct.pack('>I6', now + LEASE_MS)
@@ -21,7 +19,8 @@ end
 local function holder(bytes)
   if not bytes then return nil end
   local deadline = struct.unpack('>I6', bytes, 11)
-  if deadline > now and deadline <= now + LEASE_MS then return bytes:sub(3, 10) end
+  local furthest = now + (is_estimate and 2 * LEASE_MS or LEASE_MS)
+  if deadline > now and deadline <= furthest then return bytes:sub(3, 10) end
 end
 
 -- Writes the lease beside whatever the entry holds, and keeps the key alive for as long.

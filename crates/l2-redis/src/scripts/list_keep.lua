@@ -3,7 +3,7 @@
 local SPARE_MS = 120000
 local state, list, life = KEYS[1], KEYS[2], ARGV[1] + SPARE_MS
 
-if type(redis.pcall('ZSCORE', list, '#life')) ~= 'string' then
+if not tonumber((redis.pcall('ZSCORE', list, '#life'))) then
   local swept = tonumber((redis.pcall('HGET', state, 'swept'))) or 0
   redis.call('DEL', list)
   redis.call('ZADD', list, -1, '#format', 0 - swept, '#floor', 0, '#cleared', -life, '#life')

@@ -9,7 +9,7 @@ local birth, mark, keys_up_to = ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0
 
 local function fact(list, name)
   local score = redis.pcall('ZSCORE', list, name)
-  return type(score) == 'string' and math.abs(score) or nil
+  return tonumber(score) and math.abs(score)
 end
 
 local function score_at(set, rank)

@@ -34,7 +34,7 @@ end
 
 local function tag_fact(name)
   local score = redis.pcall('ZSCORE', TAGS, name)
-  return type(score) == 'string' and math.abs(score) or nil
+  return tonumber(score) and math.abs(score)
 end
 
 local function tag_score_at(rank)

@@ -10,7 +10,7 @@ local running, most_if_young = ARGV[4] + 0, ARGV[5] + 0
 local own = { used = ARGV[6] + 0, needs = ARGV[7] + 0, wants = ARGV[8] + 0, serves = ARGV[9] + 0, holds = 0 }
 
 local birth = redis.pcall('ZSCORE', members, '#birth')
-if type(birth) == 'string' then
+if tonumber(birth) then
   birth = math.abs(birth)
   -- If nobody has checked in for a while, it is Redis that was away, and not the instances.
   local latest = tonumber(redis.call('ZRANGE', members, -1, -1, 'WITHSCORES')[2])

@@ -4,16 +4,14 @@
 -- Returns 1, the birth, the generation, whether a filter exists, and each want.
 local WANT_MS, TOUCH_MS, CLEARS_KEPT = 30000, 5000, 32
 local key, fresh, clear = KEYS[1], ARGV[1], ARGV[2]
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local record, flat = {}, redis.pcall('HGETALL', key)
 for i = 1, #flat, 2 do record[flat[i]] = flat[i + 1] end
 local function is_id(text) return text and #text == 16 and not text:find('%X') end
 if not (is_id(record.birth) and is_id(record.generation)) then
-  record = { birth = fresh, generation = fresh }
+  record = { birth = fresh, generation = fresh, undeclared = 1 }
   redis.call('DEL', key)
-  redis.call('HSET', key, 'format', 1, 'birth', fresh, 'generation', fresh)
+  redis.call('HSET', key, 'format', 1, 'birth', fresh, 'generation', fresh, 'undeclared', 1)
   -- Whoever knew the lost record must be able to tell a clear from the mere loss.
   fresh = fresh:sub(1, 15) .. (fresh:sub(16) == '0' and '1' or '0')
 end
@@ -38,7 +36,10 @@ end
 for i = 4, #ARGV do
   local field = 'want:' .. ARGV[i]
   local since, touched = times(field)
-  if ARGV[i] == 'loader' or ARGV[i] == 'dependencies' then
+  if ARGV[i] == 'keyspace' then
+    if record.undeclared then redis.call('HDEL', key, 'undeclared') end
+    record.undeclared = nil
+  elseif ARGV[i] == 'loader' or ARGV[i] == 'dependencies' then
     record[ARGV[i]] = record[ARGV[i]] or redis.pcall('HSET', key, ARGV[i], 1)
   elseif not since or math.abs(now - touched) >= TOUCH_MS then
     local value = string.format('%.0f %.0f', math.min(since or now, now), now)
@@ -47,6 +48,7 @@ for i = 4, #ARGV do
 end
 
 local reply = { 1, record.birth, record.generation, (record.filter or record.next) and 1 or 0 }
+if not record.undeclared then reply[#reply + 1] = 'keyspace' end
 if record.loader then reply[#reply + 1] = 'loader' end
 if record.dependencies then reply[#reply + 1] = 'dependencies' end
 for field in pairs(record) do

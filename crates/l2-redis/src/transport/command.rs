@@ -7,6 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 use super::in_flight::{Queue, weight};
+use super::server::Server;
 use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::{EntrySizes, Failure, ReadOptions, Reply, Request};
 
@@ -51,6 +52,7 @@ pub struct Command {
     /// For a `GET`, the sizes of entries like its own.
     sizes: Option<Arc<EntrySizes>>,
     in_short_parts: bool,
+    with_time: bool,
 }
 
 /// Where commands go, and how long they may wait to be sent.
@@ -105,6 +107,11 @@ impl Command {
         Self { deadline, ..self }
     }
 
+    /// Gives a script, as its last argument, what the server's clock is thought to show when it is sent.
+    pub(crate) fn with_time(self) -> Self {
+        Self { with_time: true, ..self }
+    }
+
     pub(crate) fn in_queue(self, queue: Queue) -> Self {
         Self { queue, ..self }
     }
@@ -129,6 +136,7 @@ impl Command {
             deadline: None,
             sizes: None,
             in_short_parts: false,
+            with_time: false,
         }
     }
 
@@ -164,12 +172,12 @@ impl Command {
         }
     }
 
-    /// The key of a `GET` that may share an `MGET` with others.
-    pub(super) fn key_for_mget(&self) -> Option<Bytes> {
-        self.args.first().filter(|_| self.reads_small_value()).cloned()
+    pub(super) fn owned_key(&self) -> Option<Bytes> {
+        self.args.first().cloned()
     }
 
-    fn reads_small_value(&self) -> bool {
+    /// Whether it is a `GET` that may share an `MGET` with others.
+    pub(super) fn reads_small_value(&self) -> bool {
         self.sizes.as_ref().is_some_and(|sizes| sizes.are_small())
     }
 
@@ -186,13 +194,17 @@ impl Command {
         self.args[..self.key_count].first().map_or(&[], |key| key)
     }
 
-    pub(super) fn request(&self, with_source: bool) -> Request {
+    pub(super) fn request(&self, with_source: bool, server: &Server) -> Request {
         let Some(script) = self.script else {
             return Request { name: self.name, args: self.args.to_vec() };
         };
         let (name, body) =
             if with_source { ("EVAL", script.source) } else { (self.name, script.sha1()) };
         let head = [Bytes::from(body), Bytes::from(self.key_count.to_string())];
-        Request { name, args: head.into_iter().chain(self.args.iter().cloned()).collect() }
+        let time = self.with_time.then(|| server.clock_ms(Instant::now()).to_string().into());
+        Request {
+            name,
+            args: head.into_iter().chain(self.args.iter().cloned()).chain(time).collect(),
+        }
     }
 }

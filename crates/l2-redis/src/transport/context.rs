@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Network, Slots};
+use super::{Failure, Network, Slots};
 
 /// Hears what the transport learns. Its methods must not block.
 pub trait Observer: Send + Sync + 'static {
@@ -16,13 +16,13 @@ pub trait Observer: Send + Sync + 'static {
     /// None is sent to it until this returns. One change may be reported more than once.
     fn server_changed(&self, slots: &Slots);
 
-    /// A command, or several at once (`"PIPELINE"`), that was sent for callers has ended.
+    /// A command, or several at once (`"MGET"` or `"PIPELINE"`), that was sent for callers has ended.
     fn call_ended(
         &self,
         operation: &'static str,
         address: &str,
         elapsed: Duration,
-        fault: Option<&Fault>,
+        failure: Option<&Failure>,
     );
 }
 
@@ -31,6 +31,8 @@ pub(super) struct Context {
     pub(super) command_timeout: Duration,
     pub(super) database: u32,
     pub(super) cluster: bool,
+    /// See [`ConnectSettings::probe_prefix`](super::ConnectSettings::probe_prefix).
+    pub(super) probe_prefix: String,
     pub(super) observer: Arc<dyn Observer>,
     /// Every task runs here, and not on the runtime of whoever happens to start it, which may end.
     pub(super) runtime: Handle,

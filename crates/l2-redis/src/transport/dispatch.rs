@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
-use super::Address;
 use super::cluster::{Redirect, discover};
 use super::command::Route;
 use super::fault::Failure;
@@ -15,7 +14,7 @@ use super::in_flight::Queue;
 use super::link::{Link, Reservation};
 use super::node::Node;
 use super::routes::Router;
-use super::{Command, Fault, Reply, Request};
+use super::{Command, Fault, Reply, Request, spans};
 
 /// Enough for `MOVED`, `ASK` and `NOSCRIPT` twice over. More means that the nodes disagree.
 const MAX_FOLLOW_UPS: usize = 6;
@@ -33,14 +32,14 @@ pub(super) async fn one(
     mut node: Arc<Node>,
     command: &Command,
 ) -> Result<Reply, Fault> {
-    let span = span(&Span::current(), command.name, &node);
-    async {
+    let span = spans::start(&Span::current(), command.name, &node, &router.context);
+    let reply = async {
         let started = Instant::now();
         let link = node.link_within(router.context.command_timeout).await?;
         let reservation = link.reserve(command.route(), once(command.weight())).await?;
         let mut reply = link.call(reservation, request(&link, command, false)).await;
         match reply {
-            Err(Failure::NotSent) => return Err(Fault::Unavailable),
+            Err(Failure::NotSent) => return reply,
             // Boxed to keep the future of a plain read small.
             Err(Failure::Server(_)) => {
                 reply = Box::pin(follow(router, &mut node, command, reply)).await;
@@ -48,22 +47,31 @@ pub(super) async fn one(
             _ => {}
         }
         command.note_reply(&reply);
-        let reply = reply.map_err(Fault::from);
         let observer = &router.context.observer;
         observer.call_ended(command.name, &node.name, started.elapsed(), reply.as_ref().err());
         reply
     }
-    .instrument(span)
-    .await
+    .instrument(span.clone())
+    .await;
+    spans::record(&span, &reply);
+    Ok(reply?)
 }
 
 pub(super) async fn many(router: &Router, commands: &[Command]) -> Vec<Result<Reply, Fault>> {
     let shares = router.share_out(commands.iter().map(Command::key));
     let run = async |(node, places): &(Arc<Node>, Vec<usize>)| {
-        let share = places.iter().map(|&place| &commands[place]).collect();
+        let share = Vec::from_iter(places.iter().map(|&place| &commands[place]));
+        let operation = if is_mget(node.link().as_deref(), &share) { "MGET" } else { "PIPELINE" };
+        let span = spans::start(&Span::current(), operation, node, &router.context);
         let mut replies = Vec::with_capacity(places.len());
-        let pipeline = pipeline(router, node, share, Redirects::Follow, |it| replies.push(it));
-        pipeline.instrument(span(&Span::current(), "PIPELINE", node)).await;
+        let mut has_failed = false;
+        let deliver = |reply: Result<Reply, Failure>| {
+            if reply.is_err() && !std::mem::replace(&mut has_failed, true) {
+                spans::record(&span, &reply);
+            }
+            replies.push(reply.map_err(Fault::from));
+        };
+        pipeline(router, node, share, Redirects::Follow, deliver).instrument(span.clone()).await;
         replies
     };
     let mut answers = join_all(shares.iter().map(run)).await;
@@ -91,16 +99,19 @@ pub(super) async fn each<C: Send>(
     let shares = router.share_out(commands.iter().map(Command::key));
     let mut pipelines = Vec::with_capacity(shares.len());
     for (node, places) in &shares {
+        let share = Vec::from_iter(places.iter().map(|&place| &commands[place]));
+        let is_mget = is_mget(node.link().as_deref(), &share);
         let own = places.iter().filter_map(|&place| {
             let caller = callers[place].take()?;
-            Some((span(parent_span(&caller), commands[place].name, node), caller))
+            let operation = if is_mget { "MGET" } else { commands[place].name };
+            Some((spans::start(parent_span(&caller), operation, node, &router.context), caller))
         });
         let (mut waiting, deliver) = (Vec::from_iter(own).into_iter(), &deliver);
-        let share = places.iter().map(|&place| &commands[place]).collect();
         pipelines.push(pipeline(router, node, share, Redirects::Return, move |reply| {
             if let Some((call_span, caller)) = waiting.next() {
+                spans::record(&call_span, &reply);
                 drop(call_span);
-                deliver(caller, reply);
+                deliver(caller, reply.map_err(Fault::from));
             }
         }));
     }
@@ -115,7 +126,7 @@ async fn pipeline(
     node: &Arc<Node>,
     commands: Vec<&Command>,
     redirects: Redirects,
-    mut deliver: impl FnMut(Result<Reply, Fault>),
+    mut deliver: impl FnMut(Result<Reply, Failure>),
 ) {
     let Some(first) = commands.first() else { return };
     let read_only = commands.iter().all(|command| command.route().read_only);
@@ -125,7 +136,10 @@ async fn pipeline(
         let Ok(link) = node.link_within(router.context.command_timeout).await else { break };
         let Ok(reservation) = link.reserve(route, weights(rest)).await else { break };
         let (slice, later) = rest.split_at(reservation.count);
-        let Some(mut replies) = call_slice(&link, reservation, slice).await else { continue };
+        let is_mget = is_mget(Some(&link), slice);
+        let Some(mut replies) = call_slice(&link, reservation, slice, is_mget).await else {
+            continue;
+        };
         if matches!(replies.first(), Some(Err(Failure::NotSent))) {
             break;
         }
@@ -138,20 +152,30 @@ async fn pipeline(
         }
         let failures = replies.iter().filter_map(|reply| reply.as_ref().err());
         let timed_out = failures.clone().any(|failure| *failure == Failure::Timeout);
-        let fault = failures.into_iter().find(|it| !it.is_redirect()).cloned().map(Fault::from);
-        let operation = if let [only] = slice { only.name } else { "PIPELINE" };
-        let observer = &router.context.observer;
-        observer.call_ended(operation, &node.name, started.elapsed(), fault.as_ref());
+        let failure = failures.into_iter().find(|it| !it.is_redirect());
+        let operation = match slice {
+            [only] => only.name,
+            _ if is_mget => "MGET",
+            _ => "PIPELINE",
+        };
+        router.context.observer.call_ended(operation, &node.name, started.elapsed(), failure);
         for (command, reply) in slice.iter().zip(replies) {
             command.note_reply(&reply);
-            deliver(reply.map_err(Fault::from));
+            deliver(reply);
         }
         rest = later;
         if timed_out {
             break;
         }
     }
-    rest.iter().for_each(|_| deliver(Err(Fault::Unavailable)));
+    rest.iter().for_each(|_| deliver(Err(Failure::NotSent)));
+}
+
+/// Whether the commands are sent as `MGET`s.
+fn is_mget(link: Option<&Link>, commands: &[&Command]) -> bool {
+    commands.len() > 1
+        && link.is_some_and(Link::takes_mget)
+        && commands.iter().all(|command| command.reads_small_value())
 }
 
 /// `None` if the commands must be sent again, because the server has refused an `MGET`.
@@ -159,15 +183,14 @@ async fn call_slice(
     link: &Link,
     reservation: Reservation<'_>,
     slice: &[&Command],
+    is_mget: bool,
 ) -> Option<Vec<Result<Reply, Failure>>> {
-    let are_several = slice.len() > 1;
-    if are_several
-        && link.takes_mget()
-        && let Some(keys) = slice.iter().map(|command| command.key_for_mget()).collect()
-    {
-        return link.mget(reservation, keys).await;
+    if is_mget {
+        return link
+            .mget(reservation, slice.iter().filter_map(|it| it.owned_key()).collect())
+            .await;
     }
-    let requests = slice.iter().map(|command| request(link, command, are_several)).collect();
+    let requests = slice.iter().map(|command| request(link, command, slice.len() > 1)).collect();
     Some(link.call_all(reservation, requests, slice.first()?.longest_part()).await)
 }
 
@@ -180,7 +203,7 @@ fn weights<'a>(commands: &'a [&'a Command]) -> impl Iterator<Item = usize> + Clo
 /// a write pause it would hold the `EVALSHA` and every read behind it.
 fn request(link: &Link, command: &Command, in_pipeline: bool) -> Request {
     let is_due = |digest| link.source_is_due(digest, in_pipeline || command.route().read_only);
-    command.request(command.digest().is_some_and(is_due))
+    command.request(command.digest().is_some_and(is_due), link.server())
 }
 
 /// None of the replies followed here comes from a command that ran, so this is not a retry.
@@ -220,7 +243,7 @@ async fn follow(
         let reservation = link.reserve(route, once(command.weight())).await?;
         let mut request = request(&link, command, false);
         if with_source {
-            request = command.request(true);
+            request = command.request(true, link.server());
         }
         reply = if asking {
             let replies =
@@ -231,25 +254,4 @@ async fn follow(
         };
     }
     reply.map_err(|failure| if failure.is_redirect() { Failure::NotSent } else { failure })
-}
-
-/// Heartbeats belong to no trace, and must not start one every second.
-fn span(parent: &Span, operation: &'static str, node: &Node) -> Span {
-    if parent.is_disabled() {
-        return Span::none();
-    }
-    let (host, port) = match &node.address {
-        Address::Tcp { host, port } => (host, Some(i64::from(*port))),
-        Address::Unix(_) => (&node.name, None),
-    };
-    tracing::info_span!(
-        parent: parent,
-        "redis",
-        otel.name = operation,
-        otel.kind = "client",
-        db.system.name = "redis",
-        db.operation.name = operation,
-        server.address = host,
-        server.port = port,
-    )
 }

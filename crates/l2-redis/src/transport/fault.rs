@@ -89,6 +89,22 @@ impl Failure {
         }
     }
 
+    /// The code of an error reply. One that begins with anything else would make labels without bound.
+    pub fn status_code(&self) -> Option<&str> {
+        let is_code = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase());
+        self.code().map(|word| if is_code(word) { word } else { "_OTHER" })
+    }
+
+    /// What OpenTelemetry calls `error.type`.
+    pub fn error_type(&self) -> &str {
+        match self {
+            Self::NotSent => "unavailable",
+            Self::Timeout => "timeout",
+            Self::Lost(_) | Self::Tls(_) => "disconnected",
+            Self::Server(_) => self.status_code().unwrap_or_default(),
+        }
+    }
+
     /// Whether the server has turned the user or the password down.
     pub(super) fn refuses_login(&self) -> bool {
         matches!(self.code(), Some("WRONGPASS" | "NOAUTH"))

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::context::Context;
 use super::fault::Failure;
 use super::link::Link;
+use super::slot_of;
 
 use super::{Address, ConnectError, Slots, pings};
 
@@ -55,6 +58,8 @@ pub(super) struct Node {
     state: RwLock<State>,
     /// Every slot that it has owned, or that a redirect has sent to it.
     slots: RwLock<Slots>,
+    /// The hash tag of a slot that it owns just now.
+    own_tag: AtomicU32,
     /// Cancelled when the first attempt to connect has ended.
     tried: CancellationToken,
     retired: CancellationToken,
@@ -75,6 +80,7 @@ impl Node {
 
             state: RwLock::default(),
             slots: RwLock::default(),
+            own_tag: 0.into(),
             tried: CancellationToken::new(),
             retired: context.closed.child_token(),
         });
@@ -93,7 +99,8 @@ impl Node {
                 Ok(link) => {
                     let (link, since) = (Arc::new(link), Instant::now());
                     self.adopt(context, link.clone());
-                    let cause = pings::watch(&link, context, &self.address).await;
+                    let probe_key = || self.probe_key(context);
+                    let cause = pings::watch(&link, context, &self.address, probe_key).await;
                     if since.elapsed() > LONGEST_BACKOFF {
                         backoff = FIRST_BACKOFF;
                     }
@@ -171,6 +178,19 @@ impl Node {
 
     pub(super) fn add_slots(&self, slots: RangeInclusive<usize>) {
         self.slots.write().add(slots);
+    }
+
+    /// Picks another key for its probes, unless the one that it has is in a slot that it `owns`.
+    pub(super) fn choose_probe_key(&self, owns: impl Fn(usize) -> bool) {
+        let is_own = |tag: &u32| owns(slot_of(tag.to_string().as_bytes()).into());
+        if !is_own(&self.own_tag.load(Relaxed)) {
+            self.own_tag.store((0..u32::MAX).find(is_own).unwrap_or_default(), Relaxed);
+        }
+    }
+
+    /// Some services refuse a script without a key, and a Cluster one whose key is on another node.
+    fn probe_key(&self, context: &Context) -> String {
+        format!("{}{{{}}}", context.probe_prefix, self.own_tag.load(Relaxed))
     }
 
     pub(super) fn health(&self) -> NodeHealth {

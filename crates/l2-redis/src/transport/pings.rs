@@ -24,14 +24,19 @@ const IDLE_PING_INTERVAL: Duration = Duration::from_secs(1);
 const WITH_THE_PING: Duration = Duration::from_millis(50);
 
 /// Runs the pings until the link is of no more use, closes it, and says why.
-pub(super) async fn watch(link: &Link, context: &Context, address: &Address) -> Failure {
+pub(super) async fn watch(
+    link: &Link,
+    context: &Context,
+    address: &Address,
+    probe_key: impl Fn() -> String + Sync,
+) -> Failure {
     let (reads, writes, server) = (link.reads(), link.writes(), link.server());
     let limit = context.command_timeout;
     let ping_reads =
         || async { tokio::try_join!(server.read_clock(reads), server.read_role(reads)).map(drop) };
-    let ping_writes = || server.try_writing(writes);
+    let ping_writes = || server.try_writing(writes, probe_key());
     let writes_are_lost = || async {
-        wait_until_writes_run(context, address).await;
+        wait_until_writes_run(context, address, &probe_key()).await;
         // A pause that has just ended is no fault of the connection's.
         sleep(limit / 2).await;
         Failure::Lost("the connection for writes has stopped answering".into())
@@ -106,10 +111,10 @@ async fn judge<V: Future<Output = Failure>>(
 }
 
 /// Returns once the server answers, on a new connection, a script that a write pause would hold.
-async fn wait_until_writes_run(context: &Context, address: &Address) {
+async fn wait_until_writes_run(context: &Context, address: &Address, key: &str) {
     let probe = || async {
         let connection = context.network.open(address).await?;
-        connection.ask("EVAL", &["return 1", "0"], context.command_timeout).await
+        connection.ask("EVAL", &["return 1", "1", key], context.command_timeout).await
     };
     loop {
         match probe().await {

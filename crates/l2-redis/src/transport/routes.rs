@@ -233,6 +233,11 @@ impl Router {
             tracing::warn!("a new Redis primary has taken over and may lack confirmed writes");
             self.context.observer.server_changed(&slots);
         }
+        for (_, node) in &routes.ranges {
+            node.choose_probe_key(|slot| {
+                routes.owner(slot).is_some_and(|it| Arc::ptr_eq(it, node))
+            });
+        }
         self.routes.store(Arc::new(routes));
         self.context.changes.notify_waiters();
     }

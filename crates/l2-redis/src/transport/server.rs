@@ -1,5 +1,6 @@
 //! What is known of the server behind a link: that it is a primary, its history and its clock.
 
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
@@ -12,8 +13,10 @@ use super::lane::Lane;
 use super::{Address, ConnectError, Failure, Request, Value};
 
 /// Redis takes a script with this first line for a write, and refuses it whenever it would refuse a
-/// delete. It needs no key, so it can be sent to any node.
+/// delete.
 const WRITE_PROBE: &str = "#!lua flags=allow-oom\nreturn 1";
+
+const INFO_TIME: &str = "server_time_usec";
 
 /// A server process and its line of writes.
 #[derive(Clone, PartialEq)]
@@ -39,6 +42,8 @@ pub(super) struct Server {
     refusal: Mutex<Option<String>>,
     /// Whether there is a `refusal`, which every read asks.
     refuses_writes: AtomicBool,
+    /// It refuses `TIME`, so its clock is read from `INFO`.
+    lacks_time: bool,
     epoch: Instant,
     /// The server's clock at `epoch`, in microseconds.
     clock_offset: AtomicI64,
@@ -61,6 +66,7 @@ impl Server {
         .map_err(failed)?;
 
         check_mode(&hello, context.cluster)
+            .and(check_kind(&hello, &server))
             .map_err(|why| ConnectError::Refused(format!("{address} {why}")))?;
         check_role(&hello).and(check_role(&replication)).map_err(failed)?;
         if context.cluster {
@@ -84,8 +90,14 @@ impl Server {
             replication_id: replication_id.to_owned(),
         });
 
-        let epoch = Instant::now();
-        let time = ask("TIME", &[]).await;
+        let mut epoch = Instant::now();
+        let mut time = ask("TIME", &[]).await;
+        let lacks_time =
+            time.as_ref().is_err_and(Failure::is_refusal) && info(&server, INFO_TIME).is_some();
+        if lacks_time {
+            epoch = Instant::now();
+            time = ask("INFO", &["server"]).await;
+        }
         let server_time = time.and_then(|time| unix_micros(&time)).map_err(failed)?;
         let round_trip = epoch.elapsed();
         let clock_offset = AtomicI64::new(server_time - round_trip.as_micros() as i64 / 2);
@@ -94,6 +106,7 @@ impl Server {
             history: Mutex::new(history),
             refusal: Mutex::default(),
             refuses_writes: false.into(),
+            lacks_time,
             epoch,
             clock_offset,
         };
@@ -103,7 +116,11 @@ impl Server {
     /// Asks for the time, and corrects the estimate of the server's clock.
     pub(super) async fn read_clock(&self, lane: &Lane) -> Result<(), Failure> {
         let sent = self.micros(Instant::now());
-        let server_time = unix_micros(&lane.send(Request::new("TIME", &[])).await?)?;
+        let request = match self.lacks_time {
+            true => Request::new("INFO", &["server"]),
+            false => Request::new("TIME", &[]),
+        };
+        let server_time = unix_micros(&lane.send(request).await?)?;
         let received = self.micros(Instant::now());
         // The server read its clock between the two instants. Moving the estimate no further than
         // that demands lets a short round trip correct it, and keeps a long one from spoiling it.
@@ -113,8 +130,8 @@ impl Server {
     }
 
     /// Finds out whether the server takes writes, which an instance that only reads could not tell.
-    pub(super) async fn try_writing(&self, lane: &Lane) -> Result<(), Failure> {
-        match lane.send(Request::new("EVAL", &[WRITE_PROBE, "0"])).await {
+    pub(super) async fn try_writing(&self, lane: &Lane, key: String) -> Result<(), Failure> {
+        match lane.send(Request::new("EVAL", &[WRITE_PROBE, "1", &key])).await {
             Err(failure) if failure.refuses_writes() => self.set_refusal(Some(&failure)),
             Ok(_) | Err(Failure::Server(_)) => self.set_refusal(None),
             Err(failure) => return Err(failure),
@@ -208,6 +225,21 @@ fn check_mode(hello: &Value, cluster: bool) -> Result<(), &'static str> {
     }
 }
 
+/// Refuses a server that is known to run seawall's scripts wrongly, and warns of one that may.
+fn check_kind(hello: &Value, server: &Value) -> Result<(), &'static str> {
+    static WARNING: Once = Once::new();
+    let has = |version| hello.field(version).is_some() || info(server, version).is_some();
+    if has("garnet_version") || has("kvrocks_version") {
+        WARNING.call_once(|| {
+            tracing::warn!("seawall is not tested on this kind of server: run `seawall doctor`")
+        });
+    }
+    match has("dragonfly_version") {
+        true => Err("is Dragonfly, which lacks the `#!lua` flags that seawall's scripts need"),
+        false => Ok(()),
+    }
+}
+
 /// Checks a reply to `HELLO` or to `INFO replication`.
 fn check_role(reply: &Value) -> Result<(), Failure> {
     match reply.field("role").and_then(Value::text).or_else(|| info(reply, "role")) {
@@ -224,8 +256,10 @@ fn info<'a>(reply: &'a Value, name: &str) -> Option<&'a str> {
     reply.text()?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
 }
 
+/// Reads a reply to `TIME`, or to `INFO server`.
 fn unix_micros(time: &Value) -> Result<i64, Failure> {
     let part = |index: usize| time.items().get(index)?.number::<u32>().map(i64::from);
     let micros = part(0).zip(part(1)).map(|(seconds, micros)| seconds * 1_000_000 + micros);
+    let micros = micros.or_else(|| info(time, INFO_TIME)?.parse().ok());
     micros.ok_or_else(|| Failure::Lost("the reply to TIME is not a time".into()))
 }

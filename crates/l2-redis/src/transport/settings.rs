@@ -41,6 +41,8 @@ pub struct ConnectSettings {
     /// Pings are sent at whole intervals from this moment. A client that times its other periodic work
     /// from it too wakes once for all of it.
     pub epoch: Instant,
+    /// How the keys begin that the transport's own scripts name. They are never read or written.
+    pub probe_prefix: String,
     /// Opens the connections in place of real sockets, for a simulation.
     pub network: Option<Arc<dyn Network>>,
 }
@@ -63,6 +65,7 @@ impl ConnectSettings {
             command_timeout: Duration::from_millis(500),
             require_redis: false,
             epoch: Instant::now(),
+            probe_prefix: String::new(),
             network: None,
         }
     }

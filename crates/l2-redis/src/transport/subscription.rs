@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Failure;
 use super::Fault;
 use super::link::Link;
 use super::network::Messages;
@@ -34,13 +35,11 @@ impl Subscription {
         let started = Instant::now();
         let subscribed = tokio::select! {
             biased;
-            subscribed = context.network.subscribe(&node.address, channels) => {
-                subscribed.map_err(Fault::from)
-            }
-            () = link.ended() => Err(Fault::Disconnected),
+            subscribed = context.network.subscribe(&node.address, channels) => subscribed,
+            () = link.ended() => Err(Failure::Lost("the server's other connections ended".into())),
         };
-        let fault = subscribed.as_ref().err();
-        context.observer.call_ended("SUBSCRIBE", &node.name, started.elapsed(), fault);
+        let failure = subscribed.as_ref().err();
+        context.observer.call_ended("SUBSCRIBE", &node.name, started.elapsed(), failure);
         let (connection, messages) = subscribed?;
 
         // The task owns the connection, so it closes even while nobody polls the subscription.

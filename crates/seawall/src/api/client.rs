@@ -98,6 +98,9 @@ impl Client {
     }
 
     /// A handle that invalidates a keyspace, for a service that does not read it.
+    ///
+    /// If no instance has ever built a keyspace of this name, a write logs a warning and shows in
+    /// [`Health::unknown_keyspaces`].
     pub fn invalidator(&self, keyspace: &str) -> Invalidator {
         Invalidator::new(Arc::clone(&self.0), self.0.writer().registry().record(&name_of(keyspace)))
     }

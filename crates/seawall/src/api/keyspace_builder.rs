@@ -366,8 +366,9 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     /// It needs a `loader` or a `batch_loader`, and loads only while over half of the guard is idle.
     ///
     /// With any share, zero too, this call makes `PartialEq` the comparison. Without it, a share from
-    /// a file or an override, and [`Mode::Shadow`], take two values for equal if their encodings hold
-    /// the same bytes in any order, since the order of a `HashMap` differs from load to load.
+    /// a file or an override, and [`Mode::Shadow`], compare what two values serialize to. The order
+    /// of a map or a `HashSet` is left aside. With Redis, a loaded value is compared as the codec would give
+    /// it back.
     pub fn verify(mut self, share: f64) -> Self
     where
         V: PartialEq,

@@ -1,11 +1,14 @@
 //! How one keyspace turns its values into bytes, whichever way it was built.
 
 use std::error::Error as StdError;
+use std::num::NonZeroU16;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use seawall_l1::AnyValue;
 
+use super::canonical::canonical;
+use super::shape::shape_of;
 use super::{Codec, Value};
 
 /// Stands for every [`ValueCodec`] in an entry, as [`Codec::id`] does for the others.
@@ -49,6 +52,10 @@ pub(crate) enum Encoding {
     Serde {
         encode: fn(Codec, &AnyValue) -> Option<Vec<u8>>,
         decode: fn(Codec, &[u8]) -> Option<AnyValue>,
+        are_equal: fn(&AnyValue, &AnyValue) -> bool,
+        find_shape: fn(Codec) -> NonZeroU16,
+        /// A keyspace's codec never changes.
+        shape: OnceLock<NonZeroU16>,
     },
     Custom {
         encode: Encoder,
@@ -58,11 +65,23 @@ pub(crate) enum Encoding {
     Local,
 }
 
+/// What became of an attempt to decode.
+pub(crate) enum Decoded {
+    Value(AnyValue),
+    Refused,
+    Panicked,
+}
+
 impl Encoding {
     pub(crate) fn serde<V: Value>() -> Self {
         Self::Serde {
             encode: |codec, value| codec.encode::<V>(typed(value)),
             decode: |codec, bytes| Some(Arc::new(codec.decode::<V>(bytes)?)),
+            are_equal: |a, b| {
+                canonical::<V>(typed(a)).is_some_and(|a| Some(a) == canonical::<V>(typed(b)))
+            },
+            find_shape: |codec| shape_of::<V>(codec.format()),
+            shape: OnceLock::new(),
         }
     }
 
@@ -92,23 +111,56 @@ impl Encoding {
         }
     }
 
-    /// A decoder that panics must not fail the other keys of a batch, so that is `None` too.
-    pub(crate) fn decode(&self, codec: Codec, bytes: &[u8]) -> Option<AnyValue> {
-        catch_unwind(AssertUnwindSafe(|| self.decode_or_panic(codec, bytes))).ok().flatten()
-    }
-
-    /// Whether it refuses what it has encoded. A panic is no refusal, and is reported by itself.
-    pub(crate) fn refuses(&self, codec: Codec, bytes: &[u8]) -> bool {
-        let refuses = || self.decode_or_panic(codec, bytes).is_none();
-        catch_unwind(AssertUnwindSafe(refuses)).unwrap_or(false)
-    }
-
-    fn decode_or_panic(&self, codec: Codec, bytes: &[u8]) -> Option<AnyValue> {
+    /// The [shape](super::shape) of its values. All that have no serde implementation share one.
+    pub(crate) fn shape(&self, codec: Codec) -> NonZeroU16 {
         match self {
+            Self::Serde { shape, find_shape, .. } => *shape.get_or_init(|| find_shape(codec)),
+            Self::Custom { .. } | Self::Local => NonZeroU16::MIN,
+        }
+    }
+
+    /// A decoder that panics must not fail the other keys of a batch.
+    pub(crate) fn decode(&self, codec: Codec, bytes: &[u8]) -> Decoded {
+        let decode = || match self {
             Self::Serde { decode, .. } => decode(codec, bytes),
             Self::Custom { decode, .. } => decode(bytes),
             Self::Local => None,
+        };
+        let decoded = catch_unwind(AssertUnwindSafe(decode));
+        decoded.map_or(Decoded::Panicked, |value| value.map_or(Decoded::Refused, Decoded::Value))
+    }
+
+    /// The value as it would come back from Redis, if it would.
+    pub(crate) fn round_trip(&self, codec: Codec, value: &AnyValue) -> Option<AnyValue> {
+        self.decode(codec, &self.encode(codec, value)?).value()
+    }
+
+    /// Whether `bytes`, whose shape is unknown, seem to have been written for the type that they were decoded
+    /// as. A field that was added or removed shows when the value is encoded again. The order of the bytes
+    /// is left aside, since that of a `HashMap` differs each time.
+    pub(crate) fn could_have_written(&self, codec: Codec, value: &AnyValue, bytes: &[u8]) -> bool {
+        let counts = |bytes: &[u8]| {
+            let mut counts = [0usize; 256];
+            bytes.iter().for_each(|byte| counts[usize::from(*byte)] += 1);
+            counts
+        };
+        !matches!(self, Self::Serde { .. })
+            || self.encode(codec, value).is_some_and(|again| counts(&again) == counts(bytes))
+    }
+
+    /// Compares two values by what they serialize to.
+    pub(crate) fn are_equal(&self, a: &AnyValue, b: &AnyValue) -> bool {
+        match self {
+            Self::Serde { are_equal, .. } => are_equal(a, b),
+            Self::Custom { encode, .. } => encode(a).is_some_and(|a| Some(a) == encode(b)),
+            Self::Local => true,
         }
+    }
+}
+
+impl Decoded {
+    pub(crate) fn value(self) -> Option<AnyValue> {
+        if let Self::Value(value) = self { Some(value) } else { None }
     }
 }
 

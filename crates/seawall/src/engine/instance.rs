@@ -27,7 +27,7 @@ use seawall_invalidation::{Journal, unique_id};
 use seawall_resilience::deadline_after;
 use tokio::time::timeout;
 
-use crate::backend::{Backend, ConnectSettings, Fault, Network, Observer, Provider, Slots};
+use crate::backend::{Backend, CallFailure, ConnectSettings, Network, Observer, Provider, Slots};
 use crate::env::{Clock, Env};
 use crate::error::require;
 use crate::key::name_of;
@@ -234,6 +234,14 @@ impl Instance {
             unreadable_notices: log.unreadable_notices,
             gaps: log.gaps,
             keyspaces: writer.registry().keyspaces().iter().map(|it| it.health()).collect(),
+            unknown_keyspaces: writer
+                .registry()
+                .unknown()
+                .records()
+                .iter()
+                .map(|it| it.name().to_string())
+                .collect(),
+            unused_sections: self.live_settings.unused_sections(),
             followers: self.check_in.as_ref().map(|it| it.followers()).unwrap_or_default(),
         }
     }
@@ -311,9 +319,15 @@ impl Observer for RedisObserver {
         self.servers.upgrade().iter().for_each(|servers| servers.changed(slots));
     }
 
-    fn call_ended(&self, name: &'static str, address: &str, took: Duration, fault: Option<&Fault>) {
+    fn call_ended(
+        &self,
+        name: &'static str,
+        address: &str,
+        took: Duration,
+        failure: Option<&CallFailure>,
+    ) {
         if let Some(recorder) = &self.recorder {
-            recorder.redis_call(name, address, took, fault);
+            recorder.redis_call(name, address, took, failure);
         }
     }
 }

@@ -350,7 +350,7 @@ impl LocalKeyspace for KeyspaceEngine {
     fn learnt_requirements(&self) -> Vec<Requirement> {
         let loader = self.context.has_loader().then_some(Requirement::Loader);
         let dependencies = self.context.has_dependencies().then_some(Requirement::Dependencies);
-        loader.into_iter().chain(dependencies).collect()
+        loader.into_iter().chain(dependencies).chain([Requirement::Keyspace]).collect()
     }
 
     fn l1_hits(&self) -> u64 {

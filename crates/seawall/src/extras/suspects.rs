@@ -18,7 +18,7 @@ use crate::answer::InputTrust;
 use crate::env::Timer;
 use crate::key::AnyKey;
 use crate::observe::Verdict;
-use crate::read::{Context, Found, LocalLevel};
+use crate::read::{Context, Found, Functions, LocalLevel};
 
 /// Another program's notice reaches every instance within 3 s. The writer has a second more to make it.
 const TIME_TO_INVALIDATE: Duration = Duration::from_secs(4);
@@ -191,16 +191,14 @@ impl Suspects {
 
     fn are_equal(&self, a: &Option<AnyValue>, b: &Option<AnyValue>) -> bool {
         let (Some(a), Some(b)) = (a, b) else { return a.is_none() && b.is_none() };
-        let functions = &self.context.functions;
-        let byte_counts = |value: &AnyValue| {
-            let mut counts = [0usize; 256];
-            let encoded = functions.encoding.encode(self.context.settings().codec, value)?;
-            encoded.into_iter().for_each(|byte| counts[usize::from(byte)] += 1);
-            Some(counts)
+        let Context { functions: Functions { is_equal, encoding, .. }, writer, .. } =
+            &*self.context;
+        let are_equal = |a: &AnyValue, b: &AnyValue| {
+            is_equal.map_or_else(|| encoding.are_equal(a, b), |equal| equal(a, b))
         };
-        match functions.is_equal {
-            Some(is_equal) => is_equal(a, b),
-            None => byte_counts(a) == byte_counts(b),
-        }
+        let as_stored = |value| encoding.round_trip(self.context.settings().codec, value);
+        are_equal(a, b)
+            || writer.l2().is_some()
+                && as_stored(a).zip(as_stored(b)).as_ref().is_some_and(|(a, b)| are_equal(a, b))
     }
 }

@@ -22,6 +22,7 @@ use tracing::Instrument;
 
 use super::listing::{KeyIds, Listing};
 use super::local::{Built, LocalFilter};
+use super::shared;
 use crate::backend::{Begun, Build, Flaw, LiveFilter, redis_error};
 use crate::env::{Env, NextRun, Timer};
 use crate::registry::RecordCache;
@@ -152,7 +153,7 @@ impl FilterBuilder {
     async fn follow(self: Arc<Self>) -> NextRun {
         let before = self.local.id_and_keys().map(|(id, _)| id);
         let (live, mut downloaded) = (self.live().await, None);
-        if let (Some(l2), Ok(LiveFilter { id, shape, keys, age })) = (self.writer.l2(), live)
+        if let (Some(l2), Ok(LiveFilter { id, shape, keys, age, .. })) = (self.writer.l2(), live)
             && Some(id) != before
             && let Ok(Some(bitmap)) = l2.filters().download(self.record.names(), shape).await
         {
@@ -202,7 +203,9 @@ impl FilterBuilder {
         let obstacle = loop {
             // If the keyspace is idle, a record that Redis has lost would not ask for a filter in time.
             self.record.for_read(l2).await;
-            match l2.filters().begin_build(self.record.names(), shape).await.map_err(redis_error)? {
+            let begin =
+                l2.filters().begin_build(self.record.names(), shape, self.writer.log().mark());
+            match begin.await.map_err(redis_error)? {
                 Begun::Yes(build) => return Ok(Some(build)),
                 _ if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
                 Begun::Taken => break "another instance is building the filter",
@@ -247,7 +250,8 @@ impl FilterBuilder {
             return self.local.as_only_filter(self.env().now());
         };
         let max_age = self.local.max_age();
-        match l2.filters().check(self.record.names(), max_age, &[] as &[&str], None).await {
+        let redis = (l2, &**self.writer.log());
+        match shared::check(redis, self.record.names(), max_age, &[] as &[&str], None).await {
             Ok(Ok((live, _))) => Ok(live),
             Ok(Err(Flaw::NotBuilt)) => Err(FilterState::NotBuilt),
             Ok(Err(Flaw::Lost)) => Err(FilterState::Lost),

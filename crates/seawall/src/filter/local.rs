@@ -89,8 +89,13 @@ impl LocalFilter {
         let bitmaps = self.bitmaps.read();
         let Built { id, bitmap, keys, built_at } =
             bitmaps.live.as_ref().ok_or(FilterState::NotBuilt)?;
-        let live =
-            LiveFilter { id: *id, shape: bitmap.shape(), keys: *keys, age: now.since(*built_at) };
+        let live = LiveFilter {
+            mark: None,
+            id: *id,
+            shape: bitmap.shape(),
+            keys: *keys,
+            age: now.since(*built_at),
+        };
         if live.age > self.max_age { Err(FilterState::TooOld) } else { Ok(live) }
     }
 

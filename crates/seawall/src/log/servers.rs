@@ -139,7 +139,7 @@ impl Servers {
 
     /// Whether the entry with this Redis key and mark is from before a loss that nothing can make up for.
     #[inline]
-    pub(super) fn voids_entry(&self, key: &[u8], mark: u64) -> bool {
+    pub(crate) fn voids_entry(&self, key: &[u8], mark: u64) -> bool {
         mark < self.highest_void.load(SeqCst)
             && (mark < self.unwitnessed.load(SeqCst) || self.voids.read().has(key, mark))
     }

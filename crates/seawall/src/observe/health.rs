@@ -35,6 +35,12 @@ pub struct Health {
     pub gaps: u64,
     /// The keyspaces, by name.
     pub keyspaces: Vec<KeyspaceHealth>,
+    /// The keyspaces that this client has invalidated although no instance has ever built them, as their
+    /// names are written in Redis. Such a name is probably misspelt. At most 32 are listed.
+    pub unknown_keyspaces: Vec<String>,
+    /// The configuration's sections that nothing has been built from, such as `keyspaces.ordres`. They do
+    /// not make the client unhealthy, since several services may share one file.
+    pub unused_sections: Vec<String>,
     /// Those who follow a database's log for this namespace, by slot. Only a client that has built
     /// a keyspace asks for them.
     pub followers: Vec<FollowerHealth>,
@@ -42,13 +48,15 @@ pub struct Health {
 
 impl Health {
     /// Whether the client is open, every node answers and takes writes, the change log vouches, the
-    /// subscription is live, no write is queued, no breaker is open and no follower has a problem.
+    /// subscription is live, no write is queued or went to an unknown keyspace, no breaker is open and no
+    /// follower has a problem.
     pub fn is_healthy(&self) -> bool {
         !self.closed
             && self.nodes.iter().all(|node| node.reachable && node.problem.is_none())
             && self.log_problem.is_none()
             && self.subscription_problem.is_none()
             && self.queued_writes == 0
+            && self.unknown_keyspaces.is_empty()
             && self.keyspaces.iter().all(|keyspace| keyspace.breaker == BreakerState::Closed)
             && self.followers.iter().all(|follower| follower.problem.is_none())
     }

@@ -13,7 +13,7 @@ use seawall_policy::Purpose;
 
 pub(crate) use self::opentelemetry_0_33::exporter as exporter_0_33;
 use super::Ending;
-use crate::backend::Fault;
+use crate::backend::CallFailure;
 
 /// From a tenth of a millisecond to ten seconds.
 const DURATION_BOUNDS: [f64; 16] = [
@@ -25,7 +25,7 @@ static NUMBERS_IN_USE: Mutex<BTreeSet<(String, i64)>> = Mutex::new(BTreeSet::new
 
 type Label = (&'static str, Text);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Text {
     Fixed(&'static str),
     Name(String),
@@ -95,23 +95,17 @@ fn server_labels(address: &str) -> Vec<Label> {
 }
 
 /// The attributes of the database semantic conventions.
-fn call_labels(operation: &'static str, address: &str, fault: Option<&Fault>) -> Vec<Label> {
+fn call_labels(
+    operation: &'static str,
+    address: &str,
+    failure: Option<&CallFailure>,
+) -> Vec<Label> {
     let mut labels = server_labels(address);
     labels.push(("db.system.name", Text::Fixed("redis")));
     labels.push(("db.operation.name", Text::Fixed(operation)));
-    let error = match fault {
-        None => return labels,
-        Some(Fault::Unavailable) => Text::Fixed("unavailable"),
-        Some(Fault::Timeout) => Text::Fixed("timeout"),
-        Some(Fault::Disconnected) => Text::Fixed("disconnected"),
-        Some(Fault::Refused(reply)) => {
-            // An error reply starts with its code. Anything else would be a label without bound.
-            let is_code = |word: &&str| word.bytes().all(|byte| byte.is_ascii_uppercase());
-            let code = reply.split_whitespace().next().filter(is_code).unwrap_or("_OTHER");
-            labels.push(("db.response.status_code", Text::Name(code.into())));
-            Text::Name(code.into())
-        }
-    };
-    labels.push(("error.type", error));
+    let name = |text: &str| Text::Name(text.into());
+    let code = failure.and_then(CallFailure::status_code);
+    labels.extend(code.map(|code| ("db.response.status_code", name(code))));
+    labels.extend(failure.map(|failure| ("error.type", name(failure.error_type()))));
     labels
 }

@@ -18,8 +18,10 @@ use super::leader::{L2State, Leader};
 use super::load::LoadedRow;
 use super::shared::{EntryKey, SharedLevel};
 use super::tracker::Inputs;
+use crate::Mode;
 use crate::answer::InputTrust;
 use crate::backend::{Body, Depends, Lease, LeaseUpdate, Stamp, StoreTerms};
+use crate::codec::Decoded;
 use crate::key::{AnyKey, MAX_TAG_BYTES};
 
 /// How long L1 keeps what a loader has made from a stale value or a fallback.
@@ -45,7 +47,11 @@ impl Committer {
         let prepare = |(leader, value): LoadedRow| {
             let inputs = leader.state().read(|status| status.inputs.as_deref().cloned());
             let (key, inputs) = (&leader.request.key, inputs.unwrap_or_default());
-            let new = self.new_entry(key, leader.id(), value, took, inputs);
+            let mut new = self.new_entry(key, leader.id(), value.clone(), took, inputs);
+            // In these modes a read gets what it would without the cache, whatever the codec drops.
+            if self.context.settings().mode != Mode::Normal {
+                new.entry.value = value;
+            }
             if !leader.route().stores_nothing()
                 && new.uncacheable().and_then(Uncacheable::problem).is_some()
             {
@@ -99,15 +105,16 @@ impl Committer {
             dependencies,
             inputs,
         };
-        functions.weigh(key, &mut entry);
         let is_shared = self.shared.l2().is_some();
-        let is_unreadable =
-            |bytes: &Bytes| is_shared && functions.encoding.refuses(settings.codec, bytes);
+        let shared_bytes = payload.iter().flatten().next().filter(|_| is_shared);
+        let decoded = shared_bytes.map(|bytes| functions.encoding.decode(settings.codec, bytes));
+        let is_unreadable = matches!(decoded, Some(Decoded::Refused));
+        // This instance serves what the others will read, without the fields that the codec drops.
+        entry.value = decoded.and_then(Decoded::value).or(entry.value);
+        functions.weigh(key, &mut entry);
         let encoded = payload.and_then(|payload| match inputs {
             InputTrust::Unchecked | InputTrust::Degraded => Err(Uncacheable::Unchecked),
-            InputTrust::Checked if payload.as_ref().is_some_and(is_unreadable) => {
-                Err(Uncacheable::Unreadable)
-            }
+            InputTrust::Checked if is_unreadable => Err(Uncacheable::Unreadable),
             InputTrust::Checked => {
                 let smaller = payload.as_ref().filter(|_| is_shared);
                 let smaller = smaller.and_then(|bytes| settings.compression.compress(bytes));

@@ -10,7 +10,7 @@ use seawall_l1::KeyId;
 
 use super::functions::Functions;
 use crate::env::Env;
-use crate::key::{AnyKey, name_of};
+use crate::key::{AnyKey, name_of, unescaped_len};
 use crate::observe::Counters;
 use crate::registry::RecordCache;
 use crate::settings::{CheckedSettings, KeyspaceSettings, Provided};
@@ -73,8 +73,9 @@ impl Context {
     pub(crate) fn validate(&self, key: &AnyKey) -> Result<KeyId, Error> {
         self.env.check_open()?;
         let (id, most) = (key.id(), self.settings().max_key_bytes);
-        if id.len() > most {
-            let message = format!("the key has {} bytes, and `max_key_bytes` is {most}", id.len());
+        if id.len() > most && unescaped_len(&id) > most {
+            let bytes = unescaped_len(&id);
+            let message = format!("the key has {bytes} bytes, and `max_key_bytes` is {most}");
             return Err(Error::new(ErrorKind::InvalidKey, message));
         }
         match self.functions.validate.as_ref().is_none_or(|is_valid| is_valid(key)) {
@@ -99,13 +100,18 @@ impl Context {
         self.has_loader.load(SeqCst)
     }
 
+    /// Whether any instance is known to have had one.
+    pub(super) fn has_loader_anywhere(&self) -> bool {
+        self.has_loader() || self.record.last_known().is_some_and(|record| record.has_loader)
+    }
+
     /// Whether a loader has given a value dependencies here.
     pub(crate) fn has_dependencies(&self) -> bool {
         self.has_dependencies.load(SeqCst)
     }
 
-    /// A loader is about to be called.
-    pub(super) fn note_load(&self) {
+    /// A read has brought a loader.
+    pub(super) fn note_loader(&self) {
         self.learn(&self.has_loader);
     }
 

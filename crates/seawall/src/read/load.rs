@@ -254,7 +254,6 @@ impl Origin {
             permit.as_parent(),
             self.gate.place_of(&mut permit),
         );
-        self.context.note_load();
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
         let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());

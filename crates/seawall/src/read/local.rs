@@ -16,6 +16,7 @@ use super::nested::Nesting;
 use crate::env::{Clock, Env};
 use crate::key::bare::Digits;
 use crate::key::text_of;
+use crate::key::unescaped_len;
 use crate::log::ChangeLog;
 use crate::observe::Counters;
 use crate::registry::RecordCache;
@@ -87,7 +88,9 @@ impl LocalLevel {
     fn sampled(&self, hash: u64, id: &[u8], reads: u32) {
         self.env.activity().note();
         // A sample is not worth waiting for.
-        if let Some(mut hot) = self.hot.try_lock().filter(|_| id.len() <= self.max_key_bytes) {
+        if let Some(mut hot) =
+            self.hot.try_lock().filter(|_| unescaped_len(id) <= self.max_key_bytes)
+        {
             hot.observe(hash, id, reads);
         }
     }

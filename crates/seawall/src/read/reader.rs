@@ -226,6 +226,7 @@ impl Reader {
         let (chain, route) = (read.nesting.as_ref().map(Nesting::chain).cloned(), read.route);
 
         chain.iter().for_each(|chain| chain.note_read());
+        read.loader.iter().for_each(|_| self.context.note_loader());
         let is_through_cache = route == Route::ThroughCache;
         let starter = Starter {
             has_own_loader: read.loader.is_some(),

@@ -85,11 +85,6 @@ impl Setter {
 }
 
 impl NewValue {
-    fn has_loader(&self) -> bool {
-        let context = &self.setter.context;
-        context.has_loader() || context.record.last_known().is_some_and(|record| record.has_loader)
-    }
-
     fn lacks_dependencies(&self) -> bool {
         let context = &self.setter.context;
         context.has_dependencies()
@@ -109,11 +104,12 @@ impl NewValue {
         self.entry.suits_l1()
             && !self.lacks_dependencies()
             && !self.setter.local.is_bypassed()
-            && (!self.has_loader() || !is_queued() && writer.log().are_quiet(&self.names(), None))
+            && (!self.setter.context.has_loader_anywhere()
+                || !is_queued() && writer.log().are_quiet(&self.names(), None))
     }
 
     async fn store_after(self, lease: Option<Lease>, line: Option<u64>) {
-        let (has_loader, names) = (self.has_loader(), self.names());
+        let (has_loader, names) = (self.setter.context.has_loader_anywhere(), self.names());
         let lacks_dependencies = self.lacks_dependencies();
         let Self { setter, key, id, entry } = self;
         let (Setter { local, shared, committer, .. }, log) =

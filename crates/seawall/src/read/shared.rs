@@ -6,13 +6,14 @@ mod entry_key;
 mod held_lease;
 mod l2_read;
 mod list_keeper;
+mod opening;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_invalidation::Dependency;
-use seawall_l1::{Dependencies, Entry, InputTrust};
+use seawall_l1::{Entry, InputTrust};
 use seawall_policy::Moment;
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
@@ -25,8 +26,7 @@ pub(crate) use self::held_lease::LeaseKeeper;
 pub(super) use self::l2_read::{L2Read, LookupError, LookupResult};
 use self::list_keeper::ListKeeper;
 use super::context::Context;
-use crate::Compression;
-use crate::backend::{Body, Content, EntrySizes, Fault, L2, Lease, Raw, ReadOptions, Stamp};
+use crate::backend::{EntrySizes, Fault, L2, Lease, Raw, ReadOptions, Stamp};
 
 pub(crate) struct SharedLevel {
     context: Arc<Context>,
@@ -73,8 +73,13 @@ impl SharedLevel {
         let Some(record) = self.context.record.for_read(l2).await else {
             return vec![Err(LookupError::Failed); ids.len()];
         };
-        let codec = self.context.functions.encoding.id(settings.codec);
-        let stamp = Stamp { codec, schema: settings.schema_version, generation: record.generation };
+        let encoding = &self.context.functions.encoding;
+        let stamp = Stamp {
+            codec: encoding.id(settings.codec),
+            schema: settings.schema_version,
+            generation: record.generation,
+            shape: Some(encoding.shape(settings.codec)),
+        };
         let key = |((name, id), is_blocked): ((Bytes, &&[u8]), bool)| match is_blocked {
             true => Err(LookupError::Withheld),
             false => Ok(EntryKey::new(name, self.context.record.name_of(id), stamp, checkpoint)),
@@ -253,60 +258,7 @@ impl SharedLevel {
     }
 
     fn open(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> L2Read {
-        let leased = raw.lease_left().is_some();
-        let mut read = L2Read { found: None, leased, seen: raw.seen(), side: None };
-        match raw.open(key.identity()) {
-            Content::Empty => {}
-            Content::Entry { body, .. } if body.stamp.generation != key.stamp().generation => {}
-            Content::Entry { body, age } if body.stamp == key.stamp() => {
-                read.found = self.decode(key, body, asked_at - age);
-            }
-            // This side entry's main entry was replaced, so it is a miss.
-            _ if key.side_until().is_some() => {}
-            Content::Entry { body, age } if age < body.life => {
-                read.side = Some(key.beside(&read.seen.fingerprint, asked_at - age + body.life));
-            }
-            Content::Entry { .. } | Content::Unreadable => {
-                self.context.counters.decode_failures.add()
-            }
-        }
-        read
-    }
-
-    fn decode(&self, key: &EntryKey, body: Body, loaded_at: Moment) -> Option<(Entry, Body)> {
-        let (Context { functions, counters, writer, .. }, settings) =
-            (&*self.context, self.context.settings());
-        let mut size = 0;
-        let decode = |payload: &Bytes| {
-            let expand = || Compression::expand(payload, settings.max_value_bytes).map(Bytes::from);
-            let payload = if body.compressed { &expand()? } else { payload };
-            size = payload.len();
-            functions.encoding.decode(settings.codec, payload)
-        };
-        let value = match body.payload.as_ref().map(decode) {
-            Some(None) => {
-                counters.decode_failures.add();
-                return None;
-            }
-            value => value.flatten(),
-        };
-        body.payload.iter().for_each(|payload| self.note_size(payload.len()));
-
-        // An entry from before the keyspace had tags would outlive their invalidation.
-        if functions.tags.is_some() && !body.depends.as_ref().is_some_and(|it| it.has_tags) {
-            return None;
-        }
-        let dependencies = body.depends.as_ref().map_or_else(Dependencies::default, |depends| {
-            writer.log().mirror().dependencies(Arc::clone(&depends.names))
-        });
-        // A write that is queued here has no line yet, which the entry's mark could be tested against.
-        if dependencies.written().iter().any(|dependency| writer.journal().voids(dependency)) {
-            return None;
-        }
-        let span = body.life.min(self.context.longest_life(value.is_none()));
-        let life = settings.expiry.life(loaded_at, span, body.load_time);
-        let bytes = u32::try_from(key.primary().len() + size).unwrap_or(u32::MAX);
-        Some((Entry { value, life, dependencies, bytes, inputs: InputTrust::Checked }, body))
+        opening::open(&self.context, &self.sizes, key, raw, asked_at)
     }
 
     /// An entry with these dependencies is about to be stored for so long.

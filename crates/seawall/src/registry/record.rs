@@ -38,7 +38,7 @@ pub(crate) trait LocalKeyspace: Send + Sync {
 
     fn has_tags(&self) -> bool;
 
-    /// What its loads have shown that every `set` must know.
+    /// That it exists, and what its loads have shown that every `set` must know.
     fn learnt_requirements(&self) -> Vec<Requirement>;
     /// How many reads its L1 has answered.
     fn l1_hits(&self) -> u64;
@@ -188,6 +188,11 @@ impl RecordCache {
 
     pub(crate) fn keyspace(&self) -> Option<Arc<dyn LocalKeyspace>> {
         self.keyspace.read().as_ref()?.upgrade()
+    }
+
+    /// Whether this client has built the keyspace, or the record says that another has.
+    pub(super) fn is_declared(&self) -> bool {
+        self.keyspace.read().is_some() || self.last_known().is_some_and(|it| it.is_declared)
     }
 
     /// The record for a read. `None` means that the read must do without Redis.

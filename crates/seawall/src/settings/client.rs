@@ -21,7 +21,8 @@ macro_rules! with_client_settings {
             /// `redis-cluster://a:6379,b:6379`, any of them with `rediss` for TLS, or
             /// `unix:///path`.
             ///
-            /// Without it the client runs on L1 alone, and assumes that it is the only process.
+            /// Without it the client runs on L1 alone, and assumes that it is the only process. A
+            /// configuration says so with `off`, or by leaving the key out. An empty value there is an error.
             ///
             /// The user, password, port and database are optional, and an IPv6 address goes in
             /// brackets. Percent-encode `/`, `?`, `#`, `@`, `&`, `+` and `%` in a password, or give
@@ -84,7 +85,7 @@ macro_rules! with_client_settings {
             ///
             /// A cluster does not guarantee to pass a message between its nodes. Every instance
             /// therefore subscribes on the node that has the change log.
-            Fixed redis: Option<String> = None, from Secret,
+            Fixed redis: Option<String> = None, from OrOff<Secret>,
                 set by url: impl Into<String> => Some(url.into());
             /// The Redis user, if it is not in the URL.
             Fixed username: Option<String> = None, from String,

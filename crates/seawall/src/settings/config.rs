@@ -1,13 +1,14 @@
 //! A whole configuration, from a file or the environment.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer};
 
 use super::client::ClientSettings;
-use super::sections::{ClientSection, GuardSection, KeyspaceSection, Named};
+use super::document::Document;
+use super::named::{Named, apply_variables};
+use super::sections::{ClientSection, GuardSection, KeyspaceSection};
 use super::table::{Layer, Table};
 use crate::Error;
+use crate::error::require;
 
 /// The settings of a client, its keyspaces and its shared guards, read by any serde format.
 ///
@@ -32,20 +33,31 @@ use crate::Error;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Config(Box<ClientSection>);
+pub struct Config {
+    section: Box<ClientSection>,
+    /// `redis` is there with no value, as when a template's variable was not set.
+    has_empty_redis: bool,
+}
 
 impl<'de> Deserialize<'de> for Config {
-    /// Not every format says which field it failed on, so the path goes into the message.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        serde_path_to_error::deserialize(deserializer).map(Self).map_err(de::Error::custom)
+        let (mut document, mut has_empty_redis) = (Document::deserialize(deserializer)?, false);
+        if let Document::Table(table) = &mut document {
+            has_empty_redis = table.get("redis").is_some_and(Document::is_blank);
+            table.entry("keyspaces".into()).and_modify(apply_variables);
+            table.entry("guards".into()).and_modify(apply_variables);
+        } else if document.is_blank() {
+            return Ok(Self::default());
+        }
+        Ok(Self { section: document.read()?, has_empty_redis })
     }
 }
 
 /// The sections for keyspaces and guards, by their names.
 #[derive(Default)]
 pub(crate) struct Sections {
-    pub(super) keyspaces: BTreeMap<String, KeyspaceSection>,
-    pub(super) guards: BTreeMap<String, GuardSection>,
+    pub(super) keyspaces: Named<KeyspaceSection>,
+    pub(super) guards: Named<GuardSection>,
 }
 
 impl Config {
@@ -62,13 +74,14 @@ impl Config {
         if let Some(running) = running {
             settings.keep_fixed(running);
         }
-        self.0.lay_over(&mut settings)?;
+        self.section.lay_over(&mut settings)?;
+        require(
+            !self.has_empty_redis || settings.redis.is_some(),
+            "redis",
+            "is empty: give a URL, or `off` to run on L1 alone",
+        )?;
         running.map_or(Ok(()), |running| running.check_change_to(&settings))?;
-        let ClientSection { keyspaces, guards, .. } = *self.0;
-        Ok((settings, Sections { keyspaces: present(keyspaces), guards: present(guards) }))
+        let ClientSection { keyspaces, guards, .. } = *self.section;
+        Ok((settings, Sections { keyspaces, guards }))
     }
-}
-
-fn present<S>(sections: Named<S>) -> BTreeMap<String, S> {
-    sections.into_iter().flatten().filter_map(|(name, section)| Some((name, section?))).collect()
 }

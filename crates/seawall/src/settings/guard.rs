@@ -109,9 +109,10 @@ macro_rules! with_guard_settings {
             /// the newest go first, so that those which are served at all are served quickly.
             Live max_concurrent_loads: Option<usize> = None, from usize, set by loads: usize;
             /// How often this instance may call a loader. No limit by default.
-            Live load_rate: Option<Rate> = None, from RateSection, set by rate: Rate;
+            Live load_rate: Option<Rate> = None, from OrOff<RateSection>, set by rate: Rate;
             /// When to stop calling an origin that keeps failing.
-            Live breaker: Option<Breaker> = None, from BreakerSection, set by breaker: Breaker;
+            Live breaker: Option<Breaker> = None, from Switch<BreakerSection>,
+                set by breaker: Breaker;
             /// Lowers the limit on loads at once while they take longer than this, and raises it
             /// again when they do not. Set it well above the time of a load on an idle origin. Off
             /// by default.
@@ -126,9 +127,10 @@ macro_rules! with_guard_settings {
             /// database misses holds the limit at 1. With partitions, the slow loads must also come
             /// from at least two of them, and from over a quarter of those in the round. Give
             /// queries of very different lengths guards of their own.
-            Live target_latency: Option<Duration> = None, from Time, set by latency: Duration;
+            Live target_latency: Option<Duration> = None, from OrOff<Time>,
+                set by latency: Duration;
             /// Only a guard from `Client::guard` can have it.
-            Live fleet_concurrent_loads: Option<usize> = None, from usize;
+            Live fleet_concurrent_loads: Option<usize> = None, from OrOff<usize>;
         } }
     };
 }

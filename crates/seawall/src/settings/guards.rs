@@ -195,6 +195,7 @@ impl Guards {
         sections: &Sections,
     ) -> Result<SharedGuard, Error> {
         let mut build = || {
+            sections.guards.check_unambiguous(name, self.shared.keys())?;
             let guard = SharedGuard::new(GuardName::Shared(name.into()), coded, sections)?;
             let limits = guard.limits(sections)?;
             if let Some(built) = self.shared.get(name) {
@@ -216,7 +217,7 @@ impl Guards {
     pub(super) fn find(&mut self, name: &str, sections: &Sections) -> Result<SharedGuard, Error> {
         match self.shared.get(name) {
             Some(guard) => Ok(guard.clone()),
-            None if sections.guards.contains_key(name) => {
+            None if sections.guards.get(name).is_some() => {
                 self.build(name, GuardLimits::default(), sections)
             }
             None => {

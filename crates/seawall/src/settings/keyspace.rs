@@ -18,13 +18,13 @@ macro_rules! with_keyspace_settings {
             /// A ceiling on every lifetime: `ttl`, `absent_ttl`, what `ttl_for` returns, and that of
             /// entries which are stored already. The stale windows come on top. None by default, and
             /// at least 1 ms.
-            Live max_ttl: Duration = Duration::MAX, from Time, set by ttl: Duration;
+            Live max_ttl: Duration = Duration::MAX, from Ceiling, set by ttl: Duration;
             /// Shortens each lifetime by a random share up to this, so that values loaded together
             /// expire apart. From 0 to below 1; 0.1 by default.
-            Live jitter: f64 = 0.1, from f64, set by share: f64;
+            Live jitter: f64 = 0.1, from Share, set by share: f64;
             /// How long the absence of a row is cached. 60 s by default, and at most `ttl`. Zero is
             /// off.
-            Live absent_ttl: Option<Duration> = None, from Time, set by ttl: Duration;
+            Live absent_ttl: Option<Duration> = None, from TimeOrZero, set by ttl: Duration;
             /// How fast this instance writes absences to Redis; the rest stay in L1. 1,000 a second
             /// by default.
             Live absent_rate: Rate = Rate::per_second(1000), from RateSection, set by rate: Rate;
@@ -54,20 +54,21 @@ macro_rules! with_keyspace_settings {
             /// - One that finds the row gone makes the entry absent.
             /// - At most 256 are under way per keyspace and instance. Other keys keep their value,
             ///   and a later read refreshes them.
-            Live refresh_ahead: f64 = 0.2, from f64, set by share: f64;
+            Live refresh_ahead: f64 = 0.2, from Share, set by share: f64;
             /// For this long past its lifetime, a value is returned at once and refreshed in the
             /// background. With `Duration::MAX` it never expires in Redis. Off by default.
-            Live stale_while_revalidate: Duration = Duration::ZERO, from Time,
+            Live stale_while_revalidate: Duration = Duration::ZERO, from TimeOrZero,
                 set by window: Duration;
             /// For this long past its lifetime, a value stands in for a load that fails or is
             /// refused. Off by default.
-            Live stale_if_error: Duration = Duration::ZERO, from Time, set by window: Duration;
+            Live stale_if_error: Duration = Duration::ZERO, from TimeOrZero, set by window: Duration;
             /// Returns the stale value when a load has taken this long, and lets the load finish.
             /// It needs `stale_if_error`. Off by default.
-            Live soft_timeout: Option<Duration> = None, from Time, set by timeout: Duration;
+            Live soft_timeout: Option<Duration> = None, from OrOff<Time>,
+                set by timeout: Duration;
             /// For a loader that reads a replica: every write is repeated as a delete after this
             /// long. Off by default, and at most an hour.
-            Fixed replica_lag: Duration = Duration::ZERO, from Time, set by lag: Duration;
+            Fixed replica_lag: Duration = Duration::ZERO, from TimeOrZero, set by lag: Duration;
             /// Cancels a loader that takes longer. 5 s by default.
             Live load_timeout: Duration = Duration::from_secs(5), from Time,
                 set by timeout: Duration;
@@ -81,10 +82,11 @@ macro_rules! with_keyspace_settings {
                 set by age: Duration;
             /// How many loads one [caller](Keyspace::for_caller) may cause on this instance. Hits
             /// are free. No limit by default.
-            Live caller_rate: Option<Rate> = None, from RateSection, set by rate: Rate;
+            Live caller_rate: Option<Rate> = None, from OrOff<RateSection>, set by rate: Rate;
             /// How many loaders may run at once for one [partition](Self::partition_by), on this
             /// instance. Up to 1,000 more wait their turn, for `max_wait`. No limit by default.
-            Fixed max_loads_per_partition: Option<usize> = None, from usize, set by loads: usize;
+            Fixed max_loads_per_partition: Option<usize> = None, from OrOff<usize>,
+                set by loads: usize;
             /// Spreads the Redis reads of a hot or pinned key over this many copies, in different
             /// cluster slots. 0 by default, and at most 64.
             ///
@@ -107,14 +109,18 @@ macro_rules! with_keyspace_settings {
             ///
             /// A batch that reaches `max_batch_size` leaves at once. Hits, a `get_with` and a read
             /// made by a loader are never held back.
-            Live batch_window: Duration = Duration::ZERO, from Time, set by window: Duration;
+            Live batch_window: Duration = Duration::ZERO, from TimeOrZero, set by window: Duration;
             /// How values are encoded in Redis.
             Fixed codec: Codec = Codec::MessagePack, from Codec, set by codec: Codec;
             /// How values are compressed in Redis. They are not by default.
             Live compression: Compression = Compression::None, from Compression,
                 set by compression: Compression;
-            /// Raise it when old entries must not be read as the new type. An entry of another
-            /// version is a miss; invalidations reach all versions. 0 by default.
+            /// Raise it when a value changes its meaning. An entry of another version is a miss;
+            /// invalidations reach all versions. 0 by default.
+            ///
+            /// A change of fields or variants has the same effect by itself, if the keyspace has a
+            /// loader. That cannot be seen inside `flatten`, an untagged or internally tagged enum, or
+            /// a type that is written as text or as a number.
             ///
             /// The first version to load a key has its entry. While that entry is fresh, another
             /// version keeps its value in a side entry, which counts only as long as the first is
@@ -123,16 +129,17 @@ macro_rules! with_keyspace_settings {
             /// keyspace it is loaded again when the first entry moves up the tag log. Once the old
             /// release is gone, its entries expire and the new one takes their place.
             Fixed schema_version: u32 = 0, from u32, set by version: u32;
-            /// A key that is longer, as written in Redis, is refused. 1 KiB by default.
+            /// A key that is longer is refused. Text counts as its bytes, a number as its digits, and each part
+            /// after the first as one byte more. 1 KiB by default.
             Fixed max_key_bytes: usize = 1 << 10, from Size, set by bytes: usize;
             /// A value that is larger, as encoded, is returned but not cached. 8 MiB by default.
             Live max_value_bytes: usize = 8 << 20, from Size, set by bytes: usize;
             /// Whether it caches; see also [`Keyspace::set_mode`].
             Live mode: Mode = Mode::Normal, from Mode, set by mode: Mode;
             /// The filter's capacity and error rate.
-            Fixed bloom: Option<(u64, f64)> = None, from BloomSection;
+            Fixed bloom: Option<(u64, f64)> = None, from OrOff<BloomSection>;
             /// The share of hits that are verified.
-            Live verify: f64 = 0.0, from f64;
+            Live verify: f64 = 0.0, from Share;
         } }
     };
 }

@@ -71,6 +71,7 @@ impl LiveSettings {
         start: impl FnOnce(CheckedSettings, SharedGuard, Guard) -> Result<Arc<A>, Error>,
     ) -> Result<Arc<A>, Error> {
         let state = &mut *self.0.lock();
+        state.sections.keyspaces.check_unambiguous(name, state.running().map(|it| it.0))?;
         let State { sections, guards, ceiling, .. } = state;
         let named = sections.keyspaces.get(name).and_then(|section| section.guard.as_deref());
         let guard = match (named, &blueprint.shared_guard) {
@@ -133,17 +134,23 @@ impl LiveSettings {
             .collect()
     }
 
-    /// Fails, naming them, if there are sections that nothing was built from.
-    pub(crate) fn check_used(&self) -> Result<(), Error> {
+    /// The paths of the sections that nothing was built from.
+    pub(crate) fn unused_sections(&self) -> Vec<String> {
         let State { sections, guards, keyspaces, .. } = &*self.0.lock();
-        let keyspaces = sections.keyspaces.keys().filter(|name| !keyspaces.contains_key(*name));
-        let guards = sections.guards.keys().filter(|name| !guards.shared().contains_key(*name));
-        let mut unused = Vec::from_iter(keyspaces.map(|name| format!("`keyspaces.{name}`")));
-        unused.extend(guards.map(|name| format!("`guards.{name}`")));
+        let keyspaces = sections.keyspaces.unused(keyspaces.keys()).into_iter();
+        let guards = sections.guards.unused(guards.shared().keys()).into_iter();
+        let keyspaces = keyspaces.map(|name| format!("keyspaces.{name}"));
+        keyspaces.chain(guards.map(|name| format!("guards.{name}"))).collect()
+    }
+
+    /// Fails, naming them, if there are any.
+    pub(crate) fn check_used(&self) -> Result<(), Error> {
+        let unused = self.unused_sections();
         if unused.is_empty() {
             return Ok(());
         }
-        let message = format!("nothing was built from the configuration's {}", unused.join(", "));
+        let message =
+            format!("nothing was built from the configuration's `{}`", unused.join("`, `"));
         Err(Error::new(ErrorKind::Config, message))
     }
 }
@@ -160,10 +167,16 @@ impl State {
     fn check_replacement(&self, sections: &Sections) -> Result<(), Error> {
         let check_limits =
             |guard: GuardName| guard.limits(GuardLimits::default(), sections)?.checked();
-        for name in sections.guards.keys() {
+        for name in self.guards.shared().keys() {
+            sections.guards.check_unambiguous(name, self.guards.shared().keys())?;
+        }
+        for (name, _) in self.running() {
+            sections.keyspaces.check_unambiguous(name, self.running().map(|it| it.0))?;
+        }
+        for (name, _) in sections.guards.iter() {
             check_limits(GuardName::Shared(name.clone())).map_err(|it| it.within("guard", name))?;
         }
-        for (name, section) in &sections.keyspaces {
+        for (name, section) in sections.keyspaces.iter() {
             // Its keyspace may not be built yet, and its code may have the filter's other half.
             let mut settings = KeyspaceSettings { bloom: Some((1, 0.5)), ..Default::default() };
             (section.lay_over(&mut settings))
@@ -212,7 +225,8 @@ impl State {
 
     fn forget_dropped(&mut self) {
         let sections = &self.sections.keyspaces;
-        self.keyspaces.retain(|name, (_, it)| it.strong_count() > 0 || sections.contains_key(name));
+        self.keyspaces
+            .retain(|name, (_, it)| it.strong_count() > 0 || sections.get(name).is_some());
     }
 }
 

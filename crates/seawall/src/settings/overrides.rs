@@ -1,11 +1,13 @@
 //! The `name=value` pairs of one `seawall override`, read as a section of a file would be.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::document::Document;
 use super::sections::KeyspaceSection;
 use super::table::{Layer, Table};
 use super::{CheckedSettings, GuardLimits, KeyspaceSettings};
+use crate::error::require;
 use crate::{Error, ErrorKind};
 
 /// One setting that an operator has overridden for the whole fleet.
@@ -36,9 +38,11 @@ impl OverrideGroup {
             if KeyspaceSettings::is_fixed(setting) || setting == "guard" {
                 return Err(Error::fixed_setting(setting));
             }
+            require(!text.is_empty(), name, "has no value")?;
             insert(&mut table, name, text)?;
         }
-        let section = serde_path_to_error::deserialize(Value::Object(table))
+        let section = Document::deserialize(Value::Object(table))
+            .and_then(Document::read)
             .map_err(|error| Error::new(ErrorKind::Config, error.to_string()))?;
         let group = Self { section };
 

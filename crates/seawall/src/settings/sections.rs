@@ -1,6 +1,5 @@
 //! The sections of a configuration, which are made from the tables.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,14 +8,12 @@ use serde::Deserialize;
 use super::client::{ClientSettings, with_client_settings};
 use super::guard::{Breaker, GuardLimits, Rate, with_guard_settings};
 use super::keyspace::{KeyspaceSettings, with_keyspace_settings};
+use super::named::Named;
 use super::table::{FileValue, Layer, section};
-use super::values::{Secret, Size, Time};
+use super::values::{Ceiling, OrOff, Secret, Share, Size, Switch, Time, TimeOrZero};
 use super::{AfterWait, Consistency, Mode};
 use crate::error::require;
 use crate::{Codec, Compression, Error};
-
-/// In YAML, a section whose lines are all commented out is a null.
-pub(super) type Named<S> = Option<BTreeMap<String, Option<S>>>;
 
 with_client_settings!(
     section ClientSection "a table of seawall's settings"
@@ -45,9 +42,9 @@ impl From<RateSection> for Rate {
     }
 }
 
-impl From<RateSection> for Option<Rate> {
-    fn from(rate: RateSection) -> Self {
-        Some(rate.into())
+impl From<OrOff<RateSection>> for Option<Rate> {
+    fn from(rate: OrOff<RateSection>) -> Self {
+        rate.0.map(Into::into)
     }
 }
 
@@ -61,16 +58,23 @@ pub(super) struct BreakerSection {
     open_for: Option<Time>,
 }
 
+impl From<bool> for BreakerSection {
+    fn from(enabled: bool) -> Self {
+        Self { enabled: Some(enabled), ..Self::default() }
+    }
+}
+
 /// It overrides a breaker field by field.
-impl FileValue<Option<Breaker>> for BreakerSection {
+impl FileValue<Option<Breaker>> for Switch<BreakerSection> {
     fn store_in(&self, stored: &mut Option<Breaker>) -> Result<(), Error> {
+        let section = self.0;
         let breaker = stored.get_or_insert_default();
         let settings = &mut breaker.settings;
-        settings.threshold = self.threshold.unwrap_or(settings.threshold);
-        settings.min_calls = self.min_calls.unwrap_or(settings.min_calls);
-        settings.window = self.window.map_or(settings.window, Into::into);
-        settings.open_for = self.open_for.map_or(settings.open_for, Into::into);
-        breaker.on = self.enabled.unwrap_or(breaker.on);
+        settings.threshold = section.threshold.unwrap_or(settings.threshold);
+        settings.min_calls = section.min_calls.unwrap_or(settings.min_calls);
+        settings.window = section.window.map_or(settings.window, Into::into);
+        settings.open_for = section.open_for.map_or(settings.open_for, Into::into);
+        breaker.on = section.enabled.unwrap_or(breaker.on);
         Ok(())
     }
 }
@@ -83,10 +87,11 @@ pub(super) struct BloomSection {
 }
 
 /// It overrides a filter's size field by field.
-impl FileValue<Option<(u64, f64)>> for BloomSection {
+impl FileValue<Option<(u64, f64)>> for OrOff<BloomSection> {
     fn store_in(&self, stored: &mut Option<(u64, f64)>) -> Result<(), Error> {
-        let (capacity, error_rate) = stored.unzip();
-        *stored = self.capacity.or(capacity).zip(self.error_rate.or(error_rate));
+        let (capacity, error_rate) = stored.take().unzip();
+        let Some(section) = self.0 else { return Ok(()) };
+        *stored = section.capacity.or(capacity).zip(section.error_rate.or(error_rate));
         require(stored.is_some(), "bloom", "needs both `capacity` and `error_rate`")
     }
 }

@@ -1,12 +1,59 @@
 //! Durations, sizes and passwords, as people write them.
 
 use std::fmt;
-use std::panic::catch_unwind;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::de::{self, Visitor};
+use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer};
+
+use super::document::Document;
+
+/// A value, or `None` for a word such as `off`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct OrOff<T>(pub(super) Option<T>);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for OrOff<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let document = Document::deserialize(deserializer)?;
+        (!document.is_off()).then(|| document.read()).transpose().map(Self)
+    }
+}
+
+impl From<OrOff<usize>> for Option<usize> {
+    fn from(limit: OrOff<usize>) -> Self {
+        limit.0
+    }
+}
+
+/// A share for which `off` is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(from = "OrOff<f64>")]
+pub(super) struct Share(f64);
+
+impl From<OrOff<f64>> for Share {
+    fn from(share: OrOff<f64>) -> Self {
+        Self(share.0.unwrap_or_default())
+    }
+}
+
+impl From<Share> for f64 {
+    fn from(share: Share) -> Self {
+        share.0
+    }
+}
+
+/// A table of settings, or `on` or `off` in its place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Switch<T>(pub(super) T);
+
+impl<'de, T: DeserializeOwned + From<bool>> Deserialize<'de> for Switch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let document = Document::deserialize(deserializer)?;
+        let word = document.as_bool().or(document.is_off().then_some(false));
+        word.map_or_else(|| document.read(), |on| Ok(on.into())).map(Self)
+    }
+}
 
 /// A duration with its unit. Only zero may go without one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,9 +65,43 @@ impl From<Time> for Duration {
     }
 }
 
-impl From<Time> for Option<Duration> {
-    fn from(time: Time) -> Self {
+impl From<OrOff<Time>> for Option<Duration> {
+    fn from(time: OrOff<Time>) -> Self {
+        time.0.map(Into::into)
+    }
+}
+
+/// A duration for which `off` is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(from = "OrOff<Time>")]
+pub(super) struct TimeOrZero(Duration);
+
+impl From<OrOff<Time>> for TimeOrZero {
+    fn from(time: OrOff<Time>) -> Self {
+        Self(time.0.map_or(Duration::ZERO, Into::into))
+    }
+}
+
+impl From<TimeOrZero> for Duration {
+    fn from(time: TimeOrZero) -> Self {
+        time.0
+    }
+}
+
+impl From<TimeOrZero> for Option<Duration> {
+    fn from(time: TimeOrZero) -> Self {
         Some(time.0)
+    }
+}
+
+/// A duration for which `none` is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Ceiling(OrOff<Time>);
+
+impl From<Ceiling> for Duration {
+    fn from(Ceiling(time): Ceiling) -> Self {
+        time.0.map_or(Self::MAX, Into::into)
     }
 }
 
@@ -39,15 +120,28 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.contains('M') {
         return Err("units are in lower case".into());
     }
-    // It panics if the parts add up to exactly 2^64 s.
-    let parsed = catch_unwind(|| humantime::parse_duration(text));
-    parsed.unwrap_or(Err(humantime::DurationError::NumberOverflow)).map_err(|why| why.to_string())
+    if text.trim().is_empty() {
+        return Err("it is empty".into());
+    }
+    // It panics if the parts add up to exactly 2^64 s, so it gets them one by one.
+    let mut letters = text.chars().skip(1);
+    let ends_part =
+        move |it: char| !letters.next().is_some_and(char::is_alphabetic) && it.is_alphabetic();
+    text.trim_end().split_inclusive(ends_part).try_fold(Duration::ZERO, |sum, part| {
+        let part = humantime::parse_duration(part).map_err(|why| why.to_string())?;
+        sum.checked_add(part).ok_or_else(|| "it is too large".to_owned())
+    })
 }
 
 /// A number of bytes, with or without a unit.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Size(ByteSize);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Document::deserialize(deserializer)?.into_number().read().map(Self)
+    }
+}
 
 impl From<Size> for u64 {
     fn from(size: Size) -> Self {
@@ -68,6 +162,12 @@ pub(super) struct Secret(String);
 impl From<Secret> for Option<String> {
     fn from(secret: Secret) -> Self {
         Some(secret.0)
+    }
+}
+
+impl From<OrOff<Secret>> for Option<String> {
+    fn from(secret: OrOff<Secret>) -> Self {
+        secret.0.map(|secret| secret.0)
     }
 }
 

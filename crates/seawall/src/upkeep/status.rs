@@ -112,7 +112,10 @@ fn problems(health: &Health) -> Vec<String> {
     let followers = health.followers.iter().filter(|it| it.problem.is_some());
     let followers = followers.map(|it| format!("the follower `{}` has a problem", it.slot));
     let log = health.log_problem.iter().map(|it| format!("change log: {it}"));
-    nodes.chain(log).chain(subscription).chain(breakers).chain(followers).collect()
+    let unknown = health.unknown_keyspaces.iter();
+    let unknown =
+        unknown.map(|it| format!("it invalidates `{it}`, a keyspace that nobody has built"));
+    nodes.chain(log).chain(subscription).chain(breakers).chain(followers).chain(unknown).collect()
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use super::lag_repeats::LagRepeats;
 use crate::Delivery;
 use crate::backend::{Backend, Lease};
 use crate::log::{ChangeLog, Logged};
-use crate::registry::Registry;
+use crate::registry::{RecordCache, Registry};
 
 pub(super) const NAMES_PER_LINE: usize = 512;
 /// How long each part of a write waits for a full journal to drain, while Redis answers.
@@ -139,6 +139,15 @@ impl Steps {
             Some(l2) => delete(l2, &self.registry, change, removal, self.log.mark()).await,
             None => Deleted::default(),
         };
+        if let Scope::Keyspace(name) = &change.scope {
+            let is_known =
+                |it: &Arc<RecordCache>| self.backend.l2().is_none() || it.last_known().is_some();
+            self.registry
+                .known(name)
+                .filter(is_known)
+                .into_iter()
+                .for_each(|it| self.registry.unknown().note_write(it));
+        }
         // Another caller may have removed the unwanted entry and not yet logged that, so the line is
         // needed even if there was nothing to remove. But a value that each instance loads for itself
         // says nothing about the others'.

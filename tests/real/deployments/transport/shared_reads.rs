@@ -68,7 +68,7 @@ async fn concurrent_reads_share_a_command_and_a_lone_read_is_a_get() {
     assert_eq!(mgets_and_gets(&server).await, (9, 0), "eight keys a command");
     read_together(&redis, &keys[..1]).await;
     assert_eq!(mgets_and_gets(&server).await, (9, 1));
-    assert_eq!(*record.calls.lock(), ["PIPELINE", "GET"]);
+    assert_eq!(*record.calls.lock(), ["MGET", "GET"]);
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn a_user_without_mget_is_refused_once_and_still_shares_pipelines() {
     let _never_released = link.hold_request("MGET");
     read_together(&redis, &keys).await;
     assert_eq!(mgets_and_gets(&server).await, (0, 20));
-    assert_eq!(*record.calls.lock(), ["PIPELINE", "PIPELINE"]);
+    assert_eq!(*record.calls.lock(), ["MGET", "MGET"]);
 }
 
 #[tokio::test]
@@ -173,7 +173,7 @@ async fn a_frozen_server_fails_a_group_with_one_timeout() {
     server.freeze();
     let replies = read_all(&redis, &["k"; 10], &small()).await;
     assert!(replies.iter().all(|reply| matches!(reply, Err(Fault::Timeout))), "{replies:?}");
-    assert_eq!(*record.calls.lock(), ["PIPELINE"]);
+    assert_eq!(*record.calls.lock(), ["MGET"]);
 }
 
 #[tokio::test]
@@ -183,7 +183,7 @@ async fn each_shard_has_its_own_pipeline_and_a_frozen_one_delays_only_its_keys()
     let keys = stored(&redis, 30).await;
     record.calls.lock().clear();
     read_together(&redis, &keys).await;
-    assert_eq!(*record.calls.lock(), ["PIPELINE"; 3]);
+    assert_eq!(*record.calls.lock(), ["MGET"; 3]);
 
     // One key is redirected from a healthy shard to the frozen one.
     let (moved, primaries) = (&keys[0], deployment.primaries().await);

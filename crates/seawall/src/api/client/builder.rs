@@ -114,7 +114,7 @@ impl ClientBuilder {
     ///
     /// `build` fails with `RedisRefused`, and the server's reason, for a wrong password, an
     /// untrusted certificate, a URL for another kind of server, or a user who cannot run scripts,
-    /// publish or use the namespace's keys. It fails too if scripts may not call `TIME`. That holds
+    /// publish or use the namespace's keys. It fails too on Dragonfly, and before Redis 7.0. That holds
     /// whatever `require_redis` says. A refusal that comes later, or of `subscribe`, shows in
     /// `Client::health()`.
     pub async fn build(self) -> Result<Client, Error> {

@@ -1,5 +1,9 @@
 //! Every metric that is read from a client's counters and states when the SDK collects.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+
 use super::{ENDINGS, Label, PURPOSES, Text, keyspace_label, load_labels, server_labels};
 use crate::observe::counters::REFUSALS;
 use crate::observe::{ClientSnapshot, KeyspaceSnapshot};
@@ -32,17 +36,30 @@ enum Subject {
     Keyspace(fn(&KeyspaceSnapshot) -> Vec<Point>),
 }
 
+/// The series of one metric that have been above zero, among those of the keyspaces that exist.
+#[derive(Default)]
+pub(super) struct Occurred(Mutex<BTreeSet<Vec<Label>>>);
+
 impl Metric {
-    pub(super) fn read(&self, client: &ClientSnapshot) -> Vec<Point> {
+    /// OpenTelemetry keeps 2,000 series of a metric by default. So where a keyspace has several, each is
+    /// left out until it has `occurred`.
+    pub(super) fn read(&self, client: &ClientSnapshot, occurred: &Occurred) -> Vec<Point> {
         let read = match self.subject {
             Subject::Client(read) => return read(&client.health),
             Subject::Keyspace(read) => read,
         };
-        let mut points = Vec::new();
+        let (mut points, mut occurred) = (Vec::new(), occurred.0.lock());
+        let earlier = std::mem::take(&mut *occurred);
         for keyspace in &client.keyspaces {
             for (value, mut labels) in read(keyspace) {
+                let is_only_series = labels.is_empty();
                 labels.push(keyspace_label(&keyspace.health.name));
-                points.push((value, labels));
+                if is_only_series {
+                    points.push((value, labels));
+                } else if value > 0 || earlier.contains(&labels) {
+                    occurred.insert(labels.clone());
+                    points.push((value, labels));
+                }
             }
         }
         points

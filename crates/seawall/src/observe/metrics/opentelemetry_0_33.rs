@@ -9,9 +9,9 @@ use opentelemetry_0_33::metrics::{AsyncInstrument, Histogram, Meter};
 use parking_lot::RwLock;
 use seawall_policy::Purpose;
 
-use super::catalogue::{Kind, METRICS};
+use super::catalogue::{Kind, METRICS, Occurred};
 use super::{DURATION_BOUNDS, Identity, Label, Text, call_labels, keyspace_label, load_labels};
-use crate::backend::Fault;
+use crate::backend::CallFailure;
 use crate::observe::{Ending, Exporter, Recorder, TakeSnapshot};
 
 /// Addresses come and go with failovers, and keyspaces may too. Past this many, all are forgotten.
@@ -93,10 +93,12 @@ impl Recorder for Instruments {
     fn observe(&self, snapshot: TakeSnapshot) {
         for metric in METRICS {
             let (snapshot, identity) = (Arc::clone(&snapshot), self.identity.labels());
+            let occurred = Occurred::default();
             macro_rules! register {
                 ($instrument:ident, $number:ty, $convert:expr) => {{
                     let callback = move |instrument: &dyn AsyncInstrument<$number>| {
-                        for (value, labels) in snapshot().iter().flat_map(|it| metric.read(it)) {
+                        let points = snapshot().map(|it| metric.read(&it, &occurred));
+                        for (value, labels) in points.into_iter().flatten() {
                             let attributes = attributes(identity.clone(), labels);
                             instrument.observe($convert(value), &attributes);
                         }
@@ -130,10 +132,10 @@ impl Recorder for Instruments {
         operation: &'static str,
         address: &str,
         took: Duration,
-        fault: Option<&Fault>,
+        failure: Option<&CallFailure>,
     ) {
-        let build = || attributes(self.identity.labels(), call_labels(operation, address, fault));
-        match fault {
+        let build = || attributes(self.identity.labels(), call_labels(operation, address, failure));
+        match failure {
             None => self.known_calls.record(&self.calls, took, (address, operation), build),
             Some(_) => self.calls.record(took.as_secs_f64(), &build()),
         }

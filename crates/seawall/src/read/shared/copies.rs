@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::entry_key::EntryKey;
 use super::l2_read::L2Read;
-use crate::backend::{L2, StoreTerms};
+use crate::backend::{Body, L2, Stamp, StoreTerms};
 use crate::read::context::Context;
 
 /// Short, so that a key that has cooled leaves nothing behind.
@@ -60,7 +60,10 @@ impl Copies {
         {
             let (age, keep) = (now.since(entry.life.loaded_at), entry.life.refresh_at.since(now));
             let terms = StoreTerms { mark, age, keep: keep.min(COPY_LIFE), replaces_older: false };
-            let (l2, primary, body) = (l2.clone(), key.primary().clone(), body.clone());
+            // An entry without a shape has passed for one of this shape, which its copy must say.
+            let stamp = Stamp { shape: body.stamp.shape.or(key.stamp().shape), ..body.stamp };
+            let (l2, primary, body) =
+                (l2.clone(), key.primary().clone(), Body { stamp, ..body.clone() });
             env.spawn(async move {
                 // The next read that finds no copy tries again.
                 let _ = l2.entries().store_copy((copy, &primary), &body, terms).await;

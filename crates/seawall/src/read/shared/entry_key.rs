@@ -1,6 +1,6 @@
 //! Where a key's entry is in Redis, and what it must match.
 //!
-//! During a rolling deploy two schema versions or codecs want the same Redis key. The one that finds
+//! During a rolling deploy two schema versions, shapes or codecs want the same Redis key. The one that finds
 //! a fresh entry of the other there leaves it, and uses a *side entry*. That is tied to the very
 //! entry that it stands beside, by its checksum. A write deletes that entry, after which no reader
 //! accepts the side entry, so no writer needs to know of it.
@@ -35,9 +35,9 @@ impl EntryKey {
         Self { primary, key, stamp, checkpoint, side: None }
     }
 
-    /// The side entry of the other version's entry that has this fingerprint.
-    pub(super) fn beside(&self, fingerprint: &[u8], until: Moment) -> Self {
-        let name = KeyNames::side_entry(&self.primary, self.stamp);
+    /// The side entry of the other version's entry that has this stamp and fingerprint.
+    pub(super) fn beside(&self, other: Stamp, fingerprint: &[u8], until: Moment) -> Self {
+        let name = KeyNames::side_entry(&self.primary, self.stamp, other);
         let identity = [&self.primary[..], fingerprint].concat().into();
         Self { side: Some(Arc::new(Side { name, identity, until })), ..self.clone() }
     }
