@@ -186,7 +186,7 @@ groups:
 
       - alert: SeawallFilterNotReady
         expr: >-
-          min by (seawall_namespace, seawall_keyspace) (seawall_filter_state{seawall_state="ready"}) == 0
+          max by (seawall_namespace, seawall_keyspace) (seawall_filter_state{seawall_state!="ready"}) == 1
         for: 15m
         labels:
           severity: warning

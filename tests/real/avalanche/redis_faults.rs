@@ -78,7 +78,7 @@ async fn health_follows_real_round_trips() {
     // The sockets stay open and nobody reads, so only a heartbeat can tell.
     link.black_hole();
     disconnected(&client).await;
-    assert_eq!(client.invalidator("row").invalidate(&1).await.unwrap(), Delivery::Queued);
+    assert_eq!(client.invalidate_tag("sale").await.unwrap(), Delivery::Queued);
     let health = client.health();
     assert!(!health.is_healthy() && health.nodes[0].problem.is_some());
     assert_eq!((health.nodes[0].round_trip, health.queued_writes), (None, 1));

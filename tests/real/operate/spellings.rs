@@ -96,6 +96,20 @@ fn every_spelling_gives_the_settings_of_the_plain_form() {
 }
 
 #[test]
+fn a_flattened_config_leaves_its_neighbours_keys_alone_and_a_blank_guard_still_exists() {
+    #[derive(Deserialize)]
+    struct Beside {
+        #[serde(flatten)]
+        cache: Config,
+        #[serde(flatten)]
+        others: HashMap<String, Value>,
+    }
+    let json = json!({"trace_keys": "yes", "ports": [80], "guards": {"db": {"load_rate": null}}});
+    let both: Beside = serde_json::from_value(json).unwrap();
+    assert_eq!((both.cache, both.others.len()), (plain("trace_keys = true\n[guards.db]"), 1));
+}
+
+#[test]
 fn a_wrong_name_or_number_is_refused_with_what_would_be_right() {
     for (path, value, cause) in [
         ("keyspaces.a.tll", "5m", "`ttl`, `max_ttl`"),

@@ -367,7 +367,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     ///
     /// With any share, zero too, this call makes `PartialEq` the comparison. Without it, a share from
     /// a file or an override, and [`Mode::Shadow`], compare what two values serialize to. The order
-    /// of a map or a `HashSet` is left aside. With Redis, a loaded value is compared as the codec would give
+    /// of a map or a `HashSet` is left aside, except in a `ValueCodec`'s bytes. With Redis, a loaded value is compared as the codec would give
     /// it back.
     pub fn verify(mut self, share: f64) -> Self
     where

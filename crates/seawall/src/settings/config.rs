@@ -1,10 +1,12 @@
 //! A whole configuration, from a file or the environment.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Deserializer};
 
 use super::client::ClientSettings;
 use super::document::Document;
-use super::named::{Named, apply_variables};
+use super::named::{Named, apply_variables, keep_blank_sections};
 use super::sections::{ClientSection, GuardSection, KeyspaceSection};
 use super::table::{Layer, Table};
 use crate::Error;
@@ -41,11 +43,18 @@ pub struct Config {
 
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (mut document, mut has_empty_redis) = (Document::deserialize(deserializer)?, false);
+        static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+            ClientSettings::ROWS.iter().map(|row| row.name).chain(["guards", "keyspaces"]).collect()
+        });
+        let (mut document, mut has_empty_redis) =
+            (Document::of_struct(deserializer, &KEYS)?, false);
         if let Document::Table(table) = &mut document {
             has_empty_redis = table.get("redis").is_some_and(Document::is_blank);
             table.entry("keyspaces".into()).and_modify(apply_variables);
-            table.entry("guards".into()).and_modify(apply_variables);
+            table
+                .entry("guards".into())
+                .and_modify(apply_variables)
+                .and_modify(keep_blank_sections);
         } else if document.is_blank() {
             return Ok(Self::default());
         }

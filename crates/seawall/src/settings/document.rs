@@ -26,6 +26,14 @@ pub(super) enum Document {
 }
 
 impl Document {
+    /// Takes a table. Under `flatten` it gets only these keys, and leaves the others to its neighbours.
+    pub(super) fn of_struct<'de, D: Deserializer<'de>>(
+        deserializer: D,
+        keys: &'static [&'static str],
+    ) -> Result<Self, D::Error> {
+        deserializer.deserialize_struct("Config", keys, AnyValue)
+    }
+
     /// Not every format says which field it failed on, so the path goes into the message.
     pub(super) fn read<T: DeserializeOwned, E: de::Error>(self) -> Result<T, E> {
         serde_path_to_error::deserialize(self).map_err(|error| match error.path().iter().next() {
@@ -181,6 +189,8 @@ impl<'de> Deserializer<'de> for Document {
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self {
             Self::Integer(number) => visitor.visit_string(number.to_string()),
+            Self::Float(number) => visitor.visit_string(number.to_string()),
+            Self::Bool(word) => visitor.visit_string(word.to_string()),
             other => other.deserialize_any(visitor),
         }
     }

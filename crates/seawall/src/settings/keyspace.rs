@@ -119,8 +119,9 @@ macro_rules! with_keyspace_settings {
             /// invalidations reach all versions. 0 by default.
             ///
             /// A change of fields or variants has the same effect by itself, if the keyspace has a
-            /// loader. That cannot be seen inside `flatten`, an untagged or internally tagged enum, or
-            /// a type that is written as text or as a number.
+            /// loader. That cannot be seen in a struct that has a `flatten` field, in an enum with
+            /// serde's `tag` or `untagged`, in a type that is written as text or as a number, or behind a
+            /// map key or tuple item that takes only text of a special form.
             ///
             /// The first version to load a key has its entry. While that entry is fresh, another
             /// version keeps its value in a side entry, which counts only as long as the first is

@@ -28,6 +28,16 @@ pub(super) fn apply_variables(sections: &mut Document) {
     }
 }
 
+/// A guard's section declares that guard, even if none of its settings has a value.
+pub(super) fn keep_blank_sections(sections: &mut Document) {
+    let Document::Table(sections) = sections else { return };
+    for section in sections.values_mut().filter(|it| it.is_blank()) {
+        if let Document::Table(settings) = section {
+            settings.clear();
+        }
+    }
+}
+
 impl<'de, S: Deserialize<'de>> Deserialize<'de> for Named<S> {
     /// In YAML, a section whose lines are all commented out is a null.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

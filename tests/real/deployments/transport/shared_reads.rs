@@ -96,7 +96,7 @@ async fn a_user_without_mget_is_refused_once_and_still_shares_pipelines() {
     let _never_released = link.hold_request("MGET");
     read_together(&redis, &keys).await;
     assert_eq!(mgets_and_gets(&server).await, (0, 20));
-    assert_eq!(*record.calls.lock(), ["MGET", "MGET"]);
+    assert_eq!(*record.calls.lock(), ["PIPELINE", "PIPELINE"]);
 }
 
 #[tokio::test]
@@ -183,7 +183,7 @@ async fn each_shard_has_its_own_pipeline_and_a_frozen_one_delays_only_its_keys()
     let keys = stored(&redis, 30).await;
     record.calls.lock().clear();
     read_together(&redis, &keys).await;
-    assert_eq!(*record.calls.lock(), ["MGET"; 3]);
+    assert_eq!(*record.calls.lock(), ["PIPELINE"; 3]);
 
     // One key is redirected from a healthy shard to the frozen one.
     let (moved, primaries) = (&keys[0], deployment.primaries().await);

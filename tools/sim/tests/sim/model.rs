@@ -43,7 +43,9 @@ struct Pair {
 
 impl Pair {
     async fn start() -> Self {
-        let server = seawall_tests::Server::start().await;
+        // Redis then keeps a hash's fields in the order in which they came, as the model does.
+        let server =
+            seawall_tests::Server::builder().config("hash-max-listpack-value 4096").start().await;
         let model = Server::start(1, Snapshot::default());
         Self { model, clock: Duration::ZERO, real: server.connect().await, _server: server }
     }
