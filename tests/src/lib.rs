@@ -5,7 +5,8 @@
 //! |---|---|
 //! | start, freeze, kill or restart one server, and run commands on it | [`Server`] |
 //! | have an address where nothing listens yet | [`ReservedAddress`] |
-//! | start, crash or restart a database, and run `psql` on it | [`Postgres`] |
+//! | start, crash, restart or replicate a database, and run SQL on it | [`Database`] |
+//! | slow down, stall or redirect the traffic of a database | [`Tunnel`] |
 //! | use TLS | [`Certificates`] |
 //! | run Sentinel or Cluster, fail over and reshard | [`Deployment`], [`on_every_topology!`] |
 //! | cut off, delay or silence one client, or hold one of its commands | [`Link`], [`Proxied`] |
@@ -21,13 +22,13 @@
 mod address;
 mod admin;
 mod certificates;
+mod database;
 mod deployment;
 mod hold;
 mod link;
 #[cfg(doctest)]
 mod manual;
 mod origin;
-mod postgres;
 #[cfg(test)]
 mod self_tests;
 mod server;
@@ -37,11 +38,13 @@ mod wait;
 pub use address::ReservedAddress;
 pub use admin::{Admin, Reply};
 pub use certificates::Certificates;
+pub use database::{Database, Postgres};
+#[cfg(feature = "sql")]
+pub use database::{MySql, Pool};
 pub use deployment::{Deployment, DeploymentBuilder, Migration, Proxied, Topology, slot_of};
 pub use hold::Hold;
-pub use link::{Link, Traffic};
+pub use link::{Link, Traffic, Tunnel};
 pub use origin::{Behaviour, Load, Origin, OriginError, Row};
-pub use postgres::Postgres;
 pub use server::{Server, ServerBuilder, redis_cli, redis_server};
 pub use size::small_or_full;
 pub use wait::{PATIENCE, eventually};

@@ -23,6 +23,7 @@ pub(crate) fn run_checks(server: &ServerChoice) -> Result<()> {
     // Alone, because the other members of the workspace turn its optional features on.
     run(cargo().args(["check", "--package", "seawall"]))?;
     check_without_tls(server)?;
+    check_one_tls_provider()?;
     // The library's crates only, which lets it reuse what the check above built.
     run(cargo()
         .args(["doc", "--no-deps", "--all-features"])
@@ -43,6 +44,13 @@ fn check_without_tls(server: &ServerChoice) -> Result<()> {
     let mut test = cargo();
     test.arg("test").args(without).args(["--test", "without_tls"]);
     run(test.env("REDIS_SERVER", server.find_or_install()?))
+}
+
+/// With a second provider linked, other code in a service that leaves the choice to rustls panics.
+fn check_one_tls_provider() -> Result<()> {
+    let tree = output(cargo().args(["tree", "--package", "seawall-cli", "--edges", "no-dev"]))?;
+    ensure!(!tree.contains("aws-lc"), "a follower depends on aws-lc-rs beside ring");
+    Ok(())
 }
 
 fn cargo_deny() -> Result<PathBuf> {

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::Args;
 
+use crate::mysql::MySqlChoice;
 use crate::postgres::PostgresChoice;
 use crate::run::{cargo, run};
 use crate::server::ServerChoice;
@@ -15,7 +16,9 @@ pub(crate) struct Follow {
     server: ServerChoice,
     #[command(flatten)]
     postgres: PostgresChoice,
-    /// `bench`, `kills`, or `soak` with its `--duration` and `--seed`
+    #[command(flatten)]
+    mysql: MySqlChoice,
+    /// `kills`; or `bench` or `soak`, each followed by `postgres` or `mysql`
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }
@@ -23,8 +26,13 @@ pub(crate) struct Follow {
 impl Follow {
     pub(crate) fn run(self) -> Result<()> {
         let mut follow = cargo();
-        follow.args(["run", "--release", "--package", "seawall-follow", "--"]).args(self.arguments);
+        follow
+            .args(["run", "--release", "--package", "seawall-follow-trials", "--"])
+            .args(&self.arguments);
         follow.env("REDIS_SERVER", self.server.find_or_install()?);
+        if self.arguments.iter().any(|argument| argument == "mysql") {
+            follow.env("MYSQL_SERVER", self.mysql.find_or_install()?);
+        }
         let postgres = self.postgres.find_or_install(self.server.source())?;
         run(follow.env("POSTGRES_BIN", &postgres.bin))
     }

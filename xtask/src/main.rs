@@ -7,6 +7,7 @@ mod dashboards;
 mod drill;
 mod follow;
 mod install;
+mod mysql;
 mod package;
 mod postgres;
 mod released;

@@ -44,8 +44,7 @@ impl ServerChoice {
 
     /// Where to get what is missing, if the machine has any package manager.
     pub(crate) fn source(&self) -> Option<Source> {
-        let available = Source::value_variants().iter().copied().find(Source::is_available);
-        self.install_from.or(available)
+        self.install_from.or_else(Source::first_available)
     }
 
     fn install(&self) -> Result<PathBuf> {
@@ -75,6 +74,10 @@ impl ServerChoice {
 impl Source {
     pub(crate) fn name(self) -> String {
         self.to_possible_value().expect("no source is hidden").get_name().to_owned()
+    }
+
+    pub(crate) fn first_available() -> Option<Self> {
+        Self::value_variants().iter().copied().find(Self::is_available)
     }
 
     fn is_available(&self) -> bool {

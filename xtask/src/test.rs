@@ -6,6 +6,7 @@ use std::{env, thread};
 use anyhow::Result;
 use clap::Args;
 
+use crate::mysql::MySqlChoice;
 use crate::postgres::PostgresChoice;
 use crate::run::{cargo, run};
 use crate::server::ServerChoice;
@@ -16,6 +17,8 @@ pub(crate) struct Test {
     server: ServerChoice,
     #[command(flatten)]
     postgres: PostgresChoice,
+    #[command(flatten)]
+    mysql: MySqlChoice,
     /// Run the long scenarios at their full size
     #[arg(long)]
     full: bool,
@@ -30,7 +33,10 @@ impl Test {
         test.args(["test", "--all-features", "--no-fail-fast"]).args(self.cargo_arguments);
         test.env("REDIS_SERVER", self.server.find_or_install()?);
         let postgres = self.postgres.find_or_install(self.server.source())?;
+        let newest = self.postgres.find_or_install_newest()?;
         test.env("POSTGRES_BIN", &postgres.bin);
+        test.envs(newest.iter().map(|newest| ("NEWEST_POSTGRES_BIN", &newest.bin)));
+        test.env("MYSQL_SERVER", self.mysql.find_or_install()?);
         if self.full {
             test.env("SEAWALL_TEST_FULL_SIZE", "1");
         }

@@ -6,8 +6,10 @@ mod permissions;
 mod report;
 mod sample;
 mod settings;
+mod tables;
 mod trials;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -17,6 +19,8 @@ use futures_util::future::join_all;
 use seawall_l2_redis::transport::{Fault, NodeHealth, Redis, Value};
 
 use self::report::{Finding, Report, Status, Verdict};
+use self::tables::Tables;
+use crate::database::run_for;
 use crate::target::Target;
 
 /// A tenth of the library's default `command_timeout`.
@@ -28,6 +32,12 @@ pub(crate) struct Doctor {
     #[arg(long, default_value_t = 1000, value_name = "ENTRIES")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     sample: u32,
+    /// A followed database's URL. With --rules, its tables are checked too
+    #[arg(long, env = "SEAWALL_DATABASE", hide_env_values = true, value_name = "URL")]
+    database: Option<String>,
+    /// The follower's rules
+    #[arg(long, env = "SEAWALL_RULES", value_name = "FILE")]
+    rules: Option<PathBuf>,
     #[command(flatten)]
     target: Target,
 }
@@ -53,6 +63,19 @@ impl Doctor {
         for (check, verdict) in [("big_keys", big_keys), ("absent", absent)] {
             findings.push(Finding { check, node: None, verdict });
         }
+        let verdicts = match (&self.database, &self.rules) {
+            (Some(url), Some(rules)) => {
+                run_for(Some(url), Tables { namespace: self.target.given_namespace(), url, rules })
+                    .await?
+            }
+            (None, None) => Vec::new(),
+            _ => vec![Status::Unknown.because("give both --database and --rules to check them")],
+        };
+        findings.extend(verdicts.into_iter().map(|verdict| Finding {
+            check: "tables",
+            node: None,
+            verdict,
+        }));
         Ok(Report { findings })
     }
 }

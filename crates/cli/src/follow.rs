@@ -1,20 +1,22 @@
-//! `seawall follow`: the follower of `seawall-postgres` as a process of its own.
+//! `seawall follow`: a database's follower as a process of its own.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use seawall_postgres::{Follower, Rules};
+use seawall_follow::source::ChangeSource;
+use seawall_follow::{Follower, Rules};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use crate::database::{Job, run_for};
 use crate::target::Target;
 
 #[derive(Args)]
 #[command(mut_arg("redis", |arg| arg.required(false).default_value("").hide_default_value(true)))]
 pub(crate) struct Follow {
-    /// The primary's URL, for a role with REPLICATION. Other users of the machine can read an
+    /// The primary's postgres:// or mysql:// URL. Other users of the machine can read an
     /// argument, so prefer the variable
     #[arg(long, env = "SEAWALL_DATABASE", hide_env_values = true, value_name = "URL")]
     #[arg(required_unless_present = "print_sql")]
@@ -22,10 +24,11 @@ pub(crate) struct Follow {
     /// The TOML file that says which keys and tags each table's rows stand behind
     #[arg(long, env = "SEAWALL_RULES", value_name = "FILE")]
     rules: PathBuf,
-    /// Print the SQL that prepares the database, for psql. It connects to nothing
+    /// Print the SQL that prepares the database. It connects to nothing, and takes PostgreSQL unless
+    /// the URL says otherwise
     #[arg(long)]
     print_sql: bool,
-    /// Drop the replication slot, and tell readers that there is no follower any more
+    /// Remove the follower's slot, and tell readers that there is no follower any more
     #[arg(long, conflicts_with = "print_sql")]
     remove: bool,
     #[command(flatten)]
@@ -33,8 +36,16 @@ pub(crate) struct Follow {
 }
 
 impl Follow {
-    pub(crate) async fn run(self) -> Result<()> {
-        let rules = Rules::read(&self.rules)?;
+    pub(crate) async fn start(self) -> Result<()> {
+        run_for(self.database.clone().as_deref(), self).await
+    }
+}
+
+impl Job for Follow {
+    type Output = ();
+
+    async fn run<S: ChangeSource>(self) -> Result<()> {
+        let rules = Rules::<S>::read(&self.rules)?;
         let Some(database) = self.database.filter(|_| !self.print_sql) else {
             let sql = rules.setup_sql(self.target.given_namespace());
             return io::stdout().write_all(sql.as_bytes()).context("cannot write the SQL");
@@ -43,7 +54,7 @@ impl Follow {
         let client = self.target.require_url()?.client().build().await?;
         if self.remove {
             Follower::remove(&client, &database, rules).await?;
-            tracing::info!("removed the slot. The publication is still there, and costs nothing");
+            tracing::info!("removed the slot. What the printed SQL has set up is still there");
             return Ok(());
         }
         let follow = async {
@@ -61,7 +72,6 @@ impl Follow {
     }
 }
 
-/// The driver logs each error that it returns, and the follower logs those once.
 fn log_to_stderr() {
     let levels = Targets::new().with_target("seawall", LevelFilter::INFO);
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);

@@ -1,5 +1,6 @@
 //! The `seawall` command, which `docs/cli.md` describes.
 
+mod database;
 mod doctor;
 mod follow;
 mod inspect;
@@ -41,7 +42,7 @@ enum Command {
     Override(overrides::Override),
     /// List the instances, the overrides and the followers
     Status(status::Status),
-    /// Invalidate what changes in a PostgreSQL database, until stopped
+    /// Invalidate what changes in a PostgreSQL, MySQL or MariaDB database, until stopped
     Follow(follow::Follow),
 }
 
@@ -63,7 +64,7 @@ async fn run(Arguments { json, command }: Arguments) -> Result<()> {
         Command::Invalidate(invalidate) => print(&invalidate.run().await?, json),
         Command::Override(overrides) => print(&overrides.run().await?, json),
         Command::Status(status) => print(&status.run().await?, json),
-        Command::Follow(follow) => follow.run().await,
+        Command::Follow(follow) => follow.start().await,
     }
 }
 

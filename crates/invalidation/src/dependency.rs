@@ -12,6 +12,23 @@ const MOST_BYTES: usize = 4096;
 /// Stands for every name of a scope. No escaped name has this form.
 const ANY: &str = "#";
 
+/// A tag belongs to at most this many families.
+const MOST_FAMILIES: usize = 2;
+
+/// What the tags of each *family* of this escaped tag begin with: its text up to and with each of the first
+/// two bytes that are no letter or digit. So `user-group-7` is in the families `user-` and `user-group-`.
+///
+/// Invalidating a family's [tag](family_tag) invalidates all its members.
+pub fn tag_families(tag: &str) -> impl Iterator<Item = &str> {
+    let ends = tag.match_indices(|it: char| !it.is_ascii_alphanumeric());
+    ends.take(MOST_FAMILIES).map(|(place, separator)| &tag[..place + separator.len()])
+}
+
+/// The tag that stands for a whole family. No user's tag has this form.
+pub fn family_tag(family: &str) -> String {
+    [family, ANY].concat()
+}
+
 /// A key, a tag, every key of a keyspace or every tag, in the form in which an entry stores it:
 /// `user:42`, `sale`, `user:#` or `#`. All names are escaped, so only a key's form has a `:`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +70,11 @@ impl Dependency {
         self.keyspace().is_none() && self.name().is_some()
     }
 
+    /// The [families](tag_families) that it is in, if it is on one tag.
+    pub fn families(&self) -> impl Iterator<Item = &str> {
+        tag_families(if self.is_tag() { &self.0 } else { "" })
+    }
+
     /// Whose names it is on.
     pub fn scope(&self) -> Scope {
         self.keyspace().map_or(Scope::Tags, |keyspace| Scope::Keyspace(keyspace.into()))
@@ -66,7 +88,11 @@ impl Dependency {
         };
         self.keyspace() == keyspace
             && match (self.name(), &change.extent) {
-                (Some(own), Extent::Named(names)) => names.iter().any(|name| **name == *own),
+                (Some(own), Extent::Named(names)) => {
+                    let is_family =
+                        |name: &str| self.families().any(|it| name.strip_suffix(ANY) == Some(it));
+                    names.iter().any(|name| **name == *own || is_family(name))
+                }
                 _ => true,
             }
     }
@@ -176,6 +202,18 @@ mod tests {
             let dependency = Dependency::from_text(text);
             assert_eq!((dependency.keyspace(), dependency.name()), (keyspace, name));
         }
+    }
+
+    #[test]
+    fn a_tag_is_changed_by_each_of_its_families_and_by_no_other() {
+        let tag = Dependency::on_tag("user-group-7-a".into());
+        let is_changed = |family| {
+            let extent = Extent::Named(vec![family_tag(family).into()]);
+            tag.is_changed_by(&Change { scope: Scope::Tags, extent })
+        };
+        let families = ["user-", "user-group-", "user-group-7-", "team-", "user"];
+        assert_eq!(families.map(is_changed), [true, true, false, false, false]);
+        assert_eq!(Dependency::on_key("a-b", "c-d").families().count(), 0);
     }
 
     #[test]

@@ -171,7 +171,11 @@ impl Journal {
     /// Whether a write that voids the values with this dependency waits for its replay.
     pub fn voids(&self, dependency: &Dependency) -> bool {
         let is_pending = |pending: &Pending| match dependency.name() {
-            Some(name) => pending.state_of(name).is_some(),
+            Some(name) => {
+                let is_pending = |name: &str| pending.state_of(name).is_some();
+                is_pending(name)
+                    || dependency.families().any(|it| is_pending(&crate::family_tag(it)))
+            }
             None => pending.len() > 0,
         };
         self.depth() > 0

@@ -17,7 +17,7 @@ mod subscription;
 mod timing;
 
 pub use change::{Change, Clear, Extent, Scope};
-pub use dependency::{Dependency, DependencySet};
+pub use dependency::{Dependency, DependencySet, family_tag, tag_families};
 #[cfg(feature = "__simulation")]
 pub use id::seed_ids;
 pub use id::unique_id;

@@ -55,7 +55,8 @@ pub(crate) struct History {
     /// The latest change of the whole scope.
     cleared: Changed,
     forgotten: Changed,
-    /// How many intents hold each name open. The log's open intents bound it.
+    /// How many intents hold each name open, or under [`Name::ANY`] the whole scope. The log's open intents
+    /// bound it.
     open: HashMap<u64, usize, RandomState>,
 }
 
@@ -93,7 +94,8 @@ impl History {
 
     #[inline]
     pub(crate) fn is_open(&self, name: u64) -> bool {
-        self.has_open_names() && (name == Name::ANY || self.open.contains_key(&name))
+        self.has_open_names()
+            && (name == Name::ANY || [name, Name::ANY].iter().any(|it| self.open.contains_key(it)))
     }
 
     pub(crate) fn has_open_names(&self) -> bool {

@@ -13,7 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::RandomState;
-use seawall_invalidation::Dependency;
+use seawall_invalidation::{Dependency, family_tag};
+use smallvec::SmallVec;
 
 use crate::KeyHasher;
 use crate::history::{Changed, History};
@@ -78,6 +79,16 @@ enum Effect {
     Close,
 }
 
+impl Effect {
+    fn apply(self, history: &mut History, name: u64) {
+        match self {
+            Self::Change => {}
+            Self::Open => history.open(name),
+            Self::Close => history.close(name),
+        }
+    }
+}
+
 impl State {
     #[inline]
     fn of(&self, name: Name) -> &History {
@@ -135,11 +146,19 @@ impl Mirror {
 
     /// The form in which an entry carries these.
     pub fn dependencies(&self, written: Arc<[Dependency]>) -> Dependencies {
-        Dependencies::new(written, |dependency| {
+        let name_of = |dependency: &Dependency| {
             let scope = dependency.keyspace().map_or(ScopeId::TAGS, |name| self.scope(name));
             let any = Name { scope, hash: Name::ANY };
             dependency.name().map_or(any, |name| self.name(scope, name.as_bytes()))
-        })
+        };
+        let mut families =
+            SmallVec::<[_; 4]>::from_iter(written.iter().flat_map(Dependency::families));
+        families.sort_unstable();
+        families.dedup();
+        let families =
+            families.into_iter().map(|it| self.name(ScopeId::TAGS, family_tag(it).as_bytes()));
+        let names = written.iter().map(name_of).chain(families).collect();
+        Dependencies::new(written, names)
     }
 
     /// Notes a change of these names, or of the whole scope if they are `None`. Its `number` is zero if
@@ -160,14 +179,15 @@ impl Mirror {
         );
     }
 
-    /// One more intent holds these names open. Nothing that has one of them is served meanwhile.
-    pub fn open(&self, scope: ScopeId, names: &[Arc<str>]) {
-        self.update(scope, Some(names), Changed::default(), Effect::Open);
+    /// One more intent holds these names open, or the whole scope if they are `None`. Nothing that has one
+    /// of them is served meanwhile.
+    pub fn open(&self, scope: ScopeId, names: Option<&[Arc<str>]>) {
+        self.update(scope, names, Changed::default(), Effect::Open);
     }
 
     /// Undoes one [`open`](Self::open). Note the intent's change first.
-    pub fn close(&self, scope: ScopeId, names: &[Arc<str>]) {
-        self.update(scope, Some(names), Changed::default(), Effect::Close);
+    pub fn close(&self, scope: ScopeId, names: Option<&[Arc<str>]>) {
+        self.update(scope, names, Changed::default(), Effect::Close);
     }
 
     /// The log has swept its lines up to this number.
@@ -306,6 +326,7 @@ impl Mirror {
         let mut is_watched = state.watchlist.may_have(Name { scope, hash: Name::ANY });
         if names.is_none() {
             state.of_scope(scope).clear(changed);
+            effect.apply(state.of_scope(scope), Name::ANY);
             is_watched = true;
         }
         let may_forget = state.may_forget(scope);
@@ -313,11 +334,7 @@ impl Mirror {
             is_watched |= state.watchlist.may_have(name);
             let history = state.of_scope(scope);
             history.change(name.hash, changed, may_forget);
-            match effect {
-                Effect::Change => {}
-                Effect::Open => history.open(name.hash),
-                Effect::Close => history.close(name.hash),
-            }
+            effect.apply(history, name.hash);
         }
         if state.watchlist.renew_if_full(changed.serial) || is_watched {
             self.watched_serial.store(changed.serial, SeqCst);

@@ -45,11 +45,11 @@ pub(crate) struct DependencyList {
 }
 
 impl Dependencies {
-    pub(crate) fn new(written: Arc<[Dependency]>, name_of: impl Fn(&Dependency) -> Name) -> Self {
-        Self((!written.is_empty()).then(|| {
-            let names = written.iter().map(name_of).collect();
-            Arc::new(DependencyList { names, written, checked: AtomicU64::new(0) })
-        }))
+    pub(crate) fn new(written: Arc<[Dependency]>, names: SmallVec<[Name; 2]>) -> Self {
+        Self(
+            (!written.is_empty())
+                .then(|| Arc::new(DependencyList { names, written, checked: AtomicU64::new(0) })),
+        )
     }
 
     /// Whether there are none.
@@ -57,7 +57,7 @@ impl Dependencies {
         self.0.is_none()
     }
 
-    /// Each of them, as the mirror knows it.
+    /// Each of them as the mirror knows it, and the families of the tags among them.
     pub fn names(&self) -> &[Name] {
         self.0.as_ref().map_or(&[], |list| &list.names)
     }

@@ -73,10 +73,10 @@ fn a_name_is_open_until_the_last_of_its_intents_is_closed() {
     let trust = trust();
     let (mirror, users) = (trust.mirror(), trust.mirror().scope("user"));
     let key = mirror.name(users, b"7");
-    (0..2).for_each(|_| mirror.open(users, &names("7")));
-    mirror.close(users, &names("7"));
+    (0..2).for_each(|_| mirror.open(users, Some(&names("7"))));
+    mirror.close(users, Some(&names("7")));
     assert!(!mirror.key_stands(key, u64::MAX));
-    mirror.close(users, &names("7"));
+    mirror.close(users, Some(&names("7")));
     assert!(mirror.key_stands(key, 1));
 }
 

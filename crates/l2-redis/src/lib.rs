@@ -21,8 +21,8 @@ pub use cache::{
     Seen, Stamp, StoreTerms, SweepStep, Vanished, Voids, Watermarks, escape, is_plain, slot_tag,
 };
 pub use fleet::{
-    Allotment, Claim, Followers, Memberships, Override, Overrides, Report, Status, Statuses,
-    StoredOverrides,
+    Allotment, Claim, Followers, Memberships, Override, Overrides, Report, SlotClaim, Status,
+    Statuses, StoredOverrides,
 };
 use transport::{Command, ConnectError, ConnectSettings, Fault, Observer, Redis};
 

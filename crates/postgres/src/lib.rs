@@ -1,4 +1,4 @@
-//! Invalidates a [`seawall`] cache from PostgreSQL's log, so that a row which was changed by a
+//! Invalidates a seawall cache from PostgreSQL's log, so that a row which was changed by a
 //! migration, by `psql` or by a writer that died after its commit does not stay cached.
 //!
 //! ```no_run
@@ -18,88 +18,51 @@
 //! ```
 //!
 //! The command `seawall follow` runs the same follower as a process of its own. The manual's page
-//! `docs/postgres.md` has the set-up, the promise and its limits.
+//! `docs/following.md` has the set-up, and [`seawall_follow`] says how a follower works and when it clears.
 //!
-//! To read the code, start with `session.rs`.
+//! # Tables
+//!
+//! Names are as the catalogue has them, with their case, and the default schema is `public`. For a
+//! partitioned table, name the root. Views, unlogged tables and tables with inheritance cannot be followed.
+//!
+//! The set-up makes the log carry the old values of a rule's columns. It uses a unique index that has them
+//! all, if there is one whose columns are `NOT NULL`. Otherwise it sets `REPLICA IDENTITY FULL`, which logs
+//! whole old rows and can double the log.
 //!
 //! # Connecting
 //!
-//! The URL takes `sslmode`, `sslrootcert`, `sslcert` and `sslkey` as libpq does, except that
-//! `sslrootcert=system` means Mozilla's list of authorities. Logins are by SCRAM, MD5, password or
-//! certificate, without channel binding. It must lead to the primary itself, not to a pooler.
+//! The URL, or a string such as `host=db user=follower`, means what it does to psql, and so do variables such
+//! as `PGPASSWORD`. No default host is assumed, and no file under the home directory is read. Logins are by
+//! SCRAM, with channel binding, or by MD5, password or certificate. Of several hosts, the first primary is
+//! used. A follower must reach the primary itself, and not a pooler.
 //!
-//! Each follower that stands by holds one of `max_wal_senders`, and two together take three. One
-//! takes over when the other dies, or 3 s after it freezes. It first repeats the last 30 s of
-//! invalidations, which at a high rate takes seconds too.
-//!
-//! The driver links both of rustls's crypto providers, and installs ring for the process when it
-//! first uses TLS. A program that uses rustls elsewhere must therefore install a provider at its
-//! start.
-//!
-//! # When it clears
-//!
-//! Where the keys cannot be known, the follower clears the rule's keyspace and discards its Bloom
-//! filter. For a rule with tags it invalidates **every** tagged entry of the namespace. It logs the
-//! cause, and counts it.
-//!
-//! | Cause | |
-//! |---|---|
-//! | `TRUNCATE` | At once, and again within a second, as for DDL |
-//! | DDL that changes the table's columns, files, partitions or publication | Within a second, or when a follower next runs. `VACUUM FULL` and a new, empty partition count too; `VACUUM` and `CREATE INDEX` do not |
-//! | A transaction whose keys take over 16 MiB, which is about 230,000 short ones | Only the rules with the most |
-//! | A new rule, or a slot that is new, lost or was moved by hand | A promotion loses the slot, and so does a row that cannot be sent as UTF-8 |
-//! | The log lacks a row's old key | Once a second, until the table's identity is mended |
-//!
-//! # How it works
-//!
-//! Once a second the follower puts a **heartbeat** into the log. When that has come back and Redis
-//! has confirmed everything before it, the follower says so in Redis.
-//!
-//! - A commit reaches the stream before other sessions can read it. The follower waits until they
-//!   can, or a load would cache the old row again. While a synchronous standby is missing, that is
-//!   a long wait.
-//! - It acknowledges a commit 30 s after Redis has confirmed it. So the slot also covers a delete
-//!   that a Redis failover loses after the follower has died, and each takeover repeats 30 s of
-//!   invalidations. A follower that never runs for that long in one piece does not move the slot.
-//! - While Redis is down it holds about 4 MiB of keys, and the rest waits in the slot.
-//! - Each heartbeat carries a fingerprint of every rule's table, which is how DDL is found.
+//! A follower that stands by holds one of `max_wal_senders`, and one that works holds two. One
+//! takes over when the other dies, or 3 s after it freezes.
 //!
 //! # Limits
 //!
-//! - A loader that reads a replica needs `replica_lag`. If that is over 30 s, the repeat of an
-//!   invalidation can die with the follower.
 //! - `synchronous_standby_names = '*'` is refused, because it would make the follower a standby
 //!   that commits wait for.
-//! - While a table does not fit its rule, its entries can stay stale. They are cleared when that
-//!   begins and when it is mended. A follower that starts meanwhile stops with the remedy.
-//! - A large transaction holds up those behind it. With `synchronous_commit = off`, each commit
-//!   arrives only when the log is flushed.
-//! - A commit that was read and then lost, by a crash with `synchronous_commit = off`, stays cached
-//!   until its `ttl`. On PostgreSQL 17 and later you may create the slot yourself with `failover =>
-//!   true`, to spare a promotion its clear. The same then holds for commits that the promotion
-//!   loses. With `synchronized_standby_slots`, a standby that is down stops the stream, and the
+//! - With `synchronous_commit = off`, each commit arrives only when the log is flushed. One that was read and
+//!   then lost in a crash stays cached until its `ttl`.
+//! - `VACUUM FULL`, a new partition and a new value of an enum count as DDL, and clear. So does a promotion,
+//!   and a row that cannot be sent as UTF-8.
+//! - With `synchronized_standby_slots`, a standby that is down stops a failover slot's stream, and the
 //!   follower is late.
-//! - DDL that is undone before a follower looks, such as a partition attached and detached, is not
-//!   seen. Nor is renaming an enum's value, or a change to anything else that a loader's query
-//!   depends on.
-//! - The heartbeat writes to the database every second, so a database that sleeps when idle stays
-//!   awake. Any role can forge one, and so cause a clear.
-//! - Above about 20,000 keys a second, a Redis failover can overflow the follower's journal, which
-//!   clears a keyspace.
-//! - The stream's buffer holds 128 rows, however large they are.
+//! - A partition that is attached and detached again before a follower looks is not seen.
+//! - Any role can forge a heartbeat, and so cause a clear.
 
-mod applier;
 mod database;
-mod error;
-mod follower;
-mod heartbeat;
-mod progress;
-mod rules;
-mod session;
+mod source;
 mod sql;
-mod stale;
 mod stream;
+mod wire;
 
-pub use error::{Error, ErrorKind};
-pub use follower::Follower;
-pub use rules::Rules;
+pub use seawall_follow::{Error, ErrorKind, Finding};
+
+pub use self::source::Postgres;
+
+/// Follows a PostgreSQL database.
+pub type Follower = seawall_follow::Follower<Postgres>;
+/// Which keys and tags to invalidate when a row of a PostgreSQL database changes.
+pub type Rules = seawall_follow::Rules<Postgres>;

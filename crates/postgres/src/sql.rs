@@ -3,10 +3,14 @@
 
 use std::collections::BTreeSet;
 
+use seawall_follow::source::{RuleSet, TableName};
+
+pub(crate) const DEFAULT_SCHEMA: &str = "public";
+
 /// The columns whose old values the log has for the table `c`.
 const IDENTITY: &str = include_str!("sql/identity.sql");
 
-pub(crate) fn identifier(name: &str) -> String {
+fn identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
@@ -20,16 +24,20 @@ fn list(texts: BTreeSet<&str>) -> String {
     Vec::from_iter(texts.into_iter().map(literal)).join(", ")
 }
 
-/// The set-up for these quoted tables and the columns that their rules use.
-pub(crate) fn setup<'a>(
-    publication: &str,
-    tables: impl Iterator<Item = (String, BTreeSet<&'a str>)>,
-) -> String {
-    let rows = tables.map(|(table, columns)| {
-        let columns = list(columns);
-        format!("({}::regclass, ARRAY[{columns}]::text[])", literal(&table))
-    });
-    let rows = Vec::from_iter(rows).join(",\n    ");
+/// The set-up for the rules' tables.
+pub(crate) fn setup(publication: &str, rules: &RuleSet) -> String {
+    let row = |table: &TableName| {
+        let own = rules.all().iter().filter(|rule| rule.table == *table);
+        let columns =
+            own.flat_map(|rule| rule.columns().iter().chain(rule.watched().unwrap_or_default()));
+        let name = [table.schema_or(DEFAULT_SCHEMA), table.name()].map(identifier).join(".");
+        format!(
+            "({}::regclass, ARRAY[{}]::text[])",
+            literal(&name),
+            list(columns.map(|it| &**it).collect())
+        )
+    };
+    let rows = Vec::from_iter(rules.tables().into_iter().map(row)).join(",\n    ");
     let mut quote = "seawall".to_owned();
     while rows.contains(&format!("${quote}$")) {
         quote.push('_');
@@ -45,15 +53,14 @@ pub(crate) fn setup<'a>(
     )
 }
 
-/// One JSON object that describes the publication and these schemas and tables. It has the types
-/// only of columns with these names.
-pub(crate) fn catalogue<'a>(
-    server_version: u32,
-    publication: &str,
-    tables: impl Iterator<Item = (&'a str, &'a str)>,
-    columns: BTreeSet<&str>,
-) -> String {
-    let rows = tables.map(|(schema, name)| format!("({}, {})", literal(schema), literal(name)));
+/// One JSON object that describes the publication and the rules' tables. It has the types only of columns
+/// with the names that the rules use.
+pub(crate) fn catalogue(server_version: u32, publication: &str, rules: &RuleSet) -> String {
+    let tables =
+        rules.tables().into_iter().map(|table| (table.schema_or(DEFAULT_SCHEMA), table.name()));
+    let rows = BTreeSet::from_iter(tables).into_iter();
+    let rows = rows.map(|(schema, name)| format!("({}, {})", literal(schema), literal(name)));
+    let columns = rules.all().iter().flat_map(|rule| rule.columns()).map(String::as_str).collect();
     let schema_entry = match server_version {
         ..150_000 => "NULL::oid",
         _ => "(SELECT oid FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = n.oid)",

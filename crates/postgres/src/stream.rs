@@ -1,170 +1,166 @@
-//! Turns the slot's stream into commits, each with the keys and tags that it has made stale.
+//! A slot's stream, as commits with the keys and tags that each has made stale.
 
+mod decoder;
 mod pgoutput;
 mod tables;
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use pgwire_replication::{Lsn, ReplicationEvent};
-use seawall::follower_access::Scope;
-use xxhash_rust::xxh3::xxh3_64;
+use async_trait::async_trait;
+use bytes::BufMut;
+use parking_lot::Mutex;
+use postgres_protocol::message::frontend::CopyData;
+use seawall_follow::source::{Commit, RuleSet, Stream};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::pgoutput::Message;
-use self::tables::{Name, Tables};
+use self::decoder::Decoder;
+pub(crate) use self::decoder::Position;
 use crate::Error;
-use crate::heartbeat::Heartbeat;
-use crate::rules::{Rule, Rules};
-use crate::stale::{Cause, Stale};
+use crate::database::TableFacts;
+use crate::wire::{Message, QUERY_TIMEOUT, Reader, Wire, Writer, failure, within};
 
-/// The most memory for the names of one transaction. Beyond it, the rule with the most is cleared.
-pub(crate) const MAX_COMMIT_BYTES: usize = 16 << 20;
+const FEEDBACK_EVERY: Duration = Duration::from_millis(500);
+/// A message with log data has a letter and three numbers before it.
+const DATA_HEADER_BYTES: usize = 25;
 
-/// A transaction that has been committed.
-pub(crate) struct Commit {
-    pub(crate) stamp: Stamp,
-    pub(crate) stale: Stale,
-    /// The rules for which a row's key could not be told.
-    pub(crate) unreadable: BTreeSet<usize>,
-    pub(crate) heartbeat: Option<Heartbeat>,
+/// What a follower's streams share with the rest of it.
+pub(crate) struct Shared {
+    rules: Arc<RuleSet>,
+    /// In the order of the rules.
+    facts: Mutex<Vec<TableFacts>>,
+    /// The latest commit that a stream had begun when it failed.
+    failure: Mutex<Option<u64>>,
 }
 
-/// Which commit it is.
-#[derive(Clone, Copy)]
-pub(crate) struct Stamp {
-    pub(crate) transaction: u32,
-    /// Where its commit record begins. A stream that starts here sends it again.
-    pub(crate) position: Lsn,
-    /// On the database's clock, in microseconds since the year 2000.
-    pub(crate) time: i64,
-}
-
-impl Stamp {
-    /// The id of the clear that this commit causes for a rule. It is the same whenever the commit
-    /// is streamed again, so that a follower which takes over does not clear a second time.
-    pub(crate) fn clear_id(&self, rule: &Rule) -> u64 {
-        let scope = rule.scope();
-        let name = if let Scope::Keyspace(name) = &scope { name } else { "#tags" };
-        xxh3_64(format!("{} {} {name}", self.position.0, self.time).as_bytes())
+impl Shared {
+    pub(crate) fn new(rules: Arc<RuleSet>) -> Self {
+        let facts = Mutex::new(vec![TableFacts::default(); rules.all().len()]);
+        Self { rules, facts, failure: Mutex::default() }
     }
-}
 
-pub(crate) struct Decoder<'a> {
-    rules: &'a Rules,
-    heartbeat_prefix: String,
-    tables: Tables,
-    /// The transaction that is arriving, and the memory of its names.
-    open: Option<(Commit, usize)>,
-}
+    pub(crate) fn rules(&self) -> &RuleSet {
+        &self.rules
+    }
 
-impl<'a> Decoder<'a> {
-    pub(crate) fn new(rules: &'a Rules, slot: &str) -> Self {
-        Self {
-            rules,
-            heartbeat_prefix: Heartbeat::prefix(slot),
-            tables: Tables::default(),
-            open: None,
+    /// A column that has allowed `NULL` still counts so, since the service's key may still be an `Option`.
+    pub(crate) fn learn(&self, latest: impl Iterator<Item = TableFacts>) {
+        for (known, mut latest) in
+            self.facts.lock().iter_mut().zip(latest).filter(|it| it.1.id.is_some())
+        {
+            latest
+                .nullable
+                .iter_mut()
+                .zip(&known.nullable)
+                .for_each(|(now, before)| *now |= before);
+            *known = latest;
         }
     }
 
-    /// Returns the commit that this event completes.
-    pub(crate) fn take(&mut self, event: ReplicationEvent) -> Result<Option<Commit>, Error> {
-        match event {
-            ReplicationEvent::Begin { final_lsn, xid, commit_time_micros } => {
-                let stamp =
-                    Stamp { transaction: xid, position: final_lsn, time: commit_time_micros };
-                let commit = Commit {
-                    stamp,
-                    stale: Stale::default(),
-                    unreadable: BTreeSet::new(),
-                    heartbeat: None,
-                };
-                self.open = Some((commit, 0));
-            }
-            ReplicationEvent::XLogData { data, .. } => {
-                let malformed = || Error::database("a message of the stream is malformed");
-                self.take_message(Message::decode(&data).ok_or_else(malformed)?);
-            }
-            ReplicationEvent::Message { transactional: true, prefix, content, .. } => {
-                if let Some((commit, _)) =
-                    self.open.as_mut().filter(|_| prefix == self.heartbeat_prefix)
-                {
-                    commit.heartbeat = Heartbeat::decode(&content);
-                }
-            }
-            ReplicationEvent::Commit { .. } => {
-                return Ok(self.open.take().map(|(commit, _)| commit));
-            }
-            _ => {}
-        }
-        Ok(None)
+    /// Where the last stream failed, if it was the stream that ended its session.
+    pub(crate) fn take_failure(&self) -> Option<u64> {
+        self.failure.lock().take()
     }
 
-    fn take_message(&mut self, message: Message<'_>) {
-        let all = self.rules.all();
-        match (message, &mut self.open) {
-            (Message::Type { id, name }, _) => self.tables.define_type(id, &name),
-            (Message::Relation(relation), _) => self.tables.define(&relation, self.rules),
-            (Message::Truncate(tables), Some((commit, bytes))) => {
-                for rule in tables.into_iter().flat_map(|table| self.tables.rules_of(table)) {
-                    commit.stale.clear(rule, commit.stamp.clear_id(&all[rule]), Cause::Truncate);
-                }
-                *bytes = commit.stale.bytes();
-            }
-            (Message::Row(row), Some((commit, bytes))) => {
-                for (rule, name) in self.tables.names(&row, self.rules) {
-                    match name {
-                        _ if commit.stale.is_cleared(rule) => {}
-                        Name::Known(name) => *bytes += commit.stale.add(rule, name),
-                        Name::Unreadable => _ = commit.unreadable.insert(rule),
-                    }
-                }
-                while *bytes > MAX_COMMIT_BYTES
-                    && let Some(rule) = commit.stale.largest()
-                {
-                    commit.stale.clear(
-                        rule,
-                        commit.stamp.clear_id(&all[rule]),
-                        Cause::LargeTransaction,
-                    );
-                    *bytes = commit.stale.bytes();
-                }
-            }
-            (Message::Other, _) | (_, None) => {}
-        }
+    fn fail(&self, position: u64, error: Error) -> Error {
+        *self.failure.lock() = Some(position);
+        error
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The commits of a replication slot.
+pub struct SlotStream {
+    reader: Reader,
+    decoder: Decoder,
+    shared: Arc<Shared>,
+    /// Where the slot was acknowledged.
+    start: Option<u64>,
+    _feedback: AbortOnDropHandle<()>,
+}
 
-    const RULES: &str = "[[table]]\nname = 'users'\ntags = ['name-{name}']\n\
-                         keys = [{ keyspace = 'user', columns = ['id', 'name'] }]";
-    /// A `citext` type, and table 1 with a `bytea` column and one of that type.
-    const DEFINITIONS: &[u8] = b"Y\0\0\x40\0public\0citext\0\n\
-        R\0\0\0\x01public\0users\0f\0\x02\x01id\0\0\0\0\x11\0\0\0\0\x01name\0\0\0\x40\0\0\0\0\0\n";
+impl SlotStream {
+    /// What tells the heartbeats of a slot from other messages.
+    pub(crate) fn heartbeat_prefix(slot: &str) -> String {
+        format!("seawall:{slot}")
+    }
 
-    /// Each line is a message, so that a row also meets a definition that it does not fit.
-    #[test]
-    fn fuzzed_pgoutput_does_no_harm() {
-        let changes: [&[u8]; 5] = [
-            b"I\0\0\0\x01N\0\x02t\0\0\0\x04\\x2at\0\0\0\x03Ann",
-            b"U\0\0\0\x01N\0\x02t\0\0\0\x04\\x2an",
-            b"U\0\0\0\x01O\0\x02t\0\0\0\x04\\x2at\0\0\0\x03AnnN\0\x02ut\0\0\0\x02Bo",
-            b"D\0\0\0\x01O\0\x02t\0\0\0\x04\\x2at\0\0\0\x03Ann",
-            b"T\0\0\0\x02\0\0\0\0\x01\0\0\0\x02",
-        ];
-        let rules: Rules = RULES.parse().unwrap();
-        seawall_fuzz::run(&changes.map(|change| [DEFINITIONS, change].concat()), |lines| {
-            let mut decoder = Decoder::new(&rules, "slot");
-            let begin =
-                ReplicationEvent::Begin { final_lsn: Lsn(1), xid: 1, commit_time_micros: 0 };
-            decoder.take(begin).unwrap();
-            lines.split(|byte| *byte == b'\n').all(|line| {
-                let Some(message) = Message::decode(line) else { return false };
-                decoder.take_message(message);
-                true
-            })
+    /// Takes the slot. Both names consist of small letters, digits and underscores.
+    pub(crate) async fn start(
+        Wire { mut reader, mut writer }: Wire,
+        slot: &str,
+        publication: &str,
+        shared: Arc<Shared>,
+        acknowledged: Arc<AtomicU64>,
+    ) -> Result<Self, Error> {
+        let options =
+            format!("proto_version '1', publication_names '{publication}', messages 'true'");
+        let started = within(QUERY_TIMEOUT, async {
+            writer
+                .query(&format!("START_REPLICATION SLOT \"{slot}\" LOGICAL 0/0 ({options})"))
+                .await?;
+            while reader.next_or_error().await?.tag != b'W' {}
+            Ok(())
         });
+        started.await.map_err(|error| shared.fail(0, error))?;
+        let decoder = Decoder::new(Arc::clone(&shared.rules), Self::heartbeat_prefix(slot));
+        let _feedback = AbortOnDropHandle::new(tokio::spawn(send_feedback(writer, acknowledged)));
+        Ok(Self { reader, decoder, shared, start: None, _feedback })
+    }
+
+    pub(crate) fn beginning_at(self, start: Option<u64>) -> Self {
+        Self { start, ..self }
+    }
+
+    async fn next_commit(&mut self) -> Result<Commit<Position>, Error> {
+        loop {
+            let data = match self.reader.next_or_error().await? {
+                Message { tag: b'd', body } if body.first() == Some(&b'w') => body,
+                Message { tag: b'c' | b'C', .. } => {
+                    return Err(failure("the stream of changes has ended"));
+                }
+                _ => continue,
+            };
+            let message = data.get(DATA_HEADER_BYTES..).and_then(pgoutput::Message::decode);
+            let message = message.ok_or_else(|| failure("a message of the stream is malformed"))?;
+            if let Some(commit) = self.decoder.take(message, &self.shared.facts.lock()) {
+                return Ok(commit.acknowledged(Some(self.decoder.position()) == self.start));
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Stream for SlotStream {
+    type Position = Position;
+
+    fn latest_heartbeat(&self) -> Option<i64> {
+        None
+    }
+
+    async fn next(&mut self) -> Result<Commit<Position>, Error> {
+        let commit = self.next_commit().await;
+        commit.map_err(|error| self.shared.fail(self.decoder.position(), error))
+    }
+}
+
+/// Tells the server how far the slot may move, and that the follower is alive. It has a task of its own,
+/// because one row may take longer to arrive than the server waits.
+async fn send_feedback(mut writer: Writer, acknowledged: Arc<AtomicU64>) {
+    loop {
+        let mut status = vec![b'r'];
+        // Written, flushed and applied; then the time, which may be left out, and no wish for a reply.
+        (0..3).for_each(|_| status.put_u64(acknowledged.load(SeqCst)));
+        status.put_bytes(0, 9);
+        if writer
+            .send(|output| CopyData::new(&status[..]).map(|it| it.write(output)))
+            .await
+            .is_err()
+        {
+            return;
+        }
+        sleep(FEEDBACK_EVERY).await;
     }
 }

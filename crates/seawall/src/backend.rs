@@ -10,6 +10,8 @@ use std::sync::Arc;
     expect(unreachable_pub, reason = "a follower writes it")
 )]
 pub use seawall_l2_redis::Report;
+#[cfg(feature = "__follower")]
+pub use seawall_l2_redis::SlotClaim;
 use seawall_l2_redis::transport::ConnectError;
 pub(crate) use seawall_l2_redis::transport::{
     ConnectSettings, EntrySizes, Failure as CallFailure, Fault, Network, NodeHealth, Observer,

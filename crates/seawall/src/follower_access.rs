@@ -1,15 +1,16 @@
-//! What `seawall-postgres` needs of a client beyond the public interface. None of it is stable.
+//! What `seawall-follow` needs of a client beyond the public interface. None of it is stable.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use seawall_invalidation::{Change, Clear, Extent, Scope};
+pub use seawall_invalidation::{Change, Clear, Extent, Scope, family_tag, tag_families};
 
-pub use crate::backend::Report;
 use crate::backend::{KeyNames, L2, redis_error};
+pub use crate::backend::{Report, SlotClaim};
 use crate::engine::Instance;
 pub use crate::write::Receipt;
-use crate::write::Write;
+use crate::write::{OpenIntent, Write};
 use crate::{Error, Key};
 
 /// The written form of a key, a tag or a keyspace's name.
@@ -20,6 +21,16 @@ pub fn name_of(key: &(impl Key + ?Sized)) -> Arc<str> {
 /// Reads a duration as a configuration file does, or says what is wrong with it.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     crate::settings::parse_duration(text)
+}
+
+/// While it lasts, no instance caches what its change names. If its process dies, it ends within 20 s.
+pub struct Suspension(OpenIntent);
+
+impl Suspension {
+    /// Carries out the change, and lets the instances cache again.
+    pub async fn end(self) -> Result<(), Error> {
+        self.0.finish().await.map(drop)
+    }
 }
 
 /// A follower's handle on a client.
@@ -50,6 +61,17 @@ impl Access {
         self.0.writer().submit(Write::unawaited(changes)).await
     }
 
+    /// Keeps what the change names out of every instance's cache.
+    pub async fn suspend(&self, change: Change) -> Result<Suspension, Error> {
+        OpenIntent::begin(self.0.writer(), vec![change]).await.map(Suspension)
+    }
+
+    /// Whether this tag is known to have been invalidated.
+    pub async fn has_invalidated_tag(&self, tag: &str) -> bool {
+        let Some(l2) = self.0.writer().l2() else { return false };
+        l2.change_lists().has_tag(tag).await.unwrap_or(false)
+    }
+
     /// The size of the client's writes that Redis has not confirmed.
     pub fn queued_bytes(&self) -> usize {
         self.0.writer().journal().pending_bytes()
@@ -61,10 +83,20 @@ impl Access {
         Ok(self.l2()?.records().peek(&names).await.map_err(redis_error)?.is_some())
     }
 
-    /// The report that Redis has for a slot.
-    pub async fn report(&self, slot: &str) -> Result<Option<Report>, Error> {
+    /// The latest report of each slot.
+    pub async fn reports(&self) -> Result<BTreeMap<String, Report>, Error> {
         let reports = self.l2()?.followers().read().await.map_err(redis_error)?;
-        Ok(reports.into_iter().find(|(name, _)| name == slot).and_then(|(_, report)| report))
+        Ok(reports.into_iter().filter_map(|(slot, report)| Some((slot, report?))).collect())
+    }
+
+    /// The latest claim of each slot.
+    pub async fn claims(&self) -> Result<BTreeMap<String, SlotClaim>, Error> {
+        Ok(self.l2()?.followers().claims().await.map_err(redis_error)?.into_iter().collect())
+    }
+
+    /// Makes or renews the claim of a slot.
+    pub async fn claim(&self, slot: &str, claim: &SlotClaim) -> Result<(), Error> {
+        self.l2()?.followers().claim(slot, claim).await.map_err(redis_error)
     }
 
     /// Replaces the report of a slot.
@@ -78,7 +110,7 @@ impl Access {
     }
 
     /// Fails for a client without Redis, whose invalidations would reach no other instance.
-    pub fn check_redis(&self) -> Result<(), Error> {
+    pub fn check_shared(&self) -> Result<(), Error> {
         self.l2().map(drop)
     }
 

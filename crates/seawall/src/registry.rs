@@ -148,13 +148,13 @@ impl Registry {
 
     /// An intent has opened these names.
     pub(crate) fn open(&self, change: &Change) {
-        self.mirror().open(self.id_of(&change.scope), change.names());
+        self.mirror().open(self.id_of(&change.scope), change.extent.names());
         self.drop_from_l1(change);
     }
 
     /// Undoes one [`open`](Self::open).
     pub(crate) fn close(&self, change: &Change) {
-        self.mirror().close(self.id_of(&change.scope), change.names());
+        self.mirror().close(self.id_of(&change.scope), change.extent.names());
     }
 
     /// Entries that only depend on the names are not dropped, since they are tested against the mirror when they are read.

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod relay;
+mod tunnel;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -13,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::bandwidth::Bandwidth;
 use self::relay::Connection;
+pub use self::tunnel::Tunnel;
 use crate::hold::{Gate, Hold};
 use crate::{ReservedAddress, Server};
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use futures_util::future::try_join_all;
 use seawall::{Keyspace, Source};
-use sqlx::{PgPool, query, query_scalar};
+use seawall_tests::Pool;
 use tokio::time::{interval, sleep};
 
-use crate::fleet::Servers;
+use crate::fleet::{COUNTER, Followed, Servers};
 
 /// Longer than what a follower repeats when it takes over.
 const RUN: Duration = Duration::from_secs(35);
@@ -16,18 +16,14 @@ const WRITERS: u32 = 8;
 /// The counters below this are the probes' own.
 const PROBES: i64 = 4;
 const COUNTERS: i64 = 100_000;
-const BUMP: &str = "UPDATE counters SET version = version + 1 WHERE id = $1 RETURNING version";
 
-pub(crate) async fn run() -> Result<()> {
-    let servers = Servers::start().await?;
-    servers
-        .postgres
-        .sql(&format!("INSERT INTO counters SELECT generate_series(-3, {COUNTERS})"))
-        .await;
-    let (pool, instance) =
-        (servers.pool(WRITERS + PROBES as u32)?, servers.start_instance().await?);
-    let counters =
-        instance.keyspace("counter", "SELECT version FROM counters WHERE id = $1", |it| it)?;
+pub(crate) async fn run<D: Followed>() -> Result<()> {
+    let servers = Servers::<D>::start().await?;
+    let insert =
+        |first, last| format!("INSERT INTO counters SELECT n, 0 FROM {}", D::numbers(first, last));
+    servers.database.sql(&insert(-3, COUNTERS)).await;
+    let (pool, instance) = (servers.pool(WRITERS + PROBES as u32), servers.start_instance().await?);
+    let counters = instance.keyspace("counter", COUNTER, |it| it)?;
     println!(
         "| Case | Commits a second | From commit to another L1: median | p99 | Longest | Takeover after a kill | Peak memory |"
     );
@@ -57,8 +53,7 @@ pub(crate) async fn run() -> Result<()> {
         );
     }
 
-    let million = format!("INSERT INTO counters SELECT {COUNTERS} + generate_series(1, 1000000)");
-    servers.postgres.sql(&million).await;
+    servers.database.sql(&insert(COUNTERS + 1, COUNTERS + 1_000_000)).await;
     let (held, memory) = (lag(&pool, &counters, -3).await?, follower.peak_memory()?);
     println!(
         "\nA transaction of a million rows holds up the next for {held:.1?}. Peak memory: {memory}."
@@ -67,16 +62,16 @@ pub(crate) async fn run() -> Result<()> {
 }
 
 /// Updates one random row with each commit, and returns the commits a second.
-async fn write(pool: &PgPool, rate: Option<u32>) -> Result<f64> {
+async fn write(pool: &Pool, rate: Option<u32>) -> Result<f64> {
     let began = Instant::now();
-    let writer = |pool: PgPool| async move {
+    let writer = |pool: Pool| async move {
         let mut pace = rate.map(|rate| interval(Duration::from_secs(WRITERS.into()) / rate));
-        let (mut connection, mut commits) = (pool.acquire().await?, 0);
+        let mut commits = 0;
         while began.elapsed() < RUN {
             if let Some(pace) = &mut pace {
                 pace.tick().await;
             }
-            query(BUMP).bind(fastrand::i64(PROBES..COUNTERS)).execute(&mut *connection).await?;
+            update(&pool, fastrand::i64(PROBES..COUNTERS)).await?;
             commits += 1;
         }
         anyhow::Ok(commits)
@@ -85,7 +80,7 @@ async fn write(pool: &PgPool, rate: Option<u32>) -> Result<f64> {
     Ok(f64::from(writers.into_iter().sum::<Result<u32>>()?) / began.elapsed().as_secs_f64())
 }
 
-async fn probe(pool: &PgPool, counters: &Keyspace<i64, i64>, id: i64) -> Result<Vec<Duration>> {
+async fn probe(pool: &Pool, counters: &Keyspace<i64, i64>, id: i64) -> Result<Vec<Duration>> {
     let (began, mut lags) = (Instant::now(), Vec::new());
     while began.elapsed() < RUN {
         lags.push(lag(pool, counters, id).await?);
@@ -95,15 +90,22 @@ async fn probe(pool: &PgPool, counters: &Keyspace<i64, i64>, id: i64) -> Result<
 }
 
 /// From before an update is sent until a read of its key, which was in L1, has the new value.
-async fn lag(pool: &PgPool, counters: &Keyspace<i64, i64>, id: i64) -> Result<Duration> {
+async fn lag(pool: &Pool, counters: &Keyspace<i64, i64>, id: i64) -> Result<Duration> {
     while counters.lookup(&id).await?.source() != Source::L1 {
         sleep(Duration::from_millis(1)).await;
     }
-    let mut connection = pool.acquire().await?;
+
     let sent = Instant::now();
-    let version: i64 = query_scalar(BUMP).bind(id).fetch_one(&mut *connection).await?;
+    let version = update(pool, id).await?;
     while counters.get(&id).await?.as_deref() != Some(&version) {
         sleep(Duration::from_micros(500)).await;
     }
     Ok(sent.elapsed())
+}
+
+/// Gives a row a new version, and returns that.
+async fn update(pool: &Pool, id: i64) -> Result<i64> {
+    let version = fastrand::i64(1..);
+    let update = format!("UPDATE counters SET version = {version} WHERE id = {id}");
+    pool.number(update).await.map(|_| version).map_err(Error::from_boxed)
 }

@@ -4,55 +4,68 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use seawall::{Client, Keyspace, KeyspaceBuilder};
-use seawall_postgres::Rules;
-use seawall_tests::{Postgres, Server, eventually};
-use sqlx::PgPool;
-use sqlx::postgres::PgPoolOptions;
+use seawall_follow::Rules;
+use seawall_follow::source::ChangeSource;
+use seawall_tests::{Database, MySql, Pool, Postgres, Server, eventually};
 
 use crate::follower::{NAMESPACE, Process, RULES};
 
-const SCHEMA: &str = "CREATE SEQUENCE versions;
-    CREATE TABLE items (id bigint PRIMARY KEY, shelf bigint, version bigint DEFAULT nextval('versions'));
-    CREATE INDEX ON items (shelf);
+const SCHEMA: &str =
+    "CREATE TABLE items (id bigint PRIMARY KEY, shelf bigint, version bigint DEFAULT 0);
+    CREATE INDEX by_shelf ON items (shelf);
     CREATE TABLE counters (id bigint PRIMARY KEY, version bigint DEFAULT 0);";
+pub(crate) const COUNTER: &str = "SELECT version FROM counters WHERE id = ?";
 /// Longer than any run, so that only an invalidation can end an old value.
 const FOREVER: Duration = Duration::from_secs(86_400);
 
-pub(crate) struct Servers {
-    pub(crate) postgres: Postgres,
+/// A database, with the source that follows it.
+pub(crate) trait Followed: Database {
+    type Source: ChangeSource;
+}
+
+impl Followed for Postgres {
+    type Source = seawall_postgres::Postgres;
+}
+
+impl Followed for MySql {
+    type Source = seawall_mysql::MySql;
+}
+
+pub(crate) struct Servers<D> {
+    pub(crate) database: D,
     pub(crate) redis: Server,
 }
 
-impl Servers {
+impl<D: Followed> Servers<D> {
     pub(crate) async fn start() -> Result<Self> {
-        let (postgres, redis) = tokio::join!(Postgres::start(), Server::start());
-        postgres.sql(SCHEMA).await;
-        postgres.sql(&RULES.parse::<Rules>()?.setup_sql(NAMESPACE)).await;
-        Ok(Self { postgres, redis })
+        let (database, redis) = tokio::join!(D::start(), Server::start());
+        database.sql(SCHEMA).await;
+        let setup = RULES.parse::<Rules<D::Source>>()?.setup_sql(NAMESPACE);
+        database.sql(&setup).await;
+        Ok(Self { database, redis })
     }
 
     pub(crate) fn start_follower(&self) -> Result<Process> {
-        Process::start(&self.redis.url(), &self.postgres.url())
+        Process::start(&self.redis.url(), &self.database.url())
     }
 
-    pub(crate) fn pool(&self, connections: u32) -> Result<PgPool> {
-        let pool = PgPoolOptions::new().max_connections(connections);
-        Ok(pool.acquire_timeout(Duration::from_secs(3)).connect_lazy(&self.postgres.url())?)
+    pub(crate) fn pool(&self, connections: u32) -> Pool {
+        Pool::new(&self.database.url(), connections)
     }
 
     pub(crate) async fn start_instance(&self) -> Result<Instance> {
         let client = Client::builder(NAMESPACE).redis(self.redis.url()).build().await?;
-        Ok(Instance { client, pool: self.pool(8)? })
+        Ok(Instance { client, pool: self.pool(8) })
     }
 }
 
 pub(crate) struct Instance {
     client: Client,
-    pool: PgPool,
+    pool: Pool,
 }
 
 impl Instance {
-    /// A keyspace whose value is the one number that a query gives for the key.
+    /// A keyspace whose value is the one number that a query gives, with the key in place of its `?`.
     pub(crate) fn keyspace(
         &self,
         name: &str,
@@ -62,7 +75,7 @@ impl Instance {
         let pool = self.pool.clone();
         let keyspace = self.client.keyspace(name).loader(move |key: i64| {
             let pool = pool.clone();
-            async move { sqlx::query_scalar(query).bind(key).fetch_optional(&pool).await }
+            async move { pool.number(query.replace('?', &key.to_string())).await }
         });
         Ok(more(keyspace.ttl(FOREVER).absent_ttl(FOREVER).l1_ttl(FOREVER)).build()?)
     }

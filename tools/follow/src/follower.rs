@@ -6,7 +6,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use seawall::Client;
-use seawall_postgres::{Follower, Rules};
+use seawall_follow::source::ChangeSource;
+use seawall_follow::{Follower, Rules};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
@@ -23,9 +24,9 @@ pub(crate) const RULES: &str = r#"
 "#;
 
 /// Tries again while a server is down at the start, as a supervisor would.
-pub(crate) async fn run(redis: &str, database: &str) -> Result<()> {
+pub(crate) async fn run<S: ChangeSource>(redis: &str, database: &str) -> Result<()> {
     let client = Client::builder(NAMESPACE).redis(redis).build().await?;
-    let rules: Rules = RULES.parse()?;
+    let rules: Rules<S> = RULES.parse()?;
     loop {
         match Follower::connect(&client, database, rules.clone()).await {
             Ok(follower) => follower.run().await,
@@ -39,7 +40,9 @@ pub(crate) struct Process(Child);
 
 impl Process {
     pub(crate) fn start(redis: &str, database: &str) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
+        // To compare two releases, this names the other one's build of this program.
+        let other = env::var_os("SEAWALL_OTHER_FOLLOWER").map(Into::into);
+        let mut command = Command::new(other.map_or_else(env::current_exe, Ok)?);
         Ok(Self(command.args(["follower", redis, database]).kill_on_drop(true).spawn()?))
     }
 

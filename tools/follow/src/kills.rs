@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use seawall::{Client, Keyspace};
+use seawall_tests::{Database, Postgres};
 use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 
-use crate::fleet::Servers;
+use crate::fleet::{COUNTER, Servers};
 use crate::follower::NAMESPACE;
 
 const CONNECTIONS: u32 = 4;
@@ -23,24 +24,23 @@ const ROWS_PER_KILL: u32 = 250;
 const UNTIL_EXPIRED: Duration = Duration::from_secs(16);
 
 pub(crate) async fn run(kills: u32, without_intents: bool) -> Result<()> {
-    let (servers, rows) = (Servers::start().await?, i64::from(kills * ROWS_PER_KILL));
+    let (servers, rows) = (Servers::<Postgres>::start().await?, i64::from(kills * ROWS_PER_KILL));
     let fill =
         format!("CREATE SEQUENCE picks; INSERT INTO counters SELECT generate_series(1, {rows}), 0");
-    servers.postgres.sql(&fill).await;
+    servers.database.sql(&fill).await;
     let start_reader = async || {
-        let query = "SELECT version FROM counters WHERE id = $1";
         servers
             .start_instance()
             .await?
-            .keyspace("counter", query, |it| it.tags(|id, _| vec![id.to_string()]))
+            .keyspace("counter", COUNTER, |it| it.tags(|id, _| vec![id.to_string()]))
     };
-    let (reader, pool) = (start_reader().await?, servers.pool(1)?);
+    let (reader, pool) = (start_reader().await?, PgPool::connect_lazy(&servers.database.url())?);
     ensure!(old_rows(&reader, &pool).await? == 0, "the cache is wrong before any write");
 
     let began = Instant::now();
     for _ in 0..kills {
         let mut writer = Command::new(env::current_exe()?);
-        writer.args(["writer", &servers.redis.url(), &servers.postgres.url()]);
+        writer.args(["writer", &servers.redis.url(), &servers.database.url()]);
         writer.args(without_intents.then_some("--without-intents"));
         let mut writer = writer.kill_on_drop(true).spawn()?;
         sleep(Duration::from_millis(fastrand::u64(200..400))).await;

@@ -9,13 +9,22 @@ mod soak;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use seawall_tests::{MySql, Postgres};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Kind {
+    Postgres,
+    /// Or MariaDB, if that is the server in MYSQL_SERVER
+    Mysql,
+}
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask follow")]
 enum Command {
     /// Write without ever invalidating, break things, and compare the cache with the table
     Soak {
+        database: Kind,
         /// How long to run
         #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
         duration: Duration,
@@ -24,7 +33,7 @@ enum Command {
         seed: u64,
     },
     /// Measure the follower's lag, throughput, memory and takeover
-    Bench,
+    Bench { database: Kind },
     /// Kill a writer again and again, with no follower, and compare the cache with the table
     Kills {
         /// How often
@@ -56,13 +65,24 @@ fn main() -> Result<()> {
     };
     runtime.enable_all().build()?.block_on(async {
         match command {
-            Command::Soak { duration, seed } => soak::run(duration, seed).await,
-            Command::Bench => bench::run().await,
+            Command::Soak { database: Kind::Postgres, duration, seed } => {
+                soak::run::<Postgres>(duration, seed).await
+            }
+            Command::Soak { database: Kind::Mysql, duration, seed } => {
+                soak::run::<MySql>(duration, seed).await
+            }
+            Command::Bench { database: Kind::Postgres } => bench::run::<Postgres>().await,
+            Command::Bench { database: Kind::Mysql } => bench::run::<MySql>().await,
             Command::Kills { kills, without_intents } => kills::run(kills, without_intents).await,
             Command::Writer { redis, database, without_intents } => {
                 kills::write(&redis, &database, without_intents).await
             }
-            Command::Follower { redis, database } => follower::run(&redis, &database).await,
+            Command::Follower { redis, database } if database.starts_with("mysql") => {
+                follower::run::<seawall_mysql::MySql>(&redis, &database).await
+            }
+            Command::Follower { redis, database } => {
+                follower::run::<seawall_postgres::Postgres>(&redis, &database).await
+            }
         }
     })
 }

@@ -3,15 +3,15 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use fastrand::Rng;
 use rustix::process::Signal;
 use seawall::{Keyspace, Source};
-use sqlx::{PgPool, query, query_scalar};
+use seawall_tests::Pool;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::fleet::{Instance, Servers};
+use crate::fleet::{Followed, Instance, Servers};
 use crate::follower::Process;
 
 const ROUND: Duration = Duration::from_secs(10);
@@ -20,8 +20,8 @@ const LEAST_ROUNDS: u64 = 6;
 /// So many that most keys are written at most once in a round, and no later write hides a miss.
 const ITEMS: i64 = 3000;
 const SHELVES: i64 = 1500;
-const ITEM: &str = "SELECT version FROM items WHERE id = $1";
-const SHELF: &str = "SELECT sum(version)::int8 FROM items WHERE shelf = $1 GROUP BY shelf";
+const ITEM: &str = "SELECT version FROM items WHERE id = ?";
+const SHELF: &str = "SELECT bit_xor(version) FROM items WHERE shelf = ? GROUP BY shelf";
 
 /// A keyspace of one instance, with its loader's query and its number of keys.
 #[derive(Clone)]
@@ -63,14 +63,16 @@ impl Tally {
     }
 }
 
-pub(crate) async fn run(duration: Duration, seed: u64) -> Result<()> {
-    let (mut rng, mut servers) = (Rng::with_seed(seed), Servers::start().await?);
-    let fill =
-        format!("INSERT INTO items SELECT n, n % {SHELVES} FROM generate_series(0, {ITEMS}, 2) n");
-    servers.postgres.sql(&fill).await;
+pub(crate) async fn run<D: Followed>(duration: Duration, seed: u64) -> Result<()> {
+    let (mut rng, mut servers) = (Rng::with_seed(seed), Servers::<D>::start().await?);
+    let fill = format!(
+        "INSERT INTO items SELECT 2 * n, 2 * n % {SHELVES}, n FROM {}",
+        D::numbers(0, ITEMS / 2)
+    );
+    servers.database.sql(&fill).await;
     let mut followers = [servers.start_follower()?, servers.start_follower()?];
     let (instances, pool) =
-        ([servers.start_instance().await?, servers.start_instance().await?], servers.pool(8)?);
+        ([servers.start_instance().await?, servers.start_instance().await?], servers.pool(8));
     let views = instances.iter().map(views_of).collect::<Result<Vec<_>>>()?.concat();
     let mut tally = Tally::default();
     instances[0].caught_up().await;
@@ -124,29 +126,25 @@ fn views_of(instance: &Instance) -> Result<Vec<View>> {
 }
 
 /// Returns the number of commits.
-async fn write(pool: PgPool, mut rng: Rng, until: Instant) -> u64 {
-    let statements = [
-        "INSERT INTO items VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET shelf = $2, version = DEFAULT",
-        "UPDATE items SET version = DEFAULT WHERE id = $1 OR shelf = $2",
-        "UPDATE items SET id = $2 * 2 + 1 WHERE id = $1",
-        "DELETE FROM items WHERE id = $1 AND shelf <> $2",
-    ];
+async fn write(pool: Pool, mut rng: Rng, until: Instant) -> u64 {
+    let statement = |rng: &mut Rng| {
+        let (id, shelf, version) = (rng.i64(0..ITEMS), rng.i64(0..SHELVES), rng.i64(0..1 << 60));
+        match rng.u8(..5) {
+            0 => format!("INSERT INTO items VALUES ({id}, {shelf}, {version})"),
+            1 => format!("UPDATE items SET shelf = {shelf}, version = {version} WHERE id = {id}"),
+            2 => format!(
+                "UPDATE items SET version = {version} + id WHERE id = {id} OR shelf = {shelf}"
+            ),
+            3 => format!("UPDATE items SET id = {shelf} * 2 + 1 WHERE id = {id}"),
+            _ => format!("DELETE FROM items WHERE id = {id}"),
+        }
+    };
     let mut commits = 0;
     while Instant::now() < until {
         // A transaction that meets a fault, a deadlock or a taken key is one more kind of rollback.
-        let committed = async {
-            let mut transaction = pool.begin().await?;
-            for _ in 0..rng.u8(1..3) {
-                let statement = query(statements[rng.usize(..statements.len())]);
-                let statement = statement.bind(rng.i64(0..ITEMS)).bind(rng.i64(0..SHELVES));
-                statement.execute(&mut *transaction).await?;
-            }
-            match rng.u8(..10) {
-                0 => transaction.rollback().await.map(|()| 0),
-                _ => transaction.commit().await.map(|()| 1),
-            }
-        };
-        commits += committed.await.unwrap_or(0);
+        let statements = (0..rng.u8(1..3)).map(|_| statement(&mut rng)).collect();
+        let is_kept = rng.u8(..10) > 0;
+        commits += u64::from(pool.transaction(statements, is_kept).await.is_ok() && is_kept);
         sleep(Duration::from_millis(rng.u64(..60))).await;
     }
     commits
@@ -166,7 +164,7 @@ async fn read(views: Vec<View>, mut rng: Rng, until: Instant) -> u64 {
 
 async fn cause(
     fault: Fault,
-    servers: &mut Servers,
+    servers: &mut Servers<impl Followed>,
     followers: &mut [Process; 2],
     rng: &mut Rng,
 ) -> Result<()> {
@@ -194,30 +192,30 @@ async fn cause(
             }
             servers.redis.restart_from_snapshot().await;
         }
-        DatabaseCrashes => servers.postgres.restart().await,
+        DatabaseCrashes => servers.database.restart().await,
         DatabaseRestarts => {
-            servers.postgres.stop().await;
-            servers.postgres.restart().await;
+            servers.database.stop().await;
+            servers.database.restart().await;
         }
     }
     Ok(())
 }
 
-async fn compare(views: &[View], pool: &PgPool, tally: &mut Tally) -> Result<()> {
+async fn compare(views: &[View], pool: &Pool, tally: &mut Tally) -> Result<()> {
     for View(keyspace, sql, keys) in views {
-        let mut connection = pool.acquire().await?;
         for key in 0..*keys {
-            let row: Option<i64> =
-                query_scalar(*sql).bind(key).fetch_optional(&mut *connection).await?;
+            let query = || pool.number(sql.replace('?', &key.to_string()));
+            let mut row = query().await;
             let mut read = keyspace.lookup(&key).await;
-            // A breaker that opened while the database was down closes within seconds.
+            // A breaker that opened while the database was down closes within seconds, and a
+            // connection from before is found dead only when it is used.
             for _ in 0..100 {
-                if read.is_err() {
+                if read.is_err() || row.is_err() {
                     sleep(Duration::from_millis(100)).await;
-                    read = keyspace.lookup(&key).await;
+                    (row, read) = (query().await, keyspace.lookup(&key).await);
                 }
             }
-            let read = read?;
+            let (row, read) = (row.map_err(Error::from_boxed)?, read?);
             let (value, source) = (read.value().map(|it| **it), read.source());
             ensure!(
                 value == row,

@@ -92,9 +92,11 @@ pub(super) async fn find(
     let Some(depends) = depends.filter(|it| !it.names.is_empty()) else { return Ok(None) };
     Ok(match l2.change_lists().check(&[(depends, 0)], None).await.remove(0)? {
         ListCheck::Stands => None,
-        ListCheck::Changed { place, number } => {
-            depends.names.get(place).map(|name| verdict(name, number, false))
-        }
+        ListCheck::Changed { place, number } => Some(match depends.names.get(place) {
+            Some(name) => verdict(name, number, false),
+            // A whole family of tags was invalidated.
+            None => (State::TagInvalidated, None),
+        }),
         _ if depends.names.iter().all(Dependency::is_tag) => Some((State::TagInvalidated, None)),
         ListCheck::Lost | ListCheck::FellOff => Some((State::Unverifiable, None)),
     })

@@ -1,10 +1,10 @@
-//! `seawall follow` as a process, between a real PostgreSQL and a real Redis.
+//! `seawall follow` as a process, between a real database and a real Redis.
 
-mod clears;
-mod failures;
+mod either;
+mod mysql;
+mod postgres;
 mod process;
-mod rows;
-mod setup;
+mod shelf;
 mod stage;
 
 /// A deadline that a busy machine does not reach, and that is short of `l1_ttl`.

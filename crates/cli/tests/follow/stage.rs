@@ -6,17 +6,20 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use seawall::{Client, FollowerHealth, Key, Keyspace, KeyspaceBuilder};
-use seawall_tests::{Postgres, Server, eventually};
+use seawall::{Client, FollowerHealth, Key, KeyspaceBuilder};
+use seawall_tests::{Database, MySql, Postgres, Server, eventually};
 use sqlx::PgPool;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use crate::PATIENCE;
 use crate::process::Process;
+use crate::shelf::Shelf;
 
 pub(crate) const USERS: &str = "CREATE TABLE users (id bigint PRIMARY KEY, name text, team int);
-    INSERT INTO users SELECT id, 'old', id % 2 FROM generate_series(1, 9) AS id;";
+    INSERT INTO users VALUES (1, 'old', 1), (2, 'old', 0), (3, 'old', 1), (4, 'old', 0), (5, 'old', 1),
+        (6, 'old', 0), (7, 'old', 1), (8, 'old', 0), (9, 'old', 1);";
 pub(crate) const USER_RULE: &str =
     "[[table]]\nname = \"users\"\nkeys = [{ keyspace = \"user\", columns = [\"id\"] }]\n";
 /// It comes last, so a marker goes only after all that was committed before it.
@@ -24,29 +27,36 @@ const MARKER_RULE: &str =
     "\n[[table]]\nname = 'markers'\nkeys = [{ keyspace = 'marker', columns = ['id'] }]\n";
 pub(crate) const REPORTS: &str = "shop:#followers";
 
-pub(crate) struct Stage {
-    pub(crate) postgres: Postgres,
+static NEXT_MARKER: AtomicI64 = AtomicI64::new(0);
+
+pub(crate) type PostgresStage = Stage<Postgres>;
+pub(crate) type MySqlStage = Stage<MySql>;
+
+pub(crate) struct Stage<D> {
+    pub(crate) database: D,
     pub(crate) redis: Server,
     pub(crate) clients: [Client; 2],
     rules: NamedTempFile,
     markers: Shelf<i64>,
-    next_marker: AtomicI64,
 }
 
-impl Stage {
+impl<D: Database> Stage<D> {
     /// Creates the tables, and leaves the rest of the set-up undone.
     pub(crate) async fn bare(schema: &str, rules: &str) -> Self {
+        Self::around(D::start().await, schema, rules).await
+    }
+
+    /// As [`bare`](Self::bare), with a server that is running.
+    pub(crate) async fn around(database: D, schema: &str, rules: &str) -> Self {
         let redis = Server::builder().config("appendonly yes").config("appendfsync always").start();
-        let (postgres, redis) = tokio::join!(Postgres::start(), redis);
-        postgres.sql(&format!("{schema}; CREATE TABLE markers (id bigint PRIMARY KEY);")).await;
-        let client = async || {
-            let client = Client::builder("shop").redis(redis.url());
-            client.command_timeout(Duration::from_secs(2)).build().await.unwrap()
-        };
-        let clients = [client().await, client().await];
+        let redis = redis.await;
+        database
+            .sql(&format!("{schema}; CREATE TABLE IF NOT EXISTS markers (id bigint PRIMARY KEY);"))
+            .await;
+        let clients = connect(&redis).await;
         let (markers, file) =
             (Shelf::new(&clients, "marker", |it| it), NamedTempFile::new().unwrap());
-        let stage = Self { postgres, redis, clients, rules: file, markers, next_marker: 0.into() };
+        let stage = Self { database, redis, clients, rules: file, markers };
         stage.write_rules(rules);
         stage
     }
@@ -54,16 +64,48 @@ impl Stage {
     /// Runs the printed set-up too.
     pub(crate) async fn prepared(schema: &str, rules: &str) -> Self {
         let stage = Self::bare(schema, rules).await;
-        stage.postgres.sql(&stage.printed_sql().await).await;
+        stage.database.sql(&stage.printed_sql().await).await;
         stage
     }
 
     /// Starts a follower too, and waits until its first clear is over.
     pub(crate) async fn followed(schema: &str, rules: &str) -> (Self, Process) {
-        let stage = Self::prepared(schema, rules).await;
-        let follower = stage.start_follower();
-        stage.first_report().await;
-        (stage, follower)
+        Self::bare(schema, rules).await.follow().await
+    }
+
+    /// Takes a bare stage as far as [`followed`](Self::followed).
+    pub(crate) async fn follow(self) -> (Self, Process) {
+        self.database.sql(&self.printed_sql().await).await;
+        let follower = self.start_follower();
+        self.first_report().await;
+        (self, follower)
+    }
+
+    /// The follower must end at its start, with these texts in its error.
+    pub(crate) async fn refuses(&self, database: &str, expected: &[&str]) {
+        let output = timeout(PATIENCE, self.command(database).output()).await;
+        let output = output.unwrap_or_else(|_| panic!("it runs despite {expected:?}")).unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1), "{error}");
+        assert!(
+            expected.iter().all(|it| error.contains(it)) && !error.contains("hunter"),
+            "{error}"
+        );
+    }
+
+    /// What a command such as `doctor` or `status` prints, on one line.
+    pub(crate) async fn ask(&self, command: &str, database: &str) -> String {
+        let mut seawall = Command::new(env!("CARGO_BIN_EXE_seawall"));
+        seawall.env_clear().args([command, "--namespace", "shop", "--redis", &self.redis.url()]);
+        seawall.env("SEAWALL_DATABASE", database).env("SEAWALL_RULES", self.rules.path());
+        let output = seawall.output().await.unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        Vec::from_iter(text.split_whitespace()).join(" ")
+    }
+
+    pub(crate) async fn doctor_says(&self, expected: &[&str]) {
+        let said = self.ask("doctor", &self.database.url()).await;
+        assert!(expected.iter().all(|it| said.contains(it)), "{expected:?}: {said}");
     }
 
     pub(crate) fn write_rules(&self, rules: &str) {
@@ -71,19 +113,28 @@ impl Stage {
     }
 
     pub(crate) async fn printed_sql(&self) -> String {
-        let output = self.offline_command().arg("--print-sql").output().await.unwrap();
+        let mut command = self.offline_command();
+        let output = command
+            .args(["--print-sql", "--database", &self.database.url()])
+            .output()
+            .await
+            .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }
 
     pub(crate) fn command(&self, database: &str) -> Command {
+        self.command_for(&self.redis, database)
+    }
+
+    pub(crate) fn command_for(&self, redis: &Server, database: &str) -> Command {
         let mut command = self.offline_command();
-        command.args(["--redis", &self.redis.url(), "--database", database]);
+        command.args(["--redis", &redis.url(), "--database", database]);
         command
     }
 
     pub(crate) fn start_follower(&self) -> Process {
-        Process::start(self.command(&self.postgres.url()))
+        Process::start(self.command(&self.database.url()))
     }
 
     pub(crate) async fn first_report(&self) {
@@ -94,14 +145,14 @@ impl Stage {
 
     /// Runs a script, and waits until both instances have heard of all that it changed.
     pub(crate) async fn write(&self, script: &str) {
-        self.postgres.sql(script).await;
+        self.database.sql(script).await;
         self.settle().await;
     }
 
     pub(crate) async fn settle(&self) {
-        let id = self.next_marker.fetch_add(1, SeqCst);
+        let id = NEXT_MARKER.fetch_add(1, SeqCst);
         self.markers.fill(&[id]).await;
-        self.postgres.sql(&format!("INSERT INTO markers VALUES ({id})")).await;
+        self.database.sql(&format!("INSERT INTO markers VALUES ({id})")).await;
         self.markers.goes(&id).await;
     }
 
@@ -142,16 +193,6 @@ impl Stage {
         teams
     }
 
-    /// A keyspace that loads the names of users from the database.
-    pub(crate) fn names(&self, client: &Client) -> KeyspaceBuilder<i64, String> {
-        let pool = PgPool::connect_lazy(&self.postgres.url()).unwrap();
-        client.keyspace("user").loader(move |id: i64| {
-            let (pool, query) =
-                (pool.clone(), sqlx::query_scalar("SELECT name FROM users WHERE id = $1"));
-            async move { query.bind(id).fetch_optional(&pool).await }
-        })
-    }
-
     fn offline_command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_seawall"));
         command
@@ -163,51 +204,23 @@ impl Stage {
     }
 }
 
-/// A keyspace on both instances, in which a key is `true` from `fill` until it is invalidated.
-pub(crate) struct Shelf<K: Key>([Keyspace<K, bool>; 2]);
-
-impl<K: Key + Clone + Debug> Shelf<K> {
-    fn new(
-        clients: &[Client; 2],
-        name: &str,
-        more: fn(KeyspaceBuilder<K, bool>) -> KeyspaceBuilder<K, bool>,
-    ) -> Self {
-        let reload = async |_| Ok::<_, std::io::Error>(Some(false));
-        Self(clients.each_ref().map(|it| more(it.keyspace(name).loader(reload)).build().unwrap()))
+impl PostgresStage {
+    /// A keyspace that loads the names of users from the database.
+    pub(crate) fn names(&self, client: &Client) -> KeyspaceBuilder<i64, String> {
+        let pool = PgPool::connect_lazy(&self.database.url()).unwrap();
+        client.keyspace("user").loader(move |id: i64| {
+            let (pool, query) =
+                (pool.clone(), sqlx::query_scalar("SELECT name FROM users WHERE id = $1"));
+            async move { query.bind(id).fetch_optional(&pool).await }
+        })
     }
+}
 
-    pub(crate) async fn fill(&self, keys: &[K]) {
-        for key in keys {
-            let filled = async || {
-                let load = async || Ok::<_, std::io::Error>(Some(true));
-                if !*self.0[0].get_with(key, load).await.unwrap().unwrap() {
-                    self.0[0].invalidate(key).await.unwrap();
-                    self.0[0].get_with(key, load).await.unwrap();
-                }
-                self.states(key).await == [true, true]
-            };
-            eventually("the key is cached", PATIENCE, filled).await;
-        }
-    }
-
-    /// Those of the keys that were invalidated. The instances must agree.
-    pub(crate) async fn gone(&self, keys: impl IntoIterator<Item = K>) -> Vec<K> {
-        let mut gone = Vec::new();
-        for key in keys {
-            let [first, second] = self.states(&key).await;
-            assert_eq!(first, second, "the instances differ on {key:?}");
-            gone.extend((!first).then_some(key));
-        }
-        gone
-    }
-
-    pub(crate) async fn goes(&self, key: &K) {
-        let gone = async || self.states(key).await == [false, false];
-        eventually(&format!("{key:?} is invalidated"), PATIENCE, gone).await;
-    }
-
-    async fn states(&self, key: &K) -> [bool; 2] {
-        let state = async |at: usize| *self.0[at].get(key).await.unwrap().unwrap();
-        [state(0).await, state(1).await]
-    }
+/// Two instances.
+pub(crate) async fn connect(redis: &Server) -> [Client; 2] {
+    let client = async || {
+        let client = Client::builder("shop").redis(redis.url());
+        client.command_timeout(Duration::from_secs(2)).build().await.unwrap()
+    };
+    [client().await, client().await]
 }

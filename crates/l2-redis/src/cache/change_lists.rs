@@ -5,9 +5,11 @@
 //! depend on has a list of its own, so a flood of writes to one costs the others nothing. A list has a
 //! bounded size: losing it, or falling off its end, makes a mark void and never valid.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
+use seawall_invalidation::{Dependency, family_tag};
 use tokio::time::Instant;
 
 use super::entry::{Body, Depends, ListMark};
@@ -81,6 +83,12 @@ impl ChangeLists {
         self.redis.run(keep).await.map(drop)
     }
 
+    /// Whether the list of tags has a change of this one.
+    pub async fn has_tag(&self, tag: &str) -> Result<bool, Fault> {
+        let score = Command::new("ZSCORE", self.names.tags.clone()).arg(tag.to_owned());
+        Ok(self.redis.run(score).await?.value.text().is_some())
+    }
+
     fn check_of(&self, Depends { mark, names, .. }: &Depends, keys_up_to: u64) -> Command {
         let mut keyspaces = Vec::from_iter(names.iter().filter_map(|name| name.keyspace()));
         keyspaces.sort_unstable();
@@ -94,11 +102,13 @@ impl ChangeLists {
         keys.extend(keyspaces.iter().map(|keyspace| self.names.key_list(keyspace)));
         let check = Command::script(&scripts::LISTS_CHECK, keys);
         let check = check.int(mark.birth).int(mark.number).int(keys_up_to);
-        names.iter().fold(check, |check, dependency| {
+        let check = names.iter().fold(check, |check, dependency| {
             let place = dependency.keyspace().and_then(|it| keyspaces.binary_search(&it).ok());
             let list = place.map_or(1, |place| first_list + place);
             check.int(list as u64).arg(dependency.name().unwrap_or("#").to_owned())
-        })
+        });
+        let families = BTreeSet::from_iter(names.iter().flat_map(Dependency::families));
+        families.into_iter().fold(check, |check, family| check.int(1).arg(family_tag(family)))
     }
 
     /// Gives entries, by their Redis keys, the later marks up to which they have been tested. Without

@@ -8,6 +8,9 @@ use bytes::Bytes;
 use crate::transport::{Command, Fault, Queue, Redis, Value};
 
 const FORMAT: &str = "1";
+/// A claim is in the same hash, under the slot's name with this behind it.
+const CLAIM_SUFFIX: &str = "#claim";
+const CLAIM_FORMAT: &str = "claim1";
 /// Stands in place of a report, so that readers can tell a removal from the loss of the hash.
 const REMOVED: &str = "1 removed";
 
@@ -53,6 +56,32 @@ impl Report {
     }
 }
 
+/// That a follower is working at a slot, and with which rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlotClaim {
+    /// The time since it was last renewed.
+    pub age: Duration,
+    /// A hash of the rules.
+    pub rules: u64,
+    /// A hash of each table with each keyspace or tag that it stands behind.
+    pub targets: Vec<u64>,
+}
+
+impl SlotClaim {
+    fn encode(&self, now_ms: u64) -> String {
+        let hashes = [self.rules].into_iter().chain(self.targets.iter().copied());
+        format!("{CLAIM_FORMAT} {now_ms}{}", String::from_iter(hashes.map(|it| format!(" {it:x}"))))
+    }
+
+    fn decode(text: &str, now_ms: u64) -> Option<Self> {
+        let mut words = text.split(' ');
+        words.next().filter(|format| *format == CLAIM_FORMAT)?;
+        let age = Duration::from_millis(now_ms.saturating_sub(words.next()?.parse().ok()?));
+        let mut hashes = words.map(|word| u64::from_str_radix(word, 16).ok());
+        Some(Self { age, rules: hashes.next()??, targets: hashes.collect::<Option<_>>()? })
+    }
+}
+
 /// The reports of a namespace's followers.
 pub struct Followers {
     redis: Redis,
@@ -77,16 +106,34 @@ impl Followers {
         Ok(reply.value.items().as_chunks().0.iter().filter_map(field).collect())
     }
 
+    /// The claim of each slot.
+    pub async fn claims(&self) -> Result<Vec<(String, SlotClaim)>, Fault> {
+        let reply = self.redis.run(self.command("HGETALL")).await?;
+        let field = |[field, text]: &[Value; 2]| {
+            let slot = field.text()?.strip_suffix(CLAIM_SUFFIX)?.to_owned();
+            Some((slot, SlotClaim::decode(text.text()?, reply.now_ms)?))
+        };
+        Ok(reply.value.items().as_chunks().0.iter().filter_map(field).collect())
+    }
+
     /// Replaces the report of a slot.
     pub async fn write(&self, slot: &str, report: &Report) -> Result<(), Fault> {
-        // Only a reply tells the clock of the hash's server.
-        let now_ms = self.redis.run(self.command("HGETALL")).await?.now_ms;
-        self.set(slot, report.encode(now_ms)).await
+        self.set(slot, report.encode(self.now_ms()?)).await
+    }
+
+    /// Makes or renews the claim of a slot.
+    pub async fn claim(&self, slot: &str, claim: &SlotClaim) -> Result<(), Fault> {
+        self.set(&[slot, CLAIM_SUFFIX].concat(), claim.encode(self.now_ms()?)).await
     }
 
     /// Tells readers to expect no more of a slot.
     pub async fn remove(&self, slot: &str) -> Result<(), Fault> {
+        self.redis.run(self.command("HDEL").arg([slot, CLAIM_SUFFIX].concat())).await?;
         self.set(slot, REMOVED.to_owned()).await
+    }
+
+    fn now_ms(&self) -> Result<u64, Fault> {
+        Ok(self.redis.server_of(&self.key).ok_or(Fault::Unavailable)?.now_ms)
     }
 
     async fn set(&self, slot: &str, text: String) -> Result<(), Fault> {
@@ -118,6 +165,16 @@ mod tests {
         assert_eq!(Report::decode(&text, 51_000), Some(later));
         assert_eq!(Report::decode(&Report::default().encode(9), 9), Some(Report::default()));
         assert_eq!(Report::decode("2 49600 10000 3 4096 2 ", 0), None);
+    }
+
+    #[test]
+    fn fuzzed_claims_do_no_harm_and_their_format_is_pinned() {
+        let claim = SlotClaim { age: Duration::ZERO, rules: 0xab, targets: vec![1, 0xff] };
+        assert_eq!(claim.encode(900), "claim1 900 ab 1 ff");
+        assert_eq!(SlotClaim::decode(&claim.encode(900), 900), Some(claim));
+        seawall_fuzz::run(&["claim1 900 ab 1 ff"], |text| {
+            SlotClaim::decode(&String::from_utf8_lossy(text), 50_000).is_some()
+        });
     }
 
     #[test]

@@ -4,20 +4,15 @@
 //! keep their last good state, so that neither a cut-off file nor a new certificate beside the old
 //! key costs a connection. No session is resumed, since that would carry the old identity over.
 
-mod verifier;
-
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ClientConnection, ConfigBuilder, RootCertStore, WantsVerifier};
+use rustls::pki_types::ServerName;
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, ClientConnection};
+use seawall_tls::Verifier;
 
-use self::verifier::Verifier;
 use super::{ConnectSettings, Failure};
 
 pub(super) struct Tls {
@@ -65,12 +60,8 @@ impl Tls {
             let _ = tokio::task::spawn_blocking(move || this.reload()).await;
         }
         let Loaded { verifier, identity, .. } = &*self.last_good.lock();
-        let builder = builder().map_err(|error| Failure::Tls(error.to_string()))?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(verifier.clone());
-        Ok(match identity.clone() {
-            Some(it) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(it))),
-            None => builder.with_no_client_auth(),
-        })
+        let config = seawall_tls::client_config(verifier.clone(), identity.clone());
+        config.map_err(|error| Failure::Tls(error.to_string()))
     }
 
     fn reload(&self) {
@@ -94,79 +85,23 @@ impl Tls {
 
 /// The first message of a handshake with this host.
 pub(super) fn greeting(host: &str) -> Option<Vec<u8>> {
-    let config = builder().ok()?.with_root_certificates(RootCertStore::empty());
+    let config = seawall_tls::client_config(seawall_tls::no_authorities().into(), None).ok()?;
     let name = host.to_owned().try_into().ok()?;
-    let mut connection = ClientConnection::new(config.with_no_client_auth().into(), name).ok()?;
+    let mut connection = ClientConnection::new(config.into(), name).ok()?;
     let mut greeting = Vec::new();
     connection.write_tls(&mut greeting).ok()?;
     Some(greeting)
 }
 
-fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
-    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
-}
-
-/// rustls panics when left to choose in a program that links two providers.
-fn provider() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, which seawall accepts")]
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 fn system_authorities() -> Result<Arc<Verifier>, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Verifier::new(roots, Vec::new(), provider())
-        .map_err(|_| "the system has no root certificates: set tls_ca_file".into())
+    let verifier = seawall_tls::system_authorities().map(Arc::new);
+    verifier.ok_or_else(|| "the system has no root certificates: set tls_ca_file".into())
 }
 
 fn authorities(file: &Path) -> Result<Arc<Verifier>, String> {
-    let (mut roots, listed) = (RootCertStore::empty(), certificates("tls_ca_file", file)?);
-    for certificate in &listed {
-        roots.add(certificate.clone()).map_err(|error| bad_file("tls_ca_file", file, error))?;
-    }
-    Verifier::new(roots, listed, provider()).map_err(|error| bad_file("tls_ca_file", file, error))
+    seawall_tls::authorities(("tls_ca_file", file)).map(Arc::new)
 }
 
 fn identity((cert_file, key_file): &(PathBuf, PathBuf)) -> Result<Arc<CertifiedKey>, String> {
-    let chain = certificates("tls_cert_file", cert_file)?;
-    // The parser's own error may quote a line of the key.
-    let key = PrivateKeyDer::from_pem_slice(read("tls_key_file", key_file)?.as_bytes());
-    let key = key.map_err(|_| {
-        bad_file("tls_key_file", key_file, "it holds no unencrypted PEM private key")
-    })?;
-    // This checks that the key is the certificate's.
-    let identity = CertifiedKey::from_der(chain, key, &provider());
-    identity.map(Arc::new).map_err(|error| format!("tls_cert_file with tls_key_file: {error}"))
-}
-
-fn certificates(setting: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let pem = read(setting, file)?;
-    // The parser skips a first line that is cut short, as it does any text between certificates.
-    let last_line = pem.trim_end().lines().next_back().unwrap_or("");
-    let is_cut = "-----BEGIN CERTIFICATE-----".starts_with(last_line);
-    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if !certificates.is_empty() && !is_cut => Ok(certificates),
-        _ => Err(bad_file(setting, file, "it holds no valid PEM certificate, or is cut short")),
-    }
-}
-
-/// Without the byte order mark of an editor, or the indentation of a YAML file.
-fn read(setting: &str, file: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(file).map_err(|error| bad_file(setting, file, error))?;
-    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return Err(bad_file(setting, file, "it is in UTF-16: save it as UTF-8"));
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
-    Ok(lines.flat_map(|line| [line, "\n"]).collect())
-}
-
-fn bad_file(setting: &str, file: &Path, why: impl Display) -> String {
-    let path = file.display().to_string();
-    // The key itself, given in place of its path, must not reach the error. In base64, with or
-    // without its first line, it is one long word with no dot.
-    match path.contains("-----BEGIN") || path.len() > 150 && !path.contains('.') {
-        true => format!("{setting} must be the path of a file, not its content"),
-        false => format!("{setting} {path}: {why}"),
-    }
+    seawall_tls::identity(("tls_cert_file", cert_file), ("tls_key_file", key_file))
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use super::Connection;
 use crate::Error;
+use crate::wire::Queries;
 
 const QUERY: &str = "SELECT json_build_object('next', pg_snapshot_xmax(s)::text::int8, \
     'running', ARRAY(SELECT pg_snapshot_xip(s)::text::int8)) FROM pg_current_snapshot() AS s";
@@ -30,7 +30,7 @@ impl Snapshot {
 }
 
 pub(crate) async fn wait_until_visible(
-    connection: &Connection,
+    connection: &Queries,
     mut transactions: Vec<u32>,
 ) -> Result<(), Error> {
     let mut pause = Duration::from_millis(1);

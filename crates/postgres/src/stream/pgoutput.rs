@@ -1,11 +1,20 @@
-//! Version 1 of PostgreSQL's logical replication messages, with values as text. The driver has
-//! decoded those that begin and end a transaction.
+//! Version 1 of PostgreSQL's logical replication messages, with values as text.
 
 use bytes::Buf;
 
-use crate::rules::TableName;
-
 pub(super) enum Message<'a> {
+    /// The time is that of the commit, in microseconds since the year 2000.
+    Begin {
+        commit_start: u64,
+        time: i64,
+        transaction: u32,
+    },
+    Commit,
+    /// What `pg_logical_emit_message` has put into a transaction.
+    Logical {
+        prefix: String,
+        content: &'a [u8],
+    },
     /// A type that is not built in. For a domain, the name is that of its base type.
     Type {
         id: u32,
@@ -20,7 +29,8 @@ pub(super) enum Message<'a> {
 /// A table's definition, which comes before its first change and after each change of it.
 pub(super) struct Relation {
     pub(super) id: u32,
-    pub(super) name: TableName,
+    pub(super) schema: String,
+    pub(super) name: String,
     pub(super) columns: Vec<Column>,
 }
 
@@ -50,7 +60,7 @@ pub(super) enum Rows<'a> {
     },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cell<'a> {
     Null,
     /// A large value that the update did not touch.
@@ -63,6 +73,22 @@ impl<'a> Message<'a> {
     pub(super) fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut input = Input(bytes);
         Some(match input.byte()? {
+            b'B' => Self::Begin {
+                commit_start: input.0.try_get_u64().ok()?,
+                time: input.0.try_get_i64().ok()?,
+                transaction: input.number()?,
+            },
+            b'C' => Self::Commit,
+            b'M' => {
+                let (is_transactional, _position) =
+                    (input.byte()? == 1, input.0.try_get_u64().ok()?);
+                let (prefix, _length) = (input.string()?, input.number()?);
+                if is_transactional {
+                    Self::Logical { prefix, content: input.0 }
+                } else {
+                    Self::Other
+                }
+            }
             b'Y' => {
                 let (id, _schema) = (input.number()?, input.string()?);
                 Self::Type { id, name: input.string()? }
@@ -92,14 +118,14 @@ struct Input<'a>(&'a [u8]);
 impl<'a> Input<'a> {
     fn relation(&mut self) -> Option<Relation> {
         let id = self.number()?;
-        let name = TableName::new(self.string()?, self.string()?);
+        let (schema, name) = (self.string()?, self.string()?);
         let (_identity, count) = (self.byte()?, self.0.try_get_u16().ok()?);
         let column = |_| {
             let (flags, name, type_id) = (self.byte()?, self.string()?, self.number()?);
             let _type_modifier = self.number()?;
             Some(Column { name, type_id, is_identity: flags & 1 == 1 })
         };
-        Some(Relation { id, name, columns: (0..count).map(column).collect::<Option<_>>()? })
+        Some(Relation { id, schema, name, columns: (0..count).map(column).collect::<Option<_>>()? })
     }
 
     /// The letter that says which row it is, and its cells.

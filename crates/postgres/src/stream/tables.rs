@@ -1,20 +1,12 @@
 //! The tables as the stream has described them, and the keys and tags of their rows.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use seawall::follower_access::name_of;
-use seawall::{Key, KeyWriter};
+use seawall_follow::source::{self, Cause, Rule, RuleSet, Transaction};
 
 use super::pgoutput::{Cell, Column, Relation, RowChange, Rows};
-use crate::rules::{Rule, Rules, Target};
-
-/// A row's key or tag under one rule.
-pub(super) enum Name {
-    Known(Arc<str>),
-    /// The log lacks one of its columns.
-    Unreadable,
-}
+use crate::database::TableFacts;
+use crate::sql::DEFAULT_SCHEMA;
 
 /// Both maps have at most one entry for each table or type that the stream has described.
 #[derive(Default)]
@@ -29,6 +21,8 @@ struct Binding {
     /// `None` if one of them is missing.
     columns: Option<Vec<(usize, Form)>>,
     has_old_values: bool,
+    /// The only columns whose change matters, if the rule lists them and the log has their old values.
+    watched: Option<Vec<usize>>,
 }
 
 /// How a type's text differs from what a key of the matching Rust type writes.
@@ -41,35 +35,34 @@ enum Form {
     Hex,
 }
 
-/// The parts of a key, in order.
-struct Parts(Vec<Vec<u8>>);
-
-impl Key for Parts {
-    fn write_key(&self, out: &mut KeyWriter) {
-        self.0.iter().for_each(|part| part.write_key(out));
-    }
-}
-
 impl Tables {
     pub(super) fn define_type(&mut self, id: u32, name: &str) {
         self.forms.insert(id, Form::of(name));
     }
 
-    pub(super) fn define(&mut self, relation: &Relation, rules: &Rules) {
+    pub(super) fn define(&mut self, relation: &Relation, rules: &RuleSet, facts: &[TableFacts]) {
+        let column = |place: &usize| &relation.columns[*place];
+        let find = |name: &String| relation.columns.iter().position(|column| column.name == *name);
         let bind = |(place, rule): (usize, &Rule)| {
-            let find =
-                |name: &String| relation.columns.iter().position(|column| column.name == *name);
             let places: Option<Vec<_>> = rule.columns().iter().map(find).collect();
-            let column = |place: &usize| &relation.columns[*place];
+            let watched: Option<Vec<_>> = rule
+                .watched()
+                .and_then(|names| names.iter().chain(rule.columns()).map(find).collect());
             Binding {
                 rule: place,
                 has_old_values: places.iter().flatten().all(|it| column(it).is_identity),
                 columns: places
                     .map(|it| it.iter().map(|it| (*it, self.form(column(it)))).collect()),
+                watched: watched.filter(|places| places.iter().all(|it| column(it).is_identity)),
             }
         };
-        let own = rules.all().iter().enumerate().filter(|(_, rule)| rule.table == relation.name);
-        let bindings = Vec::from_iter(own.map(bind));
+        // A migration may write to a table under another name, and then rename it back.
+        let is_own = |(place, rule): &(usize, &Rule)| {
+            (rule.table.schema_or(DEFAULT_SCHEMA), rule.table.name())
+                == (&relation.schema, &relation.name)
+                || facts[*place].id == Some(relation.id)
+        };
+        let bindings = Vec::from_iter(rules.all().iter().enumerate().filter(is_own).map(bind));
         if bindings.is_empty() {
             self.bindings.remove(&relation.id);
         } else {
@@ -81,25 +74,34 @@ impl Tables {
         self.bindings.get(&table).into_iter().flatten().map(|binding| binding.rule)
     }
 
-    /// The old and the new name under each rule. A row with a `NULL` in a rule's column has none.
-    pub(super) fn names(&self, change: &RowChange<'_>, rules: &Rules) -> Vec<(usize, Name)> {
-        let mut names = Vec::new();
+    /// Adds the old and the new row under each of its table's rules.
+    pub(super) fn add(
+        &self,
+        change: &RowChange<'_>,
+        facts: &[TableFacts],
+        transaction: &mut Transaction,
+    ) {
         for binding in self.bindings.get(&change.table).into_iter().flatten() {
-            let name = |row, old| binding.name(&rules.all()[binding.rule], row, old);
             let (old, new) = match &change.rows {
-                Rows::Insert { new } => (None, name(new, None)),
-                Rows::Update { new, .. } if !binding.has_old_values => {
-                    (Some(Name::Unreadable), name(new, None))
-                }
-                Rows::Update { old, new } => {
-                    (old.as_ref().and_then(|old| name(old, None)), name(new, old.as_deref()))
-                }
-                Rows::Delete { .. } if !binding.has_old_values => (Some(Name::Unreadable), None),
-                Rows::Delete { old } => (name(old, None), None),
+                Rows::Insert { new } => (None, Some(new)),
+                Rows::Update { old, new } if binding.is_unchanged(old.as_deref(), new) => continue,
+                Rows::Update { old, new } => (old.as_ref(), Some(new)),
+                Rows::Delete { old } => (Some(old), None),
             };
-            names.extend(old.into_iter().chain(new).map(|name| (binding.rule, name)));
+            let old = old.filter(|_| binding.has_old_values).map(Vec::as_slice);
+            if !binding.has_old_values && !matches!(change.rows, Rows::Insert { .. }) {
+                transaction.doubt(binding.rule, Cause::UnreadableKey);
+            }
+            for row in old.into_iter().chain(new.map(Vec::as_slice)) {
+                match binding.cells(row, old) {
+                    _ if transaction.is_cleared(binding.rule) => {}
+                    Some(cells) => {
+                        transaction.add_row(binding.rule, &cells, &facts[binding.rule].nullable)
+                    }
+                    None => transaction.doubt(binding.rule, Cause::UnreadableKey),
+                }
+            }
         }
-        names
     }
 
     fn form(&self, column: &Column) -> Form {
@@ -113,27 +115,28 @@ impl Tables {
 }
 
 impl Binding {
-    /// A value that is `Unchanged` in `row` is taken from `old`.
-    fn name(&self, rule: &Rule, row: &[Cell<'_>], old: Option<&[Cell<'_>]>) -> Option<Name> {
-        let Some(columns) = &self.columns else { return Some(Name::Unreadable) };
-        let mut values = Vec::new();
-        for (place, form) in columns {
-            let cell = match row.get(*place) {
-                Some(Cell::Unchanged) => old.and_then(|old| old.get(*place)),
-                cell => cell,
-            };
-            let value = match cell {
-                Some(Cell::Null) => return None,
-                Some(Cell::Text(text)) => form.key_part(text),
-                Some(Cell::Unchanged) | None => None,
-            };
-            let Some(value) = value else { return Some(Name::Unreadable) };
-            values.push(value);
-        }
-        Some(Name::Known(match &rule.target {
-            Target::Key { .. } => name_of(&Parts(values)),
-            Target::Tag(template) => name_of(&template.fill(&values)),
-        }))
+    /// Whether an update has left every column alone that matters. Without an old row, it has changed none
+    /// of those whose old values are logged.
+    fn is_unchanged(&self, old: Option<&[Cell<'_>]>, new: &[Cell<'_>]) -> bool {
+        let is_same = |place: &usize| {
+            old.is_none_or(|old| {
+                new.get(*place) == Some(&Cell::Unchanged) || new.get(*place) == old.get(*place)
+            })
+        };
+        self.watched.as_ref().is_some_and(|places| places.iter().all(is_same))
+    }
+
+    /// A value that is `Unchanged` in `row` is taken from `old`. `None` if one is missing.
+    fn cells(&self, row: &[Cell<'_>], old: Option<&[Cell<'_>]>) -> Option<Vec<source::Cell>> {
+        let cell = |(place, form): &(usize, Form)| {
+            let is_known = |cell: &&Cell<'_>| **cell != Cell::Unchanged;
+            match row.get(*place).filter(is_known).or_else(|| old?.get(*place))? {
+                Cell::Null => Some(source::Cell::Null),
+                Cell::Text(text) => form.key_part(text).map(source::Cell::Value),
+                Cell::Unchanged => None,
+            }
+        };
+        self.columns.as_ref()?.iter().map(cell).collect()
     }
 }
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use seawall_invalidation::{
-    Change, Event, Line, NOBODY, OpenIntents, Page, Position, Restore, numbers_in, sweep_after,
+    Change, Event, Extent, Line, NOBODY, OpenIntents, Page, Position, Restore, numbers_in,
+    sweep_after,
 };
 use seawall_l1::KnownFrom;
 use seawall_policy::Moment;
@@ -188,7 +189,20 @@ impl Mirroring {
 
     /// The intents that nobody has renewed in time, nor for so long after.
     pub(crate) fn expired_intents(&self, overdue: Duration, most: usize) -> Vec<(u64, Change)> {
-        self.state.lock().intents.expired(Instant::now(), overdue).take(most).collect()
+        // A line does not say so, but a whole keyspace is open because its written keys are unknown.
+        let without_filter = |(id, mut change): (u64, Change)| {
+            if let Extent::All(clear) = &mut change.extent {
+                clear.keys_lost = true;
+            }
+            (id, change)
+        };
+        self.state
+            .lock()
+            .intents
+            .expired(Instant::now(), overdue)
+            .take(most)
+            .map(without_filter)
+            .collect()
     }
 
     /// How many changes of other instances were applied, and how many gaps there were.

@@ -41,7 +41,10 @@ impl KnownFollowers {
                 lag: report.lag,
                 retained_wal_bytes: report.retained_bytes,
                 clears: report.clears,
-                problem: late.or_else(|| report.problem.clone()),
+                problem: late
+                    .into_iter()
+                    .chain(report.problem.clone())
+                    .reduce(|late, why| format!("{late}: {why}")),
             }
         };
         self.0.lock().iter().map(health).collect()

@@ -1,6 +1,6 @@
 //! Two copies of the shop on one PostgreSQL and one Redis.
 
-use seawall_tests::{Postgres, Server, eventually};
+use seawall_tests::{Database, Postgres, Server, eventually};
 use serde_json::{Value, json};
 
 use crate::PATIENCE;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use seawall_tests::{Postgres, Server, eventually};
+use seawall_tests::{Database, Postgres, Server, eventually};
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 use seawall::Client;
-use seawall_tests::{Postgres, Server};
+use seawall_tests::{Database, Postgres, Server};
 use sqlx::postgres::PgPoolOptions;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
