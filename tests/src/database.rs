@@ -7,7 +7,7 @@ mod pool;
 mod postgres;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use self::postgres::Postgres;
@@ -41,6 +41,9 @@ pub trait Database: Sized {
 
     /// A table of the numbers in a range, with the one column `n`, for a query's `FROM`.
     fn numbers(first: i64, last: i64) -> String;
+
+    /// The directory of its data.
+    fn data(&self) -> PathBuf;
 
     /// Shuts it down cleanly.
     async fn stop(&mut self);

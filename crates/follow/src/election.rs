@@ -17,7 +17,7 @@ use crate::rules::RuleSet;
 use crate::source::{Holder, Slot};
 
 /// A follower renews its claim at least every 1.5 s.
-const CLAIM_LIFE: Duration = Duration::from_secs(4);
+pub(crate) const CLAIM_LIFE: Duration = Duration::from_secs(4);
 /// For so long a slot's holder may be one of ours that has yet to claim it, or that has frozen.
 const FOREIGN_AFTER: Duration = Duration::from_secs(5);
 /// A follower that is restarted is back by then.
@@ -67,13 +67,10 @@ impl Board {
 
     /// Whether the slot's follower has stopped, and these rules do all that its rules did. That is what a
     /// rolling deploy of new rules leaves behind.
-    pub(crate) fn is_superseded(&self, slot: &Slot) -> bool {
+    pub(crate) fn is_superseded(&self, slot: &str) -> bool {
         let is_covered =
             |claim: &SlotClaim| claim.targets.iter().all(|it| self.own.targets.contains(it));
-        slot.holder == Holder::Nobody
-            && self
-                .claims
-                .get(&slot.name)
+        self.claims.get(slot)
                 .is_some_and(|it| it.age > ABANDONED_AFTER && is_covered(it))
     }
 

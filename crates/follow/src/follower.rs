@@ -11,8 +11,9 @@ use std::{fmt, fs};
 
 use seawall::follower_access::{Report, name_of};
 use seawall::{Client, Invalidator};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use crate::election::CLAIM_LIFE;
 use crate::rules::{Rule, RuleSet};
 use crate::session::{Plan, Session};
 use crate::source::{ChangeSource, Connection, Holder};
@@ -194,22 +195,22 @@ impl<S: ChangeSource> Follower<S> {
     }
 
     async fn follow(&self) {
-        let mut logged = String::new();
+                let (mut logged, mut worked_until) = (String::new(), Instant::now());
         loop {
-            let Err(error) = self.take_a_turn(&mut logged).await;
-            if self.plan.cache.check_open().is_ok() && logged != error.to_string() {
+            let Err(error) = self.take_a_turn(&mut logged, &mut worked_until).await;
+if self.plan.cache.check_open().is_ok() && logged != error.to_string() {
                 logged = error.to_string();
                 tracing::warn!("not following the database, and trying again: {error}");
             }
-            if error.kind() == ErrorKind::Setup {
-                // If Redis is away, the next turn tries again.
-                let _ = self.suspend_all(&error).await;
-            }
+            // Until then, its own claim would pass for a peer's.
+            let has_no_claim = worked_until.elapsed() > CLAIM_LIFE;
+            // If Redis is away, the next turn tries again.
+            let _ = self.suspend_or_resume(&error, has_no_claim).await;
             sleep(RECONNECT_AFTER).await;
         }
     }
 
-    async fn take_a_turn(&self, logged: &mut String) -> Result<Infallible, Error> {
+    async fn take_a_turn(&self, logged: &mut String, worked_until: &mut Instant) -> Result<Infallible, Error> {
         let connection = self.source.connect().await?;
         let slot = self.plan.wait_for_slot(&connection).await?;
         let Err(error) = match Session::start(&self.plan, connection, &slot).await {
@@ -220,15 +221,20 @@ impl<S: ChangeSource> Follower<S> {
             }
             Err(error) => Err(error),
         };
+        *worked_until = Instant::now();
         self.source.recover(&slot, &error).await?;
         Err(error)
     }
 
-    /// No table can be followed until somebody mends the set-up, unless a peer manages to.
-    async fn suspend_all(&self, cause: &Error) -> Result<(), Error> {
+    /// After a turn has failed. With a wrong set-up no table can be followed, unless a peer manages to. And
+    /// once a peer works, it alone knows what must be suspended.
+    async fn suspend_or_resume(&self, cause: &Error, has_no_claim: bool) -> Result<(), Error> {
         let Plan { cache, rules, slots, suspensions } = &self.plan;
         let board = self.plan.board().await?;
         if slots.iter().any(|slot| board.has_peer(slot)) {
+            return if has_no_claim { suspensions.set(cache, rules, |_| false).await } else { Ok(()) };
+        }
+        if cause.kind() != ErrorKind::Setup {
             return Ok(());
         }
         suspensions.set(cache, rules, |_| true).await?;

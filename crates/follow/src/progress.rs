@@ -10,8 +10,8 @@ use tokio::time::{Instant, timeout};
 /// A stuck follower still reports, because the log that it retains keeps growing.
 const REPORT_AT_LEAST_EVERY: Duration = Duration::from_millis(1500);
 
-/// How far off a time can be that has gone from the database's clock through Redis's.
-const CLOCK_ERROR: Duration = Duration::from_millis(20);
+/// How far off a time can be that has gone from the database's clock through Redis's, in microseconds.
+const CLOCK_ERROR: i64 = 20_000;
 
 pub(crate) struct Progress {
     state: Mutex<State>,
@@ -23,6 +23,8 @@ struct State {
     clock: (i64, Instant),
     /// When `report.heartbeat_age` was true. `None` while no heartbeat is known to have got through.
     aged_at: Option<Instant>,
+    /// The time of the latest such heartbeat, by the database's clock.
+    confirmed: Option<i64>,
     report: Report,
 }
 
@@ -38,7 +40,9 @@ impl State {
 impl Progress {
     /// Goes on from the report of the follower before.
     pub(crate) fn new(previous: Option<Report>, late_after: Duration, database_time: i64) -> Self {
+        let time_of = |it: &Report| database_time - it.heartbeat_age.as_micros() as i64 + CLOCK_ERROR;
         let state = State {
+            confirmed: previous.as_ref().map(time_of),
             clock: (database_time, Instant::now()),
             aged_at: previous.is_some().then(Instant::now),
             report: Report { late_after, ..previous.unwrap_or_default() },
@@ -62,10 +66,8 @@ impl Progress {
 
     /// Whether a commit of this time is older than a heartbeat that is known to have got through.
     pub(crate) fn was_invalidated(&self, commit_time: i64) -> bool {
-        let state = self.state.lock();
-        let known = state.aged_at.map(|at| state.report.heartbeat_age + at.elapsed());
-        known.is_some_and(|known| state.age_of(commit_time) + CLOCK_ERROR >= known)
-    }
+                self.state.lock().confirmed >= Some(commit_time)
+}
 
     pub(crate) fn count_clear(&self) {
         self.state.lock().report.clears += 1;
@@ -77,7 +79,7 @@ impl Progress {
         let mut state = self.state.lock();
         let known = state.aged_at.map(|at| state.report.heartbeat_age + at.elapsed());
         state.report.heartbeat_age = state.age_of(time).min(known.unwrap_or(Duration::MAX));
-        state.aged_at = Some(Instant::now());
+        (state.aged_at, state.confirmed) = (Some(Instant::now()), state.confirmed.max(Some(time)));
         drop(state);
         self.heartbeat_confirmed.notify_one();
     }

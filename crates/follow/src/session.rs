@@ -13,12 +13,13 @@
 //! the connection of `probe` first.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use seawall::follower_access::Access;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::Error;
 use crate::applier::Applier;
@@ -26,12 +27,13 @@ use crate::election::{Board, Choice, Election};
 use crate::heartbeat::Heartbeat;
 use crate::progress::Progress;
 use crate::rules::RuleSet;
-use crate::source::{Connection, Inspection, Stream};
+use crate::source::{Connection, Holder, Inspection, Stream};
 use crate::suspensions::Suspensions;
 use crate::transaction::{Commit, MAX_COMMIT_BYTES};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const ASK_FOR_SLOT_EVERY: Duration = Duration::from_millis(250);
+const ERROR_ARRIVES_WITHIN: Duration = Duration::from_millis(50);
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 /// What a commit takes in the queue besides its names. The queue has [`MAX_COMMIT_BYTES`] in all.
 const BYTES_PER_COMMIT: usize = 512;
@@ -105,17 +107,21 @@ impl<'a, C: Connection> Session<'a, C> {
         let (memory, (queue, queued)) =
             (Semaphore::new(MAX_COMMIT_BYTES), mpsc::channel(MAX_QUEUED_COMMITS));
         let Plan { cache, rules, .. } = self.plan;
-        let applier = Applier::new(cache, rules, &self.progress, stream.latest_heartbeat());
-        tokio::select! {
-            // A stream's own error says more than the probe's finding that the slot is free.
+        let applier = Applier::new(cache, rules, &self.progress);
+        let mut reading = pin!(Self::read(stream, &queue, &memory));
+        let Err(error) = tokio::select! {
+                        // The reading comes last, or a stream that is always ready would leave the others no turn.
             biased;
-            ended = Self::read(stream, &queue, &memory) => ended,
             ended = self.apply(applier, queued) => ended,
             ended = self.probe() => ended,
             never = self.report() => match never {},
             never = self.tidy() => match never {},
-        }
+            ended = &mut reading => return ended,
+        };
+        // A stream's own error says more than the probe's finding that the slot is free.
+        timeout(ERROR_ARRIVES_WITHIN, reading).await.unwrap_or(Err(error))
     }
+
 
     async fn read<'m>(
         mut stream: C::Stream,
@@ -207,10 +213,13 @@ impl<'a, C: Connection> Session<'a, C> {
             return Ok(());
         }
         let board = self.plan.board().await?;
-        for slot in slots.iter().filter(|it| it.name != self.slot && board.is_superseded(it)) {
-            self.connection.remove(&slot.name).await?;
+        for slot in slots.iter().filter(|it| it.name != self.slot && board.is_superseded(&it.name)) {
+            // One that is held has been taken by another deployment, and is only forgotten.
+            if slot.holder == Holder::Nobody {
+                self.connection.remove(&slot.name).await?;
+                tracing::info!(slot = slot.name, "removed a slot whose rules these have replaced");
+            }
             self.plan.cache.withdraw(&slot.name).await?;
-            tracing::info!(slot = slot.name, "removed a slot whose rules these have replaced");
         }
         Ok(())
     }

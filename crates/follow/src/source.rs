@@ -70,8 +70,7 @@ pub trait Stream: Send {
     /// As [`Connection::Position`].
     type Position;
 
-    /// The time of the last heartbeat that the database had when the stream began, if it can tell.
-    fn latest_heartbeat(&self) -> Option<i64>;
+    
 
     /// Waits for the next commit. The stream is not used again if this is dropped or fails.
     async fn next(&mut self) -> Result<Commit<Self::Position>, Error>;

@@ -25,6 +25,8 @@ impl Suspensions {
         for (place, rule) in rules.all().iter().enumerate() {
             if !is_unsure(place) {
                 if let Some(suspension) = suspended.remove(&place) {
+                    // If the suspension has once expired, Redis takes its own clear for a repeat.
+                    cache.write(vec![rule.everything()]).await?;
                     suspension.end().await?;
                 }
             } else if let Entry::Vacant(entry) = suspended.entry(place) {

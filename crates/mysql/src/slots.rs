@@ -32,7 +32,7 @@ pub(crate) struct Taken {
     pub(crate) position: String,
     /// The heartbeat that was acknowledged at that position.
     pub(crate) acknowledged: Option<Beat>,
-    pub(crate) latest_heartbeat: Option<i64>,
+    
 }
 
 pub(crate) async fn list(queries: &Queries, names: &[String]) -> Result<Vec<Slot>, Error> {
@@ -67,14 +67,13 @@ pub(crate) async fn take(queries: &Queries, flavour: Flavour, slot: &str) -> Res
     );
     queries.execute(&create, (slot,)).await.map_err(with_remedy)?;
     let read = format!(
-        "SELECT format, position, acknowledged_at, acknowledged, beat_at FROM {TABLE} WHERE slot = ?"
+        "SELECT format, position, acknowledged_at, acknowledged FROM {TABLE} WHERE slot = ?"
     );
-    let (format, position, time, content, latest_heartbeat): (
+    let (format, position, time, content): (
         u32,
         String,
         Option<i64>,
         Option<Vec<u8>>,
-        _,
     ) = queries.row(&read, (slot,)).await?;
     if format != FORMAT {
         return Err(Error::setup(format!(
@@ -83,7 +82,7 @@ pub(crate) async fn take(queries: &Queries, flavour: Flavour, slot: &str) -> Res
     }
     let acknowledged =
         time.zip(content).map(|(time, content)| Beat { time, content, logged: position.clone() });
-    Ok(Taken { position, acknowledged, latest_heartbeat })
+    Ok(Taken { position, acknowledged })
 }
 
 pub(crate) async fn beat(

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use seawall_follow::source::{ChangeSource, Connection, Inspection, Names, RuleSet, Slot};
 use tokio::sync::OnceCell;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::Error;
 use crate::catalogue::Catalogue;
@@ -19,6 +22,9 @@ use crate::stream::{self, LogStream, Place, Position, Shared};
 
 /// The log no longer has the slot's position, or has never had it.
 const CANNOT_READ_LOG: &str = "1236";
+const QUICK_LOOK: Duration = Duration::from_millis(50);
+/// The log has the whole row twice for each update, so the position is written only for every tenth heartbeat.
+const ACKNOWLEDGE_EVERY: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// The source of a [`Follower`](crate::Follower).
@@ -38,6 +44,26 @@ pub struct Session {
     control: Queries,
     /// A heartbeat's commit or a look at the catalogue must not hold up the invalidations.
     visibility: OnceCell<Queries>,
+    /// The last look at the catalogue, and until when it will do. DDL in the log ends that.
+    catalogue: Mutex<Option<(Arc<Catalogue>, Instant)>>,
+    has_seen_ddl: AtomicBool,
+    acknowledgements: AtomicU32,
+}
+
+impl Session {
+    /// Each table takes several queries, so a look at many is not repeated with every heartbeat.
+    async fn catalogue(&self) -> Result<Arc<Catalogue>, Error> {
+        let (Database { settings, shared }, began) = (&*self.database, Instant::now());
+        let is_good = !self.has_seen_ddl.swap(false, SeqCst);
+        if let Some((known, _)) = self.catalogue.lock().as_ref().filter(|(_, until)| is_good && began < *until) {
+            return Ok(Arc::clone(known));
+        }
+        let read = Arc::new(Catalogue::read(&self.control, shared.rules(), &settings.database).await?);
+        // Beyond a few tables, reading it then takes at most a twentieth of one connection's time.
+        let until = began + began.elapsed().saturating_sub(QUICK_LOOK) * 20;
+        *self.catalogue.lock() = Some((Arc::clone(&read), until));
+        Ok(read)
+    }
 }
 
 #[async_trait]
@@ -58,7 +84,7 @@ impl ChangeSource for MySql {
         // This is how soon the slot of a frozen follower is free for the next one.
         let control = Queries::open(&self.0.settings, ", wait_timeout = 3").await?;
         let flavour = Flavour::of(&control).await?;
-        Ok(Session { database: Arc::clone(&self.0), flavour, control, visibility: OnceCell::new() })
+        Ok(Session { database: Arc::clone(&self.0), flavour, control, visibility: OnceCell::new(), catalogue: Mutex::default(), has_seen_ddl: false.into(), acknowledgements: 0.into() })
     }
 
     async fn recover(&self, slot: &str, error: &Error) -> Result<(), Error> {
@@ -78,8 +104,8 @@ impl Connection for Session {
     async fn inspect(&self) -> Result<Inspection, Error> {
         let Database { settings, shared } = &*self.database;
         let server = Server::check(&self.control, self.flavour, &settings.database).await?;
-        let asked = tokio::time::Instant::now();
-        let catalogue = Catalogue::read(&self.control, shared.rules(), &settings.database).await?;
+        let asked = Instant::now();
+ let catalogue = self.catalogue().await?;
         let (rules, layouts) =
             shared.rules().all().iter().map(|rule| catalogue.describe(rule, &server)).unzip();
         shared.set_layouts(layouts);
@@ -138,11 +164,13 @@ impl Connection for Session {
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
+        self.has_seen_ddl.fetch_or(commits.iter().any(|it| it.redefines), SeqCst);
         Ok(())
     }
 
     async fn acknowledge(&self, slot: &str, position: Position) -> Result<(), Error> {
-        match position.heartbeat {
+        let is_due = self.acknowledgements.fetch_add(1, SeqCst).is_multiple_of(ACKNOWLEDGE_EVERY);
+        match position.heartbeat.filter(|_| is_due) {
             Some(beat) => slots::acknowledge(&self.control, slot, &beat).await,
             None => Ok(()),
         }

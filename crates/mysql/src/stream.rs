@@ -62,15 +62,14 @@ pub struct LogStream {
     shared: Arc<Shared>,
     /// The heartbeat that the slot was acknowledged at, until it has been given out.
     first: Option<Commit<Position>>,
-    latest_heartbeat: Option<i64>,
-}
+    }
 
 impl LogStream {
     pub(crate) async fn start(
         settings: &Settings,
         flavour: Flavour,
         slot: &str,
-        Taken { position, acknowledged, latest_heartbeat }: Taken,
+        Taken { position, acknowledged }: Taken,
         shared: Arc<Shared>,
     ) -> Result<Self, Error> {
         let first = acknowledged.map(|beat| {
@@ -79,7 +78,7 @@ impl LogStream {
             transaction.set_heartbeat(&beat.content);
             let time = Some(beat.time);
             transaction
-                .commit(Position { place: None, heartbeat: Some(beat) }, time)
+                .commit(Position { heartbeat: Some(beat), ..Position::default() }, time)
                 .acknowledged(true)
         });
         let rows =
@@ -88,7 +87,7 @@ impl LogStream {
             open(settings, flavour, &position).await?,
             Decoder::new(Arc::clone(&shared.rules), rows),
         );
-        Ok(Self { events, decoder, shared, first, latest_heartbeat })
+        Ok(Self { events, decoder, shared, first })
     }
 }
 
@@ -96,9 +95,7 @@ impl LogStream {
 impl Stream for LogStream {
     type Position = Position;
 
-    fn latest_heartbeat(&self) -> Option<i64> {
-        self.latest_heartbeat
-    }
+    
 
     async fn next(&mut self) -> Result<Commit<Position>, Error> {
         let mut commit = self.first.take();

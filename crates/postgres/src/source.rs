@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use seawall_follow::source::{ChangeSource, Connection, Inspection, Names, RuleSet, Slot};
+use tokio::time::Instant;
 
 use crate::Error;
 use crate::database::{APPLICATION_NAME, Catalogue, slot, wait_until_visible};
@@ -122,9 +123,11 @@ impl Connection for Session {
 
     async fn inspect(&self) -> Result<Inspection, Error> {
         let Database { publication, shared, .. } = &*self.database;
+        let asked = Instant::now();
         let catalogue = Catalogue::read(&self.queries, shared.rules(), publication).await?;
         shared.learn(shared.rules().all().iter().map(|rule| catalogue.facts(rule)));
-        Ok(catalogue.inspection(shared.rules()))
+        let inspection = catalogue.inspection(shared.rules());
+        Ok(Inspection { now: inspection.now + asked.elapsed().as_micros() as i64, ..inspection })
     }
 
     async fn slots(&self, names: &[String]) -> Result<Vec<Slot>, Error> {

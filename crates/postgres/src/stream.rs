@@ -136,9 +136,7 @@ impl SlotStream {
 impl Stream for SlotStream {
     type Position = Position;
 
-    fn latest_heartbeat(&self) -> Option<i64> {
-        None
-    }
+    
 
     async fn next(&mut self) -> Result<Commit<Position>, Error> {
         let commit = self.next_commit().await;

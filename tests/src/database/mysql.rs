@@ -202,6 +202,10 @@ impl Database for MySql {
         format!("(SELECT {first}{sum} AS n FROM {tables} WHERE {first}{sum} <= {last}) AS numbers")
     }
 
+    fn data(&self) -> PathBuf {
+ self.directory.path().join("data")
+}
+
     async fn stop(&mut self) {
         kill_process(Pid::from_child(&self.process), Signal::TERM).expect("the server is running");
         let wait = Wait::until("MySQL shuts down");

@@ -158,6 +158,10 @@ impl Database for Postgres {
         format!("generate_series({first}, {last}) AS n")
     }
 
+    fn data(&self) -> PathBuf {
+ self.directory.path().join("data")
+}
+
     async fn stop(&mut self) {
         kill_process(Pid::from_child(&self.process), Signal::INT).expect("the server is running");
         let wait = Wait::until("PostgreSQL shuts down");

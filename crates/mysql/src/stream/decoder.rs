@@ -43,6 +43,7 @@ struct Open {
     has_begun: bool,
     xa_id: Option<String>,
     heartbeat: Option<Beat>,
+    redefines: bool,
 }
 
 impl Decoder {
@@ -135,7 +136,7 @@ impl Decoder {
         has_begun: bool,
     ) -> Option<Commit<Position>> {
         let transaction = Transaction::new(Arc::clone(&self.rules), id);
-        let open = Open { transaction, gtid, time, has_begun, xa_id: None, heartbeat: None };
+        let open = Open { transaction, gtid, time, has_begun, xa_id: None, heartbeat: None, redefines: false };
         self.open.replace(open).map(|unended| doubtful(unended.transaction))
     }
 
@@ -151,6 +152,7 @@ impl Decoder {
             Statement::Step | Statement::Harmless => {}
             Statement::Write => open.transaction.doubt_all(Cause::NoRows),
             Statement::Definition => {
+ open.redefines = true;
                 for (rule, layout) in layouts.iter().enumerate() {
                     let mut tables = [&layout.table]
                         .into_iter()
@@ -197,11 +199,11 @@ impl Decoder {
     }
 
     fn commit(&mut self, end: u32) -> Option<Commit<Position>> {
-        let Open { mut transaction, gtid, time, heartbeat, .. } = self.open.take()?;
+        let Open { mut transaction, gtid, time, heartbeat, redefines, .. } = self.open.take()?;
         heartbeat.iter().for_each(|beat| transaction.set_heartbeat(&beat.content));
         let time = heartbeat.as_ref().map(|beat| beat.time).or(time);
         let place = gtid.unwrap_or(Place::InFile { file: self.file, offset: end.into() });
-        Some(transaction.commit(Position { place: Some(place), heartbeat }, time))
+        Some(transaction.commit(Position { place: Some(place), heartbeat, redefines }, time))
     }
 
     /// The event may have changed any row.
@@ -221,5 +223,5 @@ impl Decoder {
 /// Its clears wait for the next heartbeat, which is visible only after it.
 fn doubtful(mut transaction: Transaction) -> Commit<Position> {
     transaction.doubt_all(Cause::NoRows);
-    transaction.commit(Position { place: None, heartbeat: None }, None)
+    transaction.commit(Position::default(), None)
 }

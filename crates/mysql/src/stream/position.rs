@@ -3,10 +3,13 @@
 use crate::slots::Beat;
 
 /// Which commit it is.
+#[derive(Default)]
 pub struct Position {
     /// `None` for a commit that is known to be visible, or whose clear waits for a later one.
     pub(crate) place: Option<Place>,
     pub(crate) heartbeat: Option<Beat>,
+    /// It has DDL.
+    pub(crate) redefines: bool,
 }
 
 /// What to ask the server about, to find out whether a commit is visible.

@@ -27,11 +27,15 @@ impl Parameters {
 
     fn of_url(text: &str) -> Result<Self, String> {
         let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let login_end = text[..text.find('/').unwrap_or(text.len())].rfind('@');
+        // An `@` in a parameter does not end a login, although a password may have a `?` in it.
+        let query_start = text.match_indices('?').map(|it| it.0).find(|at| {
+            text[at + 1..].split_once('=').is_some_and(|(name, _)| name.chars().all(|it| it.is_ascii_lowercase() || it == '_'))
+        });
+        let login_end = text[..text.find('/').into_iter().chain(query_start).min().unwrap_or(text.len())].rfind('@');
         let (login, rest) = login_end.map_or(("", text), |at| (&text[..at], &text[at + 1..]));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
-        if login_end.is_none() && database.contains('@') {
+        if database.contains('@') {
             return Err(format!("has an `@` after its host. {ESCAPES}"));
         }
         let (user, password) = login.split_once(':').unwrap_or((login, ""));

@@ -235,6 +235,7 @@ mod tests {
                 "db 5432 ann a?b#c shop",
             ),
             ("postgres:///shop?host=/run/pg&user=a@b&password=x+y", "/run/pg 5432 a@b x+y shop"),
+            ("postgres://db:7?user=a@b&password=x", "db 7 a@b x a@b"),
             ("postgres://ann@%2Frun%2Fpg/shop", "/run/pg 5432 ann env shop"),
             (
                 "postgres://ann@a:1,b,[::1]:3/shop?target_session_attrs=read-write",
@@ -251,6 +252,7 @@ mod tests {
     fn a_wrong_url_is_named_without_its_password() {
         for (text, cause) in [
             ("postgres://ann:hunter/2@db/shop", "%2F"),
+            ("postgres://ann:a@hunter/b@db/shop", "%2F"),
             ("postgres://ann@db/shop?password=a&hunter", "%26"),
             ("host=db user=ann password=my hunter", "not of the form"),
             ("mysql://ann:hunter@db/shop", "must start with"),

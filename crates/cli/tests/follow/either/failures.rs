@@ -1,5 +1,6 @@
 //! Every change arrives, whichever of the follower, Redis and the database fails.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use seawall::Source;
 use seawall_tests::{Database, Pool, Tunnel, eventually};
+use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::PATIENCE;
@@ -15,6 +17,8 @@ use crate::process::Process;
 use crate::stage::{Stage, USER_RULE, USERS};
 
 on_both!(
+    a_database_that_is_put_back_to_a_snapshot_costs_a_clear,
+    a_follower_that_has_lost_the_database_leaves_its_suspensions_to_the_next,
     a_killed_follower_catches_up_and_leaves_untouched_keys_alone,
     what_changes_while_redis_is_down_arrives_afterwards,
     a_delete_that_redis_loses_after_the_followers_death_is_made_again,
@@ -174,4 +178,41 @@ async fn after_a_replica_that_lacks_the_last_commits_is_promoted_every_value_equ
         assert_eq!(read.value().map(|it| **it), load(id).await.unwrap(), "{id}");
         assert_ne!(read.source(), Source::Origin);
     }
+}
+
+async fn a_database_that_is_put_back_to_a_snapshot_costs_a_clear<D: Database>() {
+    let (mut stage, _follower) = Stage::<D>::followed(USERS, USER_RULE).await;
+    let snapshot = TempDir::new().unwrap();
+    let copy = |from: &Path, to: &Path| {
+        let _ = std::fs::remove_dir_all(to);
+        assert!(std::process::Command::new("cp").arg("-pR").args([from, to]).status().unwrap().success());
+    };
+    stage.database.stop().await;
+    copy(&stage.database.data(), &snapshot.path().join("data"));
+    stage.database.restart().await;
+    stage.next_heartbeat().await;
+    stage.next_heartbeat().await;
+    let users = stage.users().await;
+
+    stage.database.kill();
+    copy(&snapshot.path().join("data"), &stage.database.data());
+    stage.database.restart().await;
+
+    users.goes(&1).await;
+}
+
+async fn a_follower_that_has_lost_the_database_leaves_its_suspensions_to_the_next<D: Database>() {
+    let stage = Stage::<D>::prepared(USERS, USER_RULE).await;
+    let (tunnel, users) = (Tunnel::start(stage.database.address()).await, stage.shelf("user"));
+    stage.database.sql("ALTER TABLE users RENAME TO people").await;
+    let first = Process::start(stage.command(&D::url_at(tunnel.address())));
+    first.logs("there is no table").await;
+    stage.first_report().await;
+    assert!(!users.caches(&1).await);
+
+    drop(tunnel);
+    stage.database.sql("ALTER TABLE people RENAME TO users").await;
+    let _second = stage.start_follower();
+
+    users.fill(&[1]).await;
 }

@@ -7,7 +7,7 @@ use seawall_tests::{Database, Server, eventually, small_or_full};
 use crate::PATIENCE;
 use crate::process::Process;
 use crate::shelf::Shelf;
-use crate::stage::{Stage, USER_RULE, USERS, connect};
+use crate::stage::{REPORTS, Stage, USER_RULE, USERS, connect};
 
 on_both!(
     a_nullable_column_gives_the_keys_of_an_option,
@@ -104,9 +104,11 @@ async fn deployments_with_their_own_redis_or_their_own_rules_are_all_invalidated
     stage.write_rules(&USER_RULE.replace("\"user\"", "\"profile\""));
     let with_other_rules = stage.start_follower();
     with_other_rules.logs("clearing").await;
+    let has_reports = async || stage.redis.command(["HEXISTS", REPORTS, "seawall_shop__3"]).await.integer() == 1;
+    eventually("the other rules have a report", PATIENCE, has_reports).await;
     let standby = stage.start_follower();
     standby.logs("standing by").await;
-    let has_report = async || !others[0].health().followers.is_empty();
+    let has_report = async || other_redis.command(["EXISTS", REPORTS]).await.integer() == 1;
     eventually("the other Redis has a report", PATIENCE, has_report).await;
     let shelves =
         [stage.shelf("user"), stage.shelf("profile"), Shelf::new(&others, "user", |it| it)];

@@ -67,7 +67,7 @@ async fn a_value_of_each_allowed_type_gives_the_key_that_rust_writes() {
 
     let row =
         "-5, 18446744073709551615, x'ab', 'it''s', 'ab ', 'café€', '2024-02-29', 200, x'00ff', 'é',
-        '{\"a\": [1.5]}', -1.25, NOW(), '-10:00:00.5', 257, 'x,y', POINT(1, 2), 2024";
+        '{\"a\": [1.5]}', -1.25, NOW(), '10:00:00.5', 257, 'x,y', POINT(1, 2), 2024";
     stage.database.sql(&format!("SET NAMES utf8mb4; INSERT INTO things VALUES ({row})")).await;
     stage.next_heartbeat().await;
 

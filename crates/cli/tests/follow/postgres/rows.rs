@@ -96,7 +96,7 @@ async fn a_value_of_each_allowed_type_gives_the_key_that_rust_writes() {
         ALTER DATABASE postgres SET bytea_output = escape;
         CREATE TABLE things (a smallint, b uuid, c bool, d char(5), e email, f bytea, g date, h mood,
                              i flag, j varchar(9))";
-    let rules = "[[table]]\nname = 'things'\nkeys = [
+    let rules = "[[table]]\nname = 'things'\noptional = []\nkeys = [
         { keyspace = 'first', columns = ['a', 'b', 'c', 'd', 'e'] },
         { keyspace = 'second', columns = ['f', 'g', 'h', 'i', 'j'] }]";
     let (stage, _follower) = Stage::followed(schema, rules).await;

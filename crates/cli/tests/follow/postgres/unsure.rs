@@ -51,6 +51,17 @@ async fn a_new_partition_takes_deletes_and_leaves_no_stale_key() {
 }
 
 #[tokio::test]
+async fn a_partition_that_does_not_log_a_watched_column_suspends_its_rule() {
+    let schema = "CREATE TABLE users (id bigint PRIMARY KEY, name text) PARTITION BY LIST (id)";
+    let (stage, follower) = Stage::followed(schema, &format!("{USER_RULE}watch = ['name']")).await;
+
+    let script = "DROP EVENT TRIGGER seawall_partitions; CREATE TABLE one PARTITION OF users FOR VALUES IN (1)";
+    stage.database.sql(script).await;
+
+    follower.logs("the log lacks the old values of `public.one.name`").await;
+}
+
+#[tokio::test]
 async fn a_table_that_a_publication_lists_as_excluded_is_not_taken_for_published() {
     let stage = Stage::prepared(USERS, USER_RULE).await;
     // The follower reads this view in place of the catalogue's table, which has the column from version 19 on.
