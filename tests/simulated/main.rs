@@ -1,5 +1,6 @@
 //! The scenarios that run in the simulator: real clients on a paused clock, against a model of Redis.
 
+mod attribute;
 mod bursts;
 mod deadlines;
 mod dependencies;

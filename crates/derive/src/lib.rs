@@ -1,10 +1,11 @@
-//! `#[derive(seawall::Key)]`. Use it through the feature `derive` of `seawall`.
+//! `#[derive(seawall::Key)]` and `#[seawall::cached]`. Use them through the feature `derive` of `seawall`.
 
-use proc_macro2::TokenStream;
-use quote::{format_ident, quote, quote_spanned};
-use syn::ext::IdentExt;
-use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Fields, parse_macro_input, parse_quote};
+mod cached;
+mod key;
+
+use proc_macro::TokenStream;
+use quote::ToTokens;
+use syn::{ItemFn, parse_macro_input};
 
 /// Makes a struct or an enum a key, so that different values never have the same one.
 ///
@@ -17,44 +18,17 @@ use syn::{Data, DeriveInput, Fields, parse_macro_input, parse_quote};
 /// 7:Some:admin:2:4:5:Newest
 /// ```
 #[proc_macro_derive(Key)]
-pub fn derive_key(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    let DeriveInput { ident: name, mut generics, data, .. } = parse_macro_input!(input);
-    let arms = match data {
-        Data::Struct(data) => {
-            // Every key has at least one part.
-            let empty = data.fields.is_empty().then(|| quote!(()));
-            vec![arm(quote!(Self), empty, &data.fields)]
-        }
-        Data::Enum(data) => Vec::from_iter(data.variants.iter().map(|variant| {
-            let (ident, text) = (&variant.ident, variant.ident.unraw().to_string());
-            arm(quote!(Self::#ident), Some(quote!(#text)), &variant.fields)
-        })),
-        Data::Union(data) => {
-            let error = syn::Error::new(data.union_token.span, "a union cannot be a key");
-            return error.into_compile_error().into();
-        }
-    };
-    generics.type_params_mut().for_each(|it| it.bounds.push(parse_quote!(::seawall::Key)));
-    let (parameters, arguments, bounds) = generics.split_for_impl();
-    let implementation = quote! {
-        #[automatically_derived]
-        impl #parameters ::seawall::Key for #name #arguments #bounds {
-            fn write_key(&self, __out: &mut ::seawall::KeyWriter) {
-                match *self { #(#arms)* }
-            }
-        }
-    };
-    implementation.into()
+pub fn derive_key(input: TokenStream) -> TokenStream {
+    key::derive(parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-/// The match arm that writes `first`, and then each field.
-fn arm(path: TokenStream, first: Option<TokenStream>, fields: &Fields) -> TokenStream {
-    let first = first.map(|first| quote!(::seawall::Key::write_key(&#first, __out);));
-    let (members, out) = (fields.members(), quote!(__out));
-    let names = Vec::from_iter((0..fields.len()).map(|place| format_ident!("__field{place}")));
-    // With the type's own span, the error for a field that is no key points at that field.
-    let writes = fields.iter().map(|field| &field.ty).zip(&names).map(
-        |(ty, name)| quote_spanned!(ty.span()=> <#ty as ::seawall::Key>::write_key(#name, #out);),
-    );
-    quote!(#path { #(#members: ref #names),* } => { #first #(#writes)* })
+/// There is no attribute that invalidates, because it could not know when a transaction commits.
+#[proc_macro_attribute]
+pub fn cached(options: TokenStream, function: TokenStream) -> TokenStream {
+    let function = parse_macro_input!(function as ItemFn);
+    let cached = syn::parse(options).and_then(|options| cached::wrap(options, function.clone()));
+    // The function stays, so that a mistake here does not also show at each of its calls.
+    let with_function =
+        |error: syn::Error| [error.into_compile_error(), function.into_token_stream()];
+    cached.unwrap_or_else(|error| with_function(error).into_iter().collect()).into()
 }

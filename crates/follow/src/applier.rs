@@ -30,7 +30,7 @@ pub(crate) struct Applier<'a, P> {
     progress: &'a Progress,
     /// `None` while the stream has had none that the cache is known to be right up to.
     last_heartbeat: Option<(Heartbeat, i64)>,
-    
+
     /// Rules to clear at the next heartbeat.
     doubts: BTreeMap<usize, Cause>,
     /// The latest write that Redis did not confirm at once. The client replays it, and all before it.
@@ -40,16 +40,13 @@ pub(crate) struct Applier<'a, P> {
 }
 
 impl<'a, P> Applier<'a, P> {
-        pub(crate) fn new(cache: &'a Access, rules: &'a RuleSet, progress: &'a Progress) -> Self {
-Self {
-        // A later one was confirmed, so the database has lost commits that may be in the cache.
-        let lost_up_to = latest_heartbeat.filter(|it| progress.was_invalidated(it + HALF_A_BEAT));
+    pub(crate) fn new(cache: &'a Access, rules: &'a RuleSet, progress: &'a Progress) -> Self {
         Self {
             cache,
             rules,
             progress,
             last_heartbeat: None,
-                        doubts: BTreeMap::new(),
+            doubts: BTreeMap::new(),
             unconfirmed: None,
             trail: VecDeque::new(),
         }
@@ -115,12 +112,14 @@ Self {
     /// A stream that does not begin with a heartbeat which this cache has confirmed is that of a new slot, or
     /// of one that was moved by hand or for another cache. Then every rule is cleared.
     fn add_clears(&mut self, commit: &mut Commit<P>, heartbeat: Heartbeat, time: i64) {
-                // The stream has passed over a heartbeat that was confirmed. So the database was restored, and has
+        // The stream has passed over a heartbeat that was confirmed. So the database was restored, and has
         // lost commits that may be in the cache.
         let was_invalidated = |time| self.progress.was_invalidated(time);
-        self.last_heartbeat.take_if(|(_, last)| was_invalidated(*last + HALF_A_BEAT) && !was_invalidated(time - HALF_A_BEAT));
+        self.last_heartbeat.take_if(|(_, last)| {
+            was_invalidated(*last + HALF_A_BEAT) && !was_invalidated(time - HALF_A_BEAT)
+        });
         if commit.is_acknowledged && was_invalidated(time) {
-self.last_heartbeat = Some((heartbeat, time));
+            self.last_heartbeat = Some((heartbeat, time));
             return;
         }
         let (doubts, before) = (std::mem::take(&mut self.doubts), self.last_heartbeat.take());

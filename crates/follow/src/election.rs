@@ -70,8 +70,7 @@ impl Board {
     pub(crate) fn is_superseded(&self, slot: &str) -> bool {
         let is_covered =
             |claim: &SlotClaim| claim.targets.iter().all(|it| self.own.targets.contains(it));
-        self.claims.get(slot)
-                .is_some_and(|it| it.age > ABANDONED_AFTER && is_covered(it))
+        self.claims.get(slot).is_some_and(|it| it.age > ABANDONED_AFTER && is_covered(it))
     }
 
     fn was_ours(&self, slot: &str) -> bool {

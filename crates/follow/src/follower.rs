@@ -195,10 +195,10 @@ impl<S: ChangeSource> Follower<S> {
     }
 
     async fn follow(&self) {
-                let (mut logged, mut worked_until) = (String::new(), Instant::now());
+        let (mut logged, mut worked_until) = (String::new(), Instant::now());
         loop {
             let Err(error) = self.take_a_turn(&mut logged, &mut worked_until).await;
-if self.plan.cache.check_open().is_ok() && logged != error.to_string() {
+            if self.plan.cache.check_open().is_ok() && logged != error.to_string() {
                 logged = error.to_string();
                 tracing::warn!("not following the database, and trying again: {error}");
             }
@@ -210,7 +210,11 @@ if self.plan.cache.check_open().is_ok() && logged != error.to_string() {
         }
     }
 
-    async fn take_a_turn(&self, logged: &mut String, worked_until: &mut Instant) -> Result<Infallible, Error> {
+    async fn take_a_turn(
+        &self,
+        logged: &mut String,
+        worked_until: &mut Instant,
+    ) -> Result<Infallible, Error> {
         let connection = self.source.connect().await?;
         let slot = self.plan.wait_for_slot(&connection).await?;
         let Err(error) = match Session::start(&self.plan, connection, &slot).await {
@@ -232,7 +236,11 @@ if self.plan.cache.check_open().is_ok() && logged != error.to_string() {
         let Plan { cache, rules, slots, suspensions } = &self.plan;
         let board = self.plan.board().await?;
         if slots.iter().any(|slot| board.has_peer(slot)) {
-            return if has_no_claim { suspensions.set(cache, rules, |_| false).await } else { Ok(()) };
+            return if has_no_claim {
+                suspensions.set(cache, rules, |_| false).await
+            } else {
+                Ok(())
+            };
         }
         if cause.kind() != ErrorKind::Setup {
             return Ok(());

@@ -40,7 +40,8 @@ impl State {
 impl Progress {
     /// Goes on from the report of the follower before.
     pub(crate) fn new(previous: Option<Report>, late_after: Duration, database_time: i64) -> Self {
-        let time_of = |it: &Report| database_time - it.heartbeat_age.as_micros() as i64 + CLOCK_ERROR;
+        let time_of =
+            |it: &Report| database_time - it.heartbeat_age.as_micros() as i64 + CLOCK_ERROR;
         let state = State {
             confirmed: previous.as_ref().map(time_of),
             clock: (database_time, Instant::now()),
@@ -66,8 +67,8 @@ impl Progress {
 
     /// Whether a commit of this time is older than a heartbeat that is known to have got through.
     pub(crate) fn was_invalidated(&self, commit_time: i64) -> bool {
-                self.state.lock().confirmed >= Some(commit_time)
-}
+        self.state.lock().confirmed >= Some(commit_time)
+    }
 
     pub(crate) fn count_clear(&self) {
         self.state.lock().report.clears += 1;

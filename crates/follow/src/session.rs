@@ -122,7 +122,6 @@ impl<'a, C: Connection> Session<'a, C> {
         timeout(ERROR_ARRIVES_WITHIN, reading).await.unwrap_or(Err(error))
     }
 
-
     async fn read<'m>(
         mut stream: C::Stream,
         queue: &mpsc::Sender<Queued<'m, C::Position>>,
@@ -213,7 +212,8 @@ impl<'a, C: Connection> Session<'a, C> {
             return Ok(());
         }
         let board = self.plan.board().await?;
-        for slot in slots.iter().filter(|it| it.name != self.slot && board.is_superseded(&it.name)) {
+        for slot in slots.iter().filter(|it| it.name != self.slot && board.is_superseded(&it.name))
+        {
             // One that is held has been taken by another deployment, and is only forgotten.
             if slot.holder == Holder::Nobody {
                 self.connection.remove(&slot.name).await?;

@@ -70,8 +70,6 @@ pub trait Stream: Send {
     /// As [`Connection::Position`].
     type Position;
 
-    
-
     /// Waits for the next commit. The stream is not used again if this is dropped or fails.
     async fn next(&mut self) -> Result<Commit<Self::Position>, Error>;
 }

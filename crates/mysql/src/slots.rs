@@ -32,7 +32,6 @@ pub(crate) struct Taken {
     pub(crate) position: String,
     /// The heartbeat that was acknowledged at that position.
     pub(crate) acknowledged: Option<Beat>,
-    
 }
 
 pub(crate) async fn list(queries: &Queries, names: &[String]) -> Result<Vec<Slot>, Error> {
@@ -69,12 +68,8 @@ pub(crate) async fn take(queries: &Queries, flavour: Flavour, slot: &str) -> Res
     let read = format!(
         "SELECT format, position, acknowledged_at, acknowledged FROM {TABLE} WHERE slot = ?"
     );
-    let (format, position, time, content): (
-        u32,
-        String,
-        Option<i64>,
-        Option<Vec<u8>>,
-    ) = queries.row(&read, (slot,)).await?;
+    let (format, position, time, content): (u32, String, Option<i64>, Option<Vec<u8>>) =
+        queries.row(&read, (slot,)).await?;
     if format != FORMAT {
         return Err(Error::setup(format!(
             "the slot `{slot}` is a later release's. Remove it, or upgrade"

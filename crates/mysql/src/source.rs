@@ -55,10 +55,13 @@ impl Session {
     async fn catalogue(&self) -> Result<Arc<Catalogue>, Error> {
         let (Database { settings, shared }, began) = (&*self.database, Instant::now());
         let is_good = !self.has_seen_ddl.swap(false, SeqCst);
-        if let Some((known, _)) = self.catalogue.lock().as_ref().filter(|(_, until)| is_good && began < *until) {
+        if let Some((known, _)) =
+            self.catalogue.lock().as_ref().filter(|(_, until)| is_good && began < *until)
+        {
             return Ok(Arc::clone(known));
         }
-        let read = Arc::new(Catalogue::read(&self.control, shared.rules(), &settings.database).await?);
+        let read =
+            Arc::new(Catalogue::read(&self.control, shared.rules(), &settings.database).await?);
         // Beyond a few tables, reading it then takes at most a twentieth of one connection's time.
         let until = began + began.elapsed().saturating_sub(QUICK_LOOK) * 20;
         *self.catalogue.lock() = Some((Arc::clone(&read), until));
@@ -84,7 +87,15 @@ impl ChangeSource for MySql {
         // This is how soon the slot of a frozen follower is free for the next one.
         let control = Queries::open(&self.0.settings, ", wait_timeout = 3").await?;
         let flavour = Flavour::of(&control).await?;
-        Ok(Session { database: Arc::clone(&self.0), flavour, control, visibility: OnceCell::new(), catalogue: Mutex::default(), has_seen_ddl: false.into(), acknowledgements: 0.into() })
+        Ok(Session {
+            database: Arc::clone(&self.0),
+            flavour,
+            control,
+            visibility: OnceCell::new(),
+            catalogue: Mutex::default(),
+            has_seen_ddl: false.into(),
+            acknowledgements: 0.into(),
+        })
     }
 
     async fn recover(&self, slot: &str, error: &Error) -> Result<(), Error> {
@@ -105,7 +116,7 @@ impl Connection for Session {
         let Database { settings, shared } = &*self.database;
         let server = Server::check(&self.control, self.flavour, &settings.database).await?;
         let asked = Instant::now();
- let catalogue = self.catalogue().await?;
+        let catalogue = self.catalogue().await?;
         let (rules, layouts) =
             shared.rules().all().iter().map(|rule| catalogue.describe(rule, &server)).unzip();
         shared.set_layouts(layouts);

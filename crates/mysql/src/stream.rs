@@ -62,7 +62,7 @@ pub struct LogStream {
     shared: Arc<Shared>,
     /// The heartbeat that the slot was acknowledged at, until it has been given out.
     first: Option<Commit<Position>>,
-    }
+}
 
 impl LogStream {
     pub(crate) async fn start(
@@ -94,8 +94,6 @@ impl LogStream {
 #[async_trait]
 impl Stream for LogStream {
     type Position = Position;
-
-    
 
     async fn next(&mut self) -> Result<Commit<Position>, Error> {
         let mut commit = self.first.take();

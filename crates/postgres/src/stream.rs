@@ -136,8 +136,6 @@ impl SlotStream {
 impl Stream for SlotStream {
     type Position = Position;
 
-    
-
     async fn next(&mut self) -> Result<Commit<Position>, Error> {
         let commit = self.next_commit().await;
         commit.map_err(|error| self.shared.fail(self.decoder.position(), error))

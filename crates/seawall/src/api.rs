@@ -23,5 +23,9 @@ pub use self::dependencies::{depends_on, depends_on_tag, tracked, untracked};
 pub use self::guard::{OriginGuard, OriginGuardBuilder};
 pub use self::invalidator::{Invalidator, KeyTarget};
 pub use self::keyspace::Keyspace;
+#[cfg(feature = "derive")]
+pub use self::keyspace::attribute_access;
+#[cfg(feature = "__layer")]
+pub use self::keyspace::layer_access;
 pub use self::keyspace_builder::KeyspaceBuilder;
 pub use self::warm::{Warm, WarmSummary};

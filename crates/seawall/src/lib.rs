@@ -82,6 +82,12 @@ mod upkeep;
 mod write;
 
 pub use answer::{Delivery, Lookup, Reload, Source};
+#[cfg(feature = "derive")]
+#[doc(hidden)]
+pub use api::attribute_access;
+#[cfg(feature = "__layer")]
+#[doc(hidden)]
+pub use api::layer_access;
 pub use api::{
     Changes, Client, ClientBuilder, Credentials, Intent, Invalidator, KeyTarget, Keyspace,
     KeyspaceBuilder, OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary, depends_on,
@@ -104,6 +110,54 @@ pub use observe::health::{
 pub use observe::stats::{HotKey, Reads, ShadowReads, Stats, Verified};
 #[cfg(feature = "derive")]
 pub use seawall_derive::Key;
+/// Caches what an async function or method returns, in a [`Keyspace`]. It needs the feature `derive`.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// # struct Pool;
+/// # impl Pool { async fn find_name(&self, _: u32, _: u64) -> anyhow::Result<Option<String>> { Ok(None) } }
+/// struct Shop {
+///     names: seawall::Keyspace<(u32, u64), String>,
+/// }
+///
+/// impl Shop {
+///     #[seawall::cached(self.names, skip(db))]
+///     async fn name(&self, db: &Pool, tenant: u32, id: u64) -> anyhow::Result<Option<Arc<String>>> {
+///         Ok(db.find_name(tenant, id).await?.map(Arc::new))
+///     }
+///
+///     async fn after_rename(&self, tenant: u32, id: u64) -> anyhow::Result<()> {
+///         self.names.invalidate(&(tenant, id)).await?;
+///         Ok(())
+///     }
+/// }
+/// ```
+///
+/// The first argument is any expression that gives a keyspace. The function's body is the loader of a
+/// [`get_scoped`](Keyspace::get_scoped), so it may borrow, its result depends on all that it reads through
+/// the cache, and the one call that finds a value due for a refresh waits for that.
+///
+/// # The key
+///
+/// It is the tuple of the arguments that `skip` does not list, or that one argument if there is only one. A
+/// reference counts as its owned form. `key = expression` gives another key, and must name each of those
+/// arguments. **`self` is not in the key**: if it holds a tenant, write `key = (self.tenant, id)`.
+///
+/// # The result
+///
+/// | For a keyspace of `V` | A hit | An absence |
+/// |---|---|---|
+/// | `Result<Option<Arc<V>>, E>` | Shares the value | Is cached |
+/// | `Result<Arc<V>, E>` | Shares the value | Cannot be returned |
+/// | `Result<Option<V>, E>`, `Result<V, E>` | Clones the value | As above |
+///
+/// `E` must implement `From<seawall::Error>`. The call whose body fails gets its own error. Calls that have
+/// waited for it get an [`Error`] with that error's text, and so do later ones while the key keeps failing.
+/// [`is_origin_failure`](KeyspaceBuilder::is_origin_failure) can excuse an error such as "forbidden", if `E`
+/// implements `std::error::Error` or `AsRef<dyn Error + Send + Sync>`. Then each call runs its own body.
+#[cfg(feature = "derive")]
+pub use seawall_derive::cached;
 #[cfg(feature = "__simulation")]
 #[doc(hidden)]
 pub use seawall_invalidation::shorten_sweep;

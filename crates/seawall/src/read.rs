@@ -49,6 +49,8 @@ pub(crate) use self::peek::Peeker;
 pub(crate) use self::pins::Pins;
 pub(crate) use self::pipeline::Pipeline;
 pub(crate) use self::reader::{Read, Reader, Start};
+#[cfg(feature = "derive")]
+pub(crate) use self::scoped::KeptError;
 pub(crate) use self::scoped::ScopedLoad;
 pub(crate) use self::set::Setter;
 pub(crate) use self::shared::{LeaseKeeper, SharedLevel};

@@ -67,7 +67,7 @@ impl Database {
         Ok(done.rows_affected() == 1)
     }
 
-    pub(crate) async fn product(self, tenant: Tenant, id: i64) -> Result<Option<Product>> {
+    pub(crate) async fn product(self, (tenant, id): (Tenant, i64)) -> Result<Option<Product>> {
         let sql = "SELECT name, cents FROM products WHERE tenant = $1 AND id = $2";
         let row = query_as(sql).bind(tenant.0).bind(id).fetch_optional(&self.0).await?;
         Ok(row.map(|(name, cents)| Product { id, name, cents }))

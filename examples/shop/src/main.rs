@@ -44,7 +44,7 @@ async fn serve(arguments: Arguments, settings: Settings, telemetry: &Telemetry) 
     if let Some(url) = arguments.redis {
         client = client.redis(url);
     }
-    let shop = Arc::new(Shop::new(client.build().await?, &loader, writer.clone())?);
+    let shop = Arc::new(Shop::new(client.build().await?, loader.clone(), writer.clone())?);
 
     let stop = stop_signal()?;
     let listener = TcpListener::bind(arguments.listen).await;

@@ -22,11 +22,13 @@ type App = State<Arc<Shop>>;
 type Answer<T = Response> = Result<T, Failure>;
 
 pub(crate) fn router(shop: Arc<Shop>, registry: Registry) -> Router {
+    // A page goes with every row that its handler has read.
+    let cached = || shop.pages.clone();
     Router::new()
         .route("/users", post(register))
         .route("/users/{login}", get(user))
-        .route("/tenants/{tenant}/products", get(products))
-        .route("/tenants/{tenant}/products/{id}", get(product).put(put_product))
+        .route("/tenants/{tenant}/products", get(products).layer(cached()))
+        .route("/tenants/{tenant}/products/{id}", get(product).layer(cached()).put(put_product))
         .route("/tenants/{tenant}/discount", post(discount))
         .route("/banner", get(banner).put(set_banner))
         .route_layer(middleware::from_fn(traced))
@@ -48,7 +50,7 @@ async fn register(shop: App, Json(user): Json<User>) -> Answer<StatusCode> {
 }
 
 async fn products(shop: App, Path(tenant): Path<Tenant>) -> Answer {
-    found(shop.product_list(tenant).await?)
+    found(shop.list(tenant).await?)
 }
 
 async fn product(shop: App, Path(key): Path<(Tenant, i64)>) -> Answer {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use seawall::{Client, Error, Keyspace, depends_on};
+use seawall::{Client, Error, Keyspace, depends_on, depends_on_tag};
+use seawall_tower::CacheLayer;
 
 use crate::database::{Database, Product, Tenant, User};
 use crate::failure::Failure;
@@ -14,14 +15,15 @@ pub(crate) struct Shop {
     pub(crate) users: Keyspace<String, User>,
     /// The compiler keeps a product's id from being taken for its tenant's, or read without it.
     pub(crate) products: Keyspace<(Tenant, i64), Product>,
-    product_lists: Keyspace<Tenant, Vec<Product>>,
+    lists: Keyspace<Tenant, Vec<Product>>,
+    pub(crate) pages: CacheLayer,
     pub(crate) banners: Keyspace<String, String>,
     pub(crate) loader: Database,
     writer: Database,
 }
 
 impl Shop {
-    pub(crate) fn new(client: Client, loader: &Database, writer: Database) -> Result<Self, Error> {
+    pub(crate) fn new(client: Client, loader: Database, writer: Database) -> Result<Self, Error> {
         // One database, so one limit for all that loads from it.
         let guard = client.guard("database").build()?;
 
@@ -33,44 +35,30 @@ impl Shop {
             .all_keys(move || scan.logins())
             .build()?;
 
-        let db = loader.clone();
         let products = client
             .keyspace::<(Tenant, i64), Product>("product")
             .guard(&guard)
             .validate(|&(_, id)| id > 0)
-            .loader(move |(tenant, id)| db.clone().product(tenant, id))
+            .loader_with(loader.clone(), Database::product)
             .tags(|&(tenant, _), _| vec![tag_of(tenant)])
             .build()?;
-
-        let product_lists = client
-            .keyspace::<Tenant, Vec<Product>>("product-list")
-            .guard(&guard)
-            .tags(|&tenant, _| vec![tag_of(tenant)])
-            .build()?;
-
-        let db = loader.clone();
-        let banners = client
-            .keyspace::<String, String>("banner")
-            .guard(&guard)
-            .loader(move |page| db.clone().banner(page))
-            .build()?;
+        let lists = client.keyspace("product-list").guard(&guard).build()?;
+        let pages = CacheLayer::new(client.keyspace("page"))?;
+        let banners = client.keyspace("banner").guard(&guard);
+        let banners = banners.loader_with(loader.clone(), Database::banner).build()?;
         banners.pin(HOME)?;
 
         client.check_config()?;
-        Ok(Self { client, users, products, product_lists, banners, loader: loader.clone(), writer })
+        Ok(Self { client, users, products, lists, pages, banners, loader, writer })
     }
 
     /// The list depends on each product that it shows, so invalidating a product is enough.
-    pub(crate) async fn product_list(
-        &self,
-        tenant: Tenant,
-    ) -> Result<Option<Arc<Vec<Product>>>, Error> {
-        let load = async || {
-            let list = self.loader.products(tenant).await?;
-            list.iter().flatten().for_each(|it| depends_on(&self.products, &(tenant, it.id)));
-            Ok::<_, sqlx::Error>(list)
-        };
-        self.product_lists.get_scoped(&tenant, load).await
+    #[seawall::cached(self.lists)]
+    pub(crate) async fn list(&self, tenant: Tenant) -> Result<Option<Arc<Vec<Product>>>, Failure> {
+        let list = self.loader.products(tenant).await?;
+        list.iter().flatten().for_each(|it| depends_on(&self.products, &(tenant, it.id)));
+        depends_on_tag(&tag_of(tenant));
+        Ok(list.map(Arc::new))
     }
 
     /// A new row needs an invalidation too. That adds it to the filter and ends a cached absence.
@@ -99,7 +87,7 @@ impl Shop {
         let mut transaction = self.writer.begin().await?;
         if transaction.put_product(tenant, &product).await? {
             // No list depends on a product that it has never shown.
-            changes.key(&self.product_lists, &tenant);
+            changes.key(&self.lists, &tenant);
         }
         let intent = changes.begin().await?;
         transaction.commit().await?;

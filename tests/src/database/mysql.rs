@@ -203,8 +203,8 @@ impl Database for MySql {
     }
 
     fn data(&self) -> PathBuf {
- self.directory.path().join("data")
-}
+        self.directory.path().join("data")
+    }
 
     async fn stop(&mut self) {
         kill_process(Pid::from_child(&self.process), Signal::TERM).expect("the server is running");

@@ -159,8 +159,8 @@ impl Database for Postgres {
     }
 
     fn data(&self) -> PathBuf {
- self.directory.path().join("data")
-}
+        self.directory.path().join("data")
+    }
 
     async fn stop(&mut self) {
         kill_process(Pid::from_child(&self.process), Signal::INT).expect("the server is running");

@@ -32,6 +32,8 @@ pub(crate) enum Form {
         bits: u32,
         is_signed: bool,
     },
+    /// `BOOLEAN`, which is a `tinyint(1)`. The service may read it as a `bool` or as a number.
+    Boolean,
     /// UTF-8, or bytes.
     Same,
     /// The log drops the zeros at the end of a `BINARY`.
@@ -98,6 +100,7 @@ impl Column {
         let integer =
             |bits| Form::Integer { bits, is_signed: !self.full_type.contains("unsigned") };
         let form = match (&*self.type_name, self.character_set.as_deref()) {
+            ("tinyint", _) if self.full_type == "tinyint(1)" => Form::Boolean,
             ("tinyint", _) => integer(8),
             ("smallint", _) => integer(16),
             ("mediumint", _) => integer(24),
@@ -133,7 +136,20 @@ impl Column {
 }
 
 impl Form {
-    pub(crate) fn cell(&self, value: &Value) -> Cell {
+    /// Each way in which the service may write the value.
+    pub(crate) fn cells(&self, value: &Value) -> Vec<Cell> {
+        if *self != Self::Boolean {
+            return vec![self.cell(value)];
+        }
+        match (Self::Integer { bits: 8, is_signed: true }).cell(value) {
+            Cell::Value(number) => {
+                vec![Cell::Value((number != b"0").to_string().into()), Cell::Value(number)]
+            }
+            other => vec![other],
+        }
+    }
+
+    fn cell(&self, value: &Value) -> Cell {
         let text = |text: String| Cell::Value(text.into());
         match (self, value) {
             (_, Value::NULL) => Cell::Null,

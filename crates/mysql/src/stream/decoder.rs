@@ -136,7 +136,15 @@ impl Decoder {
         has_begun: bool,
     ) -> Option<Commit<Position>> {
         let transaction = Transaction::new(Arc::clone(&self.rules), id);
-        let open = Open { transaction, gtid, time, has_begun, xa_id: None, heartbeat: None, redefines: false };
+        let open = Open {
+            transaction,
+            gtid,
+            time,
+            has_begun,
+            xa_id: None,
+            heartbeat: None,
+            redefines: false,
+        };
         self.open.replace(open).map(|unended| doubtful(unended.transaction))
     }
 
@@ -152,7 +160,7 @@ impl Decoder {
             Statement::Step | Statement::Harmless => {}
             Statement::Write => open.transaction.doubt_all(Cause::NoRows),
             Statement::Definition => {
- open.redefines = true;
+                open.redefines = true;
                 for (rule, layout) in layouts.iter().enumerate() {
                     let mut tables = [&layout.table]
                         .into_iter()

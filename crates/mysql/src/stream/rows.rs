@@ -1,6 +1,7 @@
 //! Reads the rows of an event: those of the rules' tables, of their parents, and of the slots.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::slice;
 
 use mysql_async::Value;
 use mysql_async::binlog::events::{RowsEventData, TableMapEvent};
@@ -132,18 +133,21 @@ impl RowChange {
         places.iter().any(differs)
     }
 
-    /// Those of the old row and of the new one.
+    /// Those of the old row and of the new one, in each way that the service may write them.
     fn cells(&self, columns: &[(usize, Form)]) -> impl Iterator<Item = Vec<Cell>> {
-        let cells = move |image: &Option<Image>| {
-            let cell = |(place, form): &(usize, Form)| match value(image, *place)
-                .or(value(&self.old, *place))
-            {
-                Some(BinlogValue::Value(value)) => form.cell(value),
-                _ => Cell::Unknown,
-            };
-            columns.iter().map(cell).collect()
+        let rows = move |image: &Option<Image>| {
+            columns.iter().fold(vec![Vec::new()], |rows, (place, form)| {
+                let cells = match value(image, *place).or(value(&self.old, *place)) {
+                    Some(BinlogValue::Value(value)) => form.cells(value),
+                    _ => vec![Cell::Unknown],
+                };
+                let longer = rows.iter().flat_map(|row| {
+                    cells.iter().map(|it| [&row[..], slice::from_ref(it)].concat())
+                });
+                longer.collect()
+            })
         };
-        [&self.old, &self.new].into_iter().filter(|image| image.is_some()).map(cells)
+        [&self.old, &self.new].into_iter().filter(|image| image.is_some()).flat_map(rows)
     }
 
     fn heartbeat(&self, slot: &str) -> Option<Beat> {

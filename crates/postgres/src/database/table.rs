@@ -173,7 +173,12 @@ impl Table {
         // The stream describes a partition's rows by its table, and so hides that watched columns are missing.
         let watched = rule.watched().filter(|_| self.is_partitioned).unwrap_or_default();
         for Part { name, identity, .. } in &self.parts {
-            let cause = match rule.columns().iter().chain(watched).find(|column| !identity.contains(column)) {
+            let cause = match rule
+                .columns()
+                .iter()
+                .chain(watched)
+                .find(|column| !identity.contains(column))
+            {
                 Some(column) => format!("the log lacks the old values of `{name}.{column}`"),
                 None if identity.is_empty() => format!("`{name}` has no replica identity"),
                 None => continue,

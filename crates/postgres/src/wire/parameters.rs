@@ -29,9 +29,13 @@ impl Parameters {
         let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
         // An `@` in a parameter does not end a login, although a password may have a `?` in it.
         let query_start = text.match_indices('?').map(|it| it.0).find(|at| {
-            text[at + 1..].split_once('=').is_some_and(|(name, _)| name.chars().all(|it| it.is_ascii_lowercase() || it == '_'))
+            text[at + 1..].split_once('=').is_some_and(|(name, _)| {
+                name.chars().all(|it| it.is_ascii_lowercase() || it == '_')
+            })
         });
-        let login_end = text[..text.find('/').into_iter().chain(query_start).min().unwrap_or(text.len())].rfind('@');
+        let login_end = text
+            [..text.find('/').into_iter().chain(query_start).min().unwrap_or(text.len())]
+            .rfind('@');
         let (login, rest) = login_end.map_or(("", text), |at| (&text[..at], &text[at + 1..]));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));

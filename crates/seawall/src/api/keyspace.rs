@@ -1,21 +1,26 @@
+#[cfg(feature = "derive")]
+pub mod attribute_access;
+#[cfg(feature = "__layer")]
+pub mod layer_access;
+
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::BoxFuture;
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use seawall_l1::{AnyValue, Front, Hit, Miss};
 
 use super::invalidator::sealed::Sealed;
-use super::typed::{erase, key_ids, lookup_of, value_of};
+use super::typed::{erase, key_ids, lookup_of, lookup_of_hit, value_of};
 use crate::answer::Answer;
 use crate::codec::typed;
 use crate::engine::KeyspaceEngine;
 use crate::error::BoxError;
 use crate::key::{AnyKey, id_of};
 use crate::read::{LocalLevel, OwnLoader, ScopedLoad};
-use crate::{Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Source, Stats, Warm};
+use crate::{Delivery, Error, Invalidator, Key, KeyTarget, Lookup, Mode, Stats, Warm};
 
 static CALLER_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
@@ -155,16 +160,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let slow = match self.hit(key) {
-            Ok(hit) => {
-                let (age, value) = (hit.age(), hit.value);
-                return Ok(Lookup {
-                    value,
-                    source: Source::L1,
-                    stale: false,
-                    is_unchecked: false,
-                    age,
-                });
-            }
+            Ok(hit) => return Ok(lookup_of_hit(hit)),
             Err(miss) => self.read(key.to_owned(), miss, None),
         };
         Ok(lookup_of(slow.await?))
@@ -210,6 +206,17 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         self.read_many(keys.into_iter().map(Q::to_owned).collect())
+    }
+
+    /// As [`get_many`](Self::get_many), and gives only the rows that exist, in order, or the first error.
+    pub fn get_existing<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> impl Future<Output = Result<Vec<Arc<V>>, Error>> + Send
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.get_many(keys).map(|all| all.into_iter().filter_map(Result::transpose).collect())
     }
 
     /// Invalidates the key and, where that is safe, caches `value` in its place.

@@ -56,6 +56,44 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
         self
     }
 
+    /// As [`loader`](Self::loader), and each call is given a clone of `state`, such as a pool of connections.
+    ///
+    /// ```
+    /// # #[derive(Clone)] struct Pool;
+    /// async fn find_name(pool: Pool, id: u64) -> std::io::Result<Option<String>> { Ok(None) }
+    ///
+    /// # fn run(client: seawall::Client, pool: Pool) -> Result<(), seawall::Error> {
+    /// let names = client.keyspace("name").loader_with(pool.clone(), find_name).build()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn loader_with<S, F, E>(
+        self,
+        state: S,
+        loader: impl Fn(S, K) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<Option<V>, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.loader(move |key| loader(state.clone(), key))
+    }
+
+    /// As [`batch_loader`](Self::batch_loader), and each call is given a clone of `state`.
+    pub fn batch_loader_with<S, F, I, E>(
+        self,
+        state: S,
+        loader: impl Fn(S, Vec<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<I, E>> + Send + 'static,
+        I: IntoIterator<Item = (K, V)>,
+        E: Into<BoxError>,
+    {
+        self.batch_loader(move |keys| loader(state.clone(), keys))
+    }
+
     /// Reads many rows in one call, which takes one permit from the origin guard. It serves
     /// `get_many`, warm-up and refreshes, and `get` too if there is no [`loader`](Self::loader).
     ///
@@ -380,6 +418,14 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
 
     with_keyspace_settings!(setters[blueprint.settings]);
     with_guard_settings!(setters[blueprint.limits]);
+
+    /// For `seawall-tower`. Unlike `absent_ttl`, it cannot conflict with a short `ttl`.
+    #[cfg(feature = "__layer")]
+    #[doc(hidden)]
+    pub fn __longest_absence(mut self, ttl: Duration) -> Self {
+        self.functions.longest_absence = ttl;
+        self
+    }
 
     /// Builds the keyspace, or names the setting that is wrong. It does no I/O.
     pub fn build(self) -> Result<Keyspace<K, V>, Error> {

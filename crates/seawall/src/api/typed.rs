@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use seawall_invalidation::Change;
-use seawall_l1::{AnyValue, Front};
+use seawall_l1::{AnyValue, Front, Hit};
 
 use crate::answer::Answer;
 use crate::engine::Instance;
@@ -15,7 +15,7 @@ use crate::filter::KeyIds;
 use crate::key::id_of;
 
 use crate::write::OpenIntent;
-use crate::{Delivery, Error, Key, Lookup};
+use crate::{Delivery, Error, Key, Lookup, Source};
 
 /// A loader's result, as the engine takes it.
 pub(super) fn erase<V: Send + Sync + 'static, E: Into<BoxError>>(
@@ -49,6 +49,12 @@ pub(super) fn value_of<V: Send + Sync + 'static>(
 pub(super) fn lookup_of<V: Send + Sync + 'static>(answer: Answer) -> Lookup<V> {
     let Answer { value, source, stale, is_unchecked, age, .. } = answer;
     Lookup { value: Front::typed(value), source, stale, is_unchecked, age }
+}
+
+#[inline]
+pub(super) fn lookup_of_hit<V>(hit: Hit<V>) -> Lookup<V> {
+    let (age, value) = (hit.age(), hit.value);
+    Lookup { value, source: Source::L1, stale: false, is_unchecked: false, age }
 }
 
 /// Runs a commit inside an intent, and returns what that commit returned.

@@ -58,6 +58,19 @@ impl Reads {
         self.read_part(vec![read], self.reader.start()).map(|mut answers| answers.remove(0)).boxed()
     }
 
+    /// Runs the loader under the guard. It does not look in the cache, and stores nothing.
+    #[cfg(feature = "__layer")]
+    pub(crate) fn read_apart(
+        &self,
+        key: AnyKey,
+        loader: OwnLoader,
+    ) -> BoxFuture<'_, Result<Answer, Error>> {
+        self.env.activity().note();
+        let (miss, route) =
+            (self.local.probe(&key.id()), Route::OriginOnly(crate::read::Store::Nowhere));
+        self.reader.read(Read { key, miss, loader: Some(loader), caller: None, route })
+    }
+
     /// Returns the answer for each place. All parts together have the deadline of one read.
     pub(crate) fn read_many<'a>(
         &'a self,
@@ -83,6 +96,11 @@ impl Reads {
                 answers.extend(places.into_iter().zip(self.read_part(reads, start).await));
             }
         })
+    }
+
+    #[cfg(feature = "derive")]
+    pub(crate) fn origin(&self) -> &crate::read::Origin {
+        self.reader.origin()
     }
 
     pub(crate) fn peek(&self, key: AnyKey) -> BoxFuture<'_, Result<Option<Answer>, Error>> {

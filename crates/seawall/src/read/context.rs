@@ -88,7 +88,7 @@ impl Context {
     pub(super) fn longest_life(&self, absent: bool) -> Duration {
         let settings = self.settings();
         let longest = match self.functions.ttl_for {
-            _ if absent => settings.absent_ttl(),
+            _ if absent => settings.absent_ttl().min(self.functions.longest_absence),
             Some(_) => Duration::MAX,
             None => settings.ttl,
         };

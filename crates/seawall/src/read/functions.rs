@@ -39,6 +39,8 @@ pub(crate) struct Functions {
     pub(crate) reloader: Option<Reloader>,
     pub(crate) fallback: Option<Fallback>,
     pub(crate) ttl_for: Option<OfEntry<Duration>>,
+    /// A ceiling on the life of an absence, below `absent_ttl`.
+    pub(crate) longest_absence: Duration,
     pub(crate) tags: Option<TagsOf>,
     /// The hash of a key's partition.
     pub(crate) partition_of: Option<OfKey<u64>>,
@@ -55,6 +57,8 @@ pub(crate) struct OwnLoader {
     /// It runs no code of the user's until it is polled. The lock only makes it `Sync`.
     loading: Mutex<Loading>,
     caller: Option<Arc<ScopedCaller>>,
+    /// Its caller may hold something, such as a connection, that another caller's load is waiting for.
+    may_rescue: bool,
 }
 
 /// What the caller of `get_scoped` and its flight tell each other, besides the load.
@@ -67,7 +71,17 @@ pub(super) struct ScopedCaller {
 
 impl OwnLoader {
     pub(crate) fn new(loading: Loading) -> Self {
-        Self { loading: Mutex::new(loading), caller: None }
+        Self { loading: Mutex::new(loading), caller: None, may_rescue: true }
+    }
+
+    /// For a caller that holds nothing, and so can wait for another's load however long that takes.
+    #[cfg(feature = "__layer")]
+    pub(crate) fn patient(self) -> Self {
+        Self { may_rescue: false, ..self }
+    }
+
+    pub(super) fn may_rescue(&self) -> bool {
+        self.may_rescue
     }
 
     pub(super) fn scoped(self, caller: Arc<ScopedCaller>) -> Self {
@@ -111,6 +125,7 @@ impl Functions {
             reloader: None,
             fallback: None,
             ttl_for: None,
+            longest_absence: Duration::MAX,
             tags: None,
             partition_of: None,
             validate: None,

@@ -6,6 +6,7 @@ mod gate;
 mod good_keys;
 mod waiting;
 
+use std::error::Error as StdError;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -32,7 +33,7 @@ use super::flight::{Outcome, Stage};
 use super::functions::Loaded;
 use super::leader::{L2State, Leader};
 use super::nested::{LoadChain, Nesting};
-use super::scoped::Abandoned;
+use super::scoped::{Abandoned, KeptError};
 use super::tracker::Tracker;
 
 use crate::observe::{Ending, Spans};
@@ -297,12 +298,10 @@ impl Origin {
                     }
                     Err(error) => error,
                 };
-                let judge = functions
-                    .is_origin_failure
-                    .as_ref()
-                    .or(self.shared_guard().is_origin_failure());
-                let is_failure = judge.is_none_or(|it| it.0(&*error));
-                let nested = chain.read_behind(&*error);
+                let (is_failure, nested) = match error.downcast_ref::<KeptError>() {
+                    Some(kept) => (kept.is_failure, kept.nested.clone()),
+                    None => (self.is_failure(&*error), chain.read_behind(&*error)),
+                };
                 is_a_partitions = nested.is_some() && chain.has_failed_partition();
                 Error::of_loader(is_failure, error, nested)
             }
@@ -318,6 +317,12 @@ impl Origin {
         }
         self.shared_guard().send_canary_if_wanted();
         Ok(vec![Err(error); group.len()])
+    }
+
+    /// Whether a loader's error means that the origin is in trouble.
+    pub(crate) fn is_failure(&self, error: &(dyn StdError + Send + Sync + 'static)) -> bool {
+        let own = self.context.functions.is_origin_failure.as_ref();
+        own.or(self.shared_guard().is_origin_failure()).is_none_or(|it| it.0(error))
     }
 
     /// An error that takes this long is mostly a driver's own timeout, and no bad key.

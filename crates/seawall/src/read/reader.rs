@@ -180,6 +180,11 @@ impl Reader {
         all.await
     }
 
+    #[cfg(feature = "derive")]
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     pub(crate) fn start(&self) -> Start {
         let (settings, command_timeout) = (self.context.settings(), self.context.command_timeout);
         let wait_until = deadline_after(settings.max_wait);
@@ -362,7 +367,12 @@ impl Reader {
     fn wait_for(&self, waiter: &Waiter, read: &Reading) -> impl Future<Output = Waited> {
         let Self { context, local, lookup, launcher, origin, .. } = self;
         let around = Surroundings { context, local, lookup, launcher, origin };
-        waiter.wait(around, &read.key, read.start.end, read.loader.is_some())
+        waiter.wait(
+            around,
+            &read.key,
+            read.start.end,
+            read.loader.as_ref().is_some_and(OwnLoader::may_rescue),
+        )
     }
 
     /// Runs the read's own loader beside a load that looks stuck, and gives that load's other waiters the

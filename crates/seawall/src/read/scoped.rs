@@ -39,6 +39,32 @@ impl fmt::Display for Abandoned {
 
 impl StdError for Abandoned {}
 
+/// Stands in for a loader's error that its own caller keeps, with what the flight needs to know of that.
+#[derive(Debug)]
+pub(crate) struct KeptError {
+    text: String,
+    pub(super) is_failure: bool,
+    /// The error of the loader's own read, if that is what it failed with.
+    pub(super) nested: Option<Error>,
+}
+
+impl KeptError {
+    /// To be called in the loader.
+    #[cfg(feature = "derive")]
+    pub(crate) fn new(error: &(dyn StdError + 'static), is_failure: bool) -> Self {
+        let nested = Nesting::current().and_then(|it| it.chain().read_behind(error));
+        Self { text: error.to_string(), is_failure, nested }
+    }
+}
+
+impl fmt::Display for KeptError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl StdError for KeptError {}
+
 /// The flight's request to run the loader.
 struct Call {
     nesting: Nesting,

@@ -47,8 +47,8 @@ async fn an_update_through_one_copy_is_read_through_the_other() {
 
     assert_eq!(a.put(KETTLE, json!({ "name": "Kettle", "cents": 3000 })).await, 204);
     assert_eq!(a.read(KETTLE).await["cents"], 3000);
-    until_shown(b, KETTLE, "/cents", json!(3000)).await;
-    until_shown(b, LIST, "/0/cents", json!(3000)).await;
+    assert_eq!(b.read(KETTLE).await["cents"], 3000);
+    assert_eq!(b.read(LIST).await[0]["cents"], 3000);
 
     assert_eq!(b.post("/tenants/1/discount", json!({ "percent": 50 })).await, 204);
     assert_eq!(b.read(TEAPOT).await["cents"], 900);

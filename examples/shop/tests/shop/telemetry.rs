@@ -20,8 +20,8 @@ async fn metrics_count_reads_by_where_they_were_answered() {
     for _ in 0..5 {
         shop.read("/tenants/1/products/1").await;
     }
-    assert_eq!(shop.metric(&["seawall_reads_total", "\"product\""]).await, 5.0);
-    assert!(shop.metric(&["seawall_reads_total", "\"product\"", "\"l1\""]).await > 0.0);
+    assert_eq!(shop.metric(&["seawall_reads_total", "\"page\""]).await, 5.0);
+    assert!(shop.metric(&["seawall_reads_total", "\"page\"", "\"l1\""]).await > 0.0);
     assert_eq!(shop.metric(&["seawall_loads_total", "\"product\""]).await, 1.0);
 }
 

@@ -185,7 +185,14 @@ async fn a_database_that_is_put_back_to_a_snapshot_costs_a_clear<D: Database>() 
     let snapshot = TempDir::new().unwrap();
     let copy = |from: &Path, to: &Path| {
         let _ = std::fs::remove_dir_all(to);
-        assert!(std::process::Command::new("cp").arg("-pR").args([from, to]).status().unwrap().success());
+        assert!(
+            std::process::Command::new("cp")
+                .arg("-pR")
+                .args([from, to])
+                .status()
+                .unwrap()
+                .success()
+        );
     };
     stage.database.stop().await;
     copy(&stage.database.data(), &snapshot.path().join("data"));

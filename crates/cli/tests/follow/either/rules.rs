@@ -104,7 +104,8 @@ async fn deployments_with_their_own_redis_or_their_own_rules_are_all_invalidated
     stage.write_rules(&USER_RULE.replace("\"user\"", "\"profile\""));
     let with_other_rules = stage.start_follower();
     with_other_rules.logs("clearing").await;
-    let has_reports = async || stage.redis.command(["HEXISTS", REPORTS, "seawall_shop__3"]).await.integer() == 1;
+    let has_reports =
+        async || stage.redis.command(["HEXISTS", REPORTS, "seawall_shop__3"]).await.integer() == 1;
     eventually("the other rules have a report", PATIENCE, has_reports).await;
     let standby = stage.start_follower();
     standby.logs("standing by").await;

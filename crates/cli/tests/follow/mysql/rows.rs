@@ -51,10 +51,10 @@ async fn a_value_of_each_allowed_type_gives_the_key_that_rust_writes() {
         d enum('calm', 'it''s') NOT NULL, e char(5) COLLATE utf8mb4_bin NOT NULL,
         f varchar(9) CHARACTER SET latin1 COLLATE latin1_bin NOT NULL, g date NOT NULL,
         h tinyint unsigned NOT NULL, i varbinary(4) NOT NULL, j char(200) COLLATE utf8mb4_bin NOT NULL,
-        k json, l decimal(9, 2), m datetime(3), n time(2), o bit(9), p set('x', 'y'), q point, r year)";
+        k json, l decimal(9, 2), m datetime(3), n time(2), o bit(9), p set('x', 'y'), q point, r year, s boolean NOT NULL)";
     let rules = "[[table]]\nname = 'things'\nkeys = [
         { keyspace = 'first', columns = ['a', 'b', 'c', 'd', 'e'] },
-        { keyspace = 'second', columns = ['f', 'g', 'h', 'i', 'j'] }]";
+        { keyspace = 'second', columns = ['f', 'g', 'h', 'i', 'j'] }, { keyspace = 'flag', columns = ['s'] }]";
     let (stage, _follower) = Stage::followed(schema, rules).await;
     let mut id = [0u8; 16];
     id[0] = 0xab;
@@ -65,14 +65,18 @@ async fn a_value_of_each_allowed_type_gives_the_key_that_rust_writes() {
     firsts.fill(&[first, other_first]).await;
     seconds.fill(&[second, other_second]).await;
 
+    let flags = stage.shelf("flag");
+    flags.fill(&["true", "1", "false"]).await;
+
     let row =
         "-5, 18446744073709551615, x'ab', 'it''s', 'ab ', 'café€', '2024-02-29', 200, x'00ff', 'é',
-        '{\"a\": [1.5]}', -1.25, NOW(), '10:00:00.5', 257, 'x,y', POINT(1, 2), 2024";
+        '{\"a\": [1.5]}', -1.25, NOW(), '10:00:00.5', 257, 'x,y', POINT(1, 2), 2024, TRUE";
     stage.database.sql(&format!("SET NAMES utf8mb4; INSERT INTO things VALUES ({row})")).await;
     stage.next_heartbeat().await;
 
     assert_eq!(firsts.gone([first, other_first]).await, [first]);
     assert_eq!(seconds.gone([second, other_second]).await, [second]);
+    assert_eq!(flags.gone(["true", "1", "false"]).await, ["true", "1"]);
 }
 
 #[tokio::test]

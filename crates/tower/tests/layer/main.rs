@@ -1,0 +1,7 @@
+//! The layer in front of axum's handlers.
+
+mod bodies;
+mod failures;
+mod pages;
+mod privacy;
+mod site;
