@@ -5,6 +5,7 @@ mod avalanche;
 mod basics;
 mod batches;
 mod breakdown;
+mod buses;
 mod deployments;
 mod freshness;
 mod instance;

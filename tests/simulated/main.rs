@@ -2,6 +2,7 @@
 
 mod attribute;
 mod bursts;
+mod buses;
 mod deadlines;
 mod dependencies;
 mod diagnosis;

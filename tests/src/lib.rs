@@ -7,6 +7,7 @@
 //! | have an address where nothing listens yet | [`ReservedAddress`] |
 //! | start, crash, restart or replicate a database, and run SQL on it | [`Database`] |
 //! | slow down, stall or redirect the traffic of a database | [`Tunnel`] |
+//! | start, kill or restart NATS | [`Nats`] |
 //! | use TLS | [`Certificates`] |
 //! | run Sentinel or Cluster, fail over and reshard | [`Deployment`], [`on_every_topology!`] |
 //! | cut off, delay or silence one client, or hold one of its commands | [`Link`], [`Proxied`] |
@@ -28,6 +29,7 @@ mod hold;
 mod link;
 #[cfg(doctest)]
 mod manual;
+mod nats;
 mod origin;
 #[cfg(test)]
 mod self_tests;
@@ -44,6 +46,7 @@ pub use database::{MySql, Pool};
 pub use deployment::{Deployment, DeploymentBuilder, Migration, Proxied, Topology, slot_of};
 pub use hold::Hold;
 pub use link::{Link, Traffic, Tunnel};
+pub use nats::Nats;
 pub use origin::{Behaviour, Load, Origin, OriginError, Row};
 pub use server::{Server, ServerBuilder, redis_cli, redis_server};
 pub use size::small_or_full;

@@ -8,6 +8,7 @@ mod drill;
 mod follow;
 mod install;
 mod mysql;
+mod nats;
 mod package;
 mod postgres;
 mod released;

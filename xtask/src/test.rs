@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::mysql::MySqlChoice;
+use crate::nats::NatsChoice;
 use crate::postgres::PostgresChoice;
 use crate::run::{cargo, run};
 use crate::server::ServerChoice;
@@ -19,6 +20,8 @@ pub(crate) struct Test {
     postgres: PostgresChoice,
     #[command(flatten)]
     mysql: MySqlChoice,
+    #[command(flatten)]
+    nats: NatsChoice,
     /// Run the long scenarios at their full size
     #[arg(long)]
     full: bool,
@@ -36,6 +39,7 @@ impl Test {
         let newest = self.postgres.find_or_install_newest()?;
         test.env("POSTGRES_BIN", &postgres.bin);
         test.envs(newest.iter().map(|newest| ("NEWEST_POSTGRES_BIN", &newest.bin)));
+        test.env("NATS_SERVER", self.nats.find_or_install()?);
         test.env("MYSQL_SERVER", self.mysql.find_or_install()?);
         if self.full {
             test.env("SEAWALL_TEST_FULL_SIZE", "1");

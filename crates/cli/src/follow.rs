@@ -24,6 +24,9 @@ pub(crate) struct Follow {
     /// The TOML file that says which keys and tags each table's rows stand behind
     #[arg(long, env = "SEAWALL_RULES", value_name = "FILE")]
     rules: PathBuf,
+    /// The service's bus, if it has that in place of Redis: a nats:// or postgres:// URL
+    #[arg(long, env = "SEAWALL_BUS", hide_env_values = true, value_name = "URL")]
+    bus: Option<String>,
     /// Print the SQL that prepares the database. It connects to nothing, and takes PostgreSQL unless
     /// the URL says otherwise
     #[arg(long)]
@@ -51,7 +54,10 @@ impl Job for Follow {
             return io::stdout().write_all(sql.as_bytes()).context("cannot write the SQL");
         };
         log_to_stderr();
-        let client = self.target.require_url()?.client().build().await?;
+        let client = match &self.bus {
+            Some(url) => self.target.client_on_bus(url)?.build().await?,
+            None => self.target.require_url()?.client().build().await?,
+        };
         if self.remove {
             Follower::remove(&client, &database, rules).await?;
             tracing::info!("removed the slot. What the printed SQL has set up is still there");

@@ -63,7 +63,10 @@ impl Target {
 
     /// For a command that needs no Redis in one of its modes.
     pub(crate) fn require_url(&self) -> Result<&Self> {
-        ensure!(!self.redis.is_empty(), "give the Redis URL as `--redis` or in SEAWALL_REDIS");
+        ensure!(
+            !self.redis.is_empty(),
+            "give the Redis URL as `--redis` or in SEAWALL_REDIS, or a bus as `--bus`"
+        );
         Ok(self)
     }
 
@@ -94,6 +97,29 @@ impl Target {
         };
         let (namespace, instance) = (self.namespace(), fastrand::u64(1..));
         Ok(L2::connect_unprobed(&namespace, instance, settings, Arc::new(Unobserved)).await?)
+    }
+
+    /// As [`client`](Self::client), for a service that has a bus.
+    #[cfg_attr(
+        not(any(feature = "postgres", feature = "nats")),
+        expect(unused_variables, reason = "no driver")
+    )]
+    pub(crate) fn client_on_bus(&self, url: &str) -> Result<ClientBuilder> {
+        ensure!(self.redis.is_empty(), "give either `--redis` or `--bus`");
+        let client = Client::builder(&self.namespace)
+            .connect_timeout(self.timeout)
+            .command_timeout(self.timeout);
+        match url
+            .split_once("://")
+            .map_or(url.contains('='), |(scheme, _)| scheme.contains("postgres"))
+        {
+            #[cfg(feature = "postgres")]
+            true => Ok(client.bus(seawall_postgres::PostgresBus::new(url)?)),
+            #[cfg(feature = "nats")]
+            false => Ok(client.bus(seawall_nats::NatsBus::new(url)?)),
+            #[allow(unreachable_patterns, reason = "both features may be on")]
+            _ => Err(anyhow!("this command was built without the feature for that bus")),
+        }
     }
 
     /// A client like the service's own.

@@ -50,7 +50,8 @@ impl Parse for Options {
 pub(crate) fn wrap(options: Options, mut function: ItemFn) -> Result<TokenStream> {
     let signature = &function.sig;
     if signature.asyncness.is_none() {
-        return Err(Error::new(signature.fn_token.span, "a cached function must be `async`"));
+        let message = "a cached function must be `async`. Under `#[async_trait]`, call a cached method of the type itself";
+        return Err(Error::new(signature.fn_token.span, message));
     }
     let ReturnType::Type(_, result) = &signature.output else {
         return Err(Error::new(signature.ident.span(), "a cached function must return a `Result`"));
@@ -92,6 +93,23 @@ fn key_of(Options { skipped, key, .. }: &Options, function: &ItemFn) -> Result<T
         return Err(Error::new(
             unknown.span(),
             format!("the function has no argument `{unknown}`"),
+        ));
+    }
+    let generics = &function.sig.generics;
+    let parameters = generics
+        .type_params()
+        .map(|it| &it.ident)
+        .chain(generics.const_params().map(|it| &it.ident));
+    let uses = arguments
+        .iter()
+        .map(|(_, ty)| ty.to_token_stream())
+        .chain(key.iter().map(Expr::to_token_stream));
+    if let Some(unused) =
+        parameters.into_iter().find(|it| !uses.clone().any(|tokens| mentions(tokens, it)))
+    {
+        return Err(Error::new(
+            unused.span(),
+            format!("calls with another `{unused}` would share a key: name it in `key`"),
         ));
     }
     arguments.retain(|(name, _)| !skipped.contains(name));

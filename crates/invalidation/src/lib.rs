@@ -4,6 +4,7 @@
 //! It knows neither Redis nor the cache. This crate is a part of `seawall` and has no stable
 //! interface of its own.
 
+mod bus_message;
 mod change;
 mod dependency;
 mod id;
@@ -11,11 +12,13 @@ mod intents;
 mod journal;
 mod line;
 mod notice;
+mod peers;
 mod position;
 mod relay;
 mod subscription;
 mod timing;
 
+pub use bus_message::{BusMessage, MessageKind, Note};
 pub use change::{Change, Clear, Extent, Scope};
 pub use dependency::{Dependency, DependencySet, family_tag, tag_families};
 #[cfg(feature = "__simulation")]
@@ -25,9 +28,10 @@ pub use intents::OpenIntents;
 pub use journal::{Checkpoint, Journal, Receipt, Replayer, Round, Selection, WriteState};
 pub use line::{Event, Line, NOBODY};
 pub use notice::{Batch, Notice, Unreadable};
+pub use peers::{Heard, Peers};
 pub use position::{Page, Position, Pulled, Restore};
 pub use relay::{Claim, Coverage, Relay, RelayReport};
-pub use subscription::{Bus, BusError, Feed, Listener, listen};
+pub use subscription::{Feed, Listener, PubSub, PubSubError, listen};
 #[cfg(feature = "__simulation")]
 pub use timing::shorten_sweep;
 pub use timing::{

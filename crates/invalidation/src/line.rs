@@ -54,7 +54,7 @@ impl Event {
         }
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let with_intent = |text: &str| {
             let (intent, change) = text.split_once(' ')?;
             u64::from_str_radix(intent, 16).ok().zip(Change::parse(change))

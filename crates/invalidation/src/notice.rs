@@ -1,10 +1,10 @@
-//! The messages on the bus, which `docs/formats.md` describes.
+//! The messages on Redis's pub/sub, which `docs/formats.md` describes.
 
 use bytes::Bytes;
 
 use crate::{Change, Line};
 
-/// A message on the bus.
+/// A message on Redis's pub/sub.
 #[derive(Clone, PartialEq, Eq)]
 #[cfg_attr(test, derive(Debug))]
 pub enum Notice {

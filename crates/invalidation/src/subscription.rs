@@ -24,9 +24,9 @@ const SILENCE: [Duration; 2] = [Duration::from_millis(1800), Duration::from_mill
 const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(100);
 const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
-/// Why the bus cannot be used.
+/// Why pub/sub cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum BusError {
+pub enum PubSubError {
     /// The server is away.
     Outage(String),
     /// The server answers, and says no.
@@ -35,12 +35,12 @@ pub enum BusError {
 
 /// A publish/subscribe channel that all instances share.
 #[async_trait]
-pub trait Bus: Send + Sync {
+pub trait PubSub: Send + Sync {
     /// Subscribes to the notices and to this instance's echoes, to both or neither.
-    async fn subscribe(&self) -> Result<Box<dyn Feed>, BusError>;
+    async fn subscribe(&self) -> Result<Box<dyn Feed>, PubSubError>;
 
     /// Publishes a message to this instance alone.
-    async fn echo(&self, message: Bytes) -> Result<(), BusError>;
+    async fn echo(&self, message: Bytes) -> Result<(), PubSubError>;
 }
 
 /// The messages of one subscription, in order.
@@ -65,31 +65,31 @@ pub trait Listener: Send + Sync {
     fn echo(&self, sent: Instant, is_next: bool);
 
     /// The subscription has failed.
-    fn lost(&self, cause: &BusError);
+    fn lost(&self, cause: &PubSubError);
 }
 
 /// Listens for ever as the instance `own_id`, and subscribes again whenever that fails. Echoes are sent
 /// at whole intervals from `epoch`.
 pub async fn listen(
-    bus: &dyn Bus,
+    pub_sub: &dyn PubSub,
     listener: &dyn Listener,
     own_id: u64,
     epoch: Instant,
 ) -> Infallible {
     let echoes = Echoes { own_id, start: epoch, count: 0.into(), failure: None.into() };
     loop {
-        let cause = match bus.subscribe().await {
+        let cause = match pub_sub.subscribe().await {
             Ok(mut feed) => tokio::select! {
                 biased;
                 cause = echoes.follow(&mut *feed, listener) => cause,
-                never = echoes.keep_sending(bus) => match never {},
+                never = echoes.keep_sending(pub_sub) => match never {},
             },
             Err(cause) => cause,
         };
         listener.lost(&cause);
         let pause = match cause {
-            BusError::Outage(_) => RETRY_AFTER_OUTAGE,
-            BusError::Refused(_) => RETRY_AFTER_REFUSAL,
+            PubSubError::Outage(_) => RETRY_AFTER_OUTAGE,
+            PubSubError::Refused(_) => RETRY_AFTER_REFUSAL,
         };
         sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
     }
@@ -100,22 +100,22 @@ struct Echoes {
     start: Instant,
     count: AtomicU64,
     /// Why the latest could not be sent.
-    failure: Mutex<Option<BusError>>,
+    failure: Mutex<Option<PubSubError>>,
 }
 
 impl Echoes {
-    async fn keep_sending(&self, bus: &dyn Bus) -> Infallible {
+    async fn keep_sending(&self, pub_sub: &dyn PubSub) -> Infallible {
         loop {
             let (number, sent) = (self.count.fetch_add(1, Relaxed), self.start.elapsed());
             let failure =
-                bus.echo(Notice::echo(self.own_id, number, sent.as_micros() as u64)).await;
+                pub_sub.echo(Notice::echo(self.own_id, number, sent.as_micros() as u64)).await;
             *self.failure.lock() = failure.err();
             sleep(until_next_tick(self.start.elapsed(), ECHO_EVERY)).await;
         }
     }
 
     /// Passes on what the feed brings until it ends or falls silent.
-    async fn follow(&self, feed: &mut dyn Feed, listener: &dyn Listener) -> BusError {
+    async fn follow(&self, feed: &mut dyn Feed, listener: &dyn Listener) -> PubSubError {
         let mut expected = None;
         loop {
             let next = match timeout(SILENCE[0], feed.next()).await {
@@ -124,10 +124,10 @@ impl Echoes {
             };
             let message = match next {
                 Ok(Some(message)) => message,
-                Ok(None) => return BusError::Outage("the subscription was closed".into()),
+                Ok(None) => return PubSubError::Outage("the subscription was closed".into()),
                 Err(_) => {
                     let Some(cause) = self.failure.lock().take() else {
-                        return BusError::Outage("its test messages do not come back".into());
+                        return PubSubError::Outage("its test messages do not come back".into());
                     };
                     // No echo was sent, so the silence says nothing about the feed. It may still
                     // bring notices, and a new one would miss those in between.

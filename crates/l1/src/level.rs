@@ -1,5 +1,6 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use seawall_policy::{Joined, Moment};
 
@@ -386,6 +387,11 @@ impl<P> L1<P> {
     /// Counts every verified entry as checked at that moment.
     pub fn vouch_for_verified(&self, checked_at: Moment) {
         self.versions.vouch(checked_at);
+    }
+
+    /// As in its [`Terms`].
+    pub fn trust_for(&self) -> Duration {
+        self.terms.trusted_until(Moment::PAST).since(Moment::PAST)
     }
 
     /// How often the level has been [unverified](Self::unverify).

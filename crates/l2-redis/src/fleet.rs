@@ -5,7 +5,7 @@ mod members;
 mod overrides;
 mod statuses;
 
-pub use self::followers::{Followers, Report, SlotClaim};
+pub use self::followers::{FollowerNotes, Followers, Report, SlotClaim};
 pub use self::members::{Allotment, Claim, Memberships};
 pub use self::overrides::{Override, Overrides, StoredOverrides};
 pub use self::statuses::{Status, Statuses};

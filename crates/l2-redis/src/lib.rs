@@ -17,12 +17,12 @@ use std::sync::Arc;
 pub use cache::{
     Appended, Beat, Begun, Body, Build, Caller, ChangeLists, Content, Depends, Entries, Filters,
     Flaw, KeyNames, LEASE, Lease, LeaseReply, LeaseUpdate, ListCheck, ListMark, LiveFilter, Log,
-    LogState, PeekedRecord, RECORD_MAX_AGE, Raw, Record, Records, RedisBus, Requirement, Role,
+    LogState, PeekedRecord, RECORD_MAX_AGE, Raw, Record, Records, RedisPubSub, Requirement, Role,
     Seen, Stamp, StoreTerms, SweepStep, Vanished, Voids, Watermarks, escape, is_plain, slot_tag,
 };
 pub use fleet::{
-    Allotment, Claim, Followers, Memberships, Override, Overrides, Report, SlotClaim, Status,
-    Statuses, StoredOverrides,
+    Allotment, Claim, FollowerNotes, Followers, Memberships, Override, Overrides, Report,
+    SlotClaim, Status, Statuses, StoredOverrides,
 };
 use transport::{Command, ConnectError, ConnectSettings, Fault, Observer, Redis};
 
@@ -37,7 +37,7 @@ struct Parts {
     log: Log,
     change_lists: ChangeLists,
     filters: Filters,
-    bus: RedisBus,
+    bus: RedisPubSub,
     watermarks: Watermarks,
     followers: Followers,
     memberships: Memberships,
@@ -54,7 +54,7 @@ impl L2 {
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
         let l2 = Self::connect_unprobed(namespace, instance, settings, observer).await?;
-        if let Err(Fault::Refused(why)) = l2.bus().probe().await {
+        if let Err(Fault::Refused(why)) = l2.pub_sub().probe().await {
             return Err(ConnectError::Refused(format!(
                 "this Redis user must be allowed to run scripts, and to use the keys and the \
                  channels `{namespace}:*`: {why}"
@@ -85,7 +85,7 @@ impl L2 {
             log: Log::new(redis.clone(), namespace, instance),
             change_lists: ChangeLists::new(redis.clone(), namespace),
             filters: Filters::new(redis.clone()),
-            bus: RedisBus::new(redis.clone(), namespace, instance),
+            bus: RedisPubSub::new(redis.clone(), namespace, instance),
             watermarks: Watermarks::new(redis.clone(), namespace),
             memberships: Memberships::new(redis.clone(), namespace, instance),
             overrides: Overrides::new(redis.clone(), namespace),
@@ -121,7 +121,7 @@ impl L2 {
     }
 
     /// The channel for notices.
-    pub fn bus(&self) -> &RedisBus {
+    pub fn pub_sub(&self) -> &RedisPubSub {
         &self.0.bus
     }
 

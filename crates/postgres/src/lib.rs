@@ -20,6 +20,8 @@
 //! The command `seawall follow` runs the same follower as a process of its own. The manual's page
 //! `docs/following.md` has the set-up, and [`seawall_follow`] says how a follower works and when it clears.
 //!
+//! [`PostgresBus`] lets a service without Redis share its invalidations through the database.
+//!
 //! # Tables
 //!
 //! Names are as the catalogue has them, with their case, and the default schema is `public`. For a
@@ -52,6 +54,7 @@
 //! - A partition that is attached and detached again before a follower looks is not seen.
 //! - Any role can forge a heartbeat, and so cause a clear.
 
+mod bus;
 mod database;
 mod source;
 mod sql;
@@ -60,6 +63,7 @@ mod wire;
 
 pub use seawall_follow::{Error, ErrorKind, Finding};
 
+pub use self::bus::PostgresBus;
 pub use self::source::Postgres;
 
 /// Follows a PostgreSQL database.

@@ -1,4 +1,4 @@
-//! What stands behind the process: Redis, or nothing.
+//! What stands behind the process: Redis, a bus, or nothing.
 //!
 //! This is the only module that imports `seawall-l2-redis`. Code that needs the store asks
 //! [`Backend::l2`] for it.
@@ -18,17 +18,20 @@ pub(crate) use seawall_l2_redis::transport::{
     Provided, Provider, ReadOptions, Slots,
 };
 pub(crate) use seawall_l2_redis::{
-    Allotment, Appended, Beat, Begun, Body, Build, Caller, Claim, Content, Depends, Flaw, KeyNames,
-    L2, LEASE, Lease, LeaseReply, LeaseUpdate, ListCheck, ListMark, LiveFilter, Log, LogState,
-    Override, RECORD_MAX_AGE, Raw, Record, Requirement, Role, Seen, Stamp, StoreTerms,
-    StoredOverrides, SweepStep, Voids, escape, is_plain, slot_tag,
+    Allotment, Appended, Beat, Begun, Body, Build, Caller, Claim, Content, Depends, Flaw,
+    FollowerNotes, KeyNames, L2, LEASE, Lease, LeaseReply, LeaseUpdate, ListCheck, ListMark,
+    LiveFilter, Log, LogState, Override, RECORD_MAX_AGE, Raw, Record, Requirement, Role, Seen,
+    Stamp, StoreTerms, StoredOverrides, SweepStep, Voids, escape, is_plain, slot_tag,
 };
 
+use crate::bus::BusLink;
 use crate::{Error, ErrorKind};
 
+#[derive(Clone)]
 pub(crate) enum Backend {
     /// The process is the whole fleet.
     Alone,
+    Bus(Arc<BusLink>),
     Redis(L2),
 }
 
@@ -54,9 +57,18 @@ impl Backend {
     /// The store that the instances share.
     pub(crate) fn l2(&self) -> Option<&L2> {
         match self {
-            Self::Alone => None,
+            Self::Alone | Self::Bus(_) => None,
             Self::Redis(l2) => Some(l2),
         }
+    }
+
+    pub(crate) fn bus(&self) -> Option<&Arc<BusLink>> {
+        if let Self::Bus(bus) = self { Some(bus) } else { None }
+    }
+
+    /// Whether there are no other instances.
+    pub(crate) fn is_alone(&self) -> bool {
+        matches!(self, Self::Alone)
     }
 
     /// The state of each server.
@@ -67,11 +79,12 @@ impl Backend {
     /// Whether every server answers.
     pub(crate) fn is_reachable(&self) -> bool {
         self.nodes().iter().all(|node| node.reachable)
+            && self.bus().is_none_or(|it| it.problem().is_none())
     }
 
     /// Whether every server answers and takes writes.
     pub(crate) fn is_writable(&self) -> bool {
-        self.nodes().iter().all(|node| node.reachable && node.writable)
+        self.is_reachable() && self.nodes().iter().all(|node| node.writable)
     }
 
     /// Ends every connection.

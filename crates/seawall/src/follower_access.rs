@@ -6,9 +6,11 @@ use std::time::Duration;
 
 pub use seawall_invalidation::{Change, Clear, Extent, Scope, family_tag, tag_families};
 
-use crate::backend::{KeyNames, L2, redis_error};
+use crate::backend::{FollowerNotes, KeyNames, L2, redis_error};
 pub use crate::backend::{Report, SlotClaim};
+use crate::bus::BusLink;
 use crate::engine::Instance;
+use crate::error::require;
 pub use crate::write::Receipt;
 use crate::write::{OpenIntent, Write};
 use crate::{Error, Key};
@@ -51,7 +53,7 @@ impl Access {
         self.0.writer().env().check_open()
     }
 
-    /// Whether every node answers and takes writes.
+    /// Whether the bus or every node answers and takes writes.
     pub fn is_writable(&self) -> bool {
         self.0.writer().backend().is_writable()
     }
@@ -77,7 +79,7 @@ impl Access {
         self.0.writer().journal().pending_bytes()
     }
 
-    /// Whether Redis has a record of the keyspace, as it has of any that is in use.
+    /// Whether Redis has a record of the keyspace, as it has of any that is in use. A bus cannot tell.
     pub async fn knows(&self, keyspace: &str) -> Result<bool, Error> {
         let names = KeyNames::new(self.namespace(), keyspace);
         Ok(self.l2()?.records().peek(&names).await.map_err(redis_error)?.is_some())
@@ -85,33 +87,63 @@ impl Access {
 
     /// The latest report of each slot.
     pub async fn reports(&self) -> Result<BTreeMap<String, Report>, Error> {
-        let reports = self.l2()?.followers().read().await.map_err(redis_error)?;
+        let reports = match self.bus()? {
+            Some(bus) => FollowerNotes::reports(&bus.notes()),
+            None => self.l2()?.followers().read().await.map_err(redis_error)?,
+        };
         Ok(reports.into_iter().filter_map(|(slot, report)| Some((slot, report?))).collect())
     }
 
     /// The latest claim of each slot.
     pub async fn claims(&self) -> Result<BTreeMap<String, SlotClaim>, Error> {
-        Ok(self.l2()?.followers().claims().await.map_err(redis_error)?.into_iter().collect())
+        Ok(BTreeMap::from_iter(match self.bus()? {
+            Some(bus) => FollowerNotes::claims(&bus.notes()),
+            None => self.l2()?.followers().claims().await.map_err(redis_error)?,
+        }))
     }
 
     /// Makes or renews the claim of a slot.
     pub async fn claim(&self, slot: &str, claim: &SlotClaim) -> Result<(), Error> {
-        self.l2()?.followers().claim(slot, claim).await.map_err(redis_error)
+        match self.bus()? {
+            Some(bus) => bus.post([FollowerNotes::of_claim(slot, Some(claim))]).await,
+            None => self.l2()?.followers().claim(slot, claim).await.map_err(redis_error),
+        }
     }
 
     /// Replaces the report of a slot.
     pub async fn publish(&self, slot: &str, report: &Report) -> Result<(), Error> {
-        self.l2()?.followers().write(slot, report).await.map_err(redis_error)
+        match self.bus()? {
+            Some(bus) => bus.post([FollowerNotes::of_report(slot, Some(report))]).await,
+            None => self.l2()?.followers().write(slot, report).await.map_err(redis_error),
+        }
     }
 
     /// Tells readers to expect no more of a slot.
     pub async fn withdraw(&self, slot: &str) -> Result<(), Error> {
-        self.l2()?.followers().remove(slot).await.map_err(redis_error)
+        match self.bus()? {
+            Some(bus) => {
+                bus.post([
+                    FollowerNotes::of_claim(slot, None),
+                    FollowerNotes::of_report(slot, None),
+                ])
+                .await
+            }
+            None => self.l2()?.followers().remove(slot).await.map_err(redis_error),
+        }
     }
 
-    /// Fails for a client without Redis, whose invalidations would reach no other instance.
+    /// Fails for a client that is alone, whose invalidations would reach no other instance.
     pub fn check_shared(&self) -> Result<(), Error> {
-        self.l2().map(drop)
+        require(
+            !self.0.writer().backend().is_alone(),
+            "redis",
+            "or `bus` is needed to follow a database",
+        )
+    }
+
+    /// It fails while the client has a bus that is down.
+    fn bus(&self) -> Result<Option<&Arc<BusLink>>, Error> {
+        self.0.writer().backend().bus().map(|bus| bus.check().map(|()| bus)).transpose()
     }
 
     fn l2(&self) -> Result<&L2, Error> {

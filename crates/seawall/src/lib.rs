@@ -53,6 +53,8 @@
 //! | Callers tracked for `caller_rate` | 100,000 | The lightest is forgotten |
 //! | Front table, per thread and keyspace | 65,536 slots of 64 bytes or a 32nd of `l1_max_bytes`, plus their keys of over 16 bytes. It is freed when its hits are few | Reads go to moka, as do those of an entry above both 4 KiB and a 1,024th of `l1_max_bytes` |
 //! | Messages received and not yet handled | 1,024, and 8,192 once that has been exceeded | The missing lines are read from the log |
+//! | Events that wait for a bus | 16 MiB | The write is `Queued` |
+//! | Other instances on a bus | 4,096 | The one that was heard longest ago is forgotten |
 //! | Followers in `health` | 64 | The rest are left out |
 //! | A follower's keys | 16 MiB for one transaction, 16 MiB queued, and 4 MiB unconfirmed | The transaction is a clear; the others wait in the slot |
 //! | Pins, per keyspace | 10,000 | `pin` fails |
@@ -60,6 +62,7 @@
 mod answer;
 mod api;
 mod backend;
+mod bus;
 mod codec;
 #[cfg(feature = "__command")]
 #[doc(hidden)]
@@ -93,6 +96,9 @@ pub use api::{
     KeyspaceBuilder, OriginGuard, OriginGuardBuilder, Shutdown, Warm, WarmSummary, depends_on,
     depends_on_tag, tracked, untracked,
 };
+#[cfg(feature = "test-util")]
+pub use bus::MemoryBus;
+pub use bus::{Bus, BusError, BusMessages};
 pub use codec::{Codec, Compression, Value, ValueCodec};
 #[cfg(feature = "test-util")]
 pub use env::TestClock;

@@ -15,7 +15,8 @@
 //! was lost is void by its line. `write/sweep.rs` makes sure of each delete before its line is
 //! forgotten. A server that has lost more than that has its entries voided ([`servers`]).
 //!
-//! Without Redis the log is in the process, and a line is applied as it is written.
+//! Without Redis the log is in the process, and a line is applied as it is written. A bus, if there is one,
+//! then carries it to the other instances.
 
 mod change_log;
 mod heartbeat;

@@ -31,7 +31,7 @@ pub use self::config::Config;
 pub(crate) use self::config::Sections;
 pub use self::guard::{Breaker, Rate};
 pub(crate) use self::guard::{GuardLimits, with_guard_settings};
-pub(crate) use self::guards::{Budgets, IsFailure, SharedGuard};
+pub(crate) use self::guards::{Budgets, Fleet, IsFailure, SharedGuard};
 pub(crate) use self::keyspace::{KeyspaceSettings, with_keyspace_settings};
 pub(crate) use self::layers::Blueprint;
 pub(crate) use self::live::{Adjustable, LiveSettings};

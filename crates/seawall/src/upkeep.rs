@@ -106,7 +106,7 @@ impl Upkeep {
     }
 
     fn may_sleep(&self, state: &State) -> bool {
-        state.idle_ticks >= IDLE_TICKS_BEFORE_SLEEP && self.writer.l2().is_none()
+        state.idle_ticks >= IDLE_TICKS_BEFORE_SLEEP && self.writer.backend().is_alone()
     }
 
     /// Frees the entries of all keyspaces that are expired or void.

@@ -11,6 +11,7 @@
 //! instance does not read that key from Redis. `set` is a write whose delete leaves a lease, and
 //! then an ordinary commit.
 
+mod bus_listener;
 mod delete;
 mod expiry;
 mod holders;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{
-    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, RETRY_AFTER,
+    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH,
+    LAST_MODIFIED, RETRY_AFTER,
 };
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
@@ -54,14 +55,16 @@ impl CacheStatus {
 /// What a request says about the form of its answer.
 pub(crate) struct Wish {
     is_head: bool,
-    /// Its `If-None-Match` lines.
+    /// Its `If-None-Match` lines, and its `If-Modified-Since`.
     known_tags: SmallVec<[HeaderValue; 1]>,
+    known_date: Option<HeaderValue>,
 }
 
 impl Wish {
     pub(crate) fn of(request: &Parts) -> Self {
         let known_tags = request.headers.get_all(IF_NONE_MATCH).iter().cloned().collect();
-        Self { is_head: request.method == Method::HEAD, known_tags }
+        let known_date = request.headers.get(IF_MODIFIED_SINCE).cloned();
+        Self { is_head: request.method == Method::HEAD, known_tags, known_date }
     }
 
     pub(crate) fn page<B: HttpBody<Data = Bytes>>(
@@ -69,28 +72,36 @@ impl Wish {
         page: &Page,
         age: Duration,
     ) -> Response<Body<B>> {
-        let is_known = page.status() == StatusCode::OK
-            && page.headers().get(ETAG).is_some_and(|it| self.knows(it));
-        let body = if is_known || self.is_head { Bytes::new() } else { page.body().clone() };
-        let mut response = Response::new(Body::whole(body));
-        *response.status_mut() = if is_known { StatusCode::NOT_MODIFIED } else { page.status() };
-        let headers = response.headers_mut();
-        headers.clone_from(page.headers());
-        headers.insert(AGE, age.as_secs().into());
-        if is_known {
-            [CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE]
-                .into_iter()
-                .for_each(|it| _ = headers.remove(it));
-        }
-        response
+        let mut response = Response::new(Body::whole(page.body().clone()));
+        *response.status_mut() = page.status();
+        *response.headers_mut() = page.headers().clone();
+        response.headers_mut().insert(AGE, age.as_secs().into());
+        self.fit(response)
     }
 
-    /// The handler was asked with `GET`, so its body is left out for `HEAD`.
-    pub(crate) fn own<B: HttpBody<Data = Bytes>>(
+    /// Makes the answer out of one to a plain `GET`.
+    pub(crate) fn fit<B: HttpBody<Data = Bytes>>(
         &self,
-        response: Response<Body<B>>,
+        mut response: Response<Body<B>>,
     ) -> Response<Body<B>> {
-        response.map(|body| if self.is_head { Body::whole(Bytes::new()) } else { body })
+        let is_known = match &self.known_tags[..] {
+            [] => self
+                .known_date
+                .as_ref()
+                .is_some_and(|it| response.headers().get(LAST_MODIFIED) == Some(it)),
+            _ => response.headers().get(ETAG).is_some_and(|it| self.knows(it)),
+        };
+        if is_known && response.status() == StatusCode::OK {
+            *response.status_mut() = StatusCode::NOT_MODIFIED;
+            [CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE]
+                .into_iter()
+                .for_each(|it| _ = response.headers_mut().remove(it));
+        } else if !self.is_head {
+            return response;
+        } else if let Some(length) = response.body().size_hint().exact().filter(|it| *it > 0) {
+            response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
+        }
+        response.map(|_| Body::whole(Bytes::new()))
     }
 
     /// A weak tag matches a strong one here.

@@ -14,6 +14,8 @@ use crate::{Cache, Page, PageKey};
 
 /// A response that cannot be stored leaves an absence, and while that lasts no request waits for another.
 const UNSTORABLE_FOR: Duration = Duration::from_secs(2);
+/// Longer than a read of a row can take by default, so that its stale value or its fallback reaches the handler.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Caches the responses of the routes that it is put on. Its clones share one keyspace, and each may have
 /// settings of its own.
@@ -33,7 +35,7 @@ impl CacheLayer {
             query: None,
             statuses: vec![StatusCode::OK],
         };
-        Ok(Self { pages: pages.__longest_absence(UNSTORABLE_FOR).build()?, policy })
+        Ok(Self { pages: pages.__for_pages(UNSTORABLE_FOR, LOAD_TIMEOUT).build()?, policy })
     }
 
     /// Adds these headers of the request to the key. List every one that the handler reads.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::header::{
     ACCEPT_ENCODING, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, COOKIE,
-    FORWARDED, HOST, IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, SET_COOKIE, VARY,
+    FORWARDED, HOST, IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, SET_COOKIE, UPGRADE, VARY,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, request, response};
 
@@ -74,8 +74,10 @@ impl Policy {
             }
         }
         let has_any = |names: &[HeaderName]| request.headers.keys().any(|it| names.contains(it));
+        // Some clients offer HTTP/2 with every request, and nobody takes them up on it.
+        let is_upgrade = words(&request.headers, UPGRADE).any(|it| it != b"h2c");
         let sharing = match &user {
-            _ if has_any(&NOT_FOR_A_PAGE) => Sharing::Nobody,
+            _ if is_upgrade || has_any(&NOT_FOR_A_PAGE) => Sharing::Nobody,
             Some(_) => Sharing::OneUser,
             None if has_any(&CREDENTIALS) => Sharing::Nobody,
             None => Sharing::Everybody,
@@ -97,13 +99,14 @@ impl Policy {
             authority
                 .or(host)
                 .into_iter()
-                .chain(host.filter(|it| authority.is_some_and(|own| own != *it)))
-                .map(lowercase),
+                .chain(host.filter(|it| authority.is_some_and(|own| own != *it))),
         );
         let forwarded = words(headers, FORWARDED)
             .flat_map(|it| it.split(|byte| *byte == b';'))
-            .map(|it| lowercase(it.trim_ascii()));
-        key.add(forwarded.filter(|it| it.starts_with(b"host=") || it.starts_with(b"proto=")));
+            .map(<[u8]>::trim_ascii);
+        key.add(forwarded.filter(|it| {
+            lowercase(it).starts_with(b"host=") || lowercase(it).starts_with(b"proto=")
+        }));
         for name in PROXIED.iter().chain(&self.vary) {
             key.add(headers.get_all(name));
         }
@@ -135,13 +138,12 @@ impl Policy {
         {
             return Err(Unstorable::Intended);
         }
-        // A request that has credentials shares no page with one that has none, or with another user.
-        let is_in_key = |word: &&[u8]| {
-            self.vary
-                .iter()
-                .chain(&CREDENTIALS)
-                .any(|name| word.eq_ignore_ascii_case(name.as_ref()))
-        };
+        // A page for everybody is only ever given to a request without credentials.
+        let credentials = CREDENTIALS;
+        let declared =
+            self.vary.iter().chain(credentials.iter().filter(|_| sharing == Sharing::Everybody));
+        let is_in_key =
+            |word: &&[u8]| declared.clone().any(|name| word.eq_ignore_ascii_case(name.as_ref()));
         let encoding = ACCEPT_ENCODING;
         let encoding = headers.contains_key(CONTENT_ENCODING).then_some(encoding.as_ref());
         let undeclared = words(headers, VARY).chain(encoding).find(|word| !is_in_key(word));

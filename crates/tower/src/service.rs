@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Either};
-use http::header::{CONTENT_LENGTH, IF_MODIFIED_SINCE, IF_NONE_MATCH, UPGRADE};
+use http::header::{CONTENT_LENGTH, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body as HttpBody;
-use seawall::layer_access::{self, Miss};
+use seawall::layer_access::{self, Miss, Way};
 use seawall::{ErrorKind, Keyspace, Lookup};
 use tower_service::Service;
 
@@ -81,9 +81,7 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        if !matches!(*request.method(), Method::GET | Method::HEAD)
-            || request.headers().contains_key(UPGRADE)
-        {
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let handler = self.handler.clone();
             return Either::Right(Box::pin(async {
                 Ok(call(handler, request).await?.map(Body::unread))
@@ -122,8 +120,8 @@ impl Route {
         let mut unused = Some((handler, request));
         // It goes round a second time if it finds that its page cannot be stored.
         loop {
-            let key = if miss.is_some() { key.clone() } else { key.clone().unique() };
             sharing = if miss.is_some() { sharing } else { Sharing::Nobody };
+            let way = miss.take().map_or_else(|| Way::Apart(key.clone().unique()), Way::Shared);
             let mut own = None;
             let loading = async {
                 let Some((handler, request)) = unused.take() else { return Ok(None) };
@@ -134,7 +132,7 @@ impl Route {
                     Own::Error(_) => Err(HandlerFailed(StatusCode::INTERNAL_SERVER_ERROR).into()),
                 }
             };
-            let read = layer_access::read(&self.pages, key, miss.take(), loading).await;
+            let read = layer_access::read(&self.pages, key.clone(), way, loading).await;
             let cached = read.as_ref().ok().and_then(|lookup| page_of(lookup, &wish));
             let forwarded = if sharing == Sharing::Nobody {
                 CacheStatus::Bypass
@@ -149,7 +147,7 @@ impl Route {
                 (Some(Own::Response(own)), cached, _)
                     if cached.is_none() || !own.status().is_server_error() =>
                 {
-                    forwarded.mark(wish.own(own))
+                    forwarded.mark(wish.fit(own))
                 }
                 (_, Some(cached), _) => cached,
                 (Some(Own::Error(error)), ..) => return Err(error),

@@ -4,7 +4,10 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use peers::workload::Product;
-use peers::{Instance, Setup, accelerator, amalgam, hand_rolled, in_process, multi_tier, raw_fred};
+use peers::{
+    Instance, Setup, accelerator, amalgam, grouped_fred, hand_rolled, in_process, multi_tier,
+    raw_fred,
+};
 
 use crate::{released, subject};
 
@@ -20,15 +23,16 @@ pub(crate) enum Contestant {
     Accelerator,
     QuickCache,
     RawFred,
+    GroupedFred,
 }
 
 use Contestant::{
-    Accelerator, Amalgam, AmalgamStrict, HandRolled, Moka, MultiTier, QuickCache, RawFred,
-    Released, Seawall,
+    Accelerator, Amalgam, AmalgamStrict, GroupedFred, HandRolled, Moka, MultiTier, QuickCache,
+    RawFred, Released, Seawall,
 };
 
 impl Contestant {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Seawall,
         Released,
         Moka,
@@ -39,6 +43,7 @@ impl Contestant {
         Accelerator,
         QuickCache,
         RawFred,
+        GroupedFred,
     ];
     pub(crate) const WITH_L1: &[Self] = &[
         Seawall,
@@ -52,7 +57,18 @@ impl Contestant {
         QuickCache,
     ];
     pub(crate) const WITHOUT_REDIS: &[Self] = &[Seawall, Released, Moka, QuickCache];
-    pub(crate) const WITH_L2: &[Self] =
+    pub(crate) const WITH_L2: &[Self] = &[
+        Seawall,
+        Released,
+        HandRolled,
+        Amalgam,
+        AmalgamStrict,
+        MultiTier,
+        Accelerator,
+        RawFred,
+        GroupedFred,
+    ];
+    pub(crate) const WITH_WRITES: &[Self] =
         &[Seawall, Released, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator, RawFred];
     pub(crate) const WITH_BOTH: &[Self] =
         &[Seawall, Released, HandRolled, Amalgam, AmalgamStrict, MultiTier, Accelerator];
@@ -75,6 +91,7 @@ impl Contestant {
             Accelerator => accelerator::open(setup),
             QuickCache => Ok(in_process::quick_cache(setup)),
             RawFred => raw_fred::open(setup).await,
+            GroupedFred => grouped_fred::open(setup).await,
         };
         opened.context(self)
     }
@@ -112,6 +129,7 @@ impl fmt::Display for Contestant {
             Accelerator => "accelerator",
             QuickCache => "quick_cache",
             RawFred => "raw fred",
+            GroupedFred => "grouped fred",
         })
     }
 }

@@ -40,8 +40,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let mut rows = Row::value_variants().to_vec();
-    let is_default = |row: &Row| *row != Row::Traces || !traces.is_empty();
-    rows.retain(|row| chosen.is_empty() && is_default(row) || chosen.contains(row));
+    rows.retain(|row| chosen.is_empty() || chosen.contains(row));
     // `idle` counts the wake-ups of the whole process, so it runs before any row starts the exporter of
     // metrics. `frozen` watches the resident size, in which memory that a row has freed would hide growth.
     rows.sort_by_key(|row| (*row != Row::Idle, *row != Row::Frozen));

@@ -35,6 +35,9 @@ pub(crate) enum Target {
     AtLeastTimes(f64, Contestant),
     AtMostAbove(f64, Contestant),
     AtMostBelow(f64, Contestant),
+    /// No other contestant has a higher figure, or a lower one.
+    Highest,
+    Lowest,
 }
 
 /// One kind of work, with the figure of everyone who can do it.
@@ -71,10 +74,18 @@ impl Line {
         Self { against_released: Some(target), ..self }
     }
 
+    /// Adds the target that seawall takes at most so many times its released commit's figure.
+    pub(crate) fn at_most_times_released(self, times: f64) -> Self {
+        Self { against_released: Some(Target::AtMostTimes(times, Contestant::Released)), ..self }
+    }
+
     fn more_is_better(&self) -> bool {
         matches!(
             self.target,
-            Target::AtLeast(_) | Target::AtLeastTimes(..) | Target::AtMostBelow(..)
+            Target::AtLeast(_)
+                | Target::AtLeastTimes(..)
+                | Target::AtMostBelow(..)
+                | Target::Highest
         )
     }
 
@@ -92,6 +103,12 @@ impl Line {
         let as_excess = |other| format!("{shown}, {:+.*}", unit.1, excess(other));
         let (shown, target, met) = match target {
             Target::None => return (shown, String::new(), None),
+            Target::Highest => {
+                (shown, "the highest".into(), self.figures.iter().all(|it| it.1 <= own))
+            }
+            Target::Lowest => {
+                (shown, "the lowest".into(), self.figures.iter().all(|it| it.1 >= own))
+            }
             Target::AtMost(most) => (shown, format!("≤ {most}{}", unit.0), own <= most),
             Target::AtLeast(least) => (shown, format!("≥ {least}{}", unit.0), own >= least),
             Target::AtMostTimes(most, other) => {

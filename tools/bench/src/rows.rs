@@ -2,6 +2,7 @@
 
 mod batch;
 mod build_time;
+mod burst;
 mod change_log;
 mod churn;
 mod cold_miss;
@@ -15,11 +16,14 @@ mod idle;
 mod invalidation;
 mod l1_hit;
 mod l2_hit;
+mod miss;
 mod overhead;
+mod service;
 mod settling;
 mod stampede;
 mod tags;
 mod traces;
+mod wrappers;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -32,15 +36,23 @@ use crate::report::Line;
 /// A measurement that can be run by name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum Row {
+    /// Four instances with reads and writes
+    Service,
     /// L1 hits on one key
     Hot,
     /// L1 hits over 100,000 keys
     Zipf,
-        /// L1 hits on pages of 100 rows, beside writes
+    /// L1 hits on pages of 100 rows, beside writes
     Derived,
+    /// A hit through `#[seawall::cached]`
+    Attribute,
+    /// `wrk` on a cached route
+    Route,
+    /// A miss without Redis
+    Miss,
     /// The share of reads that a small L1 answers
     HitRatio,
-    /// Real access traces without Redis
+    /// The hit ratio on real access traces and on hard patterns
     Traces,
     /// How soon a full L1 takes in a new working set
     Settling,
@@ -70,6 +82,8 @@ pub(crate) enum Row {
     Growth,
     /// 100 keys in one call
     Batch,
+    /// A million keys in one call, and 700,000 reads at once
+    Burst,
     /// A Bloom filter of a million keys
     Filter,
     /// One tag on many entries, and many tags
@@ -83,9 +97,14 @@ pub(crate) enum Row {
 impl Row {
     pub(crate) fn run(self, trace_files: &[PathBuf]) -> Result<Vec<Line>> {
         match self {
+            Self::Service => service::run(),
+            Self::Attribute => wrappers::attribute(),
+            Self::Route => wrappers::route(),
+            Self::Miss => miss::run(),
+            Self::Burst => burst::run(),
             Self::Hot => l1_hit::hot(),
             Self::Zipf => l1_hit::zipf(),
-Self::Derived => derived::run(),
+            Self::Derived => derived::run(),
             Self::HitRatio => hit_ratio::run(),
             Self::Traces => traces::run(trace_files),
             Self::Settling => settling::run(),

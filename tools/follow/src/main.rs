@@ -1,6 +1,7 @@
 //! What `cargo xtask follow` runs. `tools/follow/README.md` describes the measurements.
 
 mod bench;
+mod bus;
 mod fleet;
 mod follower;
 mod kills;
@@ -34,6 +35,8 @@ enum Command {
     },
     /// Measure the follower's lag, throughput, memory and takeover
     Bench { database: Kind },
+    /// Measure how soon a write crosses each bus, and what a bus on PostgreSQL costs its writers
+    Bus,
     /// Kill a writer again and again, with no follower, and compare the cache with the table
     Kills {
         /// How often
@@ -73,6 +76,7 @@ fn main() -> Result<()> {
             }
             Command::Bench { database: Kind::Postgres } => bench::run::<Postgres>().await,
             Command::Bench { database: Kind::Mysql } => bench::run::<MySql>().await,
+            Command::Bus => bus::run().await,
             Command::Kills { kills, without_intents } => kills::run(kills, without_intents).await,
             Command::Writer { redis, database, without_intents } => {
                 kills::write(&redis, &database, without_intents).await

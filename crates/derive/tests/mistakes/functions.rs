@@ -10,7 +10,7 @@ struct Shop {
 }
 
 impl Shop {
-    #[cached(self.prices)]
+    #[cached(self.prices)] //~ expected `(u32, u64)`, found `(u32, f64)`
     async fn with_an_argument_that_is_no_key(
         &self,
         tenant: u32,
@@ -45,6 +45,11 @@ impl Shop {
 
     #[cached(self.prices, skip(bd))] //~ no argument `bd`
     async fn with_a_misspelt_skip(&self, db: &Pool, tenant: u32, id: u64) -> Result<u32, Error> {
+        Ok(1)
+    }
+
+    #[cached(self.prices)]
+    async fn generic<T>(&self, tenant: u32, id: u64) -> Result<u32, Error> { //~ would share a key
         Ok(1)
     }
 

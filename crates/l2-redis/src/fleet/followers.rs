@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use seawall_invalidation::Note;
 
 use crate::transport::{Command, Fault, Queue, Redis, Value};
 
@@ -13,6 +14,9 @@ const CLAIM_SUFFIX: &str = "#claim";
 const CLAIM_FORMAT: &str = "claim1";
 /// Stands in place of a report, so that readers can tell a removal from the loss of the hash.
 const REMOVED: &str = "1 removed";
+
+const NOTE_TIME_MS: u64 = 1_000_000_000_000;
+const MAX_NOTE_BYTES: usize = 3000;
 
 /// What a follower says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,6 +83,56 @@ impl SlotClaim {
         let age = Duration::from_millis(now_ms.saturating_sub(words.next()?.parse().ok()?));
         let mut hashes = words.map(|word| u64::from_str_radix(word, 16).ok());
         Some(Self { age, rules: hashes.next()??, targets: hashes.collect::<Option<_>>()? })
+    }
+}
+
+/// The same hash as notes on a bus. With no shared clock, each text counts its times from one fixed moment, and
+/// its note has its age.
+pub struct FollowerNotes;
+
+impl FollowerNotes {
+    /// As [`Followers::read`].
+    pub fn reports(notes: &[Note]) -> Vec<(String, Option<Report>)> {
+        let report = |note: &Note| match &*note.text {
+            REMOVED => Some(None),
+            text => Report::decode(text, Self::now_ms(note)).map(Some),
+        };
+        notes.iter().filter_map(|note| Some((note.name.clone(), report(note)?))).collect()
+    }
+
+    /// As [`Followers::claims`].
+    pub fn claims(notes: &[Note]) -> Vec<(String, SlotClaim)> {
+        let claim = |note: &Note| {
+            Some((
+                note.name.strip_suffix(CLAIM_SUFFIX)?.into(),
+                SlotClaim::decode(&note.text, Self::now_ms(note))?,
+            ))
+        };
+        notes.iter().filter_map(claim).collect()
+    }
+
+    /// The name and the text of the note for a slot's report, or for its removal.
+    pub fn of_report(slot: &str, report: Option<&Report>) -> (String, String) {
+        let text = report.map_or(REMOVED.into(), |it| it.encode(NOTE_TIME_MS));
+        let fit = |it: char| {
+            if it.is_ascii_graphic() {
+                it
+            } else if it.is_whitespace() {
+                ' '
+            } else {
+                '?'
+            }
+        };
+        (slot.into(), text.chars().take(MAX_NOTE_BYTES).map(fit).collect())
+    }
+
+    /// The same for its claim.
+    pub fn of_claim(slot: &str, claim: Option<&SlotClaim>) -> (String, String) {
+        ([slot, CLAIM_SUFFIX].concat(), claim.map(|it| it.encode(NOTE_TIME_MS)).unwrap_or_default())
+    }
+
+    fn now_ms(note: &Note) -> u64 {
+        NOTE_TIME_MS + note.age.as_millis() as u64
     }
 }
 

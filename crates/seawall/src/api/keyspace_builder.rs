@@ -29,13 +29,14 @@ pub struct KeyspaceBuilder<K, V> {
     name: String,
     blueprint: Box<Blueprint>,
     functions: Box<Functions>,
+    has_load_timeout: bool,
     types: PhantomData<fn(K) -> V>,
 }
 
 impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     pub(super) fn new(instance: Arc<Instance>, name: String, encoding: Encoding) -> Self {
         let (blueprint, functions) = (Box::default(), Box::new(Functions::new(encoding)));
-        Self { instance, name, blueprint, functions, types: PhantomData }
+        Self { instance, name, blueprint, functions, has_load_timeout: false, types: PhantomData }
     }
 
     /// Reads one row from the origin: `Ok(None)` if there is none.
@@ -419,12 +420,18 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     with_keyspace_settings!(setters[blueprint.settings]);
     with_guard_settings!(setters[blueprint.limits]);
 
-    /// For `seawall-tower`. Unlike `absent_ttl`, it cannot conflict with a short `ttl`.
+    /// Cancels a loader that takes longer. 5 s by default.
+    pub fn load_timeout(mut self, timeout: Duration) -> Self {
+        (self.blueprint.settings.load_timeout, self.has_load_timeout) = (timeout, true);
+        self
+    }
+
+    /// For `seawall-tower`: a ceiling on absences that cannot conflict with a short `ttl`, and another default.
     #[cfg(feature = "__layer")]
     #[doc(hidden)]
-    pub fn __longest_absence(mut self, ttl: Duration) -> Self {
-        self.functions.longest_absence = ttl;
-        self
+    pub fn __for_pages(mut self, longest_absence: Duration, load_timeout: Duration) -> Self {
+        self.functions.longest_absence = longest_absence;
+        if self.has_load_timeout { self } else { self.load_timeout(load_timeout) }
     }
 
     /// Builds the keyspace, or names the setting that is wrong. It does no I/O.

@@ -5,7 +5,7 @@
 //! | Type | In | Owns |
 //! |---|---|---|
 //! | `Env` | `env.rs` | The clock, hash keys, tasks, timers and spans: all that the simulator replaces |
-//! | `Backend` | `backend.rs` | The connection to Redis, if there is one |
+//! | `Backend` | `backend.rs` | The connection to Redis or to a bus, if there is one |
 //! | `Writer` | `write/submit.rs` | The running writes |
 //! | `Intents` | `write/intents.rs` | Renewing the open intents, and following up the dropped ones |
 //! | `Steps` | `write/steps.rs` | What each write does, and the journal |
@@ -28,14 +28,15 @@ use seawall_resilience::deadline_after;
 use tokio::time::timeout;
 
 use crate::backend::{Backend, CallFailure, ConnectSettings, Network, Observer, Provider, Slots};
+use crate::bus::{Bus, BusLink};
 use crate::env::{Clock, Env};
 use crate::error::require;
 use crate::key::name_of;
 use crate::log::{self, ChangeLog, Servers};
-use crate::observe::{ClientSnapshot, Exporter, Recorder, Spans};
+use crate::observe::{ClientSnapshot, Exporter, KnownFollowers, Recorder, Spans};
 use crate::read::LeaseKeeper;
 use crate::registry::Registry;
-use crate::settings::{ClientSettings, LiveSettings};
+use crate::settings::{ClientSettings, Fleet, LiveSettings};
 use crate::upkeep::{CheckIn, FleetBudgets, Upkeep};
 use crate::write::{ReplayTimers, Steps, Sweeper, Write, Writer};
 use crate::{Config, Delivery, Error, Health, NodeHealth};
@@ -44,6 +45,7 @@ use crate::{Config, Delivery, Error, Health, NodeHealth};
 #[derive(Default)]
 pub(crate) struct Surroundings {
     pub(crate) credentials: Option<Provider>,
+    pub(crate) bus: Option<Arc<dyn Bus>>,
     pub(crate) exporter: Option<Exporter>,
     /// In place of the system's.
     pub(crate) clock: Option<Clock>,
@@ -78,9 +80,11 @@ impl Instance {
         config: Config,
         surroundings: Surroundings,
     ) -> Result<Arc<Self>, Error> {
-        let Surroundings { credentials, exporter, clock, network } = surroundings;
+        let Surroundings { credentials, bus, exporter, clock, network } = surroundings;
         let (settings, sections) = config.over(&coded, None)?;
-        settings.check(credentials.is_some())?;
+        settings.check(credentials.is_some(), bus.is_some())?;
+        let is_usable = bus.as_ref().is_none_or(|it| it.max_message_bytes() >= 4096);
+        require(is_usable, "bus", "must take messages of 4,096 bytes")?;
         let agree = settings.redis.is_none() || clock.as_ref().is_none_or(Clock::is_simulated);
         require(agree, "clock", "cannot be used with `redis`")?;
 
@@ -95,7 +99,10 @@ impl Instance {
             Arc::new(Registry::new(env.clone(), namespace.clone(), settings.redis.is_some()));
         let servers = Arc::new(Servers::new(&env, settings.redis.is_some()));
         let backend = match settings.connection() {
-            None => Backend::Alone,
+            None => bus.map_or(Backend::Alone, |bus| {
+                let timeouts = [settings.connect_timeout, settings.command_timeout];
+                Backend::Bus(Arc::new(BusLink::new(bus, &namespace, id, &env, timeouts)))
+            }),
             Some(connection) => {
                 let epoch = env.timers().epoch();
                 let connection = ConnectSettings { credentials, network, epoch, ..connection };
@@ -109,10 +116,15 @@ impl Instance {
             }
         };
         let l2 = backend.l2().cloned();
-        let log = Arc::new(ChangeLog::new(id, env.clone(), registry.clone(), servers, l2.clone()));
+        let log =
+            Arc::new(ChangeLog::new(id, env.clone(), registry.clone(), servers, backend.clone()));
         let steps = Arc::new(Steps::new(backend, log, journal, registry));
         replay_timers.start(&env, &steps);
-        let writer = Arc::new(Writer::new(env.clone(), steps.clone(), settings.consistency));
+        let writer = Arc::new(Writer::new(
+            env.clone(),
+            steps.clone(),
+            settings.consistency.unwrap_or_default(),
+        ));
         // It holds the writer weakly, so a client that is dropped frees its memory and sockets.
         let (timers, watch) = (Arc::clone(env.timers()), RuntimeWatch(Arc::downgrade(&writer)));
         env.spawn_until_stopped(async move {
@@ -122,8 +134,15 @@ impl Instance {
 
         let budgets =
             l2.clone().map(|l2| FleetBudgets::start(env.clone(), l2, Arc::clone(writer.log())));
-        let live_settings =
-            Arc::new(LiveSettings::new(sections, budgets.clone().map(|it| it as _)));
+        let fleet = match (budgets.clone(), writer.backend().bus()) {
+            (Some(budgets), _) => Fleet::InRedis(budgets),
+            (None, Some(bus)) => {
+                bus.start(&env, Arc::clone(&steps)).await;
+                Fleet::OnBus
+            }
+            (None, None) => Fleet::Alone,
+        };
+        let live_settings = Arc::new(LiveSettings::new(sections, fleet));
         live_settings.set_max_total_loads(settings.max_total_loads);
         let mut check_in = None;
         if let Some((l2, budgets)) = l2.zip(budgets) {
@@ -242,7 +261,12 @@ impl Instance {
                 .map(|it| it.name().to_string())
                 .collect(),
             unused_sections: self.live_settings.unused_sections(),
-            followers: self.check_in.as_ref().map(|it| it.followers()).unwrap_or_default(),
+            followers: match (&self.check_in, writer.backend().bus()) {
+                (Some(check_in), _) => check_in.followers(),
+                (None, bus) => {
+                    bus.map(|it| KnownFollowers::on_bus(it).health()).unwrap_or_default()
+                }
+            },
         }
     }
 

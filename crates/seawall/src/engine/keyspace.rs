@@ -91,7 +91,7 @@ impl KeyspaceEngine {
             instance.live_settings().build_keyspace(
                 name,
                 blueprint,
-                functions.provided(instance.writer().is_strict()),
+                functions.provided(instance.writer()),
                 |settings, guard, ceiling| {
                     require(
                         functions.all_keys.is_none() || settings.bloom.is_some(),

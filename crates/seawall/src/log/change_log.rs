@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_invalidation::{Event, Line, QUIET_FOR_SET, Relay, Scope, numbers_in};
+use seawall_invalidation::{Event, Line, QUIET_FOR_SET, Relay, Scope, Unreadable, numbers_in};
 use seawall_l1::{Mirror, Name};
+use seawall_policy::Moment;
 use tokio::time::{Instant, sleep};
 
 use super::mirroring::Mirroring;
@@ -17,7 +18,8 @@ use super::settlement::Settlement;
 use super::standing::{Assurance, Standing};
 use super::subscription::Subscription;
 use crate::HeldUp;
-use crate::backend::{Appended, Caller, Fault, L2, ListMark};
+use crate::backend::{Appended, Backend, Caller, Fault, L2, ListMark};
+use crate::bus::BusLink;
 use crate::env::Env;
 use crate::registry::Registry;
 
@@ -60,7 +62,7 @@ pub(crate) struct ChangeLog {
     pub(super) id: u64,
     pub(super) env: Arc<Env>,
     pub(super) registry: Arc<Registry>,
-    l2: Option<L2>,
+    backend: Backend,
     pub(crate) mirroring: Mirroring,
     pub(crate) standing: Standing,
     pub(crate) servers: Arc<Servers>,
@@ -87,7 +89,7 @@ impl ChangeLog {
         env: Arc<Env>,
         registry: Arc<Registry>,
         servers: Arc<Servers>,
-        l2: Option<L2>,
+        backend: Backend,
     ) -> Self {
         Self {
             id,
@@ -95,7 +97,7 @@ impl ChangeLog {
             standing: Standing::new(Arc::clone(registry.trust())),
             env,
             registry,
-            l2,
+            backend,
             servers,
             settlement: Settlement::default(),
             subscription: Subscription::default(),
@@ -113,7 +115,21 @@ impl ChangeLog {
     }
 
     pub(crate) fn l2(&self) -> Option<&L2> {
-        self.l2.as_ref()
+        self.backend.l2()
+    }
+
+    /// A message was none that this release can read.
+    pub(crate) fn note_unreadable(&self, why: Unreadable) {
+        self.subscription.unreadable.add();
+        if why == Unreadable::Newer {
+            self.mirroring.gap();
+        }
+    }
+
+    /// The latest moment up to which every write is known to have been applied. `None` for a client that is alone.
+    pub(crate) fn caught_up_at(&self) -> Option<Moment> {
+        let on_bus = self.backend.bus().map(|bus| self.env.now() - bus.unheard_for());
+        on_bus.or_else(|| self.standing.caught_up_at())
     }
 
     pub(crate) fn mirror(&self) -> &Mirror {
@@ -160,7 +176,11 @@ impl ChangeLog {
     /// any write but its `own`.
     pub(crate) fn are_quiet(&self, names: &[Name], own: Option<u64>) -> bool {
         let since = own.unwrap_or_else(|| self.now()).saturating_sub(numbers_in(QUIET_FOR_SET));
+        // On a bus, nothing tells of the writes before the instance's start or its last gap.
+        let has_heard_all =
+            |bus: &Arc<BusLink>| bus.problem().is_none() && self.has_had_no_gap_for(QUIET_FOR_SET);
         self.standing.log_vouches()
+            && self.backend.bus().is_none_or(has_heard_all)
             && self.mirror().are_quiet(names, since, own.unwrap_or(u64::MAX))
     }
 
@@ -171,7 +191,7 @@ impl ChangeLog {
 
     /// About the number that a line would get now, or zero if that is not known.
     fn now(&self) -> u64 {
-        match &self.l2 {
+        match self.l2() {
             Some(l2) => l2.log().now_ms().map_or(0, |ms| numbers_in(Duration::from_millis(ms))),
             None => self.mirroring.own_number(),
         }
@@ -184,7 +204,8 @@ impl ChangeLog {
 
     /// The longest replica lag of any reader with tags.
     pub(crate) fn tag_lag(&self) -> Duration {
-        Duration::from_millis(self.tag_lag_ms.load(SeqCst))
+        let in_redis = Duration::from_millis(self.tag_lag_ms.load(SeqCst));
+        self.backend.bus().map_or(in_redis, |bus| bus.replica_lag())
     }
 
     /// Tells the log at once of a new keyspace's replica lag, which writers of tags learn from there.
@@ -194,8 +215,13 @@ impl ChangeLog {
 
     /// Adds a line to the log, and applies it to this process.
     pub(crate) async fn append(self: &Arc<Self>, event: Event) -> Result<Logged, Fault> {
-        let Some(l2) = &self.l2 else {
-            return Ok(Logged { number: self.mirroring.take_own(event), unsettled: None });
+        let Some(l2) = self.l2() else {
+            let on_bus = self.backend.bus().map(|bus| (bus, event.clone()));
+            let number = self.mirroring.take_here(self.id, event);
+            return match on_bus {
+                Some((bus, event)) if !bus.publish(&event).await => Err(Fault::Unavailable),
+                _ => Ok(Logged { number, unsettled: None }),
+            };
         };
         let caller = self.caller(self.note_scope(&event));
         let appended = l2.log().append(&caller, &event).await?;
@@ -225,14 +251,16 @@ impl ChangeLog {
                 self.standing.want_beat();
             }
         }
-        if let Some(recorder) = self.env.recorder().filter(|_| self.l2.is_some()) {
+        if let Some(recorder) = self.env.recorder().filter(|_| self.l2().is_some()) {
             recorder.write_wait(began.elapsed());
         }
     }
 
     /// Tells the others that this instance has left no write in its queue.
     pub(crate) async fn say_goodbye(self: &Arc<Self>) {
-        if !std::mem::take(&mut *self.written.lock()).is_empty() {
+        if let Some(bus) = self.backend.bus() {
+            bus.leave().await;
+        } else if !std::mem::take(&mut *self.written.lock()).is_empty() {
             // If this fails, the instance is taken off the list of writers a minute later.
             let _ = self.append(Event::Left).await;
         }
@@ -240,7 +268,7 @@ impl ChangeLog {
 
     /// Gives up the trust for good. The heartbeats then leave the members, since the client is closed.
     pub(crate) fn begin_to_leave(&self) {
-        if self.l2.is_some() {
+        if self.l2().is_some() {
             self.standing.give_up_trust();
             self.standing.want_beat();
         }
@@ -264,7 +292,11 @@ impl ChangeLog {
         let (changes, gaps) = self.mirroring.counts();
         LogHealth {
             problem: self.standing.problem(),
-            subscription_problem: self.l2.as_ref().and_then(|_| self.subscription.problem()),
+            subscription_problem: match &self.backend {
+                Backend::Alone => None,
+                Backend::Bus(bus) => bus.problem(),
+                Backend::Redis(_) => self.subscription.problem(),
+            },
             held_up: self.settlement.held_up(),
             notices: changes + self.subscription.foreign_notices.get(),
             unreadable_notices: self.subscription.unreadable.get(),

@@ -43,7 +43,7 @@ pub(crate) async fn start(
     let bus = l2.clone();
     env.spawn_until_stopped(async move {
         let listener = LogListener { log: &own, database: bus.log().database() };
-        match listen(bus.bus(), &listener, own.id, epoch).await {}
+        match listen(bus.pub_sub(), &listener, own.id, epoch).await {}
     });
     // Otherwise another program's notice could fall between the first heartbeat and the subscription.
     let _ = timeout_at(deadline, log.subscription.first_result()).await;

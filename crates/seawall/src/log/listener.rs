@@ -1,6 +1,6 @@
 //! What the subscription's news means for the process.
 
-use seawall_invalidation::{Batch, BusError, Change, Line, Listener, Unreadable};
+use seawall_invalidation::{Batch, Change, Line, Listener, PubSubError, Unreadable};
 use tokio::time::Instant;
 
 use super::change_log::ChangeLog;
@@ -35,10 +35,7 @@ impl Listener for LogListener<'_> {
     }
 
     fn unreadable(&self, why: Unreadable) {
-        self.log.subscription.unreadable.add();
-        if why == Unreadable::Newer {
-            self.log.mirroring.gap();
-        }
+        self.log.note_unreadable(why);
     }
 
     /// An idle instance's heartbeat follows its echo, so that it reports that at once and wakes only once.
@@ -50,8 +47,8 @@ impl Listener for LogListener<'_> {
         self.log.standing.want_beat();
     }
 
-    fn lost(&self, cause: &BusError) {
-        let (BusError::Outage(cause) | BusError::Refused(cause)) = cause;
+    fn lost(&self, cause: &PubSubError) {
+        let (PubSubError::Outage(cause) | PubSubError::Refused(cause)) = cause;
         self.log.relay.lock().lose_subscription();
         if self.log.subscription.note_lost(cause) && !self.log.env.stop().is_cancelled() {
             let namespace = self.log.registry.namespace();

@@ -104,10 +104,10 @@ impl Mirroring {
     }
 
     /// Numbers an event by the process's own clock and applies it, for a client without Redis.
-    pub(super) fn take_own(&self, event: Event) -> u64 {
+    pub(crate) fn take_here(&self, writer: u64, event: Event) -> u64 {
         let mut state = self.state.lock();
         let number = (self.highest() + 1).max(self.own_number());
-        self.apply(&mut state, number, self.id, event);
+        self.apply(&mut state, number, writer, event);
         self.highest.store(number, SeqCst);
         self.applied.store(number, SeqCst);
         drop(state);
@@ -137,7 +137,7 @@ impl Mirroring {
 
     /// Changes up to now may have been missed for good. Nothing in L1 stays verified, and each record is
     /// read again before anything is.
-    pub(super) fn gap(&self) {
+    pub(crate) fn gap(&self) {
         self.doubt_up_to(self.highest());
     }
 

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::health::FollowerHealth;
-use crate::backend::Report;
+use crate::backend::{FollowerNotes, Report};
+use crate::bus::BusLink;
 
 const MAX_FOLLOWERS: usize = 64;
 
@@ -17,6 +18,12 @@ const MAX_FOLLOWERS: usize = 64;
 pub(crate) struct KnownFollowers(Mutex<BTreeMap<String, (Report, Instant)>>);
 
 impl KnownFollowers {
+    pub(crate) fn on_bus(bus: &BusLink) -> Self {
+        let known = Self::default();
+        known.update(FollowerNotes::reports(&bus.notes()));
+        known
+    }
+
     /// A follower that Redis no longer lists is kept: a flush must not hide that it is dead.
     pub(crate) fn update(&self, reports: Vec<(String, Option<Report>)>) {
         let mut known = self.0.lock();

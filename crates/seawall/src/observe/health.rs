@@ -17,7 +17,7 @@ pub struct Health {
     /// [unchecked](crate::Lookup::is_unchecked).
     pub log_problem: Option<String>,
     /// Why other instances' invalidations may be going unheard, if they may. Meanwhile each read asks
-    /// the change log first.
+    /// the change log first. For a client with a bus, it is why that is down.
     pub subscription_problem: Option<String>,
     /// The instance for which a write has waited longest in the last minute, if that was 100 ms or more.
     pub held_up: Option<HeldUp>,

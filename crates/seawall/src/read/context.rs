@@ -53,7 +53,7 @@ impl Context {
     }
 
     pub(crate) fn provided(&self) -> Provided {
-        self.functions.provided(self.writer.is_strict())
+        self.functions.provided(&self.writer)
     }
 
     /// The settings just now. The next call may give others.

@@ -18,6 +18,7 @@ use crate::error::BoxError;
 use crate::filter::AllKeys;
 use crate::key::{AnyKey, name_of};
 use crate::settings::{IsFailure, Provided};
+use crate::write::Writer;
 use crate::{Error, ErrorKind};
 
 /// A call of a loader. For one key it gives the value, if there is such a row.
@@ -59,6 +60,8 @@ pub(crate) struct OwnLoader {
     caller: Option<Arc<ScopedCaller>>,
     /// Its caller may hold something, such as a connection, that another caller's load is waiting for.
     may_rescue: bool,
+    /// The hash of the key that the breaker is to blame for its failure, if that is not the read's own.
+    subject: Option<u64>,
 }
 
 /// What the caller of `get_scoped` and its flight tell each other, besides the load.
@@ -71,13 +74,22 @@ pub(super) struct ScopedCaller {
 
 impl OwnLoader {
     pub(crate) fn new(loading: Loading) -> Self {
-        Self { loading: Mutex::new(loading), caller: None, may_rescue: true }
+        Self { loading: Mutex::new(loading), caller: None, may_rescue: true, subject: None }
     }
 
     /// For a caller that holds nothing, and so can wait for another's load however long that takes.
     #[cfg(feature = "__layer")]
     pub(crate) fn patient(self) -> Self {
         Self { may_rescue: false, ..self }
+    }
+
+    #[cfg(feature = "__layer")]
+    pub(crate) fn about(self, subject: u64) -> Self {
+        Self { subject: Some(subject), ..self }
+    }
+
+    pub(super) fn subject(&self) -> Option<u64> {
+        self.subject
     }
 
     pub(super) fn may_rescue(&self) -> bool {
@@ -141,9 +153,10 @@ impl Functions {
         self.loader.is_some() || self.batch_loader.is_some()
     }
 
-    pub(crate) fn provided(&self, is_strict: bool) -> Provided {
+    pub(crate) fn provided(&self, writer: &Writer) -> Provided {
         Provided {
-            is_strict,
+            is_strict: writer.is_strict(),
+            has_bus: writer.backend().bus().is_some(),
             any_loader: self.can_load(),
             batch_loader: self.batch_loader.is_some(),
             partition_by: self.partition_of.is_some(),

@@ -70,6 +70,11 @@ impl Leader {
         self.flight.key_hash()
     }
 
+    /// What tells the breaker its key from others.
+    pub(super) fn subject(&self) -> u64 {
+        self.request.loader.as_ref().and_then(|it| it.subject()).unwrap_or(self.hash())
+    }
+
     pub(super) fn flight(&self) -> &Arc<Flight> {
         &self.flight
     }
@@ -201,7 +206,8 @@ impl Leader {
     /// Replaces or removes L1's entry, unless the key was invalidated during the flight.
     pub(super) fn fill_l1(&self, entry: Option<Entry>) {
         let entry = entry.filter(|_| !self.local.is_open(self.id()));
-        let (l1, flight, at) = (self.local.l1(), &self.flight, self.checked_at);
+        let (l1, flight, at) =
+            (self.local.l1(), &self.flight, self.local.checked_from(self.checked_at));
         match (self.route(), self.request.purpose) {
             // The user has asked for this very key to be cached.
             (Route::ThroughCache, Purpose::Set | Purpose::Pin | Purpose::Warm) => {

@@ -257,7 +257,7 @@ impl Origin {
         );
         let span =
             tracing::info_span!("seawall.load", keyspace = name, keys = Spans::count(group.len()));
-        let subject = group.iter().fold(0, |subject, leader| subject ^ leader.hash());
+        let subject = group.iter().fold(0, |subject, leader| subject ^ leader.subject());
         let (began, deadline) =
             (Instant::now(), deadline_after(self.context.settings().load_timeout));
         for leader in &*group {

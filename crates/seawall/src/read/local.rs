@@ -36,6 +36,7 @@ pub(crate) struct LocalLevel {
     record: Arc<RecordCache>,
     /// The keyspace stores nothing in Redis.
     is_local: bool,
+    is_on_bus: bool,
     /// Its place in [`MODES`].
     mode: AtomicU8,
     is_diverting_hits: AtomicBool,
@@ -57,7 +58,8 @@ impl LocalLevel {
             max_key_bytes: settings.max_key_bytes,
             log: Arc::clone(writer.log()),
             record: Arc::clone(&context.record),
-            is_local: context.functions.encoding.is_local(),
+            is_local: context.functions.encoding.is_local() || writer.l2().is_none(),
+            is_on_bus: writer.backend().bus().is_some(),
             mode: AtomicU8::new(settings.mode as u8),
             is_diverting_hits: false.into(),
             adjusting: Mutex::default(),
@@ -103,6 +105,18 @@ impl LocalLevel {
     /// Whether the process hears of writes, if perhaps a moment after they have returned.
     pub(super) fn follows_log(&self) -> bool {
         !self.log.standing.is_down()
+    }
+
+    /// From when a value that is loaded at this moment counts as checked.
+    ///
+    /// While a bus leaves writes unheard, time is cut into spans of `l1_ttl`, and all values of one span end with
+    /// it. Otherwise a page that was made from a row at the end of its trust would be stale for twice as long.
+    pub(super) fn checked_from(&self, loaded_at: Moment) -> Moment {
+        let Some(heard_until) = self.is_on_bus.then(|| self.log.caught_up_at()).flatten() else {
+            return loaded_at;
+        };
+        let span = self.l1.trust_for().as_nanos().max(1);
+        loaded_at - Duration::from_nanos((loaded_at.since(heard_until).as_nanos() % span) as u64)
     }
 
     /// Whether an intent holds the key open.
@@ -171,7 +185,7 @@ impl LocalLevel {
         }
         self.l1.tidy();
         // With nothing in Redis to check them against, the heartbeats vouch for the entries.
-        if let Some(caught_up) = self.log.standing.caught_up_at().filter(|_| self.is_local) {
+        if let Some(caught_up) = self.log.caught_up_at().filter(|_| self.is_local) {
             self.l1.vouch_for_verified(caught_up);
         }
     }
@@ -186,9 +200,9 @@ impl LocalLevel {
 }
 
 fn terms(context: &Context) -> Terms {
-    let (settings, has_redis) = (context.settings(), context.writer.l2().is_some());
+    let (settings, is_alone) = (context.settings(), context.writer.backend().is_alone());
     Terms {
-        trust_for: if has_redis { settings.l1_ttl } else { Duration::MAX },
+        trust_for: if is_alone { Duration::MAX } else { settings.l1_ttl },
         stale_window: settings.expiry.stale_window(),
         longest_life: context.longest_life(false),
         longest_absence: context.longest_life(true),

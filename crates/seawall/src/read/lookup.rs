@@ -155,7 +155,7 @@ impl CacheLookup {
             }
             None => leader.held().filter(|held| self.may_use(held)).map(|held| {
                 let cut_off = match leader.l2() {
-                    _ if self.shared.is_local() => self.is_out_of_reach(leader.id()),
+                    _ if self.shared.l2().is_none() => self.is_out_of_reach(leader.id()),
                     L2State::CutOff(why) => self.shared.is_outage(leader.id(), *why),
                     _ => !answered || self.shared.cannot_store(leader.id(), &held.entry),
                 };

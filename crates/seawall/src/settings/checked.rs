@@ -32,6 +32,7 @@ pub(crate) struct Provided {
     pub(crate) comparison: bool,
     /// The client's consistency is `Strict`.
     pub(crate) is_strict: bool,
+    pub(crate) has_bus: bool,
 }
 
 /// Settings that have passed every check, and what is made from them.
@@ -137,6 +138,7 @@ fn check_needs(it: &KeyspaceSettings, provided: Provided) -> Result<(), Error> {
         ("compression", it.compression != Compression::None),
     ] {
         require(!(is_set && provided.local), setting, "is not for a local keyspace")?;
+        require(!(is_set && provided.has_bus), setting, "needs Redis, and this client has a bus")?;
     }
     for (setting, time) in [
         ("stale_while_revalidate", it.stale_while_revalidate),

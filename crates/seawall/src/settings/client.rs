@@ -21,7 +21,7 @@ macro_rules! with_client_settings {
             /// `redis-cluster://a:6379,b:6379`, any of them with `rediss` for TLS, or
             /// `unix:///path`.
             ///
-            /// Without it the client runs on L1 alone, and assumes that it is the only process. A
+            /// Without it the client runs on L1 alone, and unless it has a bus it assumes that it is the only process. A
             /// configuration says so with `off`, or by leaving the key out. An empty value there is an error.
             ///
             /// The user, password, port and database are optional, and an IPv6 address goes in
@@ -153,8 +153,9 @@ macro_rules! with_client_settings {
                 set by required: bool;
             /// Whether this client's writes wait until every instance has applied them. They do by
             /// default, which takes about two round trips of the slowest instance that is serving
-            /// reads. One that is killed, frozen or cut off holds writes up once, for at most 550 ms.
-            Fixed consistency: Consistency = Consistency::Fresh, from Consistency,
+            /// reads. One that is killed, frozen or cut off holds writes up once, for at most 550 ms. A client
+            /// with a bus is always `Eventual`.
+            Fixed consistency: Option<Consistency> = None, from Consistency,
                 set by level: Consistency;
             /// How many loaders may run at once in all of the client's keyspaces together, above the limit
             /// of each one's guard. By default 512, or twice the highest of those limits if that is more.
@@ -195,8 +196,15 @@ pub(crate) use with_client_settings;
 with_client_settings!(fields #[derive(Clone)]);
 
 impl ClientSettings {
-    /// `has_credentials` says whether the code has given a function for them.
-    pub(crate) fn check(&self, has_credentials: bool) -> Result<(), Error> {
+    /// The two arguments say whether the code has given a function for the credentials, and a bus.
+    pub(crate) fn check(&self, has_credentials: bool, has_bus: bool) -> Result<(), Error> {
+        require(
+            !has_bus || self.redis.is_none(),
+            "bus",
+            "cannot be used with `redis`, which does its work",
+        )?;
+        let is_possible = !has_bus || self.consistency.is_none_or(|it| it == Consistency::Eventual);
+        require(is_possible, "consistency", "needs Redis: a client with a bus is `Eventual`")?;
         require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
         require(self.journal_max_bytes >= 1 << 10, "journal_max_bytes", "must be at least 1 KiB")?;
         require(self.max_total_loads != Some(0), "max_total_loads", "must be at least 1")?;

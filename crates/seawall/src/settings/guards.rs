@@ -169,13 +169,20 @@ pub(super) struct Guards {
     /// Stands for the client.
     id: u64,
     shared: BTreeMap<String, SharedGuard>,
-    /// `None` for a client without Redis, which is a fleet of one.
-    budgets: Option<Arc<dyn Budgets>>,
+    fleet: Fleet,
+}
+
+/// Who shares a guard's budget with this client.
+pub(crate) enum Fleet {
+    Alone,
+    /// They cannot share one.
+    OnBus,
+    InRedis(Arc<dyn Budgets>),
 }
 
 impl Guards {
-    pub(super) fn new(budgets: Option<Arc<dyn Budgets>>) -> Self {
-        Self { id: unique_id(), shared: BTreeMap::new(), budgets }
+    pub(super) fn new(fleet: Fleet) -> Self {
+        Self { id: unique_id(), shared: BTreeMap::new(), fleet }
     }
 
     /// Makes the client the owner of a guard, unless another is. Says whether it is.
@@ -198,6 +205,9 @@ impl Guards {
             sections.guards.check_unambiguous(name, self.shared.keys())?;
             let guard = SharedGuard::new(GuardName::Shared(name.into()), coded, sections)?;
             let limits = guard.limits(sections)?;
+            let can_share =
+                limits.fleet_concurrent_loads.is_none() || !matches!(self.fleet, Fleet::OnBus);
+            require(can_share, "fleet_concurrent_loads", "needs Redis, and this client has a bus")?;
             if let Some(built) = self.shared.get(name) {
                 let differs = "it was built already, with other settings";
                 let is_same = built.limits(sections)? == limits;
@@ -235,9 +245,11 @@ impl Guards {
         }
         let budget = limits.fleet_concurrent_loads.and_then(NonZeroUsize::new);
         let (GuardName::Shared(name), Some(budget)) = (name, budget) else { return };
-        match &self.budgets {
-            Some(budgets) => budgets.set_budget(name, guard, budget),
-            None => guard.set_share(Share { calls: budget, fair_calls: budget, members: 1 }),
+        match &self.fleet {
+            Fleet::InRedis(budgets) => budgets.set_budget(name, guard, budget),
+            Fleet::Alone | Fleet::OnBus => {
+                guard.set_share(Share { calls: budget, fair_calls: budget, members: 1 })
+            }
         }
     }
 }

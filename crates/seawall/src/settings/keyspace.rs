@@ -36,7 +36,8 @@ macro_rules! with_keyspace_settings {
             /// sizes lie on both sides of that, L1 is full a little before either limit.
             Fixed l1_max_bytes: u64 = 256 << 20, from Size, set by bytes: u64;
             /// How long L1 trusts an entry before it asks Redis again, and so how stale an instance
-            /// that is cut off can get. 60 s by default. It has no effect without Redis.
+            /// that is cut off can get. 60 s by default. On a bus it counts only while an instance
+            /// is not heard from, and it has no effect on a client that is alone.
             Live l1_ttl: Duration = Duration::from_secs(60), from Time, set by ttl: Duration;
             /// A read refreshes a value in the background when this share of its life is left, or
             /// earlier if its loader is slow. From 0, which is off, to below 1; 0.2 by default.
@@ -70,8 +71,7 @@ macro_rules! with_keyspace_settings {
             /// long. Off by default, and at most an hour.
             Fixed replica_lag: Duration = Duration::ZERO, from TimeOrZero, set by lag: Duration;
             /// Cancels a loader that takes longer. 5 s by default.
-            Live load_timeout: Duration = Duration::from_secs(5), from Time,
-                set by timeout: Duration;
+            Live load_timeout: Duration = Duration::from_secs(5), from Time;
             /// How long a read waits, in all, for another instance's load and for the origin guard.
             /// 5 s by default.
             Live max_wait: Duration = Duration::from_secs(5), from Time, set by wait: Duration;

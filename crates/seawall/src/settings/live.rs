@@ -15,7 +15,7 @@ use super::guards::{GuardName, Guards};
 use super::layers::{Adjustment, Keyspace, Plan};
 use super::table::{Layer, Table};
 use super::{
-    Blueprint, Budgets, CheckedSettings, GuardLimits, KeyspaceSettings, Mode, OverrideHealth,
+    Blueprint, CheckedSettings, Fleet, GuardLimits, KeyspaceSettings, Mode, OverrideHealth,
     Provided, Sections, SharedGuard,
 };
 use crate::backend::Override;
@@ -42,8 +42,8 @@ struct State {
 }
 
 impl LiveSettings {
-    pub(crate) fn new(sections: Sections, budgets: Option<Arc<dyn Budgets>>) -> Self {
-        let guards = Guards::new(budgets);
+    pub(crate) fn new(sections: Sections, fleet: Fleet) -> Self {
+        let guards = Guards::new(fleet);
         Self(Mutex::new(State {
             sections,
             overrides: Vec::new(),

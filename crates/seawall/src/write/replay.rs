@@ -65,7 +65,8 @@ async fn start_repeats(steps: Arc<Steps>) -> NextRun {
 /// Makes one round over the pending writes.
 async fn replay(steps: Arc<Steps>) -> NextRun {
     let (journal, nodes, mut pause) = (steps.journal(), steps.backend().nodes(), BETWEEN_ROUNDS);
-    if nodes.is_empty() || nodes.iter().any(|node| node.reachable) {
+    if nodes.is_empty() && steps.backend().is_reachable() || nodes.iter().any(|node| node.reachable)
+    {
         let mut round = journal.round();
         while let Some(change) = journal.next_in(&mut round, NAMES_PER_LINE) {
             match within_reach(&steps, change) {

@@ -137,11 +137,14 @@ impl Steps {
     ) -> (Deleted, Option<Logged>) {
         let deleted = match self.backend.l2() {
             Some(l2) => delete(l2, &self.registry, change, removal, self.log.mark()).await,
-            None => Deleted::default(),
+            None => Deleted {
+                is_declined: matches!(removal, Removal::DeleteIf(_)),
+                ..Deleted::default()
+            },
         };
         if let Scope::Keyspace(name) = &change.scope {
             let is_known =
-                |it: &Arc<RecordCache>| self.backend.l2().is_none() || it.last_known().is_some();
+                |it: &Arc<RecordCache>| self.backend.is_alone() || it.last_known().is_some();
             self.registry
                 .known(name)
                 .filter(is_known)
@@ -214,7 +217,13 @@ impl Steps {
     /// After how long a write is repeated, if it is.
     pub(crate) fn lag_in(&self, scope: &Scope) -> Option<Duration> {
         let lag = match scope {
-            Scope::Keyspace(name) => self.registry.known(name).map(|record| record.replica_lag()),
+            Scope::Keyspace(name) => match (self.registry.known(name), self.backend.bus()) {
+                (Some(record), bus) if bus.is_none() || record.keyspace().is_some() => {
+                    Some(record.replica_lag())
+                }
+                // A bus does not say which keyspace has the lag.
+                (_, bus) => bus.map(|it| it.replica_lag()),
+            },
             Scope::Tags => {
                 let own = self.registry.records().iter().map(|record| record.replica_lag()).max();
                 own.max(Some(self.log.tag_lag()))

@@ -49,3 +49,18 @@ async fn a_handler_that_runs_past_the_load_timeout_gets_504() {
         Site::new(layer(|it| it.load_timeout(Duration::from_millis(5))).await, |_, _| "page");
     assert_eq!(site.ask("/page", &[]).await.status, StatusCode::GATEWAY_TIMEOUT);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_bad_url_that_users_keep_asking_for_does_not_open_the_breaker() {
+    let site = Site::new(layer(|it| it).await, |_, it| match it.uri().path() {
+        "/bad" => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::OK,
+    });
+    for _ in 0..100 {
+        assert_eq!(
+            site.ask("/bad", &[("cookie", "a")]).await.status,
+            StatusCode::INTERNAL_SERVER_ERROR
+        );
+    }
+    assert_eq!(site.ask("/good", &[("cookie", "a")]).await.status, StatusCode::OK);
+}

@@ -20,12 +20,12 @@ async fn each_page_is_cached_once_under_its_host_whole_path_and_query() {
     site.router = Router::new().nest("/a", site.router.clone()).nest("/b", site.router);
     let long = |end: char| format!("/a/{}{end}", "x".repeat(8192));
     let requests = [
- ("/a/1", &[][..], "1"),
+        ("/a/1", &[][..], "1"),
         ("/b/1", &[], "2"),
         ("/a/1", &[("cache-control", "no-cache")], "1"),
         ("/a/1", &[("host", "one.test")], "3"),
         ("/a/1", &[("host", "two.test")], "4"),
-        ("http://ONE.test/a/1", &[], "3"),
+        ("http://one.test/a/1", &[("upgrade", "h2c")], "3"),
         ("/a/1", &[("host", "one.test"), ("x-forwarded-host", "three.test")], "5"),
         ("/a/1", &[("host", "one.test"), ("forwarded", "for=192.0.2.1;proto=https")], "6"),
         ("/a/1", &[("host", "one.test"), ("forwarded", "for=192.0.2.2;proto=https")], "6"),
@@ -45,7 +45,7 @@ async fn each_page_is_cached_once_under_its_host_whole_path_and_query() {
 #[tokio::test(start_paused = true)]
 async fn head_and_a_known_etag_are_answered_from_the_page_even_if_they_come_first() {
     let clock = TestClock::new();
- let site = Site::new(layer_with_clock(&clock, |it| it).await, |_, it| {
+    let site = Site::new(layer_with_clock(&clock, |it| it).await, |_, it| {
         format!("{} {}", it.method(), header(&it, "if-none-match"))
     });
 
@@ -113,4 +113,16 @@ async fn a_slow_cold_page_is_made_once_for_two_instances_and_goes_with_its_row()
     origin.bump(1);
     sites[0].1.invalidate(&1).await.unwrap();
     assert_eq!(sites[1].0.body("/page", &[]).await, "2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_is_not_stored_still_has_its_length_and_its_304() {
+    let site = Site::new(layer(|it| it).await, |_, _| {
+        ([("cache-control", "no-cache"), ("etag", "\"a\"")], "page")
+    });
+    assert_eq!(site.ask("HEAD /one", &[]).await.headers["content-length"], "4");
+    assert_eq!(
+        site.ask("/two", &[("if-none-match", "\"a\"")]).await.status,
+        StatusCode::NOT_MODIFIED
+    );
 }

@@ -65,6 +65,10 @@ async fn per_user_keeps_a_page_for_each_and_public_hides_who_asks() {
         ["forged", ""]
     );
 
+    let cache = layer(|it| it).await.per_user(|_| Some("ann".into()));
+    let site = Site::new(cache, |_, it| ([("vary", "cookie")], header(&it, "cookie")));
+    each_gets_their_own(&site, "/account", "cookie").await;
+
     let site = Site::new(layer(|it| it).await.public(), |call, it| {
         format!("{call}{}", header(&it, "cookie"))
     });

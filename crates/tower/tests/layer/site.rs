@@ -22,7 +22,10 @@ pub(crate) async fn layer(more: impl FnOnce(Pages) -> Pages) -> CacheLayer {
     layer_with_clock(&TestClock::new(), more).await
 }
 
-pub(crate) async fn layer_with_clock(clock: &TestClock, more: impl FnOnce(Pages) -> Pages) -> CacheLayer {
+pub(crate) async fn layer_with_clock(
+    clock: &TestClock,
+    more: impl FnOnce(Pages) -> Pages,
+) -> CacheLayer {
     let client = Client::builder("shop").clock(clock).build().await.unwrap();
     CacheLayer::new(more(client.keyspace("page"))).unwrap()
 }

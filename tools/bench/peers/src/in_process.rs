@@ -1,5 +1,6 @@
 //! The yardsticks for L1: caches with no Redis behind them.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -66,5 +67,24 @@ impl<K: KeyType> Cache for Quick<K> {
         let product = Arc::new(self.origin.load(key.id).await);
         self.cache.insert(K::of(key).clone(), Arc::clone(&product));
         Ok(product.id)
+    }
+}
+
+/// `moka::future`, whose `try_get_with` lets the readers of a missing key share one load.
+pub fn moka_with_flights(setup: &Setup) -> Instance {
+    let cache =
+        moka::future::Cache::builder().max_capacity(setup.l1_capacity).time_to_live(TTL).build();
+    Instance::new(MokaWithFlights { cache, origin: setup.origin })
+}
+
+struct MokaWithFlights {
+    cache: moka::future::Cache<u64, Arc<Product>>,
+    origin: &'static Origin,
+}
+
+impl Cache for MokaWithFlights {
+    async fn read(&self, key: &Key) -> Result<u64> {
+        let load = async { Ok::<_, Infallible>(Arc::new(self.origin.load(key.id).await)) };
+        Ok(self.cache.try_get_with(key.id, load).await?.id)
     }
 }

@@ -35,6 +35,9 @@ pub trait AnyCache: Send + Sync {
     /// Reads the keys in one call, and checks each answer.
     fn read_together<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<()>>;
 
+    /// Reads one key, and returns the id in its product.
+    fn read_id<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<u64>>;
+
     fn remove<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<()>>;
 }
 
@@ -56,6 +59,10 @@ impl<C: Cache> AnyCache for C {
             Ok(())
         };
         read.boxed()
+    }
+
+    fn read_id<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<u64>> {
+        self.read(key).boxed()
     }
 
     fn remove<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<()>> {

@@ -5,6 +5,7 @@
 
 pub mod accelerator;
 pub mod amalgam;
+pub mod grouped_fred;
 pub mod hand_rolled;
 pub mod in_process;
 mod instance;

@@ -58,6 +58,10 @@ impl Cache for RawFred {
     async fn read(&self, key: &Key) -> Result<u64> {
         Ok(self.get_or_load(key).await?.id)
     }
+
+    async fn invalidate(&self, key: &Key) -> Result<()> {
+        Ok(self.redis.del(self.name(key)).await?)
+    }
 }
 
 /// A publisher and a subscriber on one channel, the yardstick for invalidation.

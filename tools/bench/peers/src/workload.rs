@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -139,29 +139,48 @@ pub struct Origin {
     /// `None` answers at the first poll.
     delay: Option<Duration>,
     loads: AtomicU64,
+    /// By id, for an origin whose rows are written.
+    versions: Vec<AtomicU64>,
 }
 
 impl Origin {
     /// It is never freed, so that a loader's closure captures it without touching a shared count.
     pub fn new(delay: Duration) -> &'static Self {
-        Box::leak(Box::new(Self { delay: Some(delay), loads: AtomicU64::new(0) }))
+        Box::leak(Box::new(Self {
+            delay: Some(delay),
+            loads: AtomicU64::new(0),
+            versions: Vec::new(),
+        }))
     }
 
     /// An origin that takes no time, so that a miss costs only what the cache makes it cost.
     pub fn instant() -> &'static Self {
-        Box::leak(Box::new(Self { delay: None, loads: AtomicU64::new(0) }))
+        Box::leak(Box::new(Self { delay: None, loads: AtomicU64::new(0), versions: Vec::new() }))
+    }
+
+    /// An origin of so many rows that can be [written](Self::write). A product's `id` then has its version in
+    /// its upper half, which is how a reader learns it from any cache.
+    pub fn with_versions(delay: Duration, rows: u64) -> &'static Self {
+        let versions = (0..rows).map(|_| AtomicU64::new(0)).collect();
+        Box::leak(Box::new(Self { delay: Some(delay), loads: AtomicU64::new(0), versions }))
+    }
+
+    /// Commits a new version of a row, and returns that.
+    pub fn write(&self, id: u64) -> u64 {
+        self.versions[id as usize].fetch_add(1, SeqCst) + 1
     }
 
     /// Unless the origin is instant, this is never ready at the first poll, which tells a miss from
     /// a hit in any cache.
     pub async fn load(&self, id: u64) -> Product {
         self.loads.fetch_add(1, Relaxed);
+        let version = self.versions.get(id as usize).map_or(0, |it| it.load(SeqCst));
         match self.delay {
             None => {}
             Some(Duration::ZERO) => tokio::task::yield_now().await,
             Some(delay) => tokio::time::sleep(delay).await,
         }
-        Product::new(id)
+        Product::new(id | version << 32)
     }
 
     pub async fn load_shared(&self, id: u64) -> SharedProduct {

@@ -18,7 +18,8 @@ const READS_PER_ROUND: u64 = 200_000;
 
 pub(super) fn run() -> Result<Vec<Line>> {
     let line = |(pages, what)| {
-        let work = format!("Hit on {what} of 100 rows beside 2,000 writes a second, over a plain hit");
+        let work =
+            format!("Hit on {what} of 100 rows beside 2,000 writes a second, over a plain hit");
         Ok(Line::alone(work, ratio(pages)?, Unit::TIMES, Target::AtMost(2.0)))
     };
     [(1, "one page"), (5000, "each of 5,000 pages")].into_iter().map(line).collect()

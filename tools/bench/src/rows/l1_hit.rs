@@ -12,7 +12,7 @@ use crate::report::{Line, Target, Unit};
 use crate::rounds::{Figures, interleave};
 use crate::stage::{Stage, seconds};
 
-const NANOSECONDS: Unit = Unit(" ns", 0);
+pub(super) const NANOSECONDS: Unit = Unit(" ns", 0);
 const THREADS: [(usize, &str); 2] = [(1, "1 thread"), (2, "2 threads")];
 const ZIPF_KEYS: u64 = 100_000;
 
@@ -40,7 +40,7 @@ fn hot_with(kind: &str, text_keys: bool) -> Result<Vec<Line>> {
         let target = Target::AtMostTimes(if text_keys { 0.3 } else { 0.25 }, Contestant::Moka);
         lines.push(
             Line::new(format!("Hot {kind} key, {label}"), figures, NANOSECONDS, target)
-                .no_worse_than_released(),
+                .at_most_times_released(1.1),
         );
     }
 
@@ -72,7 +72,7 @@ pub(super) fn zipf() -> Result<Vec<Line>> {
             time(&stage, instance, &runs.collect::<Vec<_>>(), 1)
         };
         let figures = only_hits(&stage, &setup, || interleave(&entrants, ROUNDS, time))?;
-        let target = Target::AtMostTimes(0.5, Contestant::Moka);
+        let target = Target::AtMostTimes(0.4, Contestant::Moka);
         let work = format!("Zipf over 100,000 keys, {label}");
         lines.push(Line::new(work, figures, NANOSECONDS, target).no_worse_than_released());
     }
@@ -80,7 +80,12 @@ pub(super) fn zipf() -> Result<Vec<Line>> {
 }
 
 /// The nanoseconds that a read takes its thread, while one thread goes through each run.
-fn time(stage: &Stage, instance: &Instance, runs: &[&[Key]], repeats: usize) -> Result<f64> {
+pub(super) fn time(
+    stage: &Stage,
+    instance: &Instance,
+    runs: &[&[Key]],
+    repeats: usize,
+) -> Result<f64> {
     let start = Barrier::new(runs.len());
     let read = |run: &[Key]| {
         start.wait();

@@ -23,9 +23,9 @@ pub(super) fn run() -> Result<Vec<Line>> {
     Ok(lines)
 }
 
-async fn tagged_keyspace(setup: &Setup) -> Result<(Client, Instance)> {
+pub(super) async fn tagged_keyspace(setup: &Setup) -> Result<(Client, Instance)> {
     let client = subject::client(setup).await?;
-    let builder = subject::keyspace::<u64>(&client, "product", setup);
+    let builder = subject::keyspace::<u64>(&client, "tagged", setup);
     let products = builder.tags(|_, _| vec!["all".to_owned()]).build()?;
     Ok((client, Instance::new(Subject(products))))
 }

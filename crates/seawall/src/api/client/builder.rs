@@ -7,7 +7,7 @@ use crate::api::credentials::{self, Credentials};
 use crate::engine::{Instance, Surroundings};
 use crate::error::BoxError;
 use crate::settings::{ClientSettings, setters, with_client_settings};
-use crate::{Config, Consistency, Error};
+use crate::{Bus, Config, Consistency, Error};
 
 /// The settings of a [`Client`].
 #[must_use]
@@ -71,6 +71,19 @@ impl ClientBuilder {
         E: Into<BoxError>,
     {
         self.surroundings.credentials = Some(credentials::provider(function));
+        self
+    }
+
+    /// Shares invalidations with the other instances over a message queue or a database, for a service that has
+    /// no Redis. Keys, tags, `clear`, dependencies, intents and followers work as they do with Redis.
+    ///
+    /// The client is [`Eventual`](Consistency::Eventual): a write returns once the bus has brought it back, and
+    /// the others have it at about that time. Each instance loads for itself, under its own guard. A setting
+    /// that needs Redis fails `build`. The manual's page `docs/buses.md` has the bounds.
+    ///
+    /// If the bus cannot be reached, the client starts without it, and [`Client::health`] says why.
+    pub fn bus(mut self, bus: impl Bus) -> Self {
+        self.surroundings.bus = Some(std::sync::Arc::new(bus));
         self
     }
 

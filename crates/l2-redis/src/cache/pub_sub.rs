@@ -6,7 +6,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use seawall_invalidation::{Bus, BusError, Feed};
+use seawall_invalidation::{Feed, PubSub, PubSubError};
 
 use super::names::LogNames;
 use crate::scripts;
@@ -14,7 +14,7 @@ use crate::transport::{Command, Fault, Queue, Redis, Subscription};
 
 /// One instance's end of the bus.
 #[derive(Clone)]
-pub struct RedisBus {
+pub struct RedisPubSub {
     redis: Redis,
     log: Bytes,
     /// Carries the log's batches, and other programs' notices.
@@ -23,7 +23,7 @@ pub struct RedisBus {
     echoes: String,
 }
 
-impl RedisBus {
+impl RedisPubSub {
     pub(crate) fn new(redis: Redis, namespace: &str, instance: u64) -> Self {
         let LogNames { tags: log, channel, .. } = LogNames::new(namespace);
         Self { redis, log, channel, echoes: format!("{namespace}:#beat:{instance:x}") }
@@ -42,13 +42,13 @@ impl RedisBus {
 }
 
 #[async_trait]
-impl Bus for RedisBus {
-    async fn subscribe(&self) -> Result<Box<dyn Feed>, BusError> {
+impl PubSub for RedisPubSub {
+    async fn subscribe(&self) -> Result<Box<dyn Feed>, PubSubError> {
         let channels = vec![self.channel.clone(), self.echoes.clone()];
         Ok(Box::new(self.redis.subscribe(&self.log, channels).await.map_err(bus_error)?))
     }
 
-    async fn echo(&self, message: Bytes) -> Result<(), BusError> {
+    async fn echo(&self, message: Bytes) -> Result<(), PubSubError> {
         self.publish_echo(message).await.map_err(bus_error)
     }
 }
@@ -60,9 +60,9 @@ impl Feed for Subscription {
     }
 }
 
-fn bus_error(fault: Fault) -> BusError {
+fn bus_error(fault: Fault) -> PubSubError {
     match fault {
-        Fault::Refused(_) => BusError::Refused(fault.to_string()),
-        _ => BusError::Outage(fault.to_string()),
+        Fault::Refused(_) => PubSubError::Refused(fault.to_string()),
+        _ => PubSubError::Outage(fault.to_string()),
     }
 }
