@@ -9,14 +9,8 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
-    batches: "docs/batches.md",
-    configuration: "docs/configuration.md",
-    fleets: "docs/fleets.md",
+    buses: "docs/buses.md",
     guide: "docs/guide.md",
-    live_settings: "docs/live-settings.md",
-    nested_reads: "docs/nested-reads.md",
-    observability: "docs/observability.md",
     recipes: "docs/recipes.md",
-    tags: "docs/tags.md",
     cloud_credentials: "examples/cloud-credentials.md",
 }

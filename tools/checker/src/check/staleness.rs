@@ -1,4 +1,4 @@
-//! The table "After a write" of `docs/staleness.md`, and the exceptions below it.
+//! "The three levels" of `docs/consistency.md`, and the exceptions below them.
 
 use std::time::Duration;
 
