@@ -1,4 +1,4 @@
-//! The client's own queue is not an outage (P6), and a real one still costs one timeout (P3).
+//! The client's own queue is not an outage, and a real one still costs one timeout.
 
 use std::convert::Infallible;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! P7: a read has one deadline, however often it goes round.
+//! A read has one deadline, however often it goes round.
 
 use seawall::{AfterWait, ErrorKind};
 use seawall_sim::{Simulation, Topology};

@@ -1,4 +1,4 @@
-//! P1 for a whole fleet: `fleet_concurrent_loads` and `target_latency`.
+//! Bounded load for a whole fleet: `fleet_concurrent_loads` and `target_latency`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

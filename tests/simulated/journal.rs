@@ -1,4 +1,4 @@
-//! P6: a fault or a large write costs the keys that it touched, and not their keyspace.
+//! No needless reloads: a fault or a large write costs the keys that it touched, and not their keyspace.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -45,6 +45,7 @@
 //!   keyspace.
 
 mod applier;
+mod cell;
 mod election;
 mod error;
 mod follower;

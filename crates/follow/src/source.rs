@@ -5,9 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::Error;
+pub use crate::cell::Cell;
 pub use crate::rules::{Names, Rule, RuleSet, TableName};
 pub use crate::stale::Cause;
-pub use crate::transaction::{Cell, Commit, Transaction};
+pub use crate::transaction::{Commit, Transaction};
 
 /// One database, as a URL names it.
 #[async_trait]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::cell::Cell;
 use crate::heartbeat::Heartbeat;
 use crate::rules::RuleSet;
 use crate::stale::{Cause, Stale};
@@ -11,17 +12,6 @@ use crate::stale::{Cause, Stale};
 pub(crate) const MAX_COMMIT_BYTES: usize = 16 << 20;
 /// More of one rule's tags would push other rules' tags out of the change log's memory.
 const MAX_TAGS: usize = 10_000;
-
-/// What the log says of one column of a row.
-#[derive(Clone, PartialEq, Eq)]
-pub enum Cell {
-    /// SQL's `NULL`.
-    Null,
-    /// The bytes that a key of the matching Rust type writes.
-    Value(Vec<u8>),
-    /// The log lacks it.
-    Unknown,
-}
 
 /// A transaction that is arriving. Rules are given by their place among the rules.
 pub struct Transaction {

@@ -88,7 +88,6 @@ pub(crate) struct Snapshot {
     pub(crate) serial: u64,
 }
 
-#[derive(Clone)]
 pub(crate) struct Stored {
     pub(crate) entry: Entry,
     pub(crate) snapshot: Snapshot,
@@ -99,7 +98,7 @@ pub(crate) struct Stored {
 /// What a full level does with the entry of a key that it does not have.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum WhenFull {
-    /// It takes the entry if the key looks likely to be read again.
-    Choose,
-    MakeRoom,
+    /// It keeps the entry only for a short while, unless that is read.
+    TryOut,
+    Keep,
 }

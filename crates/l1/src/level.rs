@@ -52,7 +52,7 @@ pub struct L1<P> {
     most_slots: usize,
     store: Option<Store>,
     flights: Flights<P>,
-    versions: Versions,
+    versions: Arc<Versions>,
     trust: Arc<Trust>,
     hasher: KeyHasher,
     terms: CurrentTerms,
@@ -66,14 +66,14 @@ impl<P> L1<P> {
         trust: Arc<Trust>,
         hasher: KeyHasher,
     ) -> Self {
-        let terms = CurrentTerms::default();
+        let (terms, versions) = (CurrentTerms::default(), Arc::new(Versions::new()));
         terms.set(settings.terms);
         Self {
             front,
             most_slots: most_slots(settings.entries, settings.bytes),
-            store: Store::new(settings.entries, settings.bytes, hasher.clone()),
+            store: Store::new(settings.entries, settings.bytes, Arc::clone(&versions), &hasher),
             flights: Flights::new(),
-            versions: Versions::new(),
+            versions,
             trust,
             hasher,
             terms,
@@ -281,14 +281,14 @@ impl<P> L1<P> {
 
     /// Replaces the key's entry with what the flight found, or removes it, unless the flight was
     /// invalidated or another has begun since. `checked_at` is when the finding was last known to be
-    /// true. A full level may turn away a key that it does not have.
+    /// true. A full level soon evicts a new key that is not read.
     pub fn fill(&self, flight: &Flight<P>, entry: Option<Entry>, checked_at: Moment) {
-        self.fill_if(flight, entry, checked_at, WhenFull::Choose, |it| it.is_current(flight));
+        self.fill_if(flight, entry, checked_at, WhenFull::TryOut, |it| it.is_current(flight));
     }
 
-    /// As [`fill`](Self::fill), but a full level makes room.
+    /// As [`fill`](Self::fill), but a full level keeps it as if it had been read.
     pub fn fill_even_if_full(&self, flight: &Flight<P>, entry: Option<Entry>, checked_at: Moment) {
-        self.fill_if(flight, entry, checked_at, WhenFull::MakeRoom, |it| it.is_current(flight));
+        self.fill_if(flight, entry, checked_at, WhenFull::Keep, |it| it.is_current(flight));
     }
 
     /// As [`fill`](Self::fill), for one of several flights that overlap all the time.
@@ -303,7 +303,7 @@ impl<P> L1<P> {
             shard.running(&flight.key).iter().any(|it| it.number == flight.number)
                 && self.stands(flight, &Dependencies::default())
         };
-        self.fill_if(flight, entry, checked_at, WhenFull::Choose, stands);
+        self.fill_if(flight, entry, checked_at, WhenFull::TryOut, stands);
     }
 
     fn fill_if(
@@ -350,15 +350,16 @@ impl<P> L1<P> {
     }
 
     /// Removes the key's entry if it holds this very value, and leaves its flights alone. The key's
-    /// shortcuts go in any case, because they can outlast an entry that was evicted.
+    /// shortcuts go in any case.
     pub fn remove_value(&self, key: &[u8], value: Option<&AnyValue>) {
         let hash = self.hash(key);
         let _shard = self.flights.lock(hash);
         if let Some((store, value)) = self.store.as_ref().zip(value)
-            && let Some(held) = store.get(key).and_then(|stored| stored.entry.value)
+            && let Some(held) =
+                store.get(hash, key).and_then(|node| node.stored.entry.value.clone())
             && Arc::ptr_eq(&held, value)
         {
-            store.remove(key);
+            store.remove(hash);
         }
         self.versions.raise_key(hash);
     }
@@ -403,9 +404,7 @@ impl<P> L1<P> {
     pub fn tidy(&self) {
         let Some(store) = &self.store else { return };
         store.flush();
-        // An eviction changes no version, so any shortcut could be to an evicted value.
-        let has_evicted = store.take_has_evicted();
-        self.front.sweep(&|key, it| !has_evicted && self.is_unchanged(self.hash(key), it.version));
+        self.front.sweep(&|key, it| self.is_unchanged(self.hash(key), it.version));
     }
 
     /// Frees expired and void entries, and returns when the first of the others expires. It visits
@@ -443,14 +442,18 @@ impl<P> L1<P> {
     fn look(&self, hash: u64, key: &[u8], now: Moment, is_current: bool) -> Miss {
         let (version, watched_serial) =
             (self.versions.of_key(hash), self.trust.mirror().watched_serial());
-        let stored = self.store.as_ref().and_then(|store| store.get(key));
-        let held = stored.filter(|stored| self.is_of_use(stored, now)).map(|stored| Held {
-            verified: is_current
-                && stored.snapshot.gaps == self.versions.gaps()
-                && stored.entry.inputs != InputTrust::Unchecked,
-            trusted_until: self.trusted_until(&stored, now),
-            entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry },
-        });
+        let node = self.store.as_ref().and_then(|store| store.get(hash, key));
+        let held = node
+            .as_ref()
+            .map(|node| &node.stored)
+            .filter(|stored| self.is_of_use(stored, now))
+            .map(|stored| Held {
+                verified: is_current
+                    && stored.snapshot.gaps == self.versions.gaps()
+                    && stored.entry.inputs != InputTrust::Unchecked,
+                trusted_until: self.trusted_until(stored, now),
+                entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry.clone() },
+            });
         Miss { held, hash, picked: false, is_current, version, watched_serial }
     }
 
@@ -486,16 +489,11 @@ impl<P> L1<P> {
     /// The caller holds the key's shard.
     fn replace(&self, hash: u64, key: &[u8], stored: Option<(Stored, WhenFull)>) {
         let Some(store) = &self.store else { return };
-        let has_changed = match stored {
-            Some((stored, when_full)) => store.insert(key, stored, when_full),
-            None => {
-                store.remove(key);
-                true
-            }
-        };
-        if has_changed {
-            self.versions.raise_key(hash);
+        match stored {
+            Some((stored, when_full)) => store.insert(hash, key, stored, when_full),
+            None => store.remove(hash),
         }
+        self.versions.raise_key(hash);
     }
 
     fn snapshot(&self) -> Snapshot {

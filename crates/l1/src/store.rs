@@ -1,26 +1,25 @@
 //! The entries themselves, in moka.
 //!
-//! moka only decides what is evicted. Deadlines live in the entry, so that they follow the client's
-//! clock, and a periodic sweep frees what has passed them. Absences have a part of their own, so a
-//! flood of unknown keys cannot push out one value.
+//! moka is the concurrent map, and [`queues`] decides what is evicted. Deadlines live in the entry, so that they
+//! follow the client's clock, and a periodic sweep frees what has passed them. Absences have a part of their own,
+//! so a flood of unknown keys cannot push out one value.
 
-mod admission;
+mod node;
 mod part;
-mod tally;
+mod queues;
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use self::part::{Part, Scale};
-use self::tally::Tally;
+use self::node::Node;
+use self::part::{Part, Watcher};
 use crate::KeyHasher;
 use crate::entry::{Stored, WhenFull};
+use crate::versions::Versions;
 
 /// Absences get this fraction of the values' limits, on top of them.
 const ABSENT_DIVISOR: u64 = 10;
-/// moka evicts after every 64 insertions, which with large values is too late. It is also made to,
-/// each time that this fraction of the limit on bytes has been inserted.
-const FLUSH_DIVISOR: u64 = 64;
 /// The fraction of the limit on bytes that may have left the store, and still be held by shortcuts.
 const LINGERING_DIVISOR: u64 = 8;
 /// Letting go of shortcuts visits every thread's table, which a few large values must not bring
@@ -35,7 +34,7 @@ pub struct Usage {
     pub entries: u64,
     /// Their size as encoded, keys included.
     pub bytes: u64,
-    /// Entries dropped or turned away for lack of room, so far.
+    /// Entries dropped for lack of room, so far.
     pub evictions: u64,
 }
 
@@ -44,62 +43,48 @@ pub(crate) struct Store {
     values: Part,
     absences: Part,
     bytes: u64,
-    tally: Arc<Tally>,
-    hasher: KeyHasher,
+    versions: Arc<Versions>,
+    /// The size of the removed entries that shortcuts may still hold.
+    lingering_bytes: AtomicU64,
 }
 
 impl Store {
     /// `None` if either limit is zero.
-    pub(crate) fn new(entries: u64, bytes: u64, hasher: KeyHasher) -> Option<Self> {
-        let tally = Arc::new(Tally::new(ALWAYS_SHORTCUT_BYTES.max(bytes / SHORTCUT_DIVISOR)));
+    pub(crate) fn new(
+        entries: u64,
+        bytes: u64,
+        versions: Arc<Versions>,
+        hasher: &KeyHasher,
+    ) -> Option<Self> {
         let share = |limit: u64| limit.div_ceil(ABSENT_DIVISOR);
         (entries > 0 && bytes > 0).then(|| Self {
-            values: Part::new(Scale::new(entries, bytes), &tally, &hasher),
-            absences: Part::new(Scale::new(share(entries), share(bytes)), &tally, &hasher),
+            values: Part::new(entries, bytes, hasher),
+            absences: Part::new(share(entries), share(bytes), hasher),
             bytes,
-            tally,
-            hasher,
+            versions,
+            lingering_bytes: AtomicU64::new(0),
         })
     }
 
+    /// It counts as a read of the entry.
     #[inline]
-    pub(crate) fn get(&self, key: &[u8]) -> Option<Stored> {
-        self.values.get(key).or_else(|| self.absences.get(key))
+    pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Option<Arc<Node>> {
+        self.values.get(hash, key).or_else(|| self.absences.get(hash, key))
     }
 
-    /// Returns false if nothing has changed: the key had no entry, and was turned away.
-    pub(crate) fn insert(&self, key: &[u8], stored: Stored, when_full: WhenFull) -> bool {
-        let bytes = stored.entry.bytes;
-        let own = match stored.entry.value {
-            _ if u64::from(bytes) > self.bytes => {
-                self.remove(key);
-                return true;
-            }
-            Some(_) => &self.values,
-            None => &self.absences,
+    pub(crate) fn insert(&self, hash: u64, key: &[u8], stored: Stored, when_full: WhenFull) {
+        let (own, other) = match stored.entry.value {
+            Some(_) => (&self.values, &self.absences),
+            None => (&self.absences, &self.values),
         };
-        match self.parts().find(|part| part.contains(key)) {
-            Some(holder) if std::ptr::eq(holder, own) => {}
-            Some(other) => drop(other.remove(key)),
-            None if when_full == WhenFull::MakeRoom => {}
-            None if own.admits(self.hasher.hash_one(key), bytes) => {}
-            None => {
-                self.tally.evicted();
-                return false;
-            }
-        }
-        own.insert(key, stored);
-        if self.tally.has_added_another(self.bytes / FLUSH_DIVISOR) {
-            self.flush();
-        }
-        true
+        other.remove(hash, self);
+        own.insert((hash, key), stored, when_full, self);
     }
 
-    pub(crate) fn remove(&self, key: &[u8]) {
-        self.parts().for_each(|part| drop(part.remove(key)));
+    pub(crate) fn remove(&self, hash: u64) {
+        self.parts().for_each(|part| part.remove(hash, self));
     }
 
-    /// Frees every entry, in constant time for the caller.
     pub(crate) fn clear(&self) {
         self.parts().for_each(Part::clear);
     }
@@ -107,12 +92,13 @@ impl Store {
     /// Frees the entries that are of no more use. One that is replaced meanwhile may go too.
     pub(crate) fn sweep(&self, mut useless: impl FnMut(&Stored) -> bool) {
         for part in self.parts() {
-            let dead = part.iter().filter(|(_, stored)| useless(stored));
-            dead.for_each(|(key, _)| drop(part.remove(&key)));
+            part.iter()
+                .filter(|node| useless(&node.stored))
+                .for_each(|node| part.remove(node.hash(), self));
         }
     }
 
-    /// Lets moka finish its evictions, which it otherwise does only under traffic.
+    /// Lets moka free the entries that have left, which it otherwise does only under traffic.
     pub(crate) fn flush(&self) {
         self.parts().for_each(Part::flush);
     }
@@ -120,26 +106,37 @@ impl Store {
     /// Whether an entry of this size may have shortcuts.
     #[inline]
     pub(crate) fn allows_shortcut(&self, bytes: u32) -> bool {
-        self.tally.may_linger(bytes)
-    }
-
-    /// Whether an entry was evicted since the last call.
-    pub(crate) fn take_has_evicted(&self) -> bool {
-        self.tally.take_has_evicted()
+        u64::from(bytes) <= ALWAYS_SHORTCUT_BYTES.max(self.bytes / SHORTCUT_DIVISOR)
     }
 
     /// True for one caller, each time that so much has left that shortcuts must let go of it.
     pub(crate) fn take_has_removed_much(&self) -> bool {
-        self.tally.has_lingering_grown_by(self.bytes / LINGERING_DIVISOR)
+        let most = self.bytes / LINGERING_DIVISOR;
+        self.lingering_bytes.load(Relaxed) > most && self.lingering_bytes.swap(0, Relaxed) > most
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        self.flush();
-        let entries = self.parts().map(Part::len).sum();
-        Usage { entries, bytes: self.tally.bytes(), evictions: self.tally.evictions() }
+        let [values, absences] = [&self.values, &self.absences].map(Part::usage);
+        Usage {
+            entries: values.entries + absences.entries,
+            bytes: values.bytes + absences.bytes,
+            evictions: values.evictions + absences.evictions,
+        }
     }
 
     fn parts(&self) -> impl Iterator<Item = &Part> {
         [&self.values, &self.absences].into_iter()
+    }
+}
+
+impl Watcher for Store {
+    fn void_shortcuts(&self, hash: u64) {
+        self.versions.raise_key(hash);
+    }
+
+    fn removed(&self, bytes: u32) {
+        if self.allows_shortcut(bytes) {
+            self.lingering_bytes.fetch_add(bytes.into(), Relaxed);
+        }
     }
 }

@@ -13,7 +13,8 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::breaker::{Breaker, Ending, Pass, Verdict};
+use crate::Verdict;
+use crate::breaker::{Breaker, Ending, Pass};
 use crate::demand::{Demand, DemandMeter};
 use crate::limit::{Call, Limit};
 use crate::queue::{Class, Queue, Ticket};

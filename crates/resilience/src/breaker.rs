@@ -16,6 +16,7 @@ use failsafe::{FailurePolicy, Instrument, StateMachine};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::Verdict;
 use crate::failure_window::{FailedSubjects, FailureWindow};
 use crate::{BreakerSettings, deadline_after};
 
@@ -47,17 +48,6 @@ enum Role {
     /// Its verdict does not count. It is a canary, or the probe cannot finish without it.
     #[default]
     Exempt,
-}
-
-/// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// The service answered.
-    Succeeded,
-    /// It gave an error.
-    Failed,
-    /// It gave no answer in time.
-    TimedOut,
 }
 
 /// A call's verdict, and what it asked for, such as the hash of a key.

@@ -20,9 +20,10 @@ mod quota;
 mod rate;
 mod settings;
 mod slots;
+mod verdict;
 
 pub use admission::{GuardSnapshot, Refusal};
-pub use breaker::{BreakerState, Verdict};
+pub use breaker::BreakerState;
 pub use deadline::deadline_after;
 pub use demand::Demand;
 pub use guard::{Canary, Guard, ParentPermit, Permit, Priority};
@@ -32,3 +33,4 @@ pub use partitions::{PartitionPermit, Partitions, TroubledCap};
 pub use quota::{LowPriorityQuota, QuotaPermit};
 pub use rate::{Rate, Throttle};
 pub use settings::{BreakerSettings, GuardSettings};
+pub use verdict::Verdict;

@@ -91,25 +91,33 @@ fn counts<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
 
 fn rule_name(rule: Rule) -> &'static str {
     match rule {
-        Rule::TooManyLoads => "P1, more loaders ran than `max_concurrent_loads`",
-        Rule::OwnWrite => "P2, the writing instance served the old value",
-        Rule::LaterInstance => "P2, an instance that started later served the old value",
+        Rule::TooManyLoads => "bounded load, more loaders ran than `max_concurrent_loads`",
+        Rule::OwnWrite => "no old data, the writing instance served the old value",
+        Rule::LaterInstance => "no old data, an instance that started later served the old value",
         Rule::NotLinearizable => "the outside judge finds a key not linearizable",
-        Rule::NotFresh => "P2, the old value was served after the write had returned, as checked",
+        Rule::NotFresh => {
+            "no old data, the old value was served after the write had returned, as checked"
+        }
         Rule::OldWithoutCause => {
-            "P2, an unchecked answer was old although Redis or the origin had better"
+            "no old data, an unchecked answer was old although Redis or the origin had better"
         }
         Rule::UncheckedWithoutCause => "an answer was unchecked although the log vouched",
-        Rule::AfterL1Ttl => "P2, an instance with no fresh answer went past `l1_ttl`",
-        Rule::LateReplay => "P2, writes stayed queued while Redis answered",
+        Rule::AfterL1Ttl => "no old data, an instance with no fresh answer went past `l1_ttl`",
+        Rule::LateReplay => "no old data, writes stayed queued while Redis answered",
         Rule::TooOld => "a value was served past its greatest age",
         Rule::NotMarkedStale => "a value past its `ttl` was not marked stale",
-        Rule::Error => "P3, a call failed, and not because of the origin",
-        Rule::NeverRecovered => "P3, an instance did not recover after the faults",
-        Rule::NoSuchVersion => "P4, the answer is no version of the key",
-        Rule::Reloaded => "P6, a key that nobody wrote was loaded again, and no fault explains it",
-        Rule::LateRead => "P7, a read outlasted `max_wait` and both timeouts",
-        Rule::SlowHotKey => "P7, a key under constant writes failed or took more than five loads",
+        Rule::Error => "no errors from Redis, a call failed, and not because of the origin",
+        Rule::NeverRecovered => {
+            "no errors from Redis, an instance did not recover after the faults"
+        }
+        Rule::NoSuchVersion => "no wrong answers, the answer is no version of the key",
+        Rule::Reloaded => {
+            "no needless reloads, a key that nobody wrote was loaded again, and no fault explains it"
+        }
+        Rule::LateRead => "one deadline, a read outlasted `max_wait` and both timeouts",
+        Rule::SlowHotKey => {
+            "one deadline, a key under constant writes failed or took more than five loads"
+        }
     }
 }
 

@@ -167,13 +167,14 @@ impl Run {
             let (row, is_writer) = (&rows[key], key % INSTANCES == member.place);
             let found: Option<usize> = author.map(|length| length.parse().expect("a length"));
             let version = (0..=row.version).rfind(|version| content(key, *version) == found);
-            let version = version.unwrap_or_else(|| panic!("P4: key {key} never had {found:?}"));
+            let version = version
+                .unwrap_or_else(|| panic!("no wrong answers: key {key} never had {found:?}"));
             let is_known =
                 |at: &Instant| is_writer || *at < member.started || *at + NOTICED_WITHIN < began;
             let oldest = row.confirmed.partition_point(is_known);
             assert!(
                 version >= oldest,
-                "P2: {source:?} had version {version} of key {key}, after {oldest}"
+                "no old data: {source:?} had version {version} of key {key}, after {oldest}"
             );
         }
     }

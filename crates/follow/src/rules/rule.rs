@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::TableName;
 use super::template::Template;
-use crate::transaction::Cell;
+use crate::cell::Cell;
 
 /// Each column that may or may not be an `Option` doubles the keys of a row.
 const MAX_UNSTATED_NULLABLE: usize = 3;

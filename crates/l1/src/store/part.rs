@@ -1,124 +1,158 @@
-//! One moka cache, which evicts the entry that was read longest ago.
+//! One moka map with its queues. A read takes no lock of ours, and every change takes one.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
-use moka::notification::RemovalCause;
-use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
-use super::admission::Admission;
-use super::tally::Tally;
+use super::Usage;
+use super::node::{Node, Place};
+use super::queues::Queues;
 use crate::KeyHasher;
-use crate::entry::{KeyId, Stored};
+use crate::entry::{Stored, WhenFull};
 
-/// moka has one limit, on weight. To hold both the limit on entries and that on bytes, each entry
-/// weighs its bytes, and at least `bytes / entries`.
-#[derive(Clone, Copy)]
-pub(super) struct Scale {
-    capacity: u64,
-    least: u32,
-}
-
-impl Scale {
-    pub(super) fn new(entries: u64, bytes: u64) -> Self {
-        let least = u32::try_from(bytes / entries).unwrap_or(u32::MAX).max(1);
-        Self { capacity: bytes.min(entries.saturating_mul(least.into())), least }
-    }
-
-    fn weigh(self, bytes: u32) -> u32 {
-        bytes.max(self.least)
-    }
-}
+/// moka lets go of removed entries after every 64 changes, which with large values is too late. It is also made
+/// to, each time that this fraction of the limit on bytes has left.
+const FLUSH_DIVISOR: u64 = 64;
 
 pub(super) struct Part {
-    cache: Cache<KeyId, Stored, KeyHasher>,
-    scale: Scale,
-    /// moka's own figure lags behind.
-    weight: Arc<AtomicI64>,
+    /// By the keys' hashes. Two keys that have the same one take each other's place.
+    map: Cache<u64, Arc<Node>, KeyHasher>,
+    /// To hold both the limit on entries and that on bytes, each entry weighs its bytes, and at least this.
+    least_weight: u32,
+    room: u64,
     /// Until its first entry, reads need not ask moka.
     is_used: AtomicBool,
-    /// Its weight includes entries that a clear has yet to free.
-    is_clearing: AtomicBool,
-    admission: Mutex<Admission>,
-    tally: Arc<Tally>,
+    state: Mutex<State>,
+}
+
+struct State {
+    queues: Queues,
+    clears: u16,
+    bytes: u64,
+    evictions: u64,
+    unflushed_bytes: u64,
+}
+
+/// Who is told what becomes of the entries.
+pub(super) trait Watcher {
+    /// The shortcuts to the entry with this hash must go.
+    fn void_shortcuts(&self, hash: u64);
+
+    /// An entry of this size has left.
+    fn removed(&self, bytes: u32);
 }
 
 impl Part {
-    pub(super) fn new(scale: Scale, tally: &Arc<Tally>, hasher: &KeyHasher) -> Self {
-        let weight = Arc::<AtomicI64>::default();
-        let (own_weight, own_tally) = (Arc::clone(&weight), Arc::clone(tally));
-        let cache = Cache::builder()
-            .max_capacity(scale.capacity)
-            .eviction_policy(EvictionPolicy::lru())
-            .weigher(move |_: &KeyId, stored: &Stored| scale.weigh(stored.entry.bytes))
-            .eviction_listener(move |_, stored, cause| {
-                own_weight.fetch_sub(scale.weigh(stored.entry.bytes).into(), Relaxed);
-                own_tally.removed(stored.entry.bytes);
-                if cause == RemovalCause::Size {
-                    own_tally.evicted();
-                }
-            })
-            .build_with_hasher(hasher.clone());
-        Self {
-            cache,
-            scale,
-            weight,
-            is_used: AtomicBool::new(false),
-            is_clearing: AtomicBool::new(false),
-            admission: Mutex::default(),
-            tally: Arc::clone(tally),
-        }
+    pub(super) fn new(entries: u64, bytes: u64, hasher: &KeyHasher) -> Self {
+        let least_weight = u32::try_from(bytes / entries).unwrap_or(u32::MAX).max(1);
+        // Sums of weights must not overflow.
+        let room = bytes.min(entries.saturating_mul(least_weight.into())).min(u64::MAX / 2);
+        let state = State {
+            queues: Queues::new(room),
+            clears: 0,
+            bytes: 0,
+            evictions: 0,
+            unflushed_bytes: 0,
+        };
+        let map = Cache::builder().build_with_hasher(hasher.clone());
+        Self { map, least_weight, room, is_used: AtomicBool::new(false), state: Mutex::new(state) }
     }
 
     #[inline]
-    pub(super) fn get(&self, key: &[u8]) -> Option<Stored> {
-        if self.is_used.load(SeqCst) { self.cache.get(key) } else { None }
+    pub(super) fn get(&self, hash: u64, key: &[u8]) -> Option<Arc<Node>> {
+        let node =
+            self.is_used.load(SeqCst).then(|| self.map.get(&hash))?.filter(|it| *it.key == *key)?;
+        node.count_read();
+        Some(node)
     }
 
-    pub(super) fn contains(&self, key: &[u8]) -> bool {
-        self.is_used.load(SeqCst) && self.cache.contains_key(key)
-    }
-
-    /// Whether it takes in an entry of this size for a key that it does not have.
-    pub(super) fn admits(&self, hash: u64, bytes: u32) -> bool {
-        let weight = self.weight.load(Relaxed) + i64::from(self.scale.weigh(bytes));
-        weight.max(0).cast_unsigned() <= self.scale.capacity
-            || self.is_clearing.load(Relaxed)
-            || self.admission.lock().admits(hash, self.len())
-    }
-
-    pub(super) fn insert(&self, key: &[u8], stored: Stored) {
+    /// An entry that is larger than the whole part only removes the one before it.
+    pub(super) fn insert(
+        &self,
+        (hash, key): (u64, &[u8]),
+        stored: Stored,
+        when_full: WhenFull,
+        watcher: &dyn Watcher,
+    ) {
         if !self.is_used.load(SeqCst) {
             self.is_used.store(true, SeqCst);
         }
-        self.weight.fetch_add(self.scale.weigh(stored.entry.bytes).into(), Relaxed);
-        self.tally.added(stored.entry.bytes);
-        self.cache.insert(KeyId::from_slice(key), stored);
+        let (weight, watch) =
+            (stored.entry.bytes.max(self.least_weight), |hash| watcher.void_shortcuts(hash));
+        if u64::from(weight) > self.room {
+            return self.remove(hash, watcher);
+        }
+        let mut state = self.state.lock();
+        let node = Arc::new(Node::new((hash, key), stored, weight, state.clears));
+        // The old entry stays in the map until it is replaced, so that no read finds none.
+        let old = self.map.contains_key(&hash).then(|| self.map.get(&hash)).flatten();
+        let is_proven = old
+            .is_some_and(|old| self.forget(&mut state, &old, watcher) == Place::Main)
+            || when_full == WhenFull::Keep
+            || state.queues.has_returned(hash, &watch);
+        while let Some(evicted) = state.queues.evict_for(node.weight(), &watch) {
+            self.map.invalidate(&evicted.hash());
+            watch(evicted.hash());
+            state.evictions += 1;
+            self.count_removal(&mut state, &evicted, watcher);
+        }
+        state.queues.add(&node, is_proven);
+        state.bytes += u64::from(node.stored.entry.bytes);
+        self.map.insert(hash, node);
     }
 
-    pub(super) fn remove(&self, key: &[u8]) -> Option<Stored> {
-        if self.is_used.load(SeqCst) { self.cache.remove(key) } else { None }
+    pub(super) fn remove(&self, hash: u64, watcher: &dyn Watcher) {
+        if self.is_used.load(SeqCst) && self.map.contains_key(&hash) {
+            let mut state = self.state.lock();
+            self.map
+                .remove(&hash)
+                .into_iter()
+                .for_each(|node| _ = self.forget(&mut state, &node, watcher));
+        }
     }
 
+    /// moka frees the entries later.
     pub(super) fn clear(&self) {
-        self.cache.invalidate_all();
-        self.is_clearing.store(true, Relaxed);
+        let mut state = self.state.lock();
+        self.map.invalidate_all();
+        (state.queues, state.clears, state.bytes) =
+            (Queues::new(self.room), state.clears.wrapping_add(1), 0);
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Arc<KeyId>, Stored)> {
-        self.cache.iter()
+    pub(super) fn iter(&self) -> impl Iterator<Item = Arc<Node>> {
+        self.map.iter().map(|(_, node)| node)
     }
 
     pub(super) fn flush(&self) {
-        let was_clearing = self.is_clearing.load(Relaxed);
-        self.cache.run_pending_tasks();
-        self.is_clearing.fetch_and(!was_clearing, Relaxed);
+        self.map.run_pending_tasks();
     }
 
-    pub(super) fn len(&self) -> u64 {
-        self.cache.entry_count()
+    pub(super) fn usage(&self) -> Usage {
+        let State { queues, bytes, evictions, .. } = &*self.state.lock();
+        Usage { entries: queues.entries() as u64, bytes: *bytes, evictions: *evictions }
+    }
+
+    /// Takes an entry out of the queues, and says where it was.
+    fn forget(&self, state: &mut State, node: &Node, watcher: &dyn Watcher) -> Place {
+        let place =
+            if node.clears == state.clears { state.queues.remove(node) } else { Place::Gone };
+        if place != Place::Gone {
+            self.count_removal(state, node, watcher);
+        }
+        place
+    }
+
+    fn count_removal(&self, state: &mut State, node: &Node, watcher: &dyn Watcher) {
+        let bytes = node.stored.entry.bytes;
+        watcher.removed(bytes);
+        (state.bytes, state.unflushed_bytes) =
+            (state.bytes - u64::from(bytes), state.unflushed_bytes + u64::from(bytes));
+        if state.unflushed_bytes > self.room / FLUSH_DIVISOR {
+            state.unflushed_bytes = 0;
+            self.flush();
+        }
     }
 }

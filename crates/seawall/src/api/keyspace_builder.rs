@@ -280,8 +280,8 @@ impl<K: Key + Clone, V: Send + Sync + 'static> KeyspaceBuilder<K, V> {
     /// Build it with [`all_keys`](Self::all_keys) or [`Keyspace::rebuild_bloom`], and
     /// [`invalidate`](Keyspace::invalidate) every new row. Until it is complete, reads pass.
     ///
-    /// The filter is a plain Redis bitmap, which needs no module and works on Cluster. It needs the
-    /// `INFO` command. It is asked after L1 and Redis have missed, and a rejection is stored in
+    /// The filter is a plain Redis bitmap, which needs no module and works on Cluster. It is
+    /// asked after L1 and Redis have missed, and a rejection is stored in
     /// neither.
     ///
     /// Each instance has a copy, and a key that the copy knows is loaded without a check. Every

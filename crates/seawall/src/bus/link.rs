@@ -23,7 +23,6 @@ use super::inbox::{BusListener, Inbox};
 use super::notes::Notes;
 use super::outbox::{Echo, Outbox};
 use super::{Bus, BusMessages};
-use crate::env::Env;
 
 const BEAT_EVERY: Duration = Duration::from_millis(400);
 /// A subscription that brings none of the instance's own messages for both of these is dead. The second lets a
@@ -59,7 +58,7 @@ impl BusLink {
         bus: Arc<dyn Bus>,
         namespace: &str,
         id: u64,
-        env: &Env,
+        stop: &CancellationToken,
         timeouts: [Duration; 2],
     ) -> Self {
         let fit = |it: char| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '_' };
@@ -79,23 +78,30 @@ impl BusLink {
             must_send_notes: false.into(),
             beat_wanted: Notify::new(),
             last_hello: Mutex::default(),
-            leaving: env.stop().child_token(),
+            leaving: stop.child_token(),
             has_left: CancellationToken::new(),
         }
     }
 
-    /// Starts both loops, and waits until the first attempt to subscribe has succeeded or failed.
-    pub(crate) async fn start(self: &Arc<Self>, env: &Env, listener: impl BusListener + 'static) {
-        let link = Arc::clone(self);
-        env.spawn(async move {
-            let _has_left = link.has_left.drop_guard_ref();
+    /// Runs both loops, until the instance has left.
+    pub(crate) fn run<L: BusListener>(
+        self: &Arc<Self>,
+        listener: L,
+    ) -> impl Future<Output = ()> + use<L> {
+        let (link, has_left) = (Arc::clone(self), self.has_left.clone().drop_guard());
+        async move {
+            let _has_left = has_left;
             // The sending comes first, or a subscription that is always ready would leave it no turn.
             tokio::select! {
                 biased;
                 () = link.send_until_left(&listener) => {}
                 never = link.listen(&listener) => match never {},
             }
-        });
+        }
+    }
+
+    /// Waits until the first attempt to subscribe has succeeded or failed.
+    pub(crate) async fn first_attempt(&self) {
         self.has_first_result.cancelled().await;
     }
 

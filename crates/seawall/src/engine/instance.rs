@@ -101,7 +101,7 @@ impl Instance {
         let backend = match settings.connection() {
             None => bus.map_or(Backend::Alone, |bus| {
                 let timeouts = [settings.connect_timeout, settings.command_timeout];
-                Backend::Bus(Arc::new(BusLink::new(bus, &namespace, id, &env, timeouts)))
+                Backend::Bus(Arc::new(BusLink::new(bus, &namespace, id, env.stop(), timeouts)))
             }),
             Some(connection) => {
                 let epoch = env.timers().epoch();
@@ -137,7 +137,8 @@ impl Instance {
         let fleet = match (budgets.clone(), writer.backend().bus()) {
             (Some(budgets), _) => Fleet::InRedis(budgets),
             (None, Some(bus)) => {
-                bus.start(&env, Arc::clone(&steps)).await;
+                env.spawn(bus.run(Arc::clone(&steps)));
+                bus.first_attempt().await;
                 Fleet::OnBus
             }
             (None, None) => Fleet::Alone,

@@ -90,7 +90,7 @@ struct Reading {
 pub(crate) struct Start {
     /// The end of `max_wait`.
     wait_until: Instant,
-    /// One `load_timeout` and one `command_timeout` later: the bound of P7.
+    /// One `load_timeout` and one `command_timeout` later: the read's one deadline.
     end: Instant,
 }
 

@@ -66,7 +66,7 @@ async fn measure(contestant: Contestant, setup: Setup) -> Result<[f64; 4]> {
     let service =
         Arc::new(Service { origin: setup.origin, trace: zipf(KEYS, OPERATIONS, 1), settled });
     let (loads, began) = (setup.origin.loads(), Instant::now());
-    let start = |caller| {
+    let start = |caller: usize| {
         tokio::spawn(Arc::clone(&service).call(instances[caller % INSTANCES].clone(), caller))
     };
     let (mut times, mut old) = (Vec::new(), 0);

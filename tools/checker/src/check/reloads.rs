@@ -1,4 +1,4 @@
-//! P6: a key that nobody writes is not loaded again, unless a fault explains it.
+//! No needless reloads: a key that nobody writes is not loaded again, unless a fault explains it.
 //!
 //! Redis is *seen* to hold a key when a read is answered from it, or when the key is loaded while
 //! nothing is faulty. A later load is explained if Redis has lost keys since, or if the instance was

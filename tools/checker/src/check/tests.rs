@@ -305,7 +305,7 @@ fn the_report_gives_the_longest_staleness_and_the_operations_behind_a_violation(
     let report = Report { history: &history, findings: &check(&history) }.to_string();
     let lines: Vec<_> = report.lines().map(|it| Vec::from_iter(it.split_whitespace())).collect();
     for expected in [
-        "Violation: P2, the writing instance served the old value",
+        "Violation: no old data, the writing instance served the old value",
         "0.9900 commit plain:0 v2",
         "> 1.0000 1.0100 #1 invalidate: Confirmed",
         "> 2.0000 2.0010 #1 get: plain:0 v1, made by #2 at 0.9000",

@@ -32,7 +32,6 @@ pub fn hit<K: Key + Clone, V: Send + Sync>(
 }
 
 /// The second half, for a caller that holds nothing which another's load could need.
-
 pub async fn read<K: Key + Clone, V: Send + Sync>(
     keyspace: &Keyspace<K, V>,
     key: K,
