@@ -5,6 +5,7 @@
 //! written all the time cannot start load after load.
 
 use std::collections::HashMap;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -12,6 +13,7 @@ use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 
 use crate::entry::{Held, KeyId, Snapshot};
+use crate::lookups::{Lookups, Standing};
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
 
 const SHARDS: usize = 32;
@@ -68,6 +70,7 @@ struct Running<P> {
 pub(crate) struct Shard<P> {
     keys: HashMap<KeyId, Running<P>, RandomState>,
     flights: usize,
+    lookups: Lookups,
 }
 
 impl<P> Shard<P> {
@@ -105,6 +108,7 @@ impl<P> Shard<P> {
             return None;
         }
         let flight = new();
+        self.lookups.note_flight(flight.hash, flight.number);
         let none = || Running { flights: SmallVec::new(), last_is_current: false };
         let running = self.keys.entry(flight.key.clone()).or_insert_with(none);
         add(running, Arc::clone(&flight));
@@ -113,11 +117,17 @@ impl<P> Shard<P> {
     }
 
     /// The key's flights go on for the reads that began before them, and fill nothing.
-    pub(crate) fn invalidate(&mut self, key: &[u8]) {
+    pub(crate) fn invalidate(&mut self, hash: u64, key: &[u8]) {
+        self.void_lookup(hash);
         if let Some(running) = self.keys.get_mut(key) {
             running.last_is_current = false;
             running.flights.iter().for_each(|flight| flight.invalidated.store(true, SeqCst));
         }
+    }
+
+    /// A lookup of the key that is running will fill nothing.
+    pub(crate) fn void_lookup(&mut self, hash: u64) {
+        self.lookups.void(hash);
     }
 
     pub(crate) fn invalidate_one(&mut self, flight: &Flight<P>) {
@@ -144,7 +154,7 @@ impl<P> Shard<P> {
     }
 }
 
-/// A shard and its lock take one cache line, which they share with nothing else.
+/// A shard and its lock share their cache lines with nothing else.
 #[repr(align(64))]
 struct Padded<P>(Mutex<Shard<P>>);
 
@@ -152,11 +162,51 @@ pub(crate) struct Flights<P>([Padded<P>; SHARDS]);
 
 impl<P> Flights<P> {
     pub(crate) fn new() -> Self {
-        let empty = |_| Padded(Mutex::new(Shard { keys: HashMap::default(), flights: 0 }));
+        let empty = |_| {
+            Padded(Mutex::new(Shard {
+                keys: HashMap::default(),
+                flights: 0,
+                lookups: Lookups::default(),
+            }))
+        };
         Self(std::array::from_fn(empty))
+    }
+
+    /// `None` if the key has a flight or a lookup already.
+    pub(crate) fn begin_lookup(
+        &self,
+        hash: u64,
+        key: &[u8],
+        snapshot: impl FnOnce() -> Snapshot,
+    ) -> Option<Lookup<'_, P>> {
+        let mut shard = self.lock(hash);
+        let has_begun = shard.running(key).is_empty() && shard.lookups.begin(hash);
+        has_begun.then(|| Lookup { flights: self, hash, snapshot: snapshot() })
     }
 
     pub(crate) fn lock(&self, hash: u64) -> MutexGuard<'_, Shard<P>> {
         self.0[hash as usize % SHARDS].0.lock()
+    }
+}
+
+/// A read's look in Redis, before it has a flight. Dropping it ends it.
+pub struct Lookup<'a, P> {
+    flights: &'a Flights<P>,
+    pub(crate) hash: u64,
+    pub(crate) snapshot: Snapshot,
+}
+
+impl<'a, P> Lookup<'a, P> {
+    /// What has become of its key. Nothing more happens to that while the shard is held.
+    pub(crate) fn end(self) -> (Standing, MutexGuard<'a, Shard<P>>) {
+        let this = ManuallyDrop::new(self);
+        let mut shard = this.flights.lock(this.hash);
+        (shard.lookups.end(this.hash), shard)
+    }
+}
+
+impl<P> Drop for Lookup<'_, P> {
+    fn drop(&mut self) {
+        self.flights.lock(self.hash).lookups.end(self.hash);
     }
 }

@@ -6,11 +6,12 @@ use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
 use crate::entry::{AnyValue, Entry, Held, Hit, InputTrust, Snapshot, Stored, WhenFull};
-use crate::flights::{Flight, Flights, Shard};
+use crate::flights::{Flight, Flights, Lookup, Shard};
 use crate::front::{
     AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Validity, Version, most_slots,
 };
 use crate::joining::{Joiner, Joining, Phase};
+use crate::lookups::Standing;
 use crate::names::Dependencies;
 use crate::store::{Store, Usage};
 use crate::terms::{CurrentTerms, Terms};
@@ -186,6 +187,38 @@ impl<P> L1<P> {
         self.look(self.hash(key), key, now, is_current)
     }
 
+    /// Begins a look in Redis for one read, unless the key has a flight or a lookup to share.
+    pub fn begin_lookup(&self, key: &[u8], miss: &Miss) -> Option<Lookup<'_, P>> {
+        self.flights.begin_lookup(miss.hash, key, || self.snapshot())
+    }
+
+    /// Stores what the lookup found, unless the key was invalidated or a flight has begun since.
+    pub fn fill_after(&self, lookup: Lookup<'_, P>, key: &[u8], entry: &Entry, checked_at: Moment) {
+        let (hash, snapshot) = (lookup.hash, lookup.snapshot);
+        let (standing, shard) = lookup.end();
+        if standing == Standing::Untouched && self.store.is_some() {
+            let stored = Stored { entry: entry.clone(), snapshot, checked_at };
+            self.replace(hash, key, Some((stored, WhenFull::TryOut)));
+            drop(shard);
+            self.let_go_of_removed();
+        }
+    }
+
+    /// Whether the flight may take what the lookup found, with these dependencies, for its own finding: nothing
+    /// that concerns it has happened between their beginnings.
+    pub fn is_continued_by(
+        &self,
+        lookup: Lookup<'_, P>,
+        flight: &Flight<P>,
+        dependencies: &Dependencies,
+    ) -> bool {
+        let Snapshot { clears, gaps, serial } = lookup.snapshot;
+        let (standing, _) = lookup.end();
+        standing == Standing::Followed(flight.number)
+            && (clears, gaps) == (flight.snapshot.clears, flight.snapshot.gaps)
+            && self.trust.mirror().dependencies_stand(dependencies, serial)
+    }
+
     /// Joins a flight of the key, or starts one that carries `payload()`.
     pub fn join_or_lead(
         &self,
@@ -314,14 +347,20 @@ impl<P> L1<P> {
         when_full: WhenFull,
         may_fill: impl FnOnce(&Shard<P>) -> bool,
     ) {
-        let Some(store) = &self.store else { return };
+        if self.store.is_none() {
+            return;
+        }
         let shard = self.flights.lock(flight.hash);
         if may_fill(&shard) {
             let stored = entry.map(|entry| Stored { entry, snapshot: flight.snapshot, checked_at });
             self.replace(flight.hash, &flight.key, stored.map(|it| (it, when_full)));
         }
         drop(shard);
-        if store.take_has_removed_much() {
+        self.let_go_of_removed();
+    }
+
+    fn let_go_of_removed(&self) {
+        if self.store.as_ref().is_some_and(Store::take_has_removed_much) {
             self.front.retain(&|_, _| false);
         }
     }
@@ -350,10 +389,11 @@ impl<P> L1<P> {
     }
 
     /// Removes the key's entry if it holds this very value, and leaves its flights alone. The key's
-    /// shortcuts go in any case.
+    /// shortcuts and its lookup go in any case.
     pub fn remove_value(&self, key: &[u8], value: Option<&AnyValue>) {
         let hash = self.hash(key);
-        let _shard = self.flights.lock(hash);
+        let mut shard = self.flights.lock(hash);
+        shard.void_lookup(hash);
         if let Some((store, value)) = self.store.as_ref().zip(value)
             && let Some(held) =
                 store.get(hash, key).and_then(|node| node.stored.entry.value.clone())
@@ -482,7 +522,7 @@ impl<P> L1<P> {
     }
 
     fn invalidate_in(&self, shard: &mut Shard<P>, hash: u64, key: &[u8]) {
-        shard.invalidate(key);
+        shard.invalidate(hash, key);
         self.replace(hash, key, None);
     }
 

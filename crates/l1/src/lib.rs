@@ -3,7 +3,7 @@
 //!
 //! Three things can make what the process holds untrue, and each has one mechanism:
 //!
-//! - **A key is invalidated.** Its entry is removed and its flight invalidated under the lock that a
+//! - **A key is invalidated.** Its entry is removed, and its flight or lookup invalidated, under the lock that a
 //!   fill takes too, so a load that began earlier cannot put the old value back.
 //! - **The keyspace is cleared, or a dependency changes.** These events are counted. Every flight
 //!   takes a snapshot of the counts when it starts, and its entry inherits it. A snapshot from
@@ -20,6 +20,7 @@ mod front;
 mod history;
 mod joining;
 mod level;
+mod lookups;
 mod mirror;
 mod names;
 mod store;
@@ -31,7 +32,7 @@ mod versions;
 mod watchlist;
 
 pub use entry::{AnyValue, Entry, Held, Hit, InputTrust, KeyId};
-pub use flights::Flight;
+pub use flights::{Flight, Lookup};
 pub use foldhash::quality::SeedableRandomState as KeyHasher;
 pub use front::{AnyFront, Front, Hits, READS_PER_SAMPLE};
 pub use joining::{Joiner, Joining, Phase};

@@ -262,3 +262,77 @@ fn an_unlisted_flight_fills_nothing() {
     level.fill_unless_invalidated(&flight, Some(entry(Some(1))), NOW);
     assert!(level.probe(b"k", NOW, true).held.is_none());
 }
+
+#[test]
+fn a_lookup_fills_the_level_only_if_nothing_has_touched_its_key() {
+    let meanwhile: [(fn(&Level), _); 6] = [
+        (|_| (), Some(1)),
+        (|level| level.invalidate(b"other"), Some(1)),
+        (|level| level.invalidate(b"k"), None),
+        (|level| level.clear(), None),
+        (|level| level.remove_value(b"k", None), None),
+        (|level| put(level, b"k", entry(Some(2))), Some(2)),
+    ];
+    for (event, expected) in meanwhile {
+        let (level, _) = level(10, 10_000);
+        let lookup = level.begin_lookup(b"k", &level.probe(b"k", NOW, true)).unwrap();
+        event(&level);
+        level.fill_after(lookup, b"k", &entry(Some(1)), NOW);
+        assert_eq!(hit(&level, b"k", NOW), expected);
+    }
+}
+
+#[test]
+fn a_key_has_one_lookup_at_a_time_and_none_beside_a_flight() {
+    let (level, _) = level(10, 10_000);
+    let begin = || level.begin_lookup(b"k", &level.probe(b"k", NOW, true));
+    let first = begin().unwrap();
+    assert!(begin().is_none());
+    drop(first);
+    assert!(begin().is_some());
+    let _flight = lead(&level, b"k");
+    assert!(begin().is_none());
+}
+
+#[test]
+fn a_flight_continues_a_lookup_only_if_nothing_came_between_them() {
+    let between: [(fn(&Level), _); 6] = [
+        (|_| (), true),
+        (|level| level.invalidate(b"k"), false),
+        (|level| level.clear(), false),
+        (|level| level.unverify(), false),
+        (|level| level.finish(&lead(level, b"k")), false),
+        (|level| level.trust().mirror().change(ScopeId::TAGS, Some(&["tag".into()]), 0), false),
+    ];
+    for (event, expected) in between {
+        let (level, trust) = level(10, 10_000);
+        let dependencies = trust.mirror().dependencies([Dependency::on_tag("tag".into())].into());
+        let lookup = level.begin_lookup(b"k", &level.probe(b"k", NOW, true)).unwrap();
+        event(&level);
+        assert_eq!(level.is_continued_by(lookup, &lead(&level, b"k"), &dependencies), expected);
+    }
+}
+
+/// The share of the reads that are hits, in a level of 1,000 entries.
+fn hit_ratio(keys: impl Iterator<Item = u32>) -> f64 {
+    let ((level, _), mut reads, mut hits) = (level(1000, u64::MAX), 0, 0);
+    for key in keys.map(u32::to_be_bytes) {
+        reads += 1;
+        match level.hit(&level.front, &key, NOW, |_, _| ()) {
+            Ok(_) => hits += 1,
+            Err(_) => put(&level, &key, entry(Some(0))),
+        }
+    }
+    f64::from(hits) / f64::from(reads)
+}
+
+#[test]
+fn a_scan_pushes_out_no_key_that_is_in_use() {
+    let in_use_between_new = (0..20_000).flat_map(|turn| [turn % 800, 1000 + turn]);
+    assert!(hit_ratio(in_use_between_new) > 0.44);
+}
+
+#[test]
+fn a_loop_over_more_keys_than_fit_keeps_most_of_the_room() {
+    assert!(hit_ratio((0..1500).cycle().take(30_000)) > 0.55);
+}

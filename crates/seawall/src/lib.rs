@@ -31,6 +31,7 @@
 //! | What | Bound | Beyond it |
 //! |---|---|---|
 //! | Flights, per keyspace | about 130,000 | `QueueFull` |
+//! | Reads of a keyspace that are looking in Redis without a flight | About a million | They take flights |
 //! | Flights of one `get_many` | 32,768 | It goes on in parts |
 //! | Loads of one key, per instance | 2, and beside one that looks stuck 3 of its waiters' own loaders | Reads wait for one to end, within `max_wait` |
 //! | Loads of all keyspaces | `max_total_loads`, and 100,000 waiting | They wait, within `max_wait` |

@@ -5,13 +5,17 @@
 //! compiled once, and not again for each keyspace of a program.
 
 mod batch;
+mod call;
 mod canary;
 mod ceiling;
 mod commit;
 mod conditional;
 mod context;
+mod fetcher;
 mod filter;
+mod first_lookup;
 mod flight;
+mod flight_reader;
 mod freshness;
 mod functions;
 mod group;
@@ -30,15 +34,17 @@ mod request;
 mod scoped;
 mod set;
 mod shared;
-mod shared_lookup;
 mod tracker;
 mod waiter;
 
+pub(crate) use self::call::{Read, Start};
 pub(crate) use self::commit::Committer;
 pub(crate) use self::conditional::{ConditionalInvalidator, Predicate};
 pub(crate) use self::context::Context;
 pub(crate) use self::filter::FilterStage;
+pub(crate) use self::first_lookup::FirstLookup;
 pub(crate) use self::flight::{Found, Outcome, Route, Store};
+pub(crate) use self::flight_reader::FlightReader;
 pub(crate) use self::functions::{Functions, OwnLoader};
 pub(crate) use self::launcher::{Cached, Launcher};
 pub(crate) use self::load::{Gate, Origin};
@@ -48,7 +54,7 @@ pub(crate) use self::nested::Nesting;
 pub(crate) use self::peek::Peeker;
 pub(crate) use self::pins::Pins;
 pub(crate) use self::pipeline::Pipeline;
-pub(crate) use self::reader::{Read, Reader, Start};
+pub(crate) use self::reader::Reader;
 #[cfg(feature = "derive")]
 pub(crate) use self::scoped::KeptError;
 pub(crate) use self::scoped::ScopedLoad;

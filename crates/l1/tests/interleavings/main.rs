@@ -18,6 +18,8 @@ mod history;
 mod joining;
 #[path = "../../src/level.rs"]
 mod level;
+#[path = "../../src/lookups.rs"]
+mod lookups;
 #[path = "../../src/mirror.rs"]
 mod mirror;
 #[path = "../../src/names.rs"]
@@ -50,7 +52,7 @@ fn main() {
     // The front table draws its samples from this.
     fastrand::seed(SEED);
     for invalidation in [Invalidation::Key, Invalidation::Clear, Invalidation::Tag] {
-        for start in [Start::Loading, Start::Stored, Start::InFrontTable] {
+        for start in [Start::LookingUp, Start::Loading, Start::Stored, Start::InFrontTable] {
             println!("no old value after the invalidation returns: {invalidation:?}, {start:?}");
             let mut config = Config::new();
             // A debug build makes the level's version counters on the stack.

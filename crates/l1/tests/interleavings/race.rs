@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use seawall_invalidation::Dependency;
 use seawall_policy::{Life, Moment};
+use shuttle::sync::mpsc;
 use shuttle::thread;
 
 use crate::KeyHasher;
@@ -31,6 +32,8 @@ pub(crate) enum Invalidation {
 /// Where the old value is when the race begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Start {
+    /// In the reply to a lookup, which a third thread stores during the race.
+    LookingUp,
     /// In a flight, which a third thread finishes during the race.
     Loading,
     /// In the store, from where the reader's first hit copies it to the front table.
@@ -59,23 +62,29 @@ pub(crate) fn no_old_value_after(invalidation: Invalidation, start: Start) {
         bytes: 1,
         inputs: InputTrust::Checked,
     };
-    let joiner = Joiner { began: 0, may_queue: false };
-    let Joining::Lead(flight) = level.join_or_lead(
-        KEY,
-        level.probe(KEY, NOW, true),
-        NOW,
-        joiner,
-        |()| Phase::Loading,
-        || (),
-    ) else {
-        panic!("the first read of a key leads its flight");
-    };
+    let (begun, has_begun) = mpsc::channel();
     let loader = thread::spawn({
         let level = Arc::clone(&level);
-        move || level.fill(&flight, Some(old), NOW)
+        move || {
+            let miss = level.probe(KEY, NOW, true);
+            if start == Start::LookingUp {
+                let lookup = level.begin_lookup(KEY, &miss).unwrap();
+                begun.send(()).unwrap();
+                return level.fill_after(lookup, KEY, &old, NOW);
+            }
+            let joiner = Joiner { began: 0, may_queue: false };
+            let Joining::Lead(flight) =
+                level.join_or_lead(KEY, miss, NOW, joiner, |()| Phase::Loading, || ())
+            else {
+                panic!("the first read of a key leads its flight");
+            };
+            begun.send(()).unwrap();
+            level.fill(&flight, Some(old), NOW);
+        }
     });
+    has_begun.recv().unwrap();
     let mut others = Vec::new();
-    if start == Start::Loading {
+    if let Start::LookingUp | Start::Loading = start {
         others.push(loader);
     } else {
         loader.join().unwrap();

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::in_flight::{Queue, weight};
 use super::server::Server;
-use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::{EntrySizes, Failure, ReadOptions, Reply, Request};
 
 /// How a script begins that Redis knows not to write, and so runs during a write pause.
@@ -164,8 +163,7 @@ impl Command {
     /// How many such commands may be answered as one.
     pub(super) fn longest_part(&self) -> usize {
         match self.name {
-            "GET" if self.reads_small_value() => SMALL_VALUES_PER_REPLY,
-            "GET" => 1,
+            "GET" => self.sizes.as_ref().filter(|it| it.are_small()).map_or(1, |it| it.per_reply()),
             _ if self.queue == Queue::LargeCommits => 1,
             _ if self.in_short_parts => SHORT_PART,
             _ => usize::MAX,

@@ -185,13 +185,14 @@ async fn call_slice(
     slice: &[&Command],
     is_mget: bool,
 ) -> Option<Vec<Result<Reply, Failure>>> {
+    let part = slice.first()?.longest_part();
     if is_mget {
         return link
-            .mget(reservation, slice.iter().filter_map(|it| it.owned_key()).collect())
+            .mget(reservation, slice.iter().filter_map(|it| it.owned_key()).collect(), part)
             .await;
     }
     let requests = slice.iter().map(|command| request(link, command, slice.len() > 1)).collect();
-    Some(link.call_all(reservation, requests, slice.first()?.longest_part()).await)
+    Some(link.call_all(reservation, requests, part).await)
 }
 
 fn weights<'a>(commands: &'a [&'a Command]) -> impl Iterator<Item = usize> + Clone + Send + 'a {

@@ -26,7 +26,6 @@ use super::context::Context;
 use super::in_flight::{Permit, SLICE_UNITS, fit};
 use super::lane::Lane;
 use super::server::Server;
-use super::sizes::SMALL_VALUES_PER_REPLY;
 use super::stopwatch::Stopwatch;
 use super::{Address, ConnectError, Failure, Reply, Request, Value};
 
@@ -139,6 +138,7 @@ impl Link {
         &self,
         reservation: Reservation<'_>,
         keys: Vec<Bytes>,
+        per_reply: usize,
     ) -> Option<Vec<Result<Reply, Failure>>> {
         // fred takes a reply of three or four items for pub/sub if the first is a word such as
         // `message`, which another program could have left under an entry's name.
@@ -147,10 +147,10 @@ impl Link {
             let args = (0..padded(keys.len())).map(|at| keys[at % keys.len()].clone()).collect();
             Request { name: "MGET", args }
         };
-        let requests = keys.chunks(SMALL_VALUES_PER_REPLY).map(request).collect();
+        let requests = keys.chunks(per_reply).map(request).collect();
         let replies = self.call_all(reservation, requests, 1).await;
         let mut all = Vec::with_capacity(keys.len());
-        for (count, reply) in keys.chunks(SMALL_VALUES_PER_REPLY).map(<[_]>::len).zip(replies) {
+        for (count, reply) in keys.chunks(per_reply).map(<[_]>::len).zip(replies) {
             match reply {
                 Ok(Reply { value: Value::Array(values), now_ms })
                     if values.len() == padded(count) =>

@@ -14,11 +14,10 @@ use tokio::time::Instant;
 use super::in_flight::{UNIT_BYTES, weight};
 use super::{Failure, Reply, Value};
 
-/// An `MGET` or a pipeline is one reply, so a long one would look like silence if its values turned
-/// out large. This many keys save most of the cost of their commands.
-pub(super) const SMALL_VALUES_PER_REPLY: usize = 8;
+/// An `MGET` or a pipeline is one reply, so a long one would look like silence. By the sizes of recent entries,
+/// it has at most so many bytes: 64 entries of 4 KiB, or 8 of the largest that count as small.
+const REPLY_BYTES: usize = 256 << 10;
 
-/// The longest reply of such values is 256 KiB.
 const SMALL_BYTES: usize = 32 << 10;
 
 /// The guess before the first reply. It lets 128 reads into one pipeline.
@@ -90,6 +89,11 @@ impl EntrySizes {
             let _ = self.wary_until.compare_exchange(until, 0, Relaxed, Relaxed);
         }
         self.seen_small.load(Relaxed)
+    }
+
+    /// How many entries may come as one reply, if they [are small](Self::are_small).
+    pub(super) fn per_reply(&self) -> usize {
+        REPLY_BYTES / self.largest.load(Relaxed).clamp(UNIT_BYTES, SMALL_BYTES)
     }
 
     /// The room that one read takes.

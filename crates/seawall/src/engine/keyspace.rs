@@ -7,7 +7,7 @@
 //! | `LocalLevel` | `read/local.rs` | L1 with its table of flights, the hot keys and the mode |
 //! | `SharedLevel` | `read/shared.rs` | Finding, decoding and checking entries in Redis, and hot copies |
 //! | `Reads` | `engine/reads.rs` | The way in for reads, in any mode |
-//! | `Reader` | `read/reader.rs` | A read in its caller's task, and its deadline |
+//! | `Reader` | `read/reader.rs` | A read in its caller's task: a first look in Redis, then its flight |
 //! | `Launcher` | `read/launcher.rs` | Starting the flights that are no read's own |
 //! | `Pipeline` | `read/pipeline.rs` | The order of the stages, each of which has a file in `read/` |
 //! | `Gate` | `read/load/gate.rs` | The partitions, the guard and the client's ceiling, as one permit |
@@ -43,8 +43,9 @@ use crate::key::{AnyKey, name_of};
 use crate::observe::KeyspaceSnapshot;
 use crate::observe::diagnosis::{Diagnoser, Sample};
 use crate::read::{
-    CacheLookup, Committer, ConditionalInvalidator, Context, FilterStage, Functions, Gate,
-    Launcher, LocalLevel, Origin, Peeker, Pins, Pipeline, Predicate, Reader, Setter, SharedLevel,
+    CacheLookup, Committer, ConditionalInvalidator, Context, FilterStage, FirstLookup,
+    FlightReader, Functions, Gate, Launcher, LocalLevel, Origin, Peeker, Pins, Pipeline, Predicate,
+    Reader, Setter, SharedLevel,
 };
 use crate::registry::LocalKeyspace;
 use crate::settings::{Adjustable, Blueprint, KeyspaceSettings, SharedGuard};
@@ -165,8 +166,17 @@ impl KeyspaceEngine {
             origin.clone(),
             pipeline.clone(),
         ));
-        let reader =
-            Reader::new(context.clone(), local.clone(), lookup, origin, pipeline, launcher.clone());
+        let first_lookup =
+            FirstLookup::new(context.clone(), local.clone(), shared.clone(), lookup.clone());
+        let flights = FlightReader::new(
+            context.clone(),
+            local.clone(),
+            lookup,
+            origin,
+            pipeline,
+            launcher.clone(),
+        );
+        let reader = Reader::new(context.clone(), first_lookup, flights);
 
         let peeker = Peeker::new(context.clone(), local.clone(), launcher.clone());
         let suspects = Arc::new(Suspects::new(context.clone(), local.clone()));

@@ -71,7 +71,8 @@ impl Reads {
         self.reader.read(Read { key, miss, loader: Some(loader), caller: None, route })
     }
 
-    /// Returns the answer for each place. All parts together have the deadline of one read.
+    /// Returns the answer for each place. All parts together have the deadline of one read, which begins with
+    /// the first part that the cache does not answer in full.
     pub(crate) fn read_many<'a>(
         &'a self,
         next_miss: NextMiss<'a>,
@@ -92,8 +93,12 @@ impl Reads {
                     return answers;
                 }
                 self.env.activity().note();
-                let start = *start.get_or_insert_with(|| self.reader.start());
-                answers.extend(places.into_iter().zip(self.read_part(reads, start).await));
+                let own_start = start.unwrap_or_else(|| self.reader.start());
+                let part = self.read_part(reads, own_start).await;
+                if !part.iter().all(|answer| answer.as_ref().is_ok_and(is_hit)) {
+                    start = Some(own_start);
+                }
+                answers.extend(places.into_iter().zip(part));
             }
         })
     }
@@ -114,7 +119,7 @@ impl Reads {
         let picked = reads.iter().enumerate().filter(|(_, read)| read.miss.picked);
         let picked = Vec::from_iter(picked.map(|(place, read)| (place, read.key.clone())));
         let answers = self.reader.read_many(reads, start).await;
-        let is_hit = |it: &Answer| matches!(it.source, Source::L1 | Source::L2) && !it.stale;
+
         for (place, key) in picked {
             if answers[place].as_ref().is_ok_and(is_hit) {
                 self.verifier.sample(key);
@@ -122,4 +127,8 @@ impl Reads {
         }
         answers
     }
+}
+
+fn is_hit(answer: &Answer) -> bool {
+    matches!(answer.source, Source::L1 | Source::L2) && !answer.stale
 }

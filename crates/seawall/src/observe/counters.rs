@@ -87,19 +87,23 @@ pub(crate) struct Counters {
 
 impl Counters {
     pub(crate) fn count_read(&self, result: &Result<Answer, Error>) {
-        let [l1, l2, origin, stale, absent, filter, fallback, error] = &self.reads;
-        let count = match result {
-            Err(_) => error,
-            Ok(Answer { source: Source::Origin, .. }) => origin,
-            Ok(Answer { source: Source::Filter, .. }) => filter,
-            Ok(Answer { source: Source::Fallback, .. }) => fallback,
-            Ok(Answer { value: None, .. }) => absent,
-            Ok(Answer { stale: true, .. }) => stale,
-            Ok(Answer { source: Source::L1, .. }) => l1,
-            Ok(Answer { source: Source::L2, .. }) => l2,
+        let [.., errors] = &self.reads;
+        result.as_ref().map_or_else(|_| errors.add(), |answer| self.count_answer(answer));
+    }
+
+    pub(crate) fn count_answer(&self, answer: &Answer) {
+        let [l1, l2, origin, stale, absent, filter, fallback, _] = &self.reads;
+        let count = match answer {
+            Answer { source: Source::Origin, .. } => origin,
+            Answer { source: Source::Filter, .. } => filter,
+            Answer { source: Source::Fallback, .. } => fallback,
+            Answer { value: None, .. } => absent,
+            Answer { stale: true, .. } => stale,
+            Answer { source: Source::L1, .. } => l1,
+            Answer { source: Source::L2, .. } => l2,
         };
         count.add();
-        if result.as_ref().is_ok_and(|answer| answer.is_unchecked) {
+        if answer.is_unchecked {
             self.unchecked_reads.add();
         }
     }

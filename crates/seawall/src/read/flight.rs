@@ -144,9 +144,6 @@ pub(super) struct FlightStatus {
     pub(super) rescuers: u32,
     /// Redis could not be asked.
     pub(super) cut_off: bool,
-    /// It shares its first `GET` with others. Their group has one timer for them all, so the read
-    /// that leads it needs none of its own.
-    pub(super) is_timed_by_group: bool,
     /// Its leader's own loader may have run in a transaction that is yet to commit, so nobody else gets
     /// its answer.
     pub(super) is_private: bool,
@@ -157,11 +154,6 @@ pub(super) struct FlightStatus {
 impl FlightStatus {
     pub(super) fn has_called_loader(&self) -> bool {
         matches!(self.stage, Stage::Load { .. })
-    }
-
-    /// Whether it has nothing to offer yet, and its group will say when it has or is late.
-    pub(super) fn is_quiet_in_group(&self) -> bool {
-        self.is_timed_by_group && self.outcome.is_none()
     }
 
     /// The earliest time at which its loader can turn out to be blocking its thread.
@@ -222,7 +214,7 @@ impl FlightState {
             rescue: None,
             rescuers: 0,
             cut_off: false,
-            is_timed_by_group: false,
+
             is_private: false,
             finished: false,
         };

@@ -3,6 +3,7 @@
 //! Nobody waits for a group to fill: it is closed as soon as the tasks that were ready to run have
 //! had their turn. Nothing joins a group that has been closed.
 
+use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -70,11 +71,12 @@ impl<T> Groups<T> {
         None
     }
 
-    /// Lets the tasks that are ready join the group, unless it is full first, and takes its members.
-    pub(super) async fn close(&self, group: &Arc<Group<T>>) -> Vec<T> {
+    /// Takes the group's members. If it `gathers`, the tasks that are ready may join first, until it is full.
+    pub(super) async fn close(&self, group: &Arc<Group<T>>, gathers: bool) -> Vec<T> {
         *group.thread.lock() = thread::current().id();
         tokio::select! {
             biased;
+            () = ready(()), if !gathers => {}
             () = group.full.notified() => {}
             // Twice, because the readers that the last group has answered are still being woken.
             () = async { yield_now().await; yield_now().await } => {}
@@ -102,9 +104,9 @@ mod tests {
         let runtime = tokio::runtime::Handle::current();
         let from_elsewhere = || runtime.block_on(async { groups.join(3, || 32) });
         let next = thread::scope(|scope| scope.spawn(from_elsewhere).join()).unwrap().unwrap();
-        assert_eq!(groups.close(&held_up).await, [1, 2]);
+        assert_eq!(groups.close(&held_up, true).await, [1, 2]);
         assert!(groups.join(4, || 32).is_none());
-        assert_eq!(groups.close(&next).await, [3, 4]);
+        assert_eq!(groups.close(&next, true).await, [3, 4]);
         assert!(groups.join(5, || 32).is_some());
     }
 
@@ -112,8 +114,8 @@ mod tests {
     async fn a_full_group_takes_no_more_members() {
         let groups = Groups::new();
         let opened = Vec::from_iter((1..=5).filter_map(|member| groups.join(member, || 3)));
-        assert_eq!(groups.close(&opened[0]).await, [1, 2, 3]);
-        assert_eq!(groups.close(&opened[1]).await, [4, 5]);
+        assert_eq!(groups.close(&opened[0], true).await, [1, 2, 3]);
+        assert_eq!(groups.close(&opened[1], true).await, [4, 5]);
         assert_eq!(groups.open.lock().strong_count(), 0);
     }
 
@@ -121,7 +123,7 @@ mod tests {
     async fn the_opener_does_not_join_a_group_that_is_held_up_on_another_thread() {
         let groups = Groups::new();
         let held_up = groups.join(1, || 32).unwrap();
-        let begin_to_close = || groups.close(&held_up).now_or_never();
+        let begin_to_close = || groups.close(&held_up, true).now_or_never();
         assert_eq!(thread::scope(|scope| scope.spawn(begin_to_close).join()).unwrap(), None);
         tokio::time::advance(2 * MAX_AGE).await;
         assert!(groups.join(2, || 32).is_some());

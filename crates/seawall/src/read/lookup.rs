@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::{join, join_all};
 
-use seawall_l1::Held;
+use seawall_l1::{Entry, Held};
 use seawall_policy::{
     AfterLookup, Cached, LookupFacts, Moment, ServeLimits, Verification, after_lookup,
 };
@@ -19,6 +19,7 @@ use super::local::LocalLevel;
 use super::pins::Pins;
 use super::shared::{LookupResult, SharedLevel};
 use crate::Source;
+use crate::key::AnyKey;
 
 pub(crate) struct CacheLookup {
     context: Arc<Context>,
@@ -41,6 +42,40 @@ impl CacheLookup {
 
     /// Answers the flights that the cache can answer, and returns those that need a load.
     pub(super) async fn run(&self, mut leaders: Vec<Leader>) -> Vec<Leader> {
+        let looked = Vec::from_iter(leaders.extract_if(.., |it| it.request.finding.is_some()));
+        if looked.is_empty() {
+            return self.ask(leaders).await;
+        }
+        let (mut missing, others) =
+            join(Box::pin(self.resume(looked)), Box::pin(self.ask(leaders))).await;
+        missing.extend(others);
+        missing
+    }
+
+    /// Goes on from what the reads' first lookups have found.
+    async fn resume(&self, leaders: Vec<Leader>) -> Vec<Leader> {
+        let (mut missing, mut located, mut reads) = (Vec::new(), Vec::new(), Vec::new());
+        for mut leader in leaders {
+            let Some(finding) = leader.request.finding.take() else { continue };
+            match finding.read {
+                Ok((key, read)) => {
+                    leader.locate_at(Ok(key));
+                    located.push((leader, finding.asked_at));
+                    reads.push(Ok(read));
+                }
+                Err(why) => missing.extend(self.decide(leader, Some(Err(why)), finding.asked_at)),
+            }
+        }
+        let Some(l2) = self.shared.l2() else { return missing };
+        let keys = Vec::from_iter(located.iter().filter_map(|(it, _)| it.located()));
+        let options = self.shared.options(Leader::first_deadline(located.iter().map(|(it, _)| it)));
+        let reads = self.shared.check(l2, &keys, reads, &options).await;
+        let decide = |((leader, asked_at), read)| self.decide(leader, Some(read), asked_at);
+        missing.extend(located.into_iter().zip(reads).filter_map(decide));
+        missing
+    }
+
+    async fn ask(&self, mut leaders: Vec<Leader>) -> Vec<Leader> {
         self.locate(&mut leaders).await;
         let (asked_at, mut hot) = (self.local.now(), Vec::new());
         let mut missing = Vec::from_iter(leaders.extract_if(.., |it| it.route().skips_cache()));
@@ -77,14 +112,6 @@ impl CacheLookup {
         self.shared.l2().is_none() && leader.held().is_none() && leader.route() != Route::CacheOnly
     }
 
-    /// Whether the flight's lookup begins with a plain `GET` of its entry, and nothing before it.
-    pub(super) fn is_plain(&self, leader: &Leader) -> bool {
-        self.shared.l2().is_some()
-            && leader.is_cached()
-            && leader.route() == Route::ThroughCache
-            && !self.wants_copy(leader)
-    }
-
     /// Finds the entry of each flight that has to do with Redis.
     ///
     /// The generation is read after the flights began. A clear before this point gives them the new
@@ -99,17 +126,32 @@ impl CacheLookup {
         }
     }
 
-    fn wants_copy(&self, leader: &Leader) -> bool {
-        let (id, settings) = (leader.id(), self.context.settings());
+    /// Whether a read of the key should ask for one of its hot copies.
+    pub(super) fn is_hot(&self, hash: u64, id: &[u8]) -> bool {
+        let settings = self.context.settings();
         settings.hot_copies > 0
-            && leader.request.is_awaited()
-            && (self.local.reads_per_second(leader.hash(), id) >= settings.hot_threshold.into()
+            && (self.local.reads_per_second(hash, id) >= settings.hot_threshold.into()
                 || self.pins.contains(id))
     }
 
     fn pick_copy(&self, leader: &Leader) -> Option<Bytes> {
-        let is_wanted = leader.located().is_some() && self.wants_copy(leader);
+        let is_wanted = leader.located().is_some()
+            && leader.request.is_awaited()
+            && self.is_hot(leader.hash(), leader.id());
         is_wanted.then(|| self.shared.pick_copy(leader.id()))?
+    }
+
+    /// Whether a read that finds this entry may have to do more than return it.
+    pub(super) fn is_due(&self, id: &[u8], entry: &Entry, now: Moment) -> bool {
+        now >= entry.life.refresh_at
+            || now >= entry.life.pinned_refresh_at() && self.pins.contains(id)
+    }
+
+    /// Makes an entry from Redis ready for L1.
+    pub(super) fn accept(&self, key: &AnyKey, mut entry: Entry) -> Entry {
+        self.context.functions.weigh(key, &mut entry);
+        self.origin.good_keys().add_if_room(key, !entry.dependencies.is_empty());
+        entry
     }
 
     async fn read_copy(&self, leader: Leader, copy: Bytes, asked_at: Moment) -> Option<Leader> {
@@ -145,11 +187,8 @@ impl CacheLookup {
         let missing_in_l2 = answered && in_l2.is_none();
 
         let best = match in_l2 {
-            Some(mut entry) => {
-                self.context.functions.weigh(&leader.request.key, &mut entry);
-                self.origin
-                    .good_keys()
-                    .add_if_room(&leader.request.key, !entry.dependencies.is_empty());
+            Some(entry) => {
+                let entry = self.accept(&leader.request.key, entry);
                 leader.fill_l1(Some(entry.clone()));
                 Some(self.with_limits(Found::new(entry, Source::L2), Verification::Checked))
             }

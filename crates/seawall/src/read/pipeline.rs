@@ -4,7 +4,6 @@
 //! pins and warm-ups all come through here; a single key is a batch of one. Each stage ends the
 //! flights that it can, and returns the [`Leader`]s of the rest.
 
-use std::slice;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -21,7 +20,6 @@ use super::lease::Leases;
 use super::load::{LoadPermit, Origin};
 use super::lookup::CacheLookup;
 use super::shared::SharedLevel;
-use super::shared_lookup::{Member, Rest, SharedLookup};
 use crate::backend::L2;
 use crate::observe::Spans;
 
@@ -29,7 +27,6 @@ pub(crate) struct Pipeline {
     context: Arc<Context>,
     shared: Arc<SharedLevel>,
     lookup: Arc<CacheLookup>,
-    shared_lookup: SharedLookup,
     filter: Option<FilterStage>,
     origin: Arc<Origin>,
     batcher: Batcher,
@@ -47,7 +44,6 @@ impl Pipeline {
         committer: Arc<Committer>,
     ) -> Self {
         Self {
-            shared_lookup: SharedLookup::new(context.clone(), shared.clone(), lookup.clone()),
             leases: Leases::new(context.clone(), shared.clone(), lookup.clone()),
             batcher: Batcher::new(),
             context,
@@ -62,40 +58,15 @@ impl Pipeline {
     /// Runs the flights in a task of their own, so that a cancelled caller takes nothing from the
     /// others who wait.
     pub(super) fn spawn(self: &Arc<Self>, leaders: Vec<Leader>) {
+        self.spawn_in(leaders, None);
+    }
+
+    /// As [`spawn`](Self::spawn), in the span that the reads have already, if any.
+    pub(super) fn spawn_in(self: &Arc<Self>, leaders: Vec<Leader>, span: Option<Span>) {
         if !leaders.is_empty() {
-            let span = self.span(&leaders);
+            let span = span.unwrap_or_else(|| self.span(&leaders));
             self.context.env.spawn(Arc::clone(self).run(leaders, span));
         }
-    }
-
-    /// As [`spawn`](Self::spawn), for the flight of a single read, which shares its first `GET` and
-    /// that task with others if it can.
-    pub(super) fn start(self: &Arc<Self>, leader: Leader) {
-        if !self.shared_lookup.takes(&leader) {
-            return self.spawn(vec![leader]);
-        }
-        let span = self.span(slice::from_ref(&leader));
-        if let Some(group) = self.shared_lookup.join((Box::new(leader), span)) {
-            let this = Arc::clone(self);
-            self.context.env.spawn(async move {
-                this.shared_lookup.run(group, |member, rest| this.go_on_alone(member, rest)).await;
-            });
-        }
-    }
-
-    fn go_on_alone(self: &Arc<Self>, (leader, span): Member, rest: Rest) {
-        let this = Arc::clone(self);
-        self.context.env.spawn(async move {
-            let missing = match rest {
-                Rest::LookUp => return this.run(vec![*leader], span).await,
-                Rest::Check(read, asked_at) => {
-                    let check = this.shared_lookup.check(*leader, *read, asked_at);
-                    Box::pin(check).instrument(span.clone()).await
-                }
-                Rest::Load => Some(*leader),
-            };
-            this.after_lookup(Vec::from_iter(missing), span).await;
-        });
     }
 
     async fn run(self: Arc<Self>, mut leaders: Vec<Leader>, span: Span) {

@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
-use seawall_policy::Purpose;
+use seawall_policy::{Moment, Purpose};
 use seawall_resilience::QuotaPermit;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::functions::OwnLoader;
 use super::nested::LoadChain;
+use super::shared::{EntryKey, L2Read, LookupError};
 use crate::key::AnyKey;
+
+/// What a read's first lookup has had from Redis.
+pub(super) struct Finding {
+    pub(super) read: Result<(EntryKey, L2Read), LookupError>,
+    pub(super) asked_at: Moment,
+}
 
 pub(super) struct Request {
     pub(super) key: AnyKey,
@@ -27,6 +34,8 @@ pub(super) struct Request {
     pub(super) unchecked_permit: Option<QuotaPermit>,
     /// It is a `set` whose value is stored even if another `set` has taken its lease.
     pub(super) replaces_older: bool,
+    /// It takes the place of the flight's own first `GET`.
+    pub(super) finding: Option<Box<Finding>>,
 }
 
 impl Request {
@@ -41,6 +50,7 @@ impl Request {
             refresh_permit: None,
             unchecked_permit: None,
             replaces_older: false,
+            finding: None,
         }
     }
 

@@ -232,7 +232,7 @@ impl SharedLevel {
     }
 
     /// Decodes a reply to the key's `GET`.
-    pub(super) fn open_reply(
+    fn open_reply(
         &self,
         key: &EntryKey,
         reply: Result<Raw, Fault>,
@@ -257,7 +257,8 @@ impl SharedLevel {
         }
     }
 
-    fn open(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> L2Read {
+    /// Decodes what Redis holds for the key.
+    pub(super) fn open(&self, key: &EntryKey, raw: &Raw, asked_at: Moment) -> L2Read {
         opening::open(&self.context, &self.sizes, key, raw, asked_at)
     }
 

@@ -107,10 +107,6 @@ impl Waiter {
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();
-            if self.joined == Joined::AsLeader && state.read(FlightStatus::is_quiet_in_group) {
-                progressed.await;
-                continue;
-            }
             let (waited, old, stage, blocked) = state.read(|status| {
                 let cut_off =
                     status.cut_off && !context.writer.is_strict() && lookup.is_out_of_reach(id);
