@@ -7,6 +7,7 @@ mod deadlines;
 mod dependencies;
 mod diagnosis;
 mod faults;
+mod first_lookup;
 mod fleet;
 mod found;
 mod freshness;

@@ -187,6 +187,12 @@ impl<P> L1<P> {
         self.look(self.hash(key), key, now, is_current)
     }
 
+    /// Whether the level may now have something else for the key.
+    pub fn has_changed_since(&self, miss: &Miss) -> bool {
+        self.versions.of_key(miss.hash) != miss.version
+            || miss.watched_serial != self.trust.mirror().watched_serial()
+    }
+
     /// Begins a look in Redis for one read, unless the key has a flight or a lookup to share.
     pub fn begin_lookup(&self, key: &[u8], miss: &Miss) -> Option<Lookup<'_, P>> {
         self.flights.begin_lookup(miss.hash, key, || self.snapshot())
@@ -246,10 +252,8 @@ impl<P> L1<P> {
         }
         // A flight may have filled the entry and finished since the miss. Leading another would load
         // twice, and what the miss saw may be older than the snapshot.
-        let mut held = miss.held;
-        if self.versions.of_key(miss.hash) != miss.version
-            || miss.watched_serial != self.trust.mirror().watched_serial()
-        {
+        let (has_changed, mut held) = (self.has_changed_since(&miss), miss.held);
+        if has_changed {
             held = self.look(miss.hash, key, now, miss.is_current).held;
             if held.as_ref().is_some_and(|held| now < held.hit_until()) {
                 return Joining::Changed;

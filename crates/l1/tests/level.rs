@@ -329,7 +329,7 @@ fn hit_ratio(keys: impl Iterator<Item = u32>) -> f64 {
 #[test]
 fn a_scan_pushes_out_no_key_that_is_in_use() {
     let in_use_between_new = (0..20_000).flat_map(|turn| [turn % 800, 1000 + turn]);
-    assert!(hit_ratio(in_use_between_new) > 0.44);
+    assert!(hit_ratio((0..800).cycle().take(1600).chain(in_use_between_new)) > 0.49);
 }
 
 #[test]

@@ -9,6 +9,9 @@
 //!
 //! It needs no JetStream. Its user must be allowed to publish and subscribe to one subject, which is `seawall_`,
 //! the namespace and a hash.
+//!
+//! The driver takes rustls's default provider. If the program has installed none when the bus first connects,
+//! the bus installs ring.
 
 mod servers;
 

@@ -203,6 +203,14 @@ async fn files_are_read_as_editors_save_them_and_a_key_is_never_quoted() {
 #[cfg(feature = "both-tls-providers")]
 #[tokio::test]
 async fn tls_works_in_a_program_that_links_both_providers() {
+    // It needs a process of its own, because a bus over NATS does choose a provider for the whole process.
+    const ALONE: &str = "SEAWALL_TEST_ALONE";
+    if std::env::var_os(ALONE).is_none() {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("links_both_providers").env(ALONE, "1").output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
     let certificates = Certificates::generate();
     let server = Server::builder().tls(&certificates).start().await;
     assert_shares_a_cache(|| patient(server.url()).tls_ca_file(certificates.ca())).await;

@@ -62,7 +62,9 @@ async fn a_refused_leader_does_not_fail_the_reads_that_joined_it() {
             look.held().await;
             look.release();
         };
-        let (led, joined, ()) = tokio::join!(biased; crawler.get(&id), other.get(&id), release);
+        // The first read of a key only looks in Redis, and the second leads its flight.
+        let (_, led, joined, ()) =
+            tokio::join!(biased; crawler.get(&id), crawler.get(&id), other.get(&id), release);
         assert_eq!((joined.unwrap().unwrap().id, origin.loads_of(id)), (id, 1));
         // A read that no rate limits pays for the whole flight.
         let refusal = (id == 7).then_some(ErrorKind::CallerLimited);

@@ -26,7 +26,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(super) const MOST_READS: u8 = 3;
+    const MOST_READS: u8 = 3;
 
     pub(super) fn new((hash, key): (u64, &[u8]), stored: Stored, weight: u32, clears: u16) -> Self {
         let (key, place) = (KeyId::from_slice(key), AtomicU8::new(Place::Gone as u8));

@@ -17,6 +17,8 @@ use super::node::{Node, Place};
 
 /// The small queue has this fraction of the room.
 const SMALL_DIVISOR: u64 = 32;
+/// The main queue turns under a lock, so after so many entries in a row that were read, the next one goes.
+const MOST_TURNS: usize = 1024;
 const FEWEST_GHOSTS: usize = 16;
 /// So many more places than twice the entries may be those of removed ones.
 const SPARE_PLACES: usize = 64;
@@ -145,8 +147,7 @@ impl Queues {
 
     /// Turns the main queue until its first entry is one that has not been read.
     fn next_of_main(&mut self, watch: &dyn Fn(u64)) -> Option<(Arc<Node>, u32)> {
-        // Readers go on counting meanwhile, so the turning needs an end of its own.
-        for _ in 0..Node::MOST_READS as usize * self.main.entries {
+        for _ in 0..MOST_TURNS {
             let (node, since) = self.main.first()?;
             if !node.take_reads(1, watch) {
                 return Some((node, since));

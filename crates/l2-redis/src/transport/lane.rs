@@ -109,6 +109,11 @@ impl Lane {
         self.fell_silent.notify_waiters();
     }
 
+    /// Returns at the next [`mark_silent`](Self::mark_silent).
+    pub(super) async fn fall_silent(&self) {
+        self.fell_silent.notified().await;
+    }
+
     pub(super) fn is_silent(&self) -> bool {
         self.heard.load(Relaxed) < self.unanswered.load(Relaxed)
     }

@@ -178,10 +178,13 @@ impl Link {
         reservation: Reservation<'_>,
         reply: impl Future<Output = T>,
     ) -> Result<T, Failure> {
+        let is_read = std::ptr::eq(reservation.lane, &self.reads);
         tokio::select! {
             biased;
             reply = reservation.permit.occupy(reply) => Ok(reply),
             () = self.time_out(reservation.lane, reservation.issued) => Err(Failure::Timeout),
+            // Otherwise a read whose own command has timed out could wait for another's as well.
+            () = self.reads.fall_silent(), if is_read => Err(Failure::Timeout),
         }
     }
 

@@ -14,9 +14,12 @@ use tokio::time::Instant;
 use super::in_flight::{UNIT_BYTES, weight};
 use super::{Failure, Reply, Value};
 
-/// An `MGET` or a pipeline is one reply, so a long one would look like silence. By the sizes of recent entries,
-/// it has at most so many bytes: 64 entries of 4 KiB, or 8 of the largest that count as small.
-const REPLY_BYTES: usize = 256 << 10;
+/// An `MGET` or a pipeline is one reply, so a long one would look like silence if its values turned out large.
+/// By what has been seen, it has at most 256 KiB: so many small values, or so many of up to 4 KiB.
+const PER_REPLY: [usize; 2] = [8, 64];
+
+/// So many values in a row must have had up to 4 KiB for the longer reply.
+const TINY_IN_A_ROW: usize = 1000;
 
 const SMALL_BYTES: usize = 32 << 10;
 
@@ -39,6 +42,8 @@ pub struct ReadOptions {
 pub struct EntrySizes {
     /// The largest of late. It falls by an eighth with each smaller one.
     largest: AtomicUsize,
+    /// Up to [`TINY_IN_A_ROW`].
+    tiny_in_a_row: AtomicUsize,
     /// A small value has been read since the last large entry or timeout.
     seen_small: AtomicBool,
     created: Instant,
@@ -50,6 +55,7 @@ impl Default for EntrySizes {
     fn default() -> Self {
         Self {
             largest: AtomicUsize::new(FIRST_GUESS),
+            tiny_in_a_row: AtomicUsize::new(0),
             seen_small: AtomicBool::new(false),
             created: Instant::now(),
             wary_until: AtomicU64::new(0),
@@ -63,6 +69,9 @@ impl EntrySizes {
     pub fn note_value(&self, bytes: usize) {
         if bytes > UNIT_BYTES {
             self.note(bytes);
+            self.tiny_in_a_row.store(0, Relaxed);
+        } else if self.tiny_in_a_row.load(Relaxed) < TINY_IN_A_ROW {
+            self.tiny_in_a_row.fetch_add(1, Relaxed);
         }
         if bytes <= SMALL_BYTES && !self.seen_small.load(Relaxed) {
             self.seen_small.store(true, Relaxed);
@@ -93,7 +102,7 @@ impl EntrySizes {
 
     /// How many entries may come as one reply, if they [are small](Self::are_small).
     pub(super) fn per_reply(&self) -> usize {
-        REPLY_BYTES / self.largest.load(Relaxed).clamp(UNIT_BYTES, SMALL_BYTES)
+        PER_REPLY[usize::from(self.tiny_in_a_row.load(Relaxed) >= TINY_IN_A_ROW)]
     }
 
     /// The room that one read takes.
@@ -113,6 +122,7 @@ impl EntrySizes {
     }
 
     fn be_wary(&self) {
+        self.tiny_in_a_row.store(0, Relaxed);
         self.seen_small.store(false, Relaxed);
         self.wary_until.store((self.created.elapsed() + WARY_FOR).as_millis() as u64, Relaxed);
     }
@@ -121,6 +131,18 @@ impl EntrySizes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_long_run_of_tiny_values_makes_replies_longer() {
+        let sizes = EntrySizes::default();
+        (1..TINY_IN_A_ROW).for_each(|_| sizes.note_value(100));
+        assert_eq!(sizes.per_reply(), 8);
+        sizes.note_value(100);
+        assert_eq!(sizes.per_reply(), 64);
+        sizes.note_value(SMALL_BYTES);
+        (0..100).for_each(|_| sizes.note_reply(&Ok(Reply { value: Value::Nil, now_ms: 0 })));
+        assert_eq!(sizes.per_reply(), 8);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn after_a_large_value_only_time_and_a_small_value_together_make_entries_small() {

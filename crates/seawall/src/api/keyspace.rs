@@ -190,7 +190,7 @@ impl<K: Key + Clone, V: Send + Sync + 'static> Keyspace<K, V> {
     /// | Call | Round trips per node | Commands for *n* keys |
     /// |---|---|---|
     /// | `get_many`, all in L1 | 0 | None |
-    /// | `get_many`, all in Redis | 1 | An `MGET` for each 8 to 64 keys; *n* `GET`s on a Cluster, or if values are large |
+    /// | `get_many`, all in Redis | 1 | An `MGET` for each 8 keys, or 64 after 1,000 values in a row of up to 4 KiB; *n* `GET`s on a Cluster, or if values are large |
     /// | `get_many`, none cached | 2 before the loader, and 1 after the caller has its answer | The same, *n* scripts that take the leases, *n* that store |
     /// | `invalidate_many` | 2 for each 512 keys | *n* `DEL`s, and one script for each 512. Then it waits for the other instances, once |
     ///

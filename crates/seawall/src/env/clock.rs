@@ -17,8 +17,8 @@ const BELIEVED_FOR_NANOS: u64 = 10_000_000;
 pub(crate) struct Clock {
     counter: quanta::Clock,
     readings: Arc<Readings>,
-    /// In the simulator, the start on tokio's clock, which then replaces the processor's.
-    simulated: Option<Instant>,
+    /// In the simulator, the start on tokio's clock, which then replaces the processor's, and the speed beside it.
+    simulated: Option<(Instant, f64)>,
     /// A test can advance it.
     can_jump: bool,
 }
@@ -45,8 +45,8 @@ impl Clock {
     }
 
     #[cfg(feature = "__simulation")]
-    pub(crate) fn simulated() -> Self {
-        Self { simulated: Some(Instant::now()), ..Self::system() }
+    pub(crate) fn simulated(speed: f64) -> Self {
+        Self { simulated: Some((Instant::now(), speed)), ..Self::system() }
     }
 
     pub(super) fn can_jump(&self) -> bool {
@@ -59,8 +59,8 @@ impl Clock {
 
     #[inline]
     pub(crate) fn now(&self) -> Moment {
-        if let Some(start) = self.simulated.filter(|_| cfg!(feature = "__simulation")) {
-            return Moment::START + start.elapsed();
+        if let Some((start, speed)) = self.simulated.filter(|_| cfg!(feature = "__simulation")) {
+            return Moment::START + start.elapsed().mul_f64(speed);
         }
         self.at(self.counter.delta_as_nanos(0, self.counter.raw()))
     }

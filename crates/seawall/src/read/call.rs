@@ -1,8 +1,9 @@
 //! What a caller asks for, and by when.
 
+use std::time::Duration;
+
 use seawall_l1::Miss;
 use seawall_policy::FOREVER;
-use seawall_resilience::deadline_after;
 use tokio::time::Instant;
 
 use super::context::Context;
@@ -23,6 +24,7 @@ pub(crate) struct Read {
 /// What a read fixes when it begins, however often it goes round afterwards.
 #[derive(Clone, Copy)]
 pub(crate) struct Start {
+    began: Instant,
     wait_until: Instant,
     end: Instant,
 }
@@ -30,11 +32,23 @@ pub(crate) struct Start {
 impl Start {
     pub(super) fn now(context: &Context) -> Self {
         let settings = context.settings();
-        let wait_until = deadline_after(settings.max_wait);
+        let began = Instant::now();
+        let wait_until = began + settings.max_wait.min(FOREVER);
         Self {
+            began,
             wait_until,
             end: wait_until + settings.load_timeout.min(FOREVER) + context.command_timeout,
         }
+    }
+
+    /// For a read whose caller has not polled it for so long.
+    pub(super) fn later_by(self, time: Duration) -> Self {
+        Self { began: self.began + time, wait_until: self.wait_until + time, end: self.end + time }
+    }
+
+    /// When so long has passed since the read began.
+    pub(super) fn after(self, time: Duration) -> Instant {
+        self.began + time.min(FOREVER)
     }
 
     /// The end of `max_wait`.

@@ -25,6 +25,7 @@ const MEMBERS_PER_SHARD: usize = 64;
 pub(super) struct Fetched {
     pub(super) entry: Result<(EntryKey, Raw), LookupError>,
     pub(super) asked_at: Moment,
+    pub(super) arrived_at: Moment,
 }
 
 struct Member {
@@ -84,9 +85,10 @@ impl Fetcher {
             let mut raws = shared.l2()?.entries().read_all(names, &options).await.into_iter();
             let mut with_raw =
                 |key| Ok((key, raws.next().and_then(Result::ok).ok_or(LookupError::Failed)?));
+            let arrived_at = context.env.now();
             Some(
                 keys.into_iter()
-                    .map(|key| Fetched { entry: key.and_then(&mut with_raw), asked_at })
+                    .map(|key| Fetched { entry: key.and_then(&mut with_raw), asked_at, arrived_at })
                     .collect(),
             )
         };
@@ -108,7 +110,9 @@ impl Fetcher {
         for (Member { span, reply, .. }, key) in members.into_iter().zip(keys) {
             match key {
                 Ok(key) => located.push((key, span, reply)),
-                Err(why) => _ = reply.send(Fetched { entry: Err(why), asked_at }),
+                Err(why) => {
+                    _ = reply.send(Fetched { entry: Err(why), asked_at, arrived_at: asked_at })
+                }
             }
         }
         let options = self.shared.options(Some(start.wait_until()));
@@ -117,7 +121,7 @@ impl Fetcher {
                 drop(span);
                 if !raw.as_ref().is_err_and(|fault| fault.is_redirect()) {
                     let entry = raw.map(|raw| (key, raw)).map_err(|_| LookupError::Failed);
-                    _ = reply.send(Fetched { entry, asked_at });
+                    _ = reply.send(Fetched { entry, asked_at, arrived_at: self.context.env.now() });
                 }
             });
         reading.await;

@@ -5,6 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use seawall_l1::{Dependencies, KeyId};
 use seawall_policy::Moment;
@@ -26,6 +27,10 @@ use crate::Source;
 use crate::answer::Answer;
 use crate::key::AnyKey;
 use crate::log::Assurance;
+
+/// A reply that its caller has left for longer is not used. The mirror remembers a write for only 30 s, and a
+/// failure of Redis may be over.
+const LONGEST_UNREAD: Duration = Duration::from_secs(5);
 
 type Lookup<'a> = seawall_l1::Lookup<'a, FlightState>;
 
@@ -80,17 +85,18 @@ impl FirstLookup {
             && self.freshness.accepts(assurance);
         let id = is_plain.then(|| self.context.validate(&read.key).ok())??;
         let is_private = read.loader.is_some() && self.freshness.may_be_in_transaction(&id);
-        let is_in_l1 = read.miss.held.is_some() && {
-            let now = self.local.now();
-            let held = self.local.l1().probe(&id, now, assurance.is_current()).held;
-            self.lookup.servable(&id, held.as_ref(), now).is_some()
-        };
-        if is_private || is_in_l1 || self.lookup.is_hot(read.miss.hash, &id) {
+        if is_private || self.lookup.is_hot(read.miss.hash, &id) {
             return None;
         }
         // Whatever opens the key or begins a bypass after this point voids the lookup.
-        let lookup = self.local.l1().begin_lookup(&id, &read.miss)?;
-        if self.local.is_open(&id) || self.local.is_bypassed() {
+        let (l1, miss) = (self.local.l1(), &read.miss);
+        let lookup = l1.begin_lookup(&id, miss)?;
+        let is_in_l1 = (miss.held.is_some() || l1.has_changed_since(miss)) && {
+            let now = self.local.now();
+            let held = l1.probe(&id, now, assurance.is_current()).held;
+            self.lookup.servable(&id, held.as_ref(), now).is_some()
+        };
+        if is_in_l1 || self.local.is_open(&id) || self.local.is_bypassed() {
             return None;
         }
         let nesting = Nesting::current();
@@ -139,7 +145,10 @@ impl FirstLookup {
         reply: Option<Fetched>,
     ) -> Result<Answer, Looked<'a>> {
         let Begun { lookup, id, nesting, assurance } = begun;
-        let Some(Fetched { entry, asked_at }) = reply else {
+        let now = self.local.now();
+        let Some(Fetched { entry, asked_at, .. }) =
+            reply.filter(|it| now < it.arrived_at + LONGEST_UNREAD)
+        else {
             return Err(Looked { lookup, finding: None });
         };
         let read = entry.map(|(at, raw)| (self.shared.open(&at, &raw, asked_at), at));
@@ -150,13 +159,13 @@ impl FirstLookup {
             },
             Err(why) => Err(why),
         };
-        let (entry, now) = match (read, self.local.now()) {
-            (Ok((L2Read { found: Some((entry, _)), .. }, _, true)), now)
+        let entry = match read {
+            Ok((L2Read { found: Some((entry, _)), .. }, _, true))
                 if !self.lookup.is_due(&id, &entry, now) =>
             {
-                (entry, now)
+                entry
             }
-            (read, _) => {
+            read => {
                 let finding = Finding { read: read.map(|(read, at, _)| (at, read)), asked_at };
                 return Err(Looked { lookup, finding: Some(Box::new(finding)) });
             }

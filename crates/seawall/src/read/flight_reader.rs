@@ -146,6 +146,20 @@ impl FlightReader {
         all.await
     }
 
+    /// Starts the flights of reads whose callers have gone.
+    pub(super) fn start_flights(
+        &self,
+        reads: impl Iterator<Item = Read>,
+        start: Start,
+        assurance: Assurance,
+    ) {
+        let mut leaders = Vec::new();
+        reads.for_each(|read| {
+            drop(self.begin((read, None), start, assurance, |it| leaders.push(it)))
+        });
+        self.pipeline.spawn(leaders);
+    }
+
     #[cfg(feature = "derive")]
     pub(super) fn origin(&self) -> &Origin {
         &self.origin
@@ -333,7 +347,7 @@ impl FlightReader {
         waiter.wait(
             around,
             &read.key,
-            read.start.end(),
+            read.start,
             read.loader.as_ref().is_some_and(OwnLoader::may_rescue),
         )
     }

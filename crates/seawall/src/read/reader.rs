@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use seawall_policy::Moment;
+use smallvec::{SmallVec, smallvec};
 
 use super::call::{Read, Start};
 use super::context::Context;
@@ -26,6 +28,23 @@ pub(crate) struct Reader {
     freshness: Freshness,
     first_lookup: FirstLookup,
     flights: FlightReader,
+}
+
+/// Reads that wait for their first lookup. If their caller goes, they get flights that nobody waits for.
+/// Otherwise callers that give up sooner than Redis answers would never fill the cache.
+struct Unfinished<'a> {
+    flights: &'a FlightReader,
+    reads: SmallVec<[Read; 1]>,
+    start: Start,
+    assurance: Assurance,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if !self.reads.is_empty() && !std::thread::panicking() {
+            self.flights.start_flights(self.reads.drain(..), self.start, self.assurance);
+        }
+    }
 }
 
 impl Reader {
@@ -59,11 +78,16 @@ impl Reader {
             return self.flights.read(read, None, start, assurance).boxed();
         };
         let (reply, span) = self.first_lookup.ask(&begun, start);
+        let mut unfinished =
+            Unfinished { flights: &self.flights, reads: smallvec![read], start, assurance };
         Box::pin(async move {
             let reply = reply.await.ok();
+            let (read, arrived_at) =
+                (unfinished.reads.remove(0), reply.as_ref().map(|it| it.arrived_at));
             let rest = match self.first_lookup.end(begun, &read.key, reply) {
                 Ok(answer) => return Ok(answer),
                 Err(looked) => {
+                    let start = self.resumed(unfinished.start, arrived_at);
                     self.flights.read(read, Some((looked, span)), start, assurance).boxed()
                 }
             };
@@ -86,7 +110,13 @@ impl Reader {
         };
         let begun =
             Vec::from_iter(reads.iter_mut().map(|read| self.first_lookup.begin(read, assurance)));
+        let mut unfinished =
+            Unfinished { flights: &self.flights, reads: reads.into(), start, assurance };
         let (replies, span) = self.first_lookup.ask_all(&begun, start).await;
+        let (reads, start) = (
+            std::mem::take(&mut unfinished.reads).into_vec(),
+            self.resumed(start, replies.first().map(|it| it.arrived_at)),
+        );
         let (mut replies, mut rest) = (replies.into_iter(), Vec::new());
         let hits = Vec::from_iter(reads.into_iter().zip(begun).map(|(read, begun)| {
             match begun
@@ -100,6 +130,11 @@ impl Reader {
         }));
         let mut others = self.flights.read_many(rest, span, start, assurance).await.into_iter();
         hits.into_iter().filter_map(|hit| hit.map(Ok).or_else(|| others.next())).collect()
+    }
+
+    /// The time for which a caller has left a reply unread is not the read's own.
+    fn resumed(&self, start: Start, arrived_at: Option<Moment>) -> Start {
+        arrived_at.map_or(start, |at| start.later_by(self.context.env.now().since(at)))
     }
 
     #[cfg(feature = "derive")]

@@ -9,6 +9,7 @@ use seawall_policy::{
 use seawall_resilience::{Priority, deadline_after};
 use tokio::time::Instant;
 
+use super::call::Start;
 use super::context::Context;
 use super::flight::{Flight, FlightStatus, Found, Outcome, Route, Stage};
 use super::launcher::{Cached, Launcher};
@@ -86,13 +87,13 @@ impl Waiter {
         &self.flight
     }
 
-    /// Waits until `end` at the latest. The flight goes on without it. A read `may_rescue` if it has a
+    /// Waits until the read's deadline at the latest. The flight goes on without it. A read `may_rescue` if it has a
     /// loader of its own.
     pub(super) async fn wait(
         &self,
         around: Surroundings<'_>,
         key: &AnyKey,
-        end: Instant,
+        start: Start,
         may_rescue: bool,
     ) -> Waited {
         let Surroundings { context, local, lookup, launcher, origin } = around;
@@ -103,7 +104,8 @@ impl Waiter {
             let settings = context.settings();
             (settings.soft_timeout.filter(|_| !runs_loader), settings.load_timeout)
         };
-        let mut slow_from = soft_timeout.map_or(end, deadline_after).min(end);
+        let end = start.end();
+        let mut slow_from = soft_timeout.map_or(end, |it| start.after(it)).min(end);
         let (mut slow, mut out_of_time, mut span) = (false, false, None);
         loop {
             let progressed = state.progressed();

@@ -65,24 +65,15 @@ async fn concurrent_reads_share_a_command_and_a_lone_read_is_a_get() {
     record.calls.lock().clear();
 
     read_together(&redis, &keys).await;
-    assert_eq!(
-        mgets_and_gets(&server).await,
-        (5, 0),
-        "16 keys a command, at the first guess of their size"
-    );
+    assert_eq!(mgets_and_gets(&server).await, (9, 0), "eight keys a command");
     read_together(&redis, &keys[..1]).await;
-    assert_eq!(mgets_and_gets(&server).await, (5, 1));
+    assert_eq!(mgets_and_gets(&server).await, (9, 1));
     assert_eq!(*record.calls.lock(), ["MGET", "GET"]);
 
-    let options = small();
-    for expected in [10, 12] {
-        read_all(&redis, &keys, &options).await;
-        assert_eq!(
-            mgets_and_gets(&server).await.0,
-            expected,
-            "64 keys a command, once they are seen to be tiny"
-        );
-    }
+    let tiny = small();
+    (0..1000).for_each(|_| tiny.sizes.note_value(1));
+    read_all(&redis, &keys, &tiny).await;
+    assert_eq!(mgets_and_gets(&server).await, (11, 1), "64 keys a command");
 }
 
 #[tokio::test]

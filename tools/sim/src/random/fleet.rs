@@ -21,6 +21,8 @@ const RESIDENTS: [Role; 4] =
     [Role::Writes, Role::ReadsAndWrites, Role::ReadsAndWrites, Role::ReadsAndWrites];
 /// Enough for the messages of two clients to pass each other.
 const JITTER: Duration = Duration::from_millis(1);
+/// In every third run, the instances' clocks have these in turn. The promises allow a tenth between two.
+const CLOCK_SPEEDS: [f64; 3] = [0.95, 1.0, 1.04];
 /// About what Redis sends for one entry.
 const REPLY_BYTES: f64 = 110.0;
 
@@ -131,7 +133,13 @@ impl Fleet {
         let assignment = Assignment { plan, seed: self.seed, instance, role, links: instance };
         let (link, stop) = (self.simulation.link(), CancellationToken::new());
         link.set_jitter(JITTER);
-        let work = workload::work(assignment, self.stage.clone(), link.client(), stop.clone());
+        let turn = (self.seed / 3 + u64::from(instance)) as usize % CLOCK_SPEEDS.len();
+        let client = link.client().clock_speed(if self.seed.is_multiple_of(3) {
+            CLOCK_SPEEDS[turn]
+        } else {
+            1.0
+        });
+        let work = workload::work(assignment, self.stage.clone(), client, stop.clone());
         members.push(Member {
             role,
             link: Some(link.clone()),

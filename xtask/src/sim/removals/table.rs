@@ -21,8 +21,8 @@ pub(super) const REMOVALS: &[Removal] = &[
     Removal {
         name: "The invalidation of flights",
         file: "crates/l1/src/level.rs",
-        old: "shard.invalidate(key);",
-        new: "if false { shard.invalidate(key); }",
+        old: "shard.invalidate(hash, key);",
+        new: "if false { shard.invalidate(hash, key); }",
         scenario: None,
     },
     Removal {
@@ -139,7 +139,7 @@ pub(super) const REMOVALS: &[Removal] = &[
     },
     Removal {
         name: "Treating an open key as uncached",
-        file: "crates/seawall/src/read/reader.rs",
+        file: "crates/seawall/src/read/flight_reader.rs",
         old: "let is_open = self.local.is_open(&read.id);",
         new: "let is_open = false;",
         scenario: Some("a_load_from_before_the_commit"),

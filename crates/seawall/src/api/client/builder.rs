@@ -113,7 +113,14 @@ impl ClientBuilder {
     #[doc(hidden)]
     pub fn simulated(mut self, network: std::sync::Arc<dyn crate::backend::Network>) -> Self {
         self.surroundings.network = Some(network);
-        self.surroundings.clock = Some(crate::env::Clock::simulated());
+        self.clock_speed(1.0)
+    }
+
+    /// In the simulator, the clock that ages entries and ends the trust in L1 runs so many times as fast as tokio's.
+    #[cfg(feature = "__simulation")]
+    #[doc(hidden)]
+    pub fn clock_speed(mut self, speed: f64) -> Self {
+        self.surroundings.clock = Some(crate::env::Clock::simulated(speed));
         self
     }
 
