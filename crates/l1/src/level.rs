@@ -5,18 +5,16 @@ use std::time::Duration;
 use seawall_policy::{Joined, Moment};
 
 use crate::KeyHasher;
-use crate::entry::{AnyValue, Entry, Held, Hit, InputTrust, Snapshot, Stored, WhenFull};
+use crate::contents::{Contents, Miss};
+use crate::entry::{AnyValue, Entry, Held, Hit, Snapshot, Stored, WhenFull};
 use crate::flights::{Flight, Flights, Lookup, Shard};
-use crate::front::{
-    AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, Validity, Version, most_slots,
-};
+use crate::front::{AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, most_slots};
 use crate::joining::{Joiner, Joining, Phase};
 use crate::lookups::Standing;
 use crate::names::Dependencies;
 use crate::store::{Store, Usage};
-use crate::terms::{CurrentTerms, Terms};
+use crate::terms::Terms;
 use crate::trust::Trust;
-use crate::versions::Versions;
 
 /// With one, a load that hangs would hold up every read that follows a write of its key.
 const LOADS_PER_KEY: usize = 2;
@@ -32,31 +30,13 @@ pub struct L1Settings {
     pub terms: Terms,
 }
 
-/// A read that found no fresh, trusted entry.
-pub struct Miss {
-    /// What the level has instead.
-    pub held: Option<Held>,
-    /// The key's hash.
-    pub hash: u64,
-    /// It is among the [share](Terms::picked_share) of reads that are misses whatever the level
-    /// has, so that its caller can do more with it than with a hit.
-    pub picked: bool,
-    /// The process had applied every write that had returned before the read began.
-    pub is_current: bool,
-    version: u64,
-    watched_serial: u64,
-}
-
 /// One keyspace's entries and flights. `P` is what a flight carries.
 pub struct L1<P> {
     front: AnyFront,
     most_slots: usize,
-    store: Option<Store>,
     flights: Flights<P>,
-    versions: Arc<Versions>,
-    trust: Arc<Trust>,
     hasher: KeyHasher,
-    terms: CurrentTerms,
+    contents: Contents,
 }
 
 impl<P> L1<P> {
@@ -67,24 +47,23 @@ impl<P> L1<P> {
         trust: Arc<Trust>,
         hasher: KeyHasher,
     ) -> Self {
-        let (terms, versions) = (CurrentTerms::default(), Arc::new(Versions::new()));
-        terms.set(settings.terms);
         Self {
             front,
             most_slots: most_slots(settings.entries, settings.bytes),
-            store: Store::new(settings.entries, settings.bytes, Arc::clone(&versions), &hasher),
             flights: Flights::new(),
-            versions,
-            trust,
+            contents: Contents::new(
+                (settings.entries, settings.bytes),
+                settings.terms,
+                trust,
+                &hasher,
+            ),
             hasher,
-            terms,
         }
     }
 
     /// Changes the terms, also for the entries that it has.
     pub fn set_terms(&self, terms: Terms) {
-        self.terms.set(terms);
-        self.versions.raise_all_keys();
+        self.contents.set_terms(terms);
         self.front.restart_sampling(self.reads_per_sample());
     }
 
@@ -106,8 +85,8 @@ impl<P> L1<P> {
             return Err(self.picked(hash, key, now));
         }
         if let Some(shortcut) = table.find(hash, key, is_sample)
-            && now < shortcut.validity.until.min(self.trust.trusted_until())
-            && self.is_unchanged(hash, shortcut.validity.version)
+            && now < shortcut.validity.until.min(self.contents.trust().trusted_until())
+            && self.contents.is_unchanged(hash, shortcut.validity.version)
         {
             let hit =
                 Hit { value: shortcut.value.clone(), loaded_at: shortcut.loaded_at, read_at: now };
@@ -115,11 +94,6 @@ impl<P> L1<P> {
             return Ok(hit);
         }
         self.hit_in_store(&mut table, hash, key, now)
-    }
-
-    #[inline(always)]
-    fn is_unchanged(&self, hash: u64, version: Version) -> bool {
-        version.is_current(self.versions.of_key(hash), || self.trust.mirror().watched_serial())
     }
 
     /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
@@ -133,17 +107,20 @@ impl<P> L1<P> {
     ) -> bool {
         let reads_per_sample = self.reads_per_sample();
         sampled(hash, table.sample(hash, key, reads_per_sample));
-        let chance = self.terms.picked_share() * f64::from(reads_per_sample);
+        let chance = self.contents.terms().picked_share() * f64::from(reads_per_sample);
         chance > 0.0 && fastrand::f64() < chance
     }
 
     #[cold]
     fn picked(&self, hash: u64, key: &[u8], now: Moment) -> Miss {
-        Miss { picked: true, ..self.look(hash, key, now, now < self.trust.trusted_until()) }
+        let mut miss =
+            self.contents.look(hash, key, now, now < self.contents.trust().trusted_until());
+        miss.picked = true;
+        miss
     }
 
     fn reads_per_sample(&self) -> u32 {
-        (self.terms.picked_share().recip() as u32).clamp(1, READS_PER_SAMPLE)
+        (self.contents.terms().picked_share().recip() as u32).clamp(1, READS_PER_SAMPLE)
     }
 
     /// Out of line, so that the rest of a hit is small enough to be inlined in its caller.
@@ -155,9 +132,11 @@ impl<P> L1<P> {
         key: &[u8],
         now: Moment,
     ) -> Result<Hit<V>, Miss> {
-        let mut miss = self.look(hash, key, now, now < self.trust.trusted_until());
+        let mut miss =
+            self.contents.look(hash, key, now, now < self.contents.trust().trusted_until());
         let Some(held) = self.take_hit(&mut miss, now) else { return Err(miss) };
-        let (validity, loaded_at) = (self.validity(&miss, &held), held.entry.life.loaded_at);
+        let (validity, loaded_at) =
+            (self.contents.validity(&miss, &held), held.entry.life.loaded_at);
         let value = Front::typed(held.entry.value);
         table.count(&value);
         if let Some(validity) = validity {
@@ -169,42 +148,32 @@ impl<P> L1<P> {
 
     #[inline]
     fn take_hit(&self, miss: &mut Miss, now: Moment) -> Option<Held> {
-        miss.held.take_if(|held| now < held.hit_until() && self.terms.serves_hits())
-    }
-
-    /// The terms of a shortcut to an entry that was found with these versions, if it may have one.
-    #[inline]
-    fn validity(&self, versions: &Miss, held: &Held) -> Option<Validity> {
-        let serial = (!held.entry.dependencies.is_empty()).then_some(versions.watched_serial);
-        let version = Version::new(versions.version, serial);
-        let is_allowed = self.store.as_ref()?.allows_shortcut(held.entry.bytes);
-        is_allowed.then(|| Validity { until: held.hit_until(), version })
+        miss.held.take_if(|held| now < held.hit_until() && self.contents.terms().serves_hits())
     }
 
     /// What the level has for the key, whatever its state. Nothing is counted. The caller says
     /// whether the process [is current](Miss::is_current).
     pub fn probe(&self, key: &[u8], now: Moment, is_current: bool) -> Miss {
-        self.look(self.hash(key), key, now, is_current)
+        self.contents.look(self.hash(key), key, now, is_current)
     }
 
     /// Whether the level may now have something else for the key.
     pub fn has_changed_since(&self, miss: &Miss) -> bool {
-        self.versions.of_key(miss.hash) != miss.version
-            || miss.watched_serial != self.trust.mirror().watched_serial()
+        self.contents.has_changed_since(miss)
     }
 
     /// Begins a look in Redis for one read, unless the key has a flight or a lookup to share.
     pub fn begin_lookup(&self, key: &[u8], miss: &Miss) -> Option<Lookup<'_, P>> {
-        self.flights.begin_lookup(miss.hash, key, || self.snapshot())
+        self.flights.begin_lookup(miss.hash, key, || self.contents.snapshot())
     }
 
     /// Stores what the lookup found, unless the key was invalidated or a flight has begun since.
     pub fn fill_after(&self, lookup: Lookup<'_, P>, key: &[u8], entry: &Entry, checked_at: Moment) {
         let (hash, snapshot) = (lookup.hash, lookup.snapshot);
         let (standing, shard) = lookup.end();
-        if standing == Standing::Untouched && self.store.is_some() {
+        if standing == Standing::Untouched && self.contents.store().is_some() {
             let stored = Stored { entry: entry.clone(), snapshot, checked_at };
-            self.replace(hash, key, Some((stored, WhenFull::TryOut)));
+            self.contents.replace(hash, key, Some((stored, WhenFull::TryOut)));
             drop(shard);
             self.let_go_of_removed();
         }
@@ -222,7 +191,7 @@ impl<P> L1<P> {
         let (standing, _) = lookup.end();
         standing == Standing::Followed(flight.number)
             && (clears, gaps) == (flight.snapshot.clears, flight.snapshot.gaps)
-            && self.trust.mirror().dependencies_stand(dependencies, serial)
+            && self.contents.trust().mirror().dependencies_stand(dependencies, serial)
     }
 
     /// Joins a flight of the key, or starts one that carries `payload()`.
@@ -236,7 +205,7 @@ impl<P> L1<P> {
         payload: impl FnOnce() -> P,
     ) -> Joining<P> {
         let mut shard = self.flights.lock(miss.hash);
-        let (snapshot, running) = (self.snapshot(), shard.running(key));
+        let (snapshot, running) = (self.contents.snapshot(), shard.running(key));
         let mut later = running.iter().filter(|it| it.number > joiner.began);
         if let Some(flight) = later.find(|it| phase(&it.payload).is_joinable(true)) {
             return Joining::Join(Arc::clone(flight), Joined::Earlier);
@@ -254,7 +223,7 @@ impl<P> L1<P> {
         // twice, and what the miss saw may be older than the snapshot.
         let (has_changed, mut held) = (self.has_changed_since(&miss), miss.held);
         if has_changed {
-            held = self.look(miss.hash, key, now, miss.is_current).held;
+            held = self.contents.look(miss.hash, key, now, miss.is_current).held;
             if held.as_ref().is_some_and(|held| now < held.hit_until()) {
                 return Joining::Changed;
             }
@@ -263,15 +232,23 @@ impl<P> L1<P> {
         if joiner.may_queue && loading().count() >= LOADS_PER_KEY {
             return Joining::Queue(loading().cloned().collect());
         }
-        let new =
-            || Flight::new(key, miss.hash, snapshot, self.trust.next_flight(), held, payload());
+        let new = || {
+            Flight::new(
+                key,
+                miss.hash,
+                snapshot,
+                self.contents.trust().next_flight(),
+                held,
+                payload(),
+            )
+        };
         shard.open(new).map_or(Joining::Full, Joining::Lead)
     }
 
     /// The key's flight, if there is one that began after the last gap.
     pub fn verified_flight(&self, key: &[u8]) -> Option<Arc<Flight<P>>> {
         let flight = self.flights.lock(self.hash(key)).current(key).cloned()?;
-        (flight.snapshot.gaps == self.snapshot().gaps).then_some(flight)
+        (flight.snapshot.gaps == self.contents.snapshot().gaps).then_some(flight)
     }
 
     /// Invalidates the key and starts its next flight in one step, for a caller that brings the
@@ -281,7 +258,14 @@ impl<P> L1<P> {
         let mut shard = self.flights.lock(hash);
         self.invalidate_in(&mut shard, hash, key);
         shard.open(|| {
-            Flight::new(key, hash, self.snapshot(), self.trust.next_flight(), None, payload)
+            Flight::new(
+                key,
+                hash,
+                self.contents.snapshot(),
+                self.contents.trust().next_flight(),
+                None,
+                payload,
+            )
         })
     }
 
@@ -307,8 +291,8 @@ impl<P> L1<P> {
         payload: P,
     ) -> Arc<Flight<P>> {
         let (snapshot, Miss { hash, held, .. }) =
-            (self.snapshot(), self.probe(key, now, is_current));
-        Flight::new(key, hash, snapshot, self.trust.next_flight(), held, payload)
+            (self.contents.snapshot(), self.probe(key, now, is_current));
+        Flight::new(key, hash, snapshot, self.contents.trust().next_flight(), held, payload)
     }
 
     /// What the level had when the flight began, unless that has been invalidated since.
@@ -351,20 +335,20 @@ impl<P> L1<P> {
         when_full: WhenFull,
         may_fill: impl FnOnce(&Shard<P>) -> bool,
     ) {
-        if self.store.is_none() {
+        if self.contents.store().is_none() {
             return;
         }
         let shard = self.flights.lock(flight.hash);
         if may_fill(&shard) {
             let stored = entry.map(|entry| Stored { entry, snapshot: flight.snapshot, checked_at });
-            self.replace(flight.hash, &flight.key, stored.map(|it| (it, when_full)));
+            self.contents.replace(flight.hash, &flight.key, stored.map(|it| (it, when_full)));
         }
         drop(shard);
         self.let_go_of_removed();
     }
 
     fn let_go_of_removed(&self) {
-        if self.store.as_ref().is_some_and(Store::take_has_removed_much) {
+        if self.contents.store().is_some_and(Store::take_has_removed_much) {
             self.front.retain(&|_, _| false);
         }
     }
@@ -377,13 +361,13 @@ impl<P> L1<P> {
     /// Whether nothing has invalidated an entry with these dependencies since the flight began.
     pub fn stands(&self, flight: &Flight<P>, dependencies: &Dependencies) -> bool {
         !flight.is_invalidated()
-            && flight.snapshot.clears == self.versions.clears()
+            && flight.snapshot.clears == self.contents.versions().clears()
             && self.dependencies_stand(flight, dependencies)
     }
 
     /// Whether none of these dependencies has changed since the flight began.
     pub fn dependencies_stand(&self, flight: &Flight<P>, dependencies: &Dependencies) -> bool {
-        self.trust.mirror().dependencies_stand(dependencies, flight.snapshot.serial)
+        self.contents.trust().mirror().dependencies_stand(dependencies, flight.snapshot.serial)
     }
 
     /// Removes the key's entry and invalidates its flights.
@@ -398,14 +382,7 @@ impl<P> L1<P> {
         let hash = self.hash(key);
         let mut shard = self.flights.lock(hash);
         shard.void_lookup(hash);
-        if let Some((store, value)) = self.store.as_ref().zip(value)
-            && let Some(held) =
-                store.get(hash, key).and_then(|node| node.stored.entry.value.clone())
-            && Arc::ptr_eq(&held, value)
-        {
-            store.remove(hash);
-        }
-        self.versions.raise_key(hash);
+        self.contents.remove_value(hash, key, value);
     }
 
     /// All of the key's flights.
@@ -420,56 +397,48 @@ impl<P> L1<P> {
 
     /// Voids every entry and flight.
     pub fn clear(&self) {
-        self.versions.count_clear();
-        self.store.iter().for_each(Store::clear);
+        self.contents.versions().count_clear();
+        self.contents.store().into_iter().for_each(Store::clear);
     }
 
     /// Keeps every entry and flight, but as unverified.
     pub fn unverify(&self) {
-        self.versions.count_gap();
+        self.contents.versions().count_gap();
     }
 
     /// Counts every verified entry as checked at that moment.
     pub fn vouch_for_verified(&self, checked_at: Moment) {
-        self.versions.vouch(checked_at);
+        self.contents.versions().vouch(checked_at);
     }
 
     /// As in its [`Terms`].
     pub fn trust_for(&self) -> Duration {
-        self.terms.trusted_until(Moment::PAST).since(Moment::PAST)
+        self.contents.terms().trusted_until(Moment::PAST).since(Moment::PAST)
     }
 
     /// How often the level has been [unverified](Self::unverify).
     pub fn gaps(&self) -> u32 {
-        self.versions.gaps()
+        self.contents.versions().gaps()
     }
 
     /// Lets go of evicted and invalidated values. Meant to run about once a second.
     pub fn tidy(&self) {
-        let Some(store) = &self.store else { return };
+        let Some(store) = self.contents.store() else { return };
         store.flush();
-        self.front.sweep(&|key, it| self.is_unchanged(self.hash(key), it.version));
+        self.front.sweep(&|key, it| self.contents.is_unchanged(self.hash(key), it.version));
     }
 
     /// Frees expired and void entries, and returns when the first of the others expires. It visits
     /// every entry.
     pub fn sweep(&self, now: Moment) -> Option<Moment> {
-        let mut first_end = None;
-        self.store.as_ref()?.sweep(|stored| {
-            let is_of_use = self.is_of_use(stored, now);
-            if is_of_use {
-                let end = self.end_of(&stored.entry);
-                first_end = Some(first_end.map_or(end, |first| end.min(first)));
-            }
-            !is_of_use
-        });
+        let first_end = self.contents.sweep(now);
         self.front.retain(&|_, shortcut| now < shortcut.until);
         first_end
     }
 
     /// What it shares with the client's other levels.
     pub fn trust(&self) -> &Trust {
-        &self.trust
+        self.contents.trust()
     }
 
     /// The reads that [`hit`](Self::hit) has answered.
@@ -479,70 +448,12 @@ impl<P> L1<P> {
 
     /// How full the level is.
     pub fn usage(&self) -> Usage {
-        self.store.as_ref().map(Store::usage).unwrap_or_default()
-    }
-
-    #[inline]
-    fn look(&self, hash: u64, key: &[u8], now: Moment, is_current: bool) -> Miss {
-        let (version, watched_serial) =
-            (self.versions.of_key(hash), self.trust.mirror().watched_serial());
-        let node = self.store.as_ref().and_then(|store| store.get(hash, key));
-        let held = node
-            .as_ref()
-            .map(|node| &node.stored)
-            .filter(|stored| self.is_of_use(stored, now))
-            .map(|stored| Held {
-                verified: is_current
-                    && stored.snapshot.gaps == self.versions.gaps()
-                    && stored.entry.inputs != InputTrust::Unchecked,
-                trusted_until: self.trusted_until(stored, now),
-                entry: Entry { life: self.terms.life_of(&stored.entry), ..stored.entry.clone() },
-            });
-        Miss { held, hash, picked: false, is_current, version, watched_serial }
-    }
-
-    #[inline]
-    fn trusted_until(&self, stored: &Stored, now: Moment) -> Moment {
-        let own = self.terms.trusted_until(stored.checked_at);
-        if now < own {
-            return own;
-        }
-        let vouched_at = self.versions.vouched_at(stored.snapshot.gaps);
-        vouched_at.map_or(own, |at| own.max(self.terms.trusted_until(at)))
-    }
-
-    #[inline]
-    fn is_of_use(&self, Stored { entry, snapshot, .. }: &Stored, now: Moment) -> bool {
-        now < self.end_of(entry)
-            && snapshot.clears == self.versions.clears()
-            && self.trust.mirror().entry_stands(&entry.dependencies, snapshot.serial)
-    }
-
-    /// When the entry is of no more use, even as a stale value.
-    #[inline]
-    fn end_of(&self, entry: &Entry) -> Moment {
-        let fresh_until = self.terms.life_of(entry).fresh_until;
-        if entry.value.is_some() { self.terms.stale_until(fresh_until) } else { fresh_until }
+        self.contents.store().map(Store::usage).unwrap_or_default()
     }
 
     fn invalidate_in(&self, shard: &mut Shard<P>, hash: u64, key: &[u8]) {
         shard.invalidate(hash, key);
-        self.replace(hash, key, None);
-    }
-
-    /// The caller holds the key's shard.
-    fn replace(&self, hash: u64, key: &[u8], stored: Option<(Stored, WhenFull)>) {
-        let Some(store) = &self.store else { return };
-        match stored {
-            Some((stored, when_full)) => store.insert(hash, key, stored, when_full),
-            None => store.remove(hash),
-        }
-        self.versions.raise_key(hash);
-    }
-
-    fn snapshot(&self) -> Snapshot {
-        let (clears, gaps) = (self.versions.clears(), self.versions.gaps());
-        Snapshot { clears, gaps, serial: self.trust.mirror().serial() }
+        self.contents.replace(hash, key, None);
     }
 
     #[inline]

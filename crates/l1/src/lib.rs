@@ -14,6 +14,7 @@
 //!
 //! This crate is a part of `seawall` and has no stable interface of its own.
 
+mod contents;
 mod entry;
 mod flights;
 mod front;
@@ -31,12 +32,13 @@ mod trust;
 mod versions;
 mod watchlist;
 
+pub use contents::Miss;
 pub use entry::{AnyValue, Entry, Held, Hit, InputTrust, KeyId};
 pub use flights::{Flight, Lookup};
 pub use foldhash::quality::SeedableRandomState as KeyHasher;
 pub use front::{AnyFront, Front, Hits, READS_PER_SAMPLE};
 pub use joining::{Joiner, Joining, Phase};
-pub use level::{L1, L1Settings, Miss};
+pub use level::{L1, L1Settings};
 pub use mirror::{KnownFrom, Mirror, Verdict};
 pub use names::{Dependencies, Name, ScopeId};
 pub use store::Usage;

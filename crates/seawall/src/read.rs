@@ -30,6 +30,7 @@ mod peek;
 mod pins;
 mod pipeline;
 mod reader;
+mod reading;
 mod request;
 mod scoped;
 mod set;

@@ -6,6 +6,8 @@
 
 #![allow(dead_code, unreachable_pub, unused_imports, reason = "only a part of the library is used")]
 
+#[path = "../../src/contents.rs"]
+mod contents;
 #[path = "../../src/entry.rs"]
 mod entry;
 #[path = "../../src/flights.rs"]

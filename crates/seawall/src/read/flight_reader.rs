@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use seawall_l1::{Dependencies, Joiner, Joining, KeyId, Miss, Phase};
+use seawall_l1::{Dependencies, Joiner, Joining, Miss, Phase};
 use seawall_policy::{Joined, Purpose};
 use seawall_resilience::{Refusal, deadline_after};
 use tokio::time::Instant;
@@ -21,7 +21,6 @@ use tracing::Span;
 
 use super::call::{Read, Start};
 use super::canary::CanarySender;
-use super::ceiling::Pause;
 use super::context::Context;
 use super::first_lookup::Looked;
 use super::flight::{Flight, FlightState, Route, Stage, Starter, Store};
@@ -34,12 +33,11 @@ use super::local::LocalLevel;
 use super::lookup::CacheLookup;
 use super::nested::Nesting;
 use super::pipeline::Pipeline;
+use super::reading::Reading;
 use super::request::Request;
-use super::tracker::Tracker;
 use super::waiter::{Surroundings, Waited, Waiter, too_late, wait_for_any};
 use crate::answer::{Answer, InputTrust};
 
-use crate::key::AnyKey;
 use crate::log::Assurance;
 use crate::{Error, ErrorKind, Source};
 
@@ -52,27 +50,6 @@ pub(crate) struct FlightReader {
     pipeline: Arc<Pipeline>,
     launcher: Arc<Launcher>,
     canaries: Arc<CanarySender>,
-}
-
-/// A read that is under way.
-struct Reading {
-    key: AnyKey,
-    id: KeyId,
-    loader: Option<OwnLoader>,
-    caller: Option<u64>,
-    route: Route,
-    /// The loader call that makes this read, if any.
-    nesting: Option<Nesting>,
-    /// That call's pause, once the read has to wait.
-    pause: Option<Pause>,
-    start: Start,
-    assurance: Assurance,
-    /// Every later flight began after the read had its assurance, and so has all that it must see.
-    latest_flight: u64,
-    /// It has been round once already.
-    has_waited: bool,
-    /// How often it has waited for another caller's loader, which was rejected.
-    rejections: u8,
 }
 
 enum Step {
@@ -427,37 +404,5 @@ impl FlightReader {
         }
         counters.count_read(&result);
         result
-    }
-}
-
-impl Reading {
-    fn tracker(&self) -> Option<&Tracker> {
-        self.nesting.as_ref()?.tracker()
-    }
-
-    fn new(
-        Read { key, miss, loader, caller, route }: Read,
-        start: Start,
-        assurance: Assurance,
-        local: &LocalLevel,
-    ) -> (Self, Miss) {
-        let (id, nesting) = (KeyId::new(), Nesting::current());
-        (
-            Self {
-                key,
-                id,
-                loader,
-                caller,
-                route,
-                nesting,
-                pause: None,
-                start,
-                assurance,
-                latest_flight: local.latest_flight(),
-                has_waited: false,
-                rejections: 0,
-            },
-            miss,
-        )
     }
 }
