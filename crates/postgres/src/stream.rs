@@ -116,6 +116,9 @@ impl SlotStream {
 
     async fn next_commit(&mut self) -> Result<Commit<Position>, Error> {
         loop {
+            // One read of the socket brings a thousand rows. The feedback must go on meanwhile, or the server
+            // ends the stream, and a large transaction never gets through.
+            tokio::task::coop::consume_budget().await;
             let data = match self.reader.next_or_error().await? {
                 Message { tag: b'd', body } if body.first() == Some(&b'w') => body,
                 Message { tag: b'c' | b'C', .. } => {

@@ -138,7 +138,8 @@ impl<D: Database> Stage<D> {
     }
 
     pub(crate) async fn first_report(&self) {
-        let reported = async || self.redis.command(["EXISTS", REPORTS]).await.integer() == 1;
+        // Its claim is in the same hash, and comes first.
+        let reported = async || self.redis.command(["HLEN", REPORTS]).await.integer() >= 2;
         eventually("the follower reports", PATIENCE, reported).await;
         self.settle().await;
     }

@@ -109,7 +109,7 @@ async fn deployments_with_their_own_redis_or_their_own_rules_are_all_invalidated
     eventually("the other rules have a report", PATIENCE, has_reports).await;
     let standby = stage.start_follower();
     standby.logs("standing by").await;
-    let has_report = async || other_redis.command(["EXISTS", REPORTS]).await.integer() == 1;
+    let has_report = async || other_redis.command(["HLEN", REPORTS]).await.integer() >= 2;
     eventually("the other Redis has a report", PATIENCE, has_report).await;
     let shelves =
         [stage.shelf("user"), stage.shelf("profile"), Shelf::new(&others, "user", |it| it)];
