@@ -38,15 +38,12 @@ pub(crate) struct Sim {
     /// Run the scripted scenarios of tests/simulated, optimized and at their full size
     #[arg(long, exclusive = true)]
     scenarios: bool,
-    /// Try only so many of the removals. Each commit takes the next ones
-    #[arg(long, requires = "removals", value_name = "COUNT")]
-    in_turn: Option<usize>,
 }
 
 impl Sim {
     pub(crate) fn run(self) -> Result<()> {
         if let Some(name) = &self.removals {
-            return removals::check(self.in_turn, name);
+            return removals::check(name);
         }
         if self.scenarios {
             return run(cargo().env("SEAWALL_TEST_FULL_SIZE", "1").args([

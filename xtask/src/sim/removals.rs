@@ -11,20 +11,11 @@ use anyhow::{Context, Result, ensure};
 use self::table::{REMOVALS, Removal};
 use crate::run::{cargo, output, packages, run, workspace};
 
-/// With `in_turn`, it takes only so many: those whose turn it is at this commit. It takes
-/// only those whose names contain `name`.
-pub(super) fn check(in_turn: Option<usize>, name: &str) -> Result<()> {
-    let commits =
-        output(Command::new("git").args(["rev-list", "--count", "HEAD"]).current_dir(workspace()))?;
-    let first = commits.trim().parse::<usize>()? * in_turn.unwrap_or(0);
-    let chosen = REMOVALS
-        .iter()
-        .cycle()
-        .skip(first % REMOVALS.len())
-        .take(in_turn.unwrap_or(usize::MAX).min(REMOVALS.len()));
-
+/// Tries the removals whose names contain `name`.
+pub(super) fn check(name: &str) -> Result<()> {
+    let chosen = Vec::from_iter(REMOVALS.iter().filter(|removal| removal.name.contains(name)));
+    ensure!(!chosen.is_empty(), "no removal has `{name}` in its name");
     let copy = copy_of_the_checkout()?;
-    let chosen = Vec::from_iter(chosen.filter(|removal| removal.name.contains(name)));
     let mut missed = 0;
     println!("| Removed | Caught by |\n|---|---|");
     // That nothing fails without a removal is for `cargo xtask test` to show.
