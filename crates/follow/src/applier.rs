@@ -59,7 +59,9 @@ impl<'a, P> Applier<'a, P> {
         for mut commit in commits {
             self.doubts.append(&mut commit.doubts);
             let beat = commit.heartbeat.take().zip(commit.time);
-            let time = commit.time.or(self.last_heartbeat.as_ref().map(|(_, time)| *time));
+            // A commit without a time of its own counts as halfway to the next heartbeat.
+            let time =
+                commit.time.or(self.last_heartbeat.as_ref().map(|(_, time)| *time + HALF_A_BEAT));
             let is_heartbeat = beat.is_some();
             if let Some((heartbeat, time)) = beat {
                 self.add_clears(&mut commit, heartbeat, time);

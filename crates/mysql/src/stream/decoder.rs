@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use mysql_async::binlog::BinlogChecksumAlg;
 use mysql_async::binlog::events::{Event, EventData, GtidEvent, TableMapEvent};
 use seawall_follow::source::{Cause, Commit, RuleSet, Transaction};
 
@@ -14,6 +15,8 @@ use super::statement::{Statement, mentions};
 use crate::catalogue::Layout;
 use crate::slots::Beat;
 
+/// No commit in it is ever taken for visible, so the follower is late and not wrong.
+const UNKNOWN_FILE: u64 = u64::MAX;
 /// The events that the driver does not know. The first begins a transaction in MariaDB. The others change no
 /// row: MySQL's second kind of heartbeat, and MariaDB's statement text, checkpoint, list of GTIDs and start
 /// of encryption.
@@ -48,7 +51,7 @@ struct Open {
 
 impl Decoder {
     pub(super) fn new(rules: Arc<RuleSet>, rows: RowReader) -> Self {
-        Self { rules, rows, file: 0, open: None, prepared: VecDeque::new() }
+        Self { rules, rows, file: UNKNOWN_FILE, open: None, prepared: VecDeque::new() }
     }
 
     /// Returns the commit that this event completes. `table_of` finds a table by its number in the log.
@@ -75,7 +78,7 @@ impl Decoder {
             Some(EventData::XaPrepareLogEvent(data)) if data.first() == Some(&1) => self.commit(end),
             Some(EventData::XaPrepareLogEvent(_)) => self.prepare(),
             Some(EventData::RotateEvent(rotate)) => {
-                self.file = file_number(&rotate.name()).unwrap_or(self.file);
+                self.file = rotated_to(event, rotate.name_raw()).unwrap_or(UNKNOWN_FILE);
                 None
             }
             Some(
@@ -226,6 +229,16 @@ impl Decoder {
     fn doubt_alone(&self, end: u32) -> Commit<Position> {
         doubtful(Transaction::new(Arc::clone(&self.rules), format!("{} {end}", self.file)))
     }
+}
+
+/// The number of the file that a rotation names. A stream's first one comes before the driver knows of checksums,
+/// so its name may still end in one.
+fn rotated_to(event: &Event, name: &[u8]) -> Option<u64> {
+    /// The CRC-32 of any bytes that end in their own CRC-32.
+    const RESIDUE: u32 = 0x2144_DF1C;
+    let has_checksum = event.calc_checksum(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32) == RESIDUE;
+    let name = if has_checksum { name.split_last_chunk::<4>()?.0 } else { name };
+    file_number(&String::from_utf8_lossy(name))
 }
 
 /// Its clears wait for the next heartbeat, which is visible only after it.

@@ -109,14 +109,19 @@ impl LocalLevel {
 
     /// From when a value that is loaded at this moment counts as checked.
     ///
-    /// While a bus leaves writes unheard, time is cut into spans of `l1_ttl`, and all values of one span end with
-    /// it. Otherwise a page that was made from a row at the end of its trust would be stale for twice as long.
+    /// On a bus that is when all writes were last known to be heard. Once that is `l1_ttl` ago, time is cut into
+    /// fixed spans of `l1_ttl`, and all values of one span end with it. Otherwise a page that was made from a row at
+    /// the end of its trust would be stale for twice as long.
     pub(super) fn checked_from(&self, loaded_at: Moment) -> Moment {
         let Some(heard_until) = self.is_on_bus.then(|| self.log.caught_up_at()).flatten() else {
             return loaded_at;
         };
-        let span = self.l1.trust_for().as_nanos().max(1);
-        loaded_at - Duration::from_nanos((loaded_at.since(heard_until).as_nanos() % span) as u64)
+        let span = self.l1.trust_for();
+        let into_span = loaded_at.since(Moment::START).as_nanos() % span.as_nanos().max(1);
+        match loaded_at.since(heard_until) < span {
+            true => heard_until.min(loaded_at),
+            false => loaded_at - Duration::from_nanos(into_span as u64),
+        }
     }
 
     /// Whether an intent holds the key open.
