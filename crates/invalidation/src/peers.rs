@@ -14,6 +14,8 @@ use crate::{BusMessage, MessageKind};
 /// A sender that falls silent may be dead, or may be writing on the other side of a partition. For so long it
 /// is taken to be alive.
 const REMEMBERED_FOR: Duration = Duration::from_secs(300);
+/// By then it has missed two heartbeats.
+const SILENT_AFTER: Duration = Duration::from_millis(900);
 /// Beyond this, the one that was heard longest ago is forgotten.
 const MAX_PEERS: usize = 4096;
 
@@ -94,6 +96,13 @@ impl Peers {
     /// The moment up to which every other instance's writes are known to have arrived, if there are any others.
     pub fn heard_until(&self) -> Option<Instant> {
         self.peers.values().filter_map(|peer| peer.caught_up_at).min()
+    }
+
+    /// Whether one of them has fallen silent without leaving.
+    pub fn has_silent(&self, now: Instant) -> bool {
+        self.peers
+            .values()
+            .any(|peer| peer.caught_up_at.is_some() && now - peer.heard_at > SILENT_AFTER)
     }
 
     /// The longest replica lag of any of them.

@@ -81,7 +81,8 @@ fn write(on: &Instance, origin: &Origin, id: u64) {
 
 #[test]
 fn no_old_value_outlasts_its_bound() {
-    let runs = (0..small_or_full(4, 300)).map(|seed| Simulation::run(seed, Topology::Single, run));
+    let runs =
+        (small_or_full(29..33, 0..300)).map(|seed| Simulation::run(seed, Topology::Single, run));
     let (old_reads, reads) = runs.fold((0, 0), |all, run| (all.0 + run.0, all.1 + run.1));
     println!("{reads} reads, of which {old_reads} gave an old value within the bounds");
     assert!(old_reads > 0, "the faults had no effect");

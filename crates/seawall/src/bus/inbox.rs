@@ -62,11 +62,18 @@ impl Inbox {
         true
     }
 
+    /// Whether an instance that it knows has fallen silent.
+    pub(super) fn has_silent_peer(&self) -> bool {
+        self.0.lock().peers.has_silent(Instant::now())
+    }
+
+    /// Forgets the instances that have long been silent. True if that is a gap.
+    pub(super) fn forget_silent(&self) -> bool {
+        self.0.lock().peers.forget_silent(Instant::now())
+    }
+
     /// One of the instance's own heartbeats, which was sent then, has come back.
-    pub(super) fn note_own(&self, sent: Instant, listener: &dyn BusListener) {
-        if self.0.lock().peers.forget_silent(Instant::now()) {
-            listener.gap();
-        }
+    pub(super) fn note_own(&self, sent: Instant) {
         let mut state = self.0.lock();
         state.own_heard = state.own_heard.max(sent);
         let others = state.peers.heard_until();

@@ -222,8 +222,15 @@ impl BusLink {
             *is_admitted = true;
             self.outbox.admit_loss();
         }
-        let (kind, mut body) =
-            (if is_behind { MessageKind::Behind } else { MessageKind::Beat }, String::new());
+        // An instance that started after another had fallen silent knows of it only from those that did hear it.
+        let (kind, mut body) = (
+            if is_behind || self.inbox.has_silent_peer() {
+                MessageKind::Behind
+            } else {
+                MessageKind::Beat
+            },
+            String::new(),
+        );
         let notes = self.must_send_notes.swap(false, SeqCst).then(|| self.notes.all());
         for line in
             notes.iter().flatten().map(Note::to_string).filter(|it| it.len() <= self.outbox.room())
@@ -305,7 +312,13 @@ impl BusLink {
         match message.kind {
             MessageKind::Events => {}
             MessageKind::Left => self.has_left.cancel(),
-            _ => self.inbox.note_own(sent, listener),
+            _ => {
+                if self.inbox.forget_silent() {
+                    listener.gap();
+                    self.outbox.admit_loss();
+                }
+                self.inbox.note_own(sent);
+            }
         }
         Some(sent)
     }
