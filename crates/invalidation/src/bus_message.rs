@@ -38,7 +38,7 @@ pub enum MessageKind {
     Hello,
     /// A heartbeat.
     Beat,
-    /// A heartbeat of a sender that has writes queued.
+    /// A heartbeat of a sender that has writes queued, or knows an instance that has fallen silent.
     Behind,
     /// The sender has stopped.
     Left,

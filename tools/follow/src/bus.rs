@@ -1,15 +1,17 @@
 //! How soon a write crosses a bus, beside a bare message, and what a bus on PostgreSQL costs its writers.
 
+use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
-use futures_util::StreamExt;
+use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
-use seawall::{Bus, Client, Delivery, Invalidator};
+use futures_util::{StreamExt, stream};
+use seawall::{Bus, BusError, BusMessages, Client, ClientBuilder, Delivery, Invalidator};
 use seawall_nats::NatsBus;
 use seawall_postgres::PostgresBus;
 use seawall_tests::{Database, Nats, Pool, Postgres};
-use tokio::task::yield_now;
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 const SAMPLES: usize = 2000;
@@ -42,12 +44,52 @@ pub(crate) async fn run() -> Result<()> {
     Ok(())
 }
 
+/// A bus that reports when its client has applied a message with events, which is when that asks for the next.
+struct Timed<B> {
+    bus: B,
+    applied: mpsc::UnboundedSender<()>,
+}
+
+#[async_trait]
+impl<B: Bus> Bus for Timed<B> {
+    async fn subscribe(&self, channel: &str) -> Result<BusMessages, BusError> {
+        let (mut messages, applied, mut had_events) =
+            (self.bus.subscribe(channel).await?, self.applied.clone(), false);
+        let timed = stream::poll_fn(move |context| {
+            if std::mem::take(&mut had_events) {
+                let _ = applied.send(());
+            }
+            let message = ready!(messages.poll_next_unpin(context));
+            had_events = message
+                .as_ref()
+                .is_some_and(|it| it.split(|byte| *byte == b' ').nth(2) == Some(b"events"));
+            Poll::Ready(message)
+        });
+        Ok(timed.boxed())
+    }
+
+    async fn publish(&self, channel: &str, message: &str) -> Result<(), BusError> {
+        self.bus.publish(channel, message).await
+    }
+
+    fn max_message_bytes(&self) -> usize {
+        self.bus.max_message_bytes()
+    }
+}
+
 async fn three<B: Bus>(bus: impl Fn() -> Result<B>) -> Result<Vec<Client>> {
     try_join_all((0..3).map(async |_| Ok(Client::builder("bus").bus(bus()?).build().await?))).await
 }
 
 async fn latency<B: Bus>(name: &str, bus: impl Fn() -> Result<B>) -> Result<()> {
-    let (buses, clients) = ([bus()?, bus()?, bus()?], three(&bus).await?);
+    let (buses, (applied, mut has_applied)) = ([bus()?, bus()?, bus()?], mpsc::unbounded_channel());
+    let timed = || anyhow::Ok(Timed { bus: bus()?, applied: applied.clone() });
+    let clients = [
+        Client::builder("bus").bus(bus()?),
+        Client::builder("bus").bus(timed()?),
+        Client::builder("bus").bus(timed()?),
+    ];
+    let clients = try_join_all(clients.map(ClientBuilder::build)).await?;
     let mut subscriptions = try_join_all(buses.iter().map(|it| it.subscribe("bare")))
         .await
         .map_err(Error::from_boxed)?;
@@ -65,13 +107,16 @@ async fn latency<B: Bus>(name: &str, bus: impl Fn() -> Result<B>) -> Result<()> 
         sleep(Duration::from_millis(1)).await;
         let sent = Instant::now();
         let (delivery, ()) = tokio::join!(rows.invalidate(&1), async {
-            // An instance counts a notice once it has applied it.
-            while clients[1..].iter().any(|it| it.health().notices < sample) {
-                yield_now().await;
+            for _ in &clients[1..] {
+                has_applied.recv().await;
             }
             written.push(sent.elapsed());
         });
         ensure!(delivery? == Delivery::Confirmed, "the bus is down");
+        ensure!(
+            clients[1..].iter().all(|it| it.health().notices >= sample),
+            "a write was timed too early"
+        );
     }
     let [bare, written] =
         [bare, written].map(|mut times| *times.select_nth_unstable(SAMPLES * 99 / 100).1);
