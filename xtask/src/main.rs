@@ -35,7 +35,7 @@ enum Task {
     Structure,
     /// Run the latest release beside the current code, and upgrade a fleet from it
     Compat(compat::Compat),
-    /// Run the quickstart outside the checkout: by git URL (the last commit), and from the packages
+    /// Install and run the crates outside the checkout: by git URL (the last commit), and from the packages
     Package,
     /// Check the promises in a deterministic simulation, in a release build
     Sim(sim::Sim),
@@ -43,7 +43,7 @@ enum Task {
     Soak(soak::Soak),
     /// Measure the load on a database while its cache is attacked or fails
     Drill(drill::Drill),
-    /// Soak or measure the PostgreSQL follower, in a release build
+    /// Soak or measure a database's follower, in a release build
     Follow(follow::Follow),
     /// Check the dashboard and the alert rules in ops/ against a real Prometheus
     Dashboards(dashboards::Dashboards),

@@ -1,7 +1,9 @@
-//! `cargo xtask package`: the quickstart, run by new crates outside the checkout.
+//! `cargo xtask package`: every published crate, installed and run outside the checkout.
+//!
+//! A new crate runs the quickstart and a cached route. The command links all the other crates.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -10,34 +12,45 @@ use tempfile::TempDir;
 use crate::run::{cargo, output, packages, run, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const QUICKSTART: &str = "crates/seawall/examples/quickstart.rs";
 const FEATURES: [&str; 6] =
     ["bincode", "derive", "opentelemetry-0-33", "test-util", "uuid", "zstd"];
-/// Appended to the quickstart, because a derive macro is run only where it is used.
-const DERIVED_KEY: &str = "#[derive(seawall::Key)]\npub struct Page(pub Option<u32>);\n";
+/// Each program's name and source, and what it must print.
+const PROGRAMS: [(&str, &str, &[&str]); 2] = [
+    (
+        "quickstart",
+        "crates/seawall/examples/quickstart.rs",
+        &["reads: 1000, loads: 1\n", "A reads 100 points\n"],
+    ),
+    ("route", "xtask/newcomer/route.rs", &["seawall; fwd=", "seawall; hit"]),
+];
+const RULES: &str =
+    "[[table]]\nname = \"users\"\nkeys = [{ keyspace = \"user\", columns = [\"id\"] }]\n";
 
 pub(crate) fn run_as_a_user() -> Result<()> {
     let outside = TempDir::with_prefix("seawall-package-")?;
     let commit = output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace()))?;
     let (url, commit) = (format!("file://{}", workspace().display()), commit.trim());
-    let by_git =
-        format!("seawall = {{ git = {url:?}, rev = {commit:?}, features = {FEATURES:?} }}");
-    run_quickstart(&outside.path().join("by-git"), &by_git)?;
+    let by_git = outside.path().join("by-git");
+    run_programs(&by_git, &format!("git = {url:?}, rev = {commit:?}"))?;
+    run_command(&by_git, &["--git", &url, "--rev", commit, "seawall-cli"])?;
 
-    // The packages name each other by version, which a patch resolves without a registry.
-    let mut from_packages = format!(
-        "seawall = {{ version = \"={VERSION}\", features = {FEATURES:?} }}\n\n[patch.crates-io]\n"
-    );
-    for name in unpack_packages(outside.path())? {
-        from_packages += &format!("{name} = {{ path = \"../{name}-{VERSION}\" }}\n");
+    // The packages name each other by version, which a patch resolves without a registry. Cargo reads
+    // it from any directory above a build.
+    let unpacked = outside.path().join("from-packages");
+    let mut patches = "[patch.crates-io]\n".to_owned();
+    for name in unpack_packages(&unpacked)? {
+        patches += &format!("{name} = {{ path = \"{name}-{VERSION}\" }}\n");
     }
-    run_quickstart(&outside.path().join("from-packages"), &from_packages)
+    fs::create_dir_all(unpacked.join(".cargo"))?;
+    fs::write(unpacked.join(".cargo/config.toml"), patches)?;
+    run_programs(&unpacked.join("newcomer"), &format!("version = \"={VERSION}\""))?;
+    run_command(&unpacked, &["--path", &format!("seawall-cli-{VERSION}")])
 }
 
 /// Packages every crate that may be published, unpacks it in `directory`, and returns the names.
 fn unpack_packages(directory: &Path) -> Result<Vec<String>> {
     let mut package = cargo();
-    // The quickstart's build is the verification.
+    // The builds that follow are the verification.
     package.args(["package", "--workspace", "--no-verify", "--allow-dirty", "--quiet"]);
     package.arg("--target-dir").arg(directory);
     let mut names = Vec::new();
@@ -58,29 +71,56 @@ fn unpack_packages(directory: &Path) -> Result<Vec<String>> {
 }
 
 /// The crate has no lock file, so it gets the dependencies that a new user would.
-fn run_quickstart(directory: &Path, seawall: &str) -> Result<()> {
+fn run_programs(directory: &Path, source: &str) -> Result<()> {
     let manifest = format!(
         r#"[package]
 name = "newcomer"
 edition = "2024"
 
 [dependencies]
+anyhow = "1"
+axum = "0.8"
+seawall = {{ {source}, features = {FEATURES:?} }}
+seawall-tower = {{ {source} }}
 serde = {{ version = "1", features = ["derive"] }}
 tokio = {{ version = "1", features = ["macros", "rt-multi-thread", "time"] }}
-{seawall}
+tower = {{ version = "0.5", features = ["util"] }}
 "#
     );
-    fs::create_dir_all(directory.join("src"))?;
+    fs::create_dir_all(directory.join("src/bin"))?;
     fs::write(directory.join("Cargo.toml"), manifest)?;
-    let quickstart = fs::read_to_string(workspace().join(QUICKSTART))?;
-    fs::write(directory.join("src/main.rs"), quickstart + DERIVED_KEY)?;
-
-    let mut quickstart = cargo();
-    quickstart.arg("run").arg("--target-dir").arg(workspace().join("target/newcomer"));
-    let printed = output(quickstart.env_remove("REDIS_URL").current_dir(directory))?;
-    print!("{printed}");
-    for line in ["reads: 1000, loads: 1", "A reads 100 points"] {
-        ensure!(printed.lines().any(|it| it == line), "the quickstart did not print `{line}`");
+    for (name, file, expected) in PROGRAMS {
+        fs::copy(workspace().join(file), directory.join(format!("src/bin/{name}.rs")))?;
+        let mut program = cargo();
+        program.args(["run", "--bin", name, "--target-dir"]).arg(builds());
+        expect(program.env_remove("REDIS_URL").current_dir(directory), expected)?;
     }
     Ok(())
+}
+
+/// Installs the command under `directory`, and has it print the set-up of each database.
+fn run_command(directory: &Path, source: &[&str]) -> Result<()> {
+    let mut install = cargo();
+    install.args(["install", "--debug", "--root", ".", "--target-dir"]).arg(builds());
+    run(install.args(source).current_dir(directory))?;
+    fs::write(directory.join("rules.toml"), RULES)?;
+    for (scheme, expected) in [("postgres", "PUBLICATION"), ("mysql", "seawall_followers")] {
+        let mut command = Command::new(directory.join("bin/seawall"));
+        command.args(["follow", "--print-sql", "--rules", "rules.toml", "--namespace", "shop"]);
+        command.args(["--database", &format!("{scheme}://follower@database.invalid/shop")]);
+        expect(command.current_dir(directory), &[expected])?;
+    }
+    Ok(())
+}
+
+fn expect(command: &mut Command, expected: &[&str]) -> Result<()> {
+    let printed = output(command)?;
+    for text in expected {
+        ensure!(printed.contains(text), "`{text}` is missing from:\n{printed}");
+    }
+    Ok(())
+}
+
+fn builds() -> PathBuf {
+    workspace().join("target/newcomer")
 }

@@ -6,6 +6,7 @@
 //!
 //! A fresh entry in Redis ends it at [`super::first_lookup`]. The rest is in [`super::flight_reader`].
 
+use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -15,6 +16,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::call::{Read, Start};
 use super::context::Context;
+use super::fetcher::Fetched;
 use super::first_lookup::FirstLookup;
 use super::flight::Route;
 use super::flight_reader::FlightReader;
@@ -61,13 +63,18 @@ impl Reader {
         let start = self.start();
         match self.freshness.assurance() {
             Some(assurance) => self.read_assured(read, start, assurance),
-            None => Box::pin(async move {
-                let assurance = self.freshness.catch_up(start.wait_until()).await;
-                self.read_assured(read, start, assurance).await
-            }),
+            None => {
+                let assured = Box::pin(async move {
+                    let assurance = self.freshness.catch_up(start.wait_until()).await;
+                    self.read_assured(read, start, assurance)
+                });
+                assured.flatten().boxed()
+            }
         }
     }
 
+    /// Its steps are chained with combinators, because an `async` block would keep room for all of them, and
+    /// that doubles the memory of a burst.
     fn read_assured(
         &self,
         mut read: Read,
@@ -80,19 +87,19 @@ impl Reader {
         let (reply, span) = self.first_lookup.ask(&begun, start);
         let mut unfinished =
             Unfinished { flights: &self.flights, reads: smallvec![read], start, assurance };
-        Box::pin(async move {
-            let reply = reply.await.ok();
-            let (read, arrived_at) =
-                (unfinished.reads.remove(0), reply.as_ref().map(|it| it.arrived_at));
-            let rest = match self.first_lookup.end(begun, &read.key, reply) {
-                Ok(answer) => return Ok(answer),
+        let go_on = move |reply: Result<Fetched, _>| {
+            let (read, reply) = (unfinished.reads.remove(0), reply.ok());
+            let arrived_at = reply.as_ref().map(|it| it.arrived_at);
+            match self.first_lookup.end(begun, &read.key, reply) {
+                Ok(answer) => ready(Ok(answer)).left_future(),
                 Err(looked) => {
                     let start = self.resumed(unfinished.start, arrived_at);
-                    self.flights.read(read, Some((looked, span)), start, assurance).boxed()
+                    let rest = self.flights.read(read, Some((looked, span)), start, assurance);
+                    rest.boxed().right_future()
                 }
-            };
-            rest.await
-        })
+            }
+        };
+        reply.then(go_on).boxed()
     }
 
     /// Reads many keys, which go to Redis and through the pipeline together.
