@@ -235,6 +235,28 @@ fn a_page_that_is_made_before_its_rows_line_arrives_is_void_by_that_line() {
 }
 
 #[test]
+fn a_page_in_redis_is_not_served_by_an_instance_that_reaches_it_before_the_lines_that_it_missed() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (link, origin) = (sim.link(), Origin::with_rows(1..=20));
+        let reader = Instance::on(link.client().build().await.unwrap(), &origin);
+        let writer = Instance::start(sim, &origin).await;
+        // Each round mends the link at another moment between two heartbeats.
+        for id in 1..=20 {
+            writer.shows(id).await;
+            assert!(reader.pages.peek(&id).await.unwrap().is_some());
+            link.inject(LinkFault::BlackHole);
+            Write::Key.make(&writer, &origin, id).await;
+            sleep(millis(10 * id)).await;
+            link.mend();
+            for _ in 0..1000 {
+                assert!(reader.pages.peek(&id).await.unwrap().is_none(), "page {id}");
+                sleep(millis(3)).await;
+            }
+        }
+    });
+}
+
+#[test]
 fn a_write_that_is_queued_reaches_its_writers_own_pages_at_once() {
     Simulation::run(1, Topology::Single, async |sim| {
         let origin = Origin::with_rows([1]);

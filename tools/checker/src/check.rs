@@ -162,9 +162,11 @@ impl<'h> Findings<'h> {
     fn judge_age(&mut self, read: &'h Read, row: &Row, plan: &Plan, timeline: &Timeline<'h>) {
         let space = plan.of(read.key.0);
         let age = read.span.start.since(timeline.taken_over(row));
-        if age > space.ttl + space.stale_window() {
+        if age > plan.by_slowest_clock(space.ttl + space.stale_window()) {
             self.blame(Rule::TooOld, read, None);
-        } else if age > space.ttl && read.marks.is_some_and(|marks| !marks.stale) {
+        } else if age > plan.by_slowest_clock(space.ttl)
+            && read.marks.is_some_and(|marks| !marks.stale)
+        {
             self.blame(Rule::NotMarkedStale, read, None);
         }
     }

@@ -24,6 +24,8 @@ pub struct Plan {
     pub tags: u64,
     /// After how long the log's lines are swept, if the run has made that short.
     pub sweep_after: Option<Duration>,
+    /// The speed of the slowest instance's clock, in hundredths of the true one.
+    pub slowest_clock: u32,
     /// The instance that only writes is `Eventual`.
     pub has_eventual_writer: bool,
     /// If it is set, every commit has an intent, every instance has this consistency, and each key is
@@ -197,6 +199,7 @@ impl Plan {
             tags: 4,
             tag_log_length: None,
             sweep_after: None,
+            slowest_clock: 100,
             has_eventual_writer: false,
             registers: None,
             spaces: vec![
@@ -315,6 +318,11 @@ impl Plan {
             (None, Role::Writes) if self.has_eventual_writer => Consistency::Eventual,
             _ => Consistency::Fresh,
         }
+    }
+
+    /// The longest that an instance can take to count out so much time by its own clock.
+    pub fn by_slowest_clock(&self, time: Duration) -> Duration {
+        time * 100 / self.slowest_clock
     }
 
     /// The settings of a keyspace.

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::context::Context;
 pub use self::context::{Assignment, Environment};
+pub use self::lanes::BURST_BEGINS_AFTER;
 use self::lanes::Lanes;
 use self::operations::Operator;
 use self::pulses::{PULSE_EVERY, Pulses};

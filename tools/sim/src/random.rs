@@ -16,7 +16,7 @@ use seawall_checker::plan::Level;
 use seawall_checker::schedule::Schedule;
 use tokio::time::{Instant, sleep};
 
-use self::fleet::Fleet;
+use self::fleet::{CLOCK_SPEEDS, Fleet};
 use self::stage::Stage;
 use self::workload::{CALM, Workload};
 use crate::{Simulation, Topology};
@@ -41,7 +41,10 @@ pub async fn run_in(
 ) -> Result<History> {
     let mut rng = Rng::with_seed(seed).fork();
     let workload = Workload::of(seed);
-    let plan = plan::draw(workload, &mut rng).judged_as_registers(registers);
+    let mut plan = plan::draw(workload, &mut rng).judged_as_registers(registers);
+    if seed.is_multiple_of(3) {
+        plan.slowest_clock = CLOCK_SPEEDS[0];
+    }
     if let Some(length) = plan.tag_log_length {
         crate::redis::shorten_tag_log(length);
     }

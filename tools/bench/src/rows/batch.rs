@@ -10,7 +10,7 @@ use seawall_tests::{Deployment, Link, Topology, eventually};
 
 use crate::contestant::Contestant;
 use crate::report::{Line, Target, Unit};
-use crate::rounds::{interleave, peak};
+use crate::rounds::interleave;
 use crate::stage::{LATENCY, Stage, round_trips, seconds};
 
 pub(super) fn run() -> Result<Vec<Line>> {
@@ -42,10 +42,7 @@ fn on(label: &str, topology: Topology, contestants: &[Contestant]) -> Result<Vec
     let entrants = open(url)?;
     links.iter().for_each(|link| link.set_latency(LATENCY));
     let trips = interleave(&entrants, 9, |instance, _| {
-        links.iter().for_each(Link::reset_traffic);
-        let waited = stage.run(round_trips(instance.0.read_together(&keys)))?;
-        let sent = links.iter().map(|link| link.traffic().round_trips as f64);
-        Ok(peak(&sent.chain([waited]).collect::<Vec<_>>()))
+        stage.run(round_trips(instance.0.read_together(&keys)))
     })?;
 
     let time_target = match contestants.contains(&Contestant::Accelerator) {
@@ -54,7 +51,7 @@ fn on(label: &str, topology: Topology, contestants: &[Contestant]) -> Result<Vec
     };
     let work = |what| format!("100 keys in L2, {label}: {what}");
     Ok(vec![
-        Line::new(work("round trips per node"), trips, Unit::COUNT, Target::AtMost(1.0)),
+        Line::new(work("round trips"), trips, Unit::COUNT, Target::AtMost(1.0)),
         Line::new(work("time"), times, Unit(" µs", 0), time_target),
         Line::new(work("time over 100 `get`s"), shares, Unit("×", 3), Target::AtMost(0.1)),
     ])

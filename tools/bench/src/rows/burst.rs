@@ -42,14 +42,14 @@ pub(super) fn run() -> Result<Vec<Line>> {
             let products = products.clone();
             tokio::spawn(async move { products.get(&id).await.is_ok() })
         };
-                stage.run(async {
+        stage.run(async {
             let mut answered = 0;
             for task in Vec::from_iter((0..CONCURRENT).map(read)) {
                 answered += usize::from(task.await.is_ok_and(|is_answered| is_answered));
             }
             answered
         })
-});
+    });
     let (none, batch_share) = (Target::AtMost(0.0), batch_peak / (one_value * KEYS) as f64);
     Ok(vec![
         Line::alone(

@@ -71,10 +71,9 @@ fn page_of_old_row(
 ) -> Option<Allowance> {
     rows.page_loads_behind(read, write).find_map(|(load, maker)| {
         // Such a page is kept in its maker's L1 only.
-        let is_kept =
-            maker == read.instance && read.span.start <= load.end + plan.of(read.key.0).l1_ttl;
+        let l1_ttl = plan.by_slowest_clock(plan.of(read.key.0).l1_ttl);
+        let is_kept = maker == read.instance && read.span.start <= load.end + l1_ttl;
         // The row's own bound applies: its reader was cut off, or could not load it.
-
         let lately = Span { start: load.start - FAILURE_STANDS, ..load };
         let had_no_fresh_row = timeline.had_trouble(maker, load)
             || timeline.lacked_log(maker, load)
@@ -169,7 +168,9 @@ fn after_write(
         if is_clear { timeline.last_in_touch(read.instance, unaware) } else { binding };
     if !(in_process && (cut_off || unloaded)) {
         Err(Rule::OldWithoutCause)
-    } else if now <= last_check + space.l1_ttl || rows.joined_load_from_before(read, binding) {
+    } else if now <= last_check + plan.by_slowest_clock(space.l1_ttl)
+        || rows.joined_load_from_before(read, binding)
+    {
         Ok(Allowance::NoFreshAnswer)
     } else if cut_off && unloaded && !space.stale_window().is_zero() {
         Ok(Allowance::StaleWindow)

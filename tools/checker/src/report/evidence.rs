@@ -92,7 +92,7 @@ impl Lines {
         }
         let window = self.window;
         for write in history.writes.iter().filter(|write| write.span.overlaps(window)) {
-            if write.call.covers(key, &history.plan) {
+            if [key, row].iter().any(|key| write.call.covers(*key, &history.plan)) {
                 let marked = violation.write.is_some_and(|other| ptr::eq(other, write));
                 let text = || format!("{}: {:?}", write_name(&write.call), write.outcome);
                 self.add(write.span, Some(write.instance), marked, text);

@@ -16,6 +16,8 @@ use crate::history::{ReadCall, Role, WriteCall};
 use crate::plan::{Flood, HotKey, Key, Space};
 use crate::time::Time;
 
+/// From the start of an instance that makes a burst of reads.
+pub const BURST_BEGINS_AFTER: Duration = Duration::from_millis(200);
 const BYSTANDER_PAUSE: Duration = Duration::from_millis(200);
 const HOT_READ_PAUSE: Duration = Duration::from_millis(20);
 /// The hot key is written in one way for this long, and then in the next.
@@ -166,6 +168,7 @@ impl Lanes {
             }
             Lane::Flood(flood) => self.flood(&flood, rng).await,
             Lane::Burst(space) => {
+                sleep(BURST_BEGINS_AFTER).await;
                 let keys = Vec::from_iter(self.context.plan().bystanders(space));
                 if rng.bool() {
                     self.operator.get_many(keys).await

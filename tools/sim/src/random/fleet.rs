@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use seawall_checker::history::{Instance, Role};
 use seawall_checker::plan::Plan;
 use seawall_checker::schedule::Schedule;
-use seawall_checker::workload::{self, Assignment};
+use seawall_checker::workload::{self, Assignment, BURST_BEGINS_AFTER};
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::stage::Stage;
@@ -21,8 +22,8 @@ const RESIDENTS: [Role; 4] =
     [Role::Writes, Role::ReadsAndWrites, Role::ReadsAndWrites, Role::ReadsAndWrites];
 /// Enough for the messages of two clients to pass each other.
 const JITTER: Duration = Duration::from_millis(1);
-/// In every third run, the instances' clocks have these in turn. The promises allow a tenth between two.
-const CLOCK_SPEEDS: [f64; 3] = [0.95, 1.0, 1.04];
+/// The speeds of clocks that disagree, in hundredths. The promises allow a tenth between two.
+pub(super) const CLOCK_SPEEDS: [u32; 3] = [95, 100, 104];
 /// About what Redis sends for one entry.
 const REPLY_BYTES: f64 = 110.0;
 
@@ -70,6 +71,8 @@ impl Fleet {
             let (link, stop) = self.add(Role::Bursts);
             let _stop = stop.drop_guard();
             if let Some(bytes_a_second) = bandwidth.replace(narrow) {
+                // The link is too narrow for the burst and the log's past lines together.
+                sleep(BURST_BEGINS_AFTER / 2).await;
                 link.set_bandwidth(bytes_a_second);
             }
             schedule.wait(&mut rng, 3000..5000).await;
@@ -134,11 +137,8 @@ impl Fleet {
         let (link, stop) = (self.simulation.link(), CancellationToken::new());
         link.set_jitter(JITTER);
         let turn = (self.seed / 3 + u64::from(instance)) as usize % CLOCK_SPEEDS.len();
-        let client = link.client().clock_speed(if self.seed.is_multiple_of(3) {
-            CLOCK_SPEEDS[turn]
-        } else {
-            1.0
-        });
+        let speed = if self.plan.slowest_clock < 100 { CLOCK_SPEEDS[turn] } else { 100 };
+        let client = link.client().clock_speed(f64::from(speed) / 100.0);
         let work = workload::work(assignment, self.stage.clone(), client, stop.clone());
         members.push(Member {
             role,

@@ -82,6 +82,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: Some("once_that_is_put_back"),
     },
     Removal {
+        name: "Leaving a derived entry unused while its instance may lack lines",
+        file: "crates/seawall/src/read/shared/dependencies.rs",
+        old: "if self.lacks_lines_for(read)",
+        new: "if false && self.lacks_lines_for(read)",
+        scenario: Some("before_the_lines_that_it_missed"),
+    },
+    Removal {
         name: "Testing an entry's mark",
         file: "crates/seawall/src/log/change_log.rs",
         old: "if is_tested { mark } else { u64::MAX }",

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use seawall_invalidation::Dependency;
 use seawall_l1::Verdict;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -65,9 +66,12 @@ impl DependencyChecker {
         let tested = log.list_mark(log.mirroring.applied()).filter(|_| log.standing.log_vouches());
         let (mut places, mut results) = (Vec::new(), Vec::new());
         for (place, read) in reads.iter_mut().enumerate() {
-            match read.as_mut().map(|read| self.test_by_mirror(read)) {
-                Ok(Verdict::TooOld { keys_up_to }) => places.push((place, keys_up_to)),
-                Ok(Verdict::Ageing) => results.push((place, Ok(ListCheck::Stands))),
+            match read.as_mut().ok().map(|read| self.test_by_mirror(read)) {
+                Some(Verdict::TooOld { .. }) if self.lacks_lines_for(read) => {
+                    *read = Err(LookupError::Failed);
+                }
+                Some(Verdict::TooOld { keys_up_to }) => places.push((place, keys_up_to)),
+                Some(Verdict::Ageing) => results.push((place, Ok(ListCheck::Stands))),
                 _ => {}
             }
         }
@@ -105,6 +109,14 @@ impl DependencyChecker {
                 drop(room);
             });
         }
+    }
+
+    /// A list has a key's change only once its line is swept. The later ones are known from the lines alone,
+    /// which an instance may lack while its heartbeats fail, even if the lists answer again.
+    fn lacks_lines_for(&self, read: &LookupResult) -> bool {
+        let names = read.iter().filter_map(L2Read::depends).flat_map(|it| it.names.iter());
+        self.context.writer.log().standing.is_down()
+            && names.filter_map(Dependency::keyspace).next().is_some()
     }
 
     fn count_miss(&self) {
