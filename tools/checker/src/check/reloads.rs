@@ -25,6 +25,9 @@ const CLEARED_WITHIN: Duration = Duration::from_secs(10);
 /// A writer that last reported this long before an outage may have vanished in it.
 const REPORTS_WITHIN: Duration = Duration::from_secs(3);
 
+/// From a failed load to the canary that it calls for.
+const CANARY_WITHIN: Duration = Duration::from_millis(10);
+
 /// With a short log, a server's watermarks are at most this old.
 const WATERMARKED_WITHIN: Duration = Duration::from_secs(2);
 
@@ -52,6 +55,7 @@ pub(super) fn unexplained<'h>(
     let bystanders = bystanders(history, timeline);
     let losses = Vec::from_iter(history.faults.iter().filter_map(|it| loss(it, history, timeline)));
     let clears = clears_for_vanished_writers(history, timeline);
+    let failures = Vec::from_iter(history.loads.iter().filter(|load| load.failed));
     // A flight that found the key missing can time out before it loads.
     let lead_up = history.plan.command_timeout * 2;
     let is_explained = |key: &Bystander, load: &Load| {
@@ -68,6 +72,7 @@ pub(super) fn unexplained<'h>(
         let waited =
             Span { start: load.span.start - history.plan.of(load.keys[0].0).max_wait, ..load.span };
         before().all(|(seen, _)| lost(*seen))
+            || may_be_canary(load, &failures)
             || is_strict
                 && (timeline.lacked_log(load.instance, waited)
                     || was_cut_off(load, key.servers, timeline))
@@ -169,6 +174,16 @@ fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Opt
         is_everywhere: history.writes.iter().any(is_lost_clear),
         fault,
         voids: Span { start: fault.snapshot.filter(is_shallow).unwrap_or(Time::START), end },
+    })
+}
+
+/// After failed loads, the breaker loads a single good key of their keyspace, to see whether the origin is sick.
+fn may_be_canary(load: &Load, failures: &[&Load]) -> bool {
+    let [key] = load.keys[..] else { return false };
+    failures.iter().any(|failed| {
+        (failed.instance, failed.keys[0].0) == (load.instance, key.0)
+            && failed.span.end <= load.span.start
+            && load.span.start <= failed.span.end + CANARY_WITHIN
     })
 }
 

@@ -27,6 +27,9 @@ pub(super) const CLOCK_SPEEDS: [u32; 3] = [95, 100, 104];
 /// About what Redis sends for one entry.
 const REPLY_BYTES: f64 = 110.0;
 
+/// About what the change log sends for one key of a flood, with its repeat. A link must have room for that.
+const LOGGED_BYTES: u64 = 30;
+
 pub(super) struct Fleet {
     simulation: Simulation,
     stage: Arc<Stage>,
@@ -65,7 +68,10 @@ impl Fleet {
     pub(super) async fn pass_bursts(&self, schedule: Schedule, mut rng: Rng) {
         let Some(space) = self.plan.burst else { return };
         let bytes = self.plan.of(space).bystanders as f64 * REPLY_BYTES;
-        let narrow = (bytes / (self.plan.command_timeout * 2).as_secs_f64()) as u64;
+        let flood =
+            self.plan.flood.as_ref().map_or(0, |it| it.keys_a_second) * RESIDENTS.len() as u64;
+        let narrow =
+            (bytes / (self.plan.command_timeout * 2).as_secs_f64()) as u64 + flood * LOGGED_BYTES;
         let mut bandwidth = None;
         while !schedule.is_over() {
             let (link, stop) = self.add(Role::Bursts);
