@@ -223,12 +223,10 @@ impl BusLink {
             self.outbox.admit_loss();
         }
         // An instance that started after another had fallen silent knows of it only from those that did hear it.
+        // To one that cannot hear, all are silent.
+        let knows_silent_peer = self.inbox.has_silent_peer() && self.problem().is_none();
         let (kind, mut body) = (
-            if is_behind || self.inbox.has_silent_peer() {
-                MessageKind::Behind
-            } else {
-                MessageKind::Beat
-            },
+            if is_behind || knows_silent_peer { MessageKind::Behind } else { MessageKind::Beat },
             String::new(),
         );
         let notes = self.must_send_notes.swap(false, SeqCst).then(|| self.notes.all());

@@ -59,6 +59,7 @@ pub(crate) struct Standing {
     term_ends: AtomicU64,
     is_recovering: AtomicBool,
     is_down: AtomicBool,
+    may_lack_lines: AtomicBool,
     beats: AtomicU64,
     state: Mutex<State>,
     changed: Notify,
@@ -73,6 +74,8 @@ struct State {
     /// The latest that was answered, and the latest that failed.
     answered: BeatCount,
     failed: BeatCount,
+    /// Lines may be missing until a later heartbeat's are applied.
+    in_doubt: Option<BeatCount>,
     /// Somebody waits for the one after this.
     wanted_after: Option<BeatCount>,
     problem: Option<String>,
@@ -99,6 +102,7 @@ impl Standing {
             trust,
             is_recovering: false.into(),
             is_down: false.into(),
+            may_lack_lines: false.into(),
             beats: 0.into(),
             state: Mutex::default(),
             changed: Notify::new(),
@@ -139,6 +143,19 @@ impl Standing {
     /// Whether the last heartbeat failed.
     pub(crate) fn is_down(&self) -> bool {
         self.is_down.load(SeqCst)
+    }
+
+    /// Whether a heartbeat has failed or a read has given up catching up, and the instance has not caught up since.
+    pub(crate) fn may_lack_lines(&self) -> bool {
+        self.may_lack_lines.load(SeqCst)
+    }
+
+    /// A read goes on without having caught up.
+    pub(crate) fn give_up_catching_up(&self) -> Assurance {
+        let mut state = self.state.lock();
+        state.in_doubt.get_or_insert(self.beats());
+        self.may_lack_lines.store(true, SeqCst);
+        Assurance::Unknown
     }
 
     /// Whether the log answers, and is not recovering.
@@ -212,7 +229,9 @@ impl Standing {
             }
             state.caught_up = Some((grant.beat, grant.sent));
             state.wanted_after.take_if(|after| *after < grant.beat);
+            state.in_doubt.take_if(|after| *after < grant.beat);
         }
+        self.may_lack_lines.store(state.in_doubt.is_some(), SeqCst);
         state.behind_since = (!state.grants.is_empty()).then(Instant::now);
         self.publish_term();
         drop(state);
@@ -223,7 +242,8 @@ impl Standing {
     pub(super) fn fail(&self, problem: String) {
         let mut state = self.state.lock();
         (state.failed, state.wanted_after) = (self.beats(), None);
-        state.problem = Some(problem);
+        (state.problem, state.in_doubt) = (Some(problem), Some(self.beats()));
+        self.may_lack_lines.store(true, SeqCst);
         self.is_down.store(true, SeqCst);
         drop(state);
         self.changed.notify_waiters();

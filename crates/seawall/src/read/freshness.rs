@@ -28,9 +28,9 @@ impl Freshness {
     /// may be far behind.
     pub(super) async fn catch_up(&self, wait_until: Instant) -> Assurance {
         let Context { env, writer, command_timeout, .. } = &*self.context;
-        let caught_up = writer.log().standing.catch_up();
-        let deadline = wait_until + *command_timeout;
-        env.runtime().timeout_at(deadline, caught_up).await.unwrap_or(Assurance::Unknown)
+        let (standing, deadline) = (&writer.log().standing, wait_until + *command_timeout);
+        let caught_up = env.runtime().timeout_at(deadline, standing.catch_up()).await;
+        caught_up.unwrap_or_else(|| standing.give_up_catching_up())
     }
 
     /// Whether a read with this assurance may use the cache.

@@ -37,8 +37,10 @@ impl DependencyChecker {
         let Some(((entry, _), depends)) = read.found.as_ref().zip(read.depends()) else {
             return Verdict::Stands;
         };
-        let is_followed =
-            || !log.standing.is_down() && log.list_mark(depends.mark.number) == Some(depends.mark);
+        let is_followed = || {
+            !log.standing.may_lack_lines()
+                && log.list_mark(depends.mark.number) == Some(depends.mark)
+        };
         match log.mirror().test(&entry.dependencies, depends.mark.number) {
             Verdict::Void => {
                 read.found = None;
@@ -112,10 +114,10 @@ impl DependencyChecker {
     }
 
     /// A list has a key's change only once its line is swept. The later ones are known from the lines alone,
-    /// which an instance may lack while its heartbeats fail, even if the lists answer again.
+    /// which an instance may still lack when the lists answer again.
     fn lacks_lines_for(&self, read: &LookupResult) -> bool {
         let names = read.iter().filter_map(L2Read::depends).flat_map(|it| it.names.iter());
-        self.context.writer.log().standing.is_down()
+        self.context.writer.log().standing.may_lack_lines()
             && names.filter_map(Dependency::keyspace).next().is_some()
     }
 
