@@ -244,9 +244,10 @@ fn a_page_in_redis_is_not_served_by_an_instance_that_reaches_it_before_the_lines
         for id in 1..=20 {
             writer.shows(id).await;
             assert!(reader.pages.peek(&id).await.unwrap().is_some());
-            link.inject(LinkFault::BlackHole);
+            link.inject([LinkFault::BlackHole, LinkFault::Cut][id as usize % 2]);
             Write::Key.make(&writer, &origin, id).await;
-            sleep(millis(10 * id)).await;
+            // Long enough for the subscription to be given up.
+            sleep(secs(3) + millis(70 * id)).await;
             link.mend();
             for _ in 0..1000 {
                 assert!(reader.pages.peek(&id).await.unwrap().is_none(), "page {id}");

@@ -1,11 +1,13 @@
 //! What every kind of write has in common.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use seawall::Delivery;
+use futures_util::stream;
+use seawall::{Delivery, Source};
 use seawall_sim::{Simulation, Topology};
 use seawall_tests::Origin;
 use tokio::sync::Semaphore;
@@ -83,4 +85,28 @@ fn invalidate_if_is_repeated_for_a_lagging_replica() {
             assert_eq!((version(&tokens, 1).await, replica.loads()), (2, 0), "a newer value stays");
         });
     }
+}
+
+#[test]
+fn a_new_row_passes_the_filter_once_it_is_invalidated() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let origin = Origin::with_rows([0]);
+        let all_keys = || stream::iter([Ok::<_, Infallible>(0)]);
+        let start = async || {
+            let rows = rows(&sim.client().await, "row", &origin);
+            let rows = rows.bloom(1000, 0.001).all_keys(all_keys).build().unwrap();
+            sleep(secs(15)).await;
+            // The first is loaded all the same, as an audit.
+            rows.get(&2).await.unwrap();
+            rows
+        };
+        let first = start().await;
+        assert_eq!(first.lookup(&1).await.unwrap().source(), Source::Filter);
+
+        let row = origin.bump(1);
+        first.invalidate(&1).await.unwrap();
+        // An instance that has heard the write does not ask Redis's filter.
+        sleep(secs(60)).await;
+        assert_eq!(start().await.get(&1).await.unwrap().as_deref(), Some(&row));
+    });
 }

@@ -37,7 +37,7 @@ pub(super) const REMOVALS: &[Removal] = &[
         file: "crates/l2-redis/src/scripts/filter_add.lua",
         old: "for i = 1, whole and #ARGV or 0 do",
         new: "for i = 1, 0 do",
-        scenario: None,
+        scenario: Some("a_new_row_passes_the_filter"),
     },
     Removal {
         name: "Depending on the keys that a loader reads",
