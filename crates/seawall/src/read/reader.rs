@@ -64,11 +64,9 @@ impl Reader {
         match self.freshness.assurance() {
             Some(assurance) => self.read_assured(read, start, assurance),
             None => {
-                let assured = Box::pin(async move {
-                    let assurance = self.freshness.catch_up(start.wait_until()).await;
-                    self.read_assured(read, start, assurance)
-                });
-                assured.flatten().boxed()
+                let go_on = move |assurance| self.read_assured(read, start, assurance);
+                // The first box is freed when the wait ends.
+                self.freshness.catch_up(start.wait_until()).map(go_on).boxed().flatten().boxed()
             }
         }
     }
