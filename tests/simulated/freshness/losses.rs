@@ -1,14 +1,16 @@
 //! Redis loses writes that it had confirmed, or an instance loses those that it had queued.
 
 use futures_util::future::join_all;
-use seawall::Delivery;
+use seawall::{Client, Delivery};
+use seawall_checker::plan::NAMESPACE;
+use seawall_l2_redis::KeyNames;
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::{Origin, small_or_full};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::{Instance, shard_of_log};
-use crate::service::{TOPOLOGIES, millis, secs};
+use crate::service::{TOPOLOGIES, loads_in_reading, millis, rows, secs};
 
 /// Each server of each topology.
 fn servers() -> [(Topology, usize); 4] {
@@ -236,4 +238,73 @@ fn a_load_that_a_write_overtook_stays_void_when_a_failover_brings_its_lease_back
         });
         assert_eq!(fleet[1].old_answers(id..id + 1).await, 0);
     });
+}
+
+#[test]
+fn an_instance_that_the_sweep_overtakes_after_an_outage_finds_no_loss_where_there_was_none() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let (origin, link, log) =
+            (Origin::with_rows(0..50), sim.link(), shard_of_log(sim).number());
+        let writer = Instance::start(sim, &origin).await;
+        let patient = link.client().command_timeout(secs(10)).build().await.unwrap();
+        let slow = Instance::on(patient, link, &origin, |rows| rows);
+        writer.loads_in_reading(0..50).await;
+        sleep(secs(45)).await;
+
+        let shard = &sim.shards()[(log + 1) % 3];
+        let saved = shard.snapshot();
+        shard.kill();
+        writer.client.invalidate_tag("unused").await.unwrap();
+        sleep(secs(60)).await;
+        // It reads the shard's watermarks at once, and hears from the log only after the sweep.
+        slow.link.inject_towards(log, LinkFault::LateExecution);
+        shard.restart(saved);
+        sleep(secs(5)).await;
+        slow.link.mend();
+        sleep(secs(2)).await;
+
+        assert_eq!(Instance::start(sim, &origin).await.loads_in_reading(0..50).await, 0);
+    });
+}
+
+#[test]
+fn a_new_instance_serves_no_cleared_entry_of_another_shard_when_a_record_comes_back_old() {
+    for is_back_at_start in [true, false] {
+        Simulation::run(1, Topology::Shards(3), async |sim| {
+            // The log's own server would show that it has changed.
+            let shard_of =
+                |name: &str| sim.shard_of(KeyNames::new(NAMESPACE, name).record().clone());
+            let is_apart = |name: &&str| shard_of(name).number() != shard_of_log(sim).number();
+            let name = ["a", "b", "c", "d"].into_iter().find(is_apart).unwrap();
+            let (origin, shard) = (Origin::with_rows(0..1000), shard_of(name));
+            let build = |client: &Client| rows(client, name, &origin).build().unwrap();
+            let writer = sim.client().await;
+            let written = build(&writer);
+            loads_in_reading(&written, &origin, 0..1000).await;
+            sleep(secs(15)).await;
+            let saved = shard.snapshot();
+            (0..1000).for_each(|id| origin.remove(id));
+            written.clear().await.unwrap();
+            sleep(secs(70)).await;
+            writer.shutdown().await;
+
+            shard.kill();
+            if is_back_at_start {
+                shard.restart(saved.clone());
+            }
+            // Redis is far away, so the check of a server takes long.
+            let link = sim.link();
+            link.set_latency(millis(50));
+            let newcomer = build(&link.client().build().await.unwrap());
+            if !is_back_at_start {
+                shard.restart(saved);
+            }
+            let read = async |id| {
+                sleep(millis(2 * id)).await;
+                newcomer.get(&id).await.unwrap()
+            };
+            let old = join_all((0..1000).map(read)).await.into_iter().flatten().count();
+            assert_eq!(old, 0, "back at the start: {is_back_at_start}");
+        });
+    }
 }

@@ -18,6 +18,7 @@ pub(super) async fn check(log: Arc<ChangeLog>) -> NextRun {
         |(slots, is_connected): &(Slots, bool)| *is_connected && slots.overlaps(&suspicion.slots);
     let shards =
         Vec::from_iter(l2.redis().slots_by_shard().into_iter().filter(is_due).map(|it| it.0));
+    let swept_before = log.mirroring.swept();
     let watermarks = join_all(shards.iter().map(|shard| l2.watermarks().read(shard))).await;
     // After the watermarks are read: if another instance has raised them, its voids are in the log.
     let has_reached_log = !shards.is_empty() && log.standing.try_to_reach().await;
@@ -28,8 +29,12 @@ pub(super) async fn check(log: Arc<ChangeLog>) -> NextRun {
         // The log's own server may have lost lines, which must be put back first.
         let awaits_log = has_changed && !has_reached_log && shard.has(l2.log().key());
         let (Ok(watermark), false) = (watermark, awaits_log) else { continue };
+        // The sweep may have raised it since it was read, and then passed it. The next round can tell.
+        if watermark.is_some_and(|it| (swept_before..log.mirroring.swept()).contains(&it)) {
+            continue;
+        }
         cleared.add_all(shard);
-        let is_behind = void_if_behind(&log, shard, watermark);
+        let is_behind = void_if_behind(&log, shard, watermark, swept_before);
         if watermark.is_none() && has_changed {
             // It is empty, and then this costs nothing, or it is older than its watermarks.
             log.servers.add_voids(&Voids::of(shard, log.mirroring.swept()));
@@ -51,14 +56,18 @@ pub(super) async fn check(log: Arc<ChangeLog>) -> NextRun {
 }
 
 /// Voids a shard's older entries if its watermark shows that it has lost deletes whose lines the log has
-/// forgotten. Says whether it has.
-pub(crate) fn void_if_behind(log: &ChangeLog, shard: &Slots, watermark: Option<u64>) -> bool {
-    let swept = log.mirroring.swept();
+/// forgotten. Says whether it has. `swept` must be from before the watermark was read.
+pub(crate) fn void_if_behind(
+    log: &ChangeLog,
+    shard: &Slots,
+    watermark: Option<u64>,
+    swept: u64,
+) -> bool {
     let Some(watermark) = watermark.filter(|watermark| *watermark < swept) else { return false };
     // If it has lost a `clear`, the keyspace's old generation is back, on every shard.
     let slots = if watermark < log.facts().cleared { &Slots::all() } else { shard };
     tracing::warn!("Redis has come back with old data, so its entries will be loaded again");
-    log.servers.add_voids(&Voids::of(slots, swept));
+    log.servers.add_voids(&Voids::of(slots, log.mirroring.swept()));
     true
 }
 

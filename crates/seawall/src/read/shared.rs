@@ -162,13 +162,16 @@ impl SharedLevel {
         self.test_key(key, read) && read.side.is_none() && self.dependencies.test(read)
     }
 
-    /// As [`test`](Self::test), as far as the key goes. False while its server is suspect.
+    /// As [`test`](Self::test), as far as the key goes. False while its server is suspect, or that
+    /// of the keyspace's record, which may have lost a `clear`.
     fn test_key(&self, key: &EntryKey, read: &mut L2Read) -> bool {
         let log = self.context.writer.log();
         if read.found.is_none() && read.side.is_none() {
             return true;
         }
-        if log.servers.is_suspect(key.primary()) {
+        if log.servers.is_suspect(key.primary())
+            || log.servers.is_suspect(self.context.record.names().record())
+        {
             return false;
         }
         if !log.entry_stands(key.primary(), key.key(), read.seen.mark) {
@@ -184,7 +187,8 @@ impl SharedLevel {
         reads: &mut [LookupResult],
         deadline: Option<Instant>,
     ) {
-        let names = Vec::from_iter(keys.iter().map(|key| &key.primary()[..]));
+        let record = &self.context.record.names().record()[..];
+        let names = Vec::from_iter(keys.iter().map(|key| &key.primary()[..]).chain([record]));
         let least = Instant::now() + self.context.command_timeout;
         let checked = self.context.writer.log().servers.wait_for_check(&names);
         let _ = timeout_at(deadline.map_or(least, |it| it.max(least)), checked).await;

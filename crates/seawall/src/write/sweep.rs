@@ -144,7 +144,7 @@ impl Sweeper {
             join_all(shards.iter().map(|(it, _)| l2.watermarks().raise(it, applied, swept)));
         let before = before.await.into_iter().collect::<Result<Vec<_>, _>>()?;
         let behind =
-            shards.iter().zip(before).filter(|((it, _), was)| void_if_behind(log, it, *was));
+            shards.iter().zip(before).filter(|((it, _), was)| void_if_behind(log, it, *was, swept));
         let behind = Vec::from_iter(behind.map(|((shard, _), _)| shard));
         if behind.is_empty() {
             return if reaches_all { Ok(applied) } else { Err(Fault::Unavailable) };
