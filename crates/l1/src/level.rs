@@ -8,7 +8,8 @@ use crate::KeyHasher;
 use crate::contents::{Contents, Miss};
 use crate::entry::{AnyValue, Entry, Held, Hit, Snapshot, Stored, WhenFull};
 use crate::flights::{Flight, Flights, Lookup, Shard};
-use crate::front::{AnyFront, Front, Hits, READS_PER_SAMPLE, Shortcut, Table, most_slots};
+use crate::front::{AnyFront, Front, Hits};
+use crate::hit_path::HitPath;
 use crate::joining::{Joiner, Joining, Phase};
 use crate::lookups::Standing;
 use crate::names::Dependencies;
@@ -32,8 +33,7 @@ pub struct L1Settings {
 
 /// One keyspace's entries and flights. `P` is what a flight carries.
 pub struct L1<P> {
-    front: AnyFront,
-    most_slots: usize,
+    hit_path: HitPath,
     flights: Flights<P>,
     hasher: KeyHasher,
     contents: Contents,
@@ -48,8 +48,7 @@ impl<P> L1<P> {
         hasher: KeyHasher,
     ) -> Self {
         Self {
-            front,
-            most_slots: most_slots(settings.entries, settings.bytes),
+            hit_path: HitPath::new(front, settings.entries, settings.bytes),
             flights: Flights::new(),
             contents: Contents::new(
                 (settings.entries, settings.bytes),
@@ -64,7 +63,7 @@ impl<P> L1<P> {
     /// Changes the terms, also for the entries that it has.
     pub fn set_terms(&self, terms: Terms) {
         self.contents.set_terms(terms);
-        self.front.restart_sampling(self.reads_per_sample());
+        self.hit_path.restart_sampling(&self.contents);
     }
 
     /// Returns and counts the key's value if it is verified, trusted and not yet due for a refresh.
@@ -78,77 +77,7 @@ impl<P> L1<P> {
         now: Moment,
         sampled: impl FnOnce(u64, u32),
     ) -> Result<Hit<V>, Miss> {
-        let hash = self.hash(key);
-        let mut table = front.own(|| self.reads_per_sample());
-        let is_sample = table.is_sample_due();
-        if is_sample && self.sample(&mut table, hash, key, sampled) {
-            return Err(self.picked(hash, key, now));
-        }
-        if let Some(shortcut) = table.find(hash, key, is_sample)
-            && now < shortcut.validity.until.min(self.contents.trust().trusted_until())
-            && self.contents.is_unchanged(hash, shortcut.validity.version)
-        {
-            let hit =
-                Hit { value: shortcut.value.clone(), loaded_at: shortcut.loaded_at, read_at: now };
-            table.count(&hit.value);
-            return Ok(hit);
-        }
-        self.hit_in_store(&mut table, hash, key, now)
-    }
-
-    /// Returns whether the read is picked. Only samples are, so other reads pay nothing for it.
-    #[cold]
-    fn sample<V>(
-        &self,
-        table: &mut Table<V>,
-        hash: u64,
-        key: &[u8],
-        sampled: impl FnOnce(u64, u32),
-    ) -> bool {
-        let reads_per_sample = self.reads_per_sample();
-        sampled(hash, table.sample(hash, key, reads_per_sample));
-        let chance = self.contents.terms().picked_share() * f64::from(reads_per_sample);
-        chance > 0.0 && fastrand::f64() < chance
-    }
-
-    #[cold]
-    fn picked(&self, hash: u64, key: &[u8], now: Moment) -> Miss {
-        let mut miss =
-            self.contents.look(hash, key, now, now < self.contents.trust().trusted_until());
-        miss.picked = true;
-        miss
-    }
-
-    fn reads_per_sample(&self) -> u32 {
-        (self.contents.terms().picked_share().recip() as u32).clamp(1, READS_PER_SAMPLE)
-    }
-
-    /// Out of line, so that the rest of a hit is small enough to be inlined in its caller.
-    #[inline(never)]
-    fn hit_in_store<V: Send + Sync + 'static>(
-        &self,
-        table: &mut Table<V>,
-        hash: u64,
-        key: &[u8],
-        now: Moment,
-    ) -> Result<Hit<V>, Miss> {
-        let mut miss =
-            self.contents.look(hash, key, now, now < self.contents.trust().trusted_until());
-        let Some(held) = self.take_hit(&mut miss, now) else { return Err(miss) };
-        let (validity, loaded_at) =
-            (self.contents.validity(&miss, &held), held.entry.life.loaded_at);
-        let value = Front::typed(held.entry.value);
-        table.count(&value);
-        if let Some(validity) = validity {
-            let shortcut = || Shortcut { value: value.clone(), loaded_at, validity };
-            table.offer(hash, key, self.most_slots, shortcut);
-        }
-        Ok(Hit { value, loaded_at, read_at: now })
-    }
-
-    #[inline]
-    fn take_hit(&self, miss: &mut Miss, now: Moment) -> Option<Held> {
-        miss.held.take_if(|held| now < held.hit_until() && self.contents.terms().serves_hits())
+        self.hit_path.read(&self.contents, front, (self.hash(key), key), now, sampled)
     }
 
     /// What the level has for the key, whatever its state. Nothing is counted. The caller says
@@ -175,7 +104,7 @@ impl<P> L1<P> {
             let stored = Stored { entry: entry.clone(), snapshot, checked_at };
             self.contents.replace(hash, key, Some((stored, WhenFull::TryOut)));
             drop(shard);
-            self.let_go_of_removed();
+            self.hit_path.let_go_of_removed(&self.contents);
         }
     }
 
@@ -344,13 +273,7 @@ impl<P> L1<P> {
             self.contents.replace(flight.hash, &flight.key, stored.map(|it| (it, when_full)));
         }
         drop(shard);
-        self.let_go_of_removed();
-    }
-
-    fn let_go_of_removed(&self) {
-        if self.contents.store().is_some_and(Store::take_has_removed_much) {
-            self.front.retain(&|_, _| false);
-        }
+        self.hit_path.let_go_of_removed(&self.contents);
     }
 
     /// Ends a flight: later reads start their own.
@@ -425,14 +348,14 @@ impl<P> L1<P> {
     pub fn tidy(&self) {
         let Some(store) = self.contents.store() else { return };
         store.flush();
-        self.front.sweep(&|key, it| self.contents.is_unchanged(self.hash(key), it.version));
+        self.hit_path.let_go_of_changed(&self.contents, |key| self.hash(key));
     }
 
     /// Frees expired and void entries, and returns when the first of the others expires. It visits
     /// every entry.
     pub fn sweep(&self, now: Moment) -> Option<Moment> {
         let first_end = self.contents.sweep(now);
-        self.front.retain(&|_, shortcut| now < shortcut.until);
+        self.hit_path.let_go_of_expired(now);
         first_end
     }
 
@@ -443,7 +366,7 @@ impl<P> L1<P> {
 
     /// The reads that [`hit`](Self::hit) has answered.
     pub fn hits(&self) -> Hits {
-        self.front.hits()
+        self.hit_path.hits()
     }
 
     /// How full the level is.

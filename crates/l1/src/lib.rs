@@ -19,6 +19,7 @@ mod entry;
 mod flights;
 mod front;
 mod history;
+mod hit_path;
 mod joining;
 mod level;
 mod lookups;

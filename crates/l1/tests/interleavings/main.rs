@@ -16,6 +16,8 @@ mod flights;
 mod front;
 #[path = "../../src/history.rs"]
 mod history;
+#[path = "../../src/hit_path.rs"]
+mod hit_path;
 #[path = "../../src/joining.rs"]
 mod joining;
 #[path = "../../src/level.rs"]
