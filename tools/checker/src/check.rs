@@ -5,6 +5,7 @@
 //!
 //! The work for a read is a few binary searches, and a few more for each write that it is behind.
 
+mod load_limits;
 mod registers;
 mod reloads;
 mod rows;
@@ -14,7 +15,7 @@ mod staleness;
 mod tests;
 mod timeline;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::rows::Rows;
@@ -62,6 +63,7 @@ pub struct Violation<'h> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rule {
     TooManyLoads,
+    OverBudget,
     OwnWrite,
     NotFresh,
     NotLinearizable,
@@ -110,15 +112,8 @@ pub fn check(history: &History) -> Findings<'_> {
     for (instance, at) in timeline.queues_left_standing(replayed_within) {
         findings.add(Rule::LateReplay, instance, at);
     }
-    let mut running: HashMap<_, Vec<Span>> = HashMap::new();
-    for load in &history.loads {
-        let Some(space) = load.keys.first().map(|key| key.0) else { continue };
-        let running = running.entry((load.instance, space)).or_default();
-        running.retain(|span| span.end > load.span.start);
-        running.push(load.span);
-        if running.len() > history.plan.of(space).max_concurrent_loads {
-            findings.add(Rule::TooManyLoads, load.instance, load.span.start);
-        }
+    for (rule, load) in load_limits::broken(history, &timeline) {
+        findings.add(rule, load.instance, load.span.start).key = load.keys.first().copied();
     }
     findings.violations.sort_by_key(|violation| violation.at);
     findings

@@ -249,6 +249,13 @@ pub enum FaultKind {
     Crash,
 }
 
+impl FaultKind {
+    /// Whether it can make commands fail.
+    pub fn obstructs(self) -> bool {
+        !matches!(self, Self::SilentSubscription | Self::Latency)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {

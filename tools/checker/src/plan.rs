@@ -24,8 +24,8 @@ pub struct Plan {
     pub tags: u64,
     /// After how long the log's lines are swept, if the run has made that short.
     pub sweep_after: Option<Duration>,
-    /// The speed of the slowest instance's clock, in hundredths of the true one.
-    pub slowest_clock: u32,
+    /// The speeds of the instances' clocks, in hundredths of the true one. The instances take them in turn.
+    pub clock_speeds: [u32; 3],
     /// The instance that only writes is `Eventual`.
     pub has_eventual_writer: bool,
     /// If it is set, every commit has an intent, every instance has this consistency, and each key is
@@ -47,6 +47,8 @@ pub struct Plan {
     /// A keyspace in which each instance has keys that it leaves unread through any trouble and for
     /// a while after. Busy keys are checked at once, before a fault can have its late effects.
     pub neglected: Option<Space>,
+    /// A keyspace whose readers together always want more loads than the fleet may run.
+    pub budget: Option<Budget>,
 }
 
 /// The consistency of a run whose keys are judged as registers.
@@ -134,6 +136,17 @@ pub struct Flood {
     pub first_batch: u64,
 }
 
+/// A keyspace's `fleet_concurrent_loads`, and the demand for it.
+#[derive(Clone, Copy, Debug, Hash, Serialize, Deserialize)]
+pub struct Budget {
+    /// It has no rows, and a loader of single keys.
+    pub space: Space,
+    /// The setting.
+    pub loads: usize,
+    /// Each reader keeps asking for up to so many new keys at once.
+    pub demand: u64,
+}
+
 /// How busy the instances are.
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Pace {
@@ -199,7 +212,7 @@ impl Plan {
             tags: 4,
             tag_log_length: None,
             sweep_after: None,
-            slowest_clock: 100,
+            clock_speeds: [100; 3],
             has_eventual_writer: false,
             registers: None,
             spaces: vec![
@@ -239,6 +252,7 @@ impl Plan {
             flood: None,
             burst: None,
             neglected: None,
+            budget: None,
         }
     }
 
@@ -299,6 +313,11 @@ impl Plan {
         self
     }
 
+    /// Whether every instance is `Strict`.
+    pub fn is_strict(&self) -> bool {
+        self.registers == Some(Level::Strict)
+    }
+
     /// The key in the origin whose versions this key has: its row's if it is a page, or else its own.
     pub fn row_of(&self, key: Key) -> Key {
         self.inputs_of(key).last().unwrap_or(key)
@@ -320,9 +339,14 @@ impl Plan {
         }
     }
 
+    /// How fast the instance's clock runs. One is the true speed.
+    pub fn clock_speed_of(&self, instance: u32) -> f64 {
+        f64::from(self.clock_speeds[instance as usize % self.clock_speeds.len()]) / 100.0
+    }
+
     /// The longest that an instance can take to count out so much time by its own clock.
     pub fn by_slowest_clock(&self, time: Duration) -> Duration {
-        time * 100 / self.slowest_clock
+        time * 100 / self.clock_speeds.into_iter().fold(u32::MAX, u32::min)
     }
 
     /// The settings of a keyspace.

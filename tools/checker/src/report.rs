@@ -92,6 +92,7 @@ fn counts<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
 fn rule_name(rule: Rule) -> &'static str {
     match rule {
         Rule::TooManyLoads => "bounded load, more loaders ran than `max_concurrent_loads`",
+        Rule::OverBudget => "bounded load, the fleet ran more loaders than its budget allows",
         Rule::OwnWrite => "no old data, the writing instance served the old value",
         Rule::LaterInstance => "no old data, an instance that started later served the old value",
         Rule::NotLinearizable => "the outside judge finds a key not linearizable",

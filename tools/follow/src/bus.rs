@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
 use seawall::{Bus, BusError, BusMessages, Client, ClientBuilder, Delivery, Invalidator};
+use seawall_invalidation::{BusMessage, MessageKind};
 use seawall_nats::NatsBus;
 use seawall_postgres::PostgresBus;
 use seawall_tests::{Database, Nats, Pool, Postgres};
@@ -62,7 +63,8 @@ impl<B: Bus> Bus for Timed<B> {
             let message = ready!(messages.poll_next_unpin(context));
             had_events = message
                 .as_ref()
-                .is_some_and(|it| it.split(|byte| *byte == b' ').nth(2) == Some(b"events"));
+                .and_then(|it| BusMessage::decode(it).ok())
+                .is_some_and(|it| it.kind == MessageKind::Events);
             Poll::Ready(message)
         });
         Ok(timed.boxed())

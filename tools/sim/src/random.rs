@@ -16,10 +16,13 @@ use seawall_checker::plan::Level;
 use seawall_checker::schedule::Schedule;
 use tokio::time::{Instant, sleep};
 
-use self::fleet::{CLOCK_SPEEDS, Fleet};
+use self::fleet::Fleet;
 use self::stage::Stage;
 use self::workload::{CALM, Workload};
 use crate::{Simulation, Topology};
+
+/// The speeds of clocks that disagree, in hundredths. The promises allow a tenth between two.
+const CLOCK_SPEEDS: [u32; 3] = [95, 100, 104];
 
 /// Makes the run of this seed. It fails only if an instance cannot start, or panics.
 pub fn run(seed: u64, registers: Option<Level>) -> Result<History> {
@@ -43,7 +46,8 @@ pub async fn run_in(
     let workload = Workload::of(seed);
     let mut plan = plan::draw(workload, &mut rng).judged_as_registers(registers);
     if seed.is_multiple_of(3) {
-        plan.slowest_clock = CLOCK_SPEEDS[0];
+        plan.clock_speeds = CLOCK_SPEEDS;
+        plan.clock_speeds.rotate_left((seed / 3) as usize % CLOCK_SPEEDS.len());
     }
     if let Some(length) = plan.tag_log_length {
         crate::redis::shorten_tag_log(length);

@@ -3,7 +3,8 @@
 //!
 //! ```text
 //! stage.rs    starts Redis and the links
-//! run.rs      starts the instances, and collects the history
+//! run.rs      conducts a run
+//! fleet.rs    starts and kills the instances, and collects their histories
 //! worker.rs   is one instance
 //! faults.rs   breaks things
 //! ```
@@ -12,6 +13,7 @@
 
 mod clock;
 mod faults;
+mod fleet;
 mod origin;
 mod run;
 mod stage;
@@ -43,25 +45,30 @@ struct Arguments {
     worker: Option<String>,
 }
 
-// An instance must have one thread: the checker relies on the order of what it reports.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let outcome = tokio::select! {
-        outcome = soak(Arguments::parse()) => outcome,
-        // Dropping the run ends its processes, the frozen ones too.
-        _ = tokio::signal::ctrl_c() => return ExitCode::FAILURE,
-    };
-    if let Err(error) = outcome {
+fn main() -> ExitCode {
+    if let Err(error) = work_or_soak(Arguments::parse()) {
         eprintln!("error: {error:#}");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }
 
-async fn soak(arguments: Arguments) -> Result<()> {
-    if let Some(orders) = arguments.worker {
-        return worker::work(serde_json::from_str(&orders)?).await;
+fn work_or_soak(arguments: Arguments) -> Result<()> {
+    // An instance must have one thread: the checker relies on the order of what it reports.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if let Some(orders) = &arguments.worker {
+        return worker::work(serde_json::from_str(orders)?, runtime);
     }
+    runtime.block_on(async {
+        tokio::select! {
+            outcome = soak(arguments) => outcome,
+            // Dropping the run ends its processes, the frozen ones too.
+            _ = tokio::signal::ctrl_c() => bail!("the run was interrupted"),
+        }
+    })
+}
+
+async fn soak(arguments: Arguments) -> Result<()> {
     let history = match &arguments.check {
         Some(file) => History::read(file)?,
         None => run::run(&arguments.settings, arguments.save.as_deref()).await?,

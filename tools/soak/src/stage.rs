@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use seawall_checker::history::Instance;
 use seawall_checker::plan::Plan;
 use seawall_tests::{Deployment, Link, Topology};
 
 use crate::clock::Clock;
 use crate::origin::Origin;
 
-/// The instances below this number live through the whole run, each on links of its own. The
+/// So many instances write, each on links of its own, and stay unless they are killed and replaced. The
 /// others only read, and follow each other on one more set of links.
-pub(crate) const RESIDENTS: Instance = 4;
+pub(crate) const RESIDENTS: u32 = 4;
 
 pub(crate) struct Stage {
     pub(crate) plan: Plan,

@@ -1,9 +1,12 @@
 //! One instance: a process with a client, which works until its standard input is closed and
 //! writes its part of the history to its standard output.
+//!
+//! Any input kills it. A signal would also lose the end of its history, so its runtime is dropped
+//! instead. No task runs again, and the client's connections, which pass through tasks, are cut.
 
 mod wire;
 
-use std::io::{self, BufWriter, Stdout, Write as _};
+use std::io::{self, BufWriter, Read as _, Stdout, Write as _};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,6 +20,7 @@ use seawall_checker::plan::{Key, NAMESPACE};
 use seawall_checker::time::Time;
 use seawall_checker::workload::{self, Assignment, Environment};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
 use self::wire::Wire;
@@ -33,21 +37,26 @@ pub(crate) struct Orders {
     pub(crate) links: Vec<(SocketAddr, SocketAddr)>,
 }
 
-pub(crate) async fn work(orders: Orders) -> Result<()> {
+pub(crate) fn work(orders: Orders, runtime: Runtime) -> Result<()> {
     let Orders { assignment, clock, .. } = orders;
     let origin = Origin::open(&orders.origin, clock, &assignment.plan)?;
 
-    let wire = Wire::start(&orders.links).await?;
+    let wire = runtime.block_on(Wire::start(&orders.links))?;
     let client = Client::builder(NAMESPACE).redis(wire.url(&orders.url));
     let log = Mutex::new(BufWriter::new(io::stdout()));
     let process = Arc::new(Process { clock, origin, wire, log });
 
-    let stop = CancellationToken::new();
-    let closing = stop.clone().drop_guard();
+    let (stop, kill) = (CancellationToken::new(), CancellationToken::new());
+    let (on_end, on_input) = (stop.clone(), kill.clone());
     // Not tokio's stdin, whose blocked read would keep a failed instance from exiting.
-    std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), drop(closing)));
+    std::thread::spawn(move || match io::stdin().read_exact(&mut [0]) {
+        Ok(()) => on_input.cancel(),
+        Err(_) => on_end.cancel(),
+    });
 
-    workload::work(assignment, process.clone(), client, stop).await?;
+    let working = workload::work(assignment, process.clone(), client, stop);
+    runtime.block_on(kill.run_until_cancelled(working)).transpose()?;
+    drop(runtime);
     Ok(process.log.lock().flush()?)
 }
 

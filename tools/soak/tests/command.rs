@@ -22,6 +22,7 @@ fn keeps_the_promises(topology: &str, seed: &str) {
     for (label, least) in [("keys read", 3000), ("writes", 80), ("loads", 250), ("faults", 2)] {
         assert!(figure(&report, label) >= least, "too few {label}:\n{report}");
     }
+    assert!(report.contains("crash"), "no writer was killed:\n{report}");
     assert_eq!(soak(&["--check", file]).stdout, run.stdout);
 }
 

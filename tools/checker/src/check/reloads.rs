@@ -11,10 +11,10 @@ use foldhash::HashMap;
 
 use super::timeline::Timeline;
 use crate::history::FaultKind::{
-    Crash, Eviction, Failover, Flush, Freeze, Kill, Latency, RestartFromDisk, SilentSubscription,
+    Crash, Eviction, Failover, Flush, Freeze, Kill, RestartFromDisk, SilentSubscription,
 };
 use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target, Write, WriteCall};
-use crate::plan::{Key, Level};
+use crate::plan::Key;
 use crate::time::{Span, Time};
 
 /// A load is stored within this, while nothing is faulty.
@@ -68,13 +68,10 @@ pub(super) fn unexplained<'h>(
                 && clears.iter().any(|it| it.start < load.span.start && seen.start < it.end)
         };
         // A `Strict` instance does without the cache unless the log vouches for it.
-        let is_strict = history.plan.registers == Some(Level::Strict);
-        let waited =
-            Span { start: load.span.start - history.plan.of(load.keys[0].0).max_wait, ..load.span };
         before().all(|(seen, _)| lost(*seen))
             || may_be_canary(load, &failures)
-            || is_strict
-                && (timeline.lacked_log(load.instance, waited)
+            || history.plan.is_strict()
+                && (timeline.lacked_log(load.instance, waited_for(load, history))
                     || was_cut_off(load, key.servers, timeline))
             || before().all(|(_, instance)| *instance != load.instance)
                 && was_cut_off(load, key.servers, timeline)
@@ -83,6 +80,11 @@ pub(super) fn unexplained<'h>(
     loads
         .filter(|(key, load)| bystanders.get(key).is_some_and(|it| !is_explained(it, load)))
         .collect()
+}
+
+/// The time in which a read can have been waiting for the load.
+fn waited_for(load: &Load, history: &History) -> Span {
+    Span { start: load.span.start - history.plan.of(load.keys[0].0).max_wait, ..load.span }
 }
 
 fn bystanders(history: &History, timeline: &Timeline<'_>) -> HashMap<Key, Bystander> {
@@ -106,7 +108,10 @@ fn bystanders(history: &History, timeline: &Timeline<'_>) -> HashMap<Key, Bystan
     }
     for load in history.loads.iter().filter(|load| !load.failed) {
         let span = Span { start: load.span.start, end: load.span.end + STORED_WITHIN };
-        if timeline.was_calm(span) {
+        // Without the log's word, as while that is new, a `Strict` instance stores nothing.
+        let is_stored = !history.plan.is_strict()
+            || !timeline.lacked_log(load.instance, waited_for(load, history));
+        if timeline.was_calm(span) && is_stored {
             load.keys.iter().for_each(|key| see(key, span, load.instance));
         }
     }
@@ -127,10 +132,8 @@ fn clears_for_vanished_writers(history: &History, timeline: &Timeline<'_>) -> Ve
         let outlasts = |fault: &Fault| {
             fault.kind == Crash || fault.span.end > outage.span.end + REPORTS_WITHIN
         };
-        let own = |fault: &&Fault| {
-            matches!(fault.target, Target::Links(_))
-                && !matches!(fault.kind, Latency | SilentSubscription)
-        };
+        let own =
+            |fault: &&Fault| matches!(fault.target, Target::Links(_)) && fault.kind.obstructs();
         writers().any(|life| timeline.faults_of(life.instance, around).filter(own).any(outlasts))
     });
     with_vanished_writer

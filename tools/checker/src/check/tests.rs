@@ -5,8 +5,8 @@ mod reloads;
 mod story;
 
 use self::story::{
-    END, FILTERED, FORGIVING, HOT, LAGGING, PAGES, PLAIN, READER, REVALIDATING, ROWS, Story,
-    WRITER, at,
+    BUDGETED, END, FILTERED, FORGIVING, HOT, LAGGING, PAGES, PLAIN, READER, REVALIDATING, ROWS,
+    Story, WRITER, at,
 };
 use super::Allowance::{
     AwaitingReplay, LostWrite, MissedClear, NoFreshAnswer, ReplicaLag, StaleWindow, Unawaited,
@@ -296,6 +296,24 @@ fn each_instance_runs_no_more_loaders_than_its_guard_allows() {
     assert_eq!(full.clone().load(READER, 100..200, false).broken_rules(), []);
     assert_eq!(full.clone().load(WRITER, 99..200, false).broken_rules(), []);
     assert_eq!(full.load(READER, 99..200, false).broken_rules(), [Rule::TooManyLoads]);
+}
+
+#[test]
+fn the_instances_that_reach_redis_pass_their_budget_by_a_fifth_and_in_an_outage_by_half() {
+    let loads = |story: Story, instance, count| {
+        (0..count).fold(story, |story, n| story.load(instance, 9000 + n..9100, false))
+    };
+    let full = loads(loads(Story::new(BUDGETED), READER, 4), WRITER, 2);
+    assert_eq!(full.broken_rules(), []);
+    assert_eq!(loads(full.clone().instance(7, 0), 7, 1).broken_rules(), []);
+    let over = full.load(WRITER, 9050..9200, false);
+    assert_eq!(over.broken_rules(), [Rule::OverBudget]);
+    let with = |kind, target| over.clone().fault(kind, target, 8000..END).broken_rules();
+    assert_eq!(with(FaultKind::Cut, Target::Links(WRITER)), []);
+    assert_eq!(with(FaultKind::Latency, Target::Links(WRITER)), [Rule::OverBudget]);
+    let outage = over.fault(FaultKind::Kill, Target::Server(0), 8000..END);
+    assert_eq!(outage.broken_rules(), []);
+    assert_eq!(outage.load(WRITER, 9060..9200, false).broken_rules(), [Rule::OverBudget]);
 }
 
 #[test]

@@ -184,10 +184,8 @@ impl<'h> Timeline<'h> {
     /// Whether the instance said that Redis was failing it, or a fault stood between the two. Queued
     /// writes are no such sign: a healthy instance has them while it replays or repeats.
     pub(super) fn had_trouble(&self, instance: Instance, span: Span) -> bool {
-        let silent_or_slow = [FaultKind::SilentSubscription, FaultKind::Latency];
-        let obstructs = |fault: &Fault| !silent_or_slow.contains(&fault.kind);
         self.around(instance, span).iter().any(|pulse| !pulse.reaches_all)
-            || self.faults_of(instance, span).any(obstructs)
+            || self.faults_of(instance, span).any(|fault| fault.kind.obstructs())
     }
 
     /// The latest moment of the span at which the instance may have reached Redis, or its start.
@@ -213,6 +211,10 @@ impl<'h> Timeline<'h> {
     pub(super) fn was_emptied(&self, span: Span) -> bool {
         let emptying = [FaultKind::Flush, FaultKind::Kill, FaultKind::Eviction];
         self.faults.overlapping(span).any(|(_, fault)| emptying.contains(&fault.kind))
+    }
+
+    pub(super) fn had_server_fault(&self, span: Span) -> bool {
+        self.faults.overlapping(span).any(|(_, fault)| matches!(fault.target, Target::Server(_)))
     }
 
     /// Whether the writer has no keyspace, and Redis may not have had the readers' `replica_lag`.
@@ -268,11 +270,15 @@ impl<'h> Timeline<'h> {
         instance: Instance,
         span: Span,
     ) -> impl Iterator<Item = &'h Fault> {
-        let own = self.lives.get(&instance).map(|life| life.links);
+        let life = self.lives.get(&instance).copied();
         let faults = self.faults.overlapping(span).map(|(_, fault)| *fault);
         faults.filter(move |fault| match fault.target {
             Target::Server(_) => !matches!(fault.kind, FaultKind::Flush | FaultKind::Eviction),
-            Target::Links(links) => Some(links) == own,
+            // A crash is nothing to the instance that takes over the links.
+            Target::Links(links) => life.is_some_and(|it| {
+                it.links == links
+                    && (fault.kind != FaultKind::Crash || it.span.start <= fault.span.start)
+            }),
             Target::Origin => false,
         })
     }

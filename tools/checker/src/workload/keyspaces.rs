@@ -44,8 +44,11 @@ impl Keyspaces {
         self.of(space).get_scoped(&id, load).await
     }
 
+    /// Only those of keyspaces that are written can excuse an old value.
     pub(super) fn refused_loads(&self) -> u64 {
-        self.all.iter().map(|keyspace| keyspace.stats().refused_loads).sum()
+        let plan = self.loader.context.plan();
+        let written = plan.each_space().filter(|space| plan.of(*space).keys > 0);
+        written.map(|space| self.of(space).stats().refused_loads).sum()
     }
 }
 
@@ -60,7 +63,6 @@ fn keyspace(
         .keyspace::<u64, Row>(&plan.name)
         .ttl(plan.ttl)
         .l1_ttl(plan.l1_ttl)
-        .max_concurrent_loads(plan.max_concurrent_loads)
         .max_wait(plan.max_wait)
         .load_timeout(plan.load_timeout)
         .stale_while_revalidate(plan.stale_while_revalidate)
@@ -79,6 +81,12 @@ fn keyspace(
         builder = builder.tags(move |id, _| {
             context.plan().tags_of(Key(space, *id)).iter().map(ToString::to_string).collect()
         });
+    }
+    if let Some(budget) = context.plan().budget.filter(|it| it.space == space) {
+        let guard = client.guard(&plan.name).max_concurrent_loads(plan.max_concurrent_loads);
+        builder = builder.guard(&guard.fleet_concurrent_loads(budget.loads).build()?);
+    } else {
+        builder = builder.max_concurrent_loads(plan.max_concurrent_loads);
     }
     if let Some(timeout) = plan.soft_timeout {
         builder = builder.soft_timeout(timeout);

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::context::{Context, up_to};
 use super::operations::Operator;
 use crate::history::{ReadCall, Role, WriteCall};
-use crate::plan::{Flood, HotKey, Key, Space};
+use crate::plan::{Budget, Flood, HotKey, Key, Space};
 use crate::time::Time;
 
 /// From the start of an instance that makes a burst of reads.
@@ -35,6 +35,8 @@ enum Lane {
     HotWrites(HotKey),
     Flood(Flood),
     Burst(Space),
+    /// Reads keys that nobody has read before.
+    ColdReads(Budget),
     /// Fills a tag log of this length.
     TagFlood(u64),
     /// Writes rows, each with its page.
@@ -83,7 +85,9 @@ impl Lanes {
         let flood = Vec::from_iter(plan.flood.clone().map(Lane::Flood));
         let hot_reads = hot.iter().flat_map(|hot| vec![Lane::HotReads(hot.clone()); 3]).collect();
         let hot_writes = Vec::from_iter(hot.map(Lane::HotWrites));
-        let readers = |count| [vec![Lane::Mixed; count], vec![Lane::Bystanders]].concat();
+        let cold_reads = Vec::from_iter(plan.budget.map(Lane::ColdReads));
+        let readers =
+            |count| [vec![Lane::Mixed; count], vec![Lane::Bystanders], cold_reads].concat();
         let pages = plan.each_space().find(|space| plan.of(*space).pages_of.is_some());
         match self.context.role() {
             Role::ReadsAndWrites => {
@@ -167,6 +171,13 @@ impl Lanes {
                 }
             }
             Lane::Flood(flood) => self.flood(&flood, rng).await,
+            Lane::ColdReads(Budget { space, demand, .. }) => {
+                let mut keys = self.own_keys(space);
+                while self.pause_unless_stopped(up_to(STEADY_PAUSE, rng)).await {
+                    let count = rng.u64(1..=demand) as usize;
+                    self.operator.get_many(keys.by_ref().take(count).collect()).await;
+                }
+            }
             Lane::Burst(space) => {
                 sleep(BURST_BEGINS_AFTER).await;
                 let keys = Vec::from_iter(self.context.plan().bystanders(space));
@@ -290,8 +301,7 @@ impl Lanes {
     }
 
     async fn flood(&self, flood: &Flood, rng: &mut Rng) {
-        let first = (u64::from(self.context.instance()) + 1) << 32;
-        let mut keys = (first..).map(|id| Key(flood.space, id));
+        let mut keys = self.own_keys(flood.space);
         let mut next = |count: u64| Vec::from_iter(keys.by_ref().take(count as usize));
         if self.context.role() == Role::Writes {
             self.operator.invalidate(next(flood.first_batch)).await;
@@ -303,6 +313,12 @@ impl Lanes {
                 join_all(keys.chunks(size).map(|it| self.operator.invalidate(it.to_vec())));
             tokio::join!(biased; writes, sleep(Duration::from_secs(1) / FLOOD_STEPS_A_SECOND));
         }
+    }
+
+    /// Keys that have no rows, and that no other instance names.
+    fn own_keys(&self, space: Space) -> impl Iterator<Item = Key> + use<> {
+        let first = (u64::from(self.context.instance()) + 1) << 32;
+        (first..).map(move |id| Key(space, id))
     }
 
     fn elapsed(&self) -> Duration {

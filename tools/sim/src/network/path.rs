@@ -5,6 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
+const ETHERNET_PACKET_BYTES: usize = 1500;
+
 /// A way for a [`Link`](crate::Link) to fail, which lasts until it is mended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LinkFault {
@@ -72,6 +74,12 @@ impl Path {
 
     pub(super) fn is_limited(&self) -> bool {
         self.bytes_per_second.is_some()
+    }
+
+    /// How much a connection sends before the others get their turn. Timers have whole milliseconds, so
+    /// on a fast link it is a millisecond's worth.
+    pub(super) fn packet_bytes(&self) -> usize {
+        (self.bytes_per_second.unwrap_or(0) as usize / 1000).max(ETHERNET_PACKET_BYTES)
     }
 
     /// Takes the bandwidth for some bytes, from `start` or when it is next free. Returns its end.

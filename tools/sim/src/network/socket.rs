@@ -15,8 +15,6 @@ use tokio_util::sync::CancellationToken;
 use super::path::{Direction, LinkFault, Path};
 use crate::redis::Reply;
 
-const PACKET_BYTES: usize = 64 << 10;
-
 /// What a server sends.
 pub(super) enum Output {
     Replies(Vec<Reply>, oneshot::Sender<Vec<Reply>>),
@@ -87,7 +85,7 @@ impl Socket {
         arrive(arrival).await;
         let mut left = if self.path.lock().is_limited() { size() } else { 0 };
         while left > 0 {
-            let packet = left.min(PACKET_BYTES);
+            let packet = left.min(self.path.lock().packet_bytes());
             // The timer has rounded the last packet's end up, and that time was not idle.
             let start = arrival.max(Instant::now() - Duration::from_millis(1));
             let end = self.path.lock().book(direction, start, packet);

@@ -44,7 +44,7 @@ pub(super) async fn inflict(
     schedule: Schedule,
     mut rng: Rng,
 ) -> Result<Vec<Fault>> {
-    let saboteur = Saboteur { simulation, stage, fleet, schedule };
+    let saboteur = Saboteur { simulation, stage, fleet, workload, schedule };
     let (kinds, pause) = match (workload, simulation.shards().len()) {
         (Workload::Races { .. }, 1) => (OF_A_SERVER, 500..3000),
         (Workload::Races { .. }, _) => (OF_A_SHARD, 500..3000),
@@ -73,6 +73,7 @@ struct Saboteur<'a> {
     simulation: &'a Simulation,
     stage: &'a Stage,
     fleet: &'a Fleet,
+    workload: Workload,
     schedule: Schedule,
 }
 
@@ -101,10 +102,10 @@ impl Saboteur<'_> {
         let (mut keys, mut snapshot) = (Snapshot::default(), None);
         if matches!(kind, RestartFromDisk | Failover) {
             (keys, snapshot) = (shard.snapshot(), Some(self.simulation.now()));
-            self.schedule.wait(rng, 0..3000).await;
+            self.schedule.wait(rng, 0..self.workload.oldest_snapshot_ms()).await;
         }
 
-        let (start, target) = (self.simulation.now(), Target::Server(shard.primary()));
+        let (mut start, target) = (self.simulation.now(), Target::Server(shard.primary()));
         match kind {
             Freeze => {
                 shard.freeze();
@@ -117,12 +118,17 @@ impl Saboteur<'_> {
                 shard.restart(keys);
             }
             Failover => {
-                match rng.u8(..3) {
+                let cause = rng.u8(..3);
+                match cause {
                     0 => shard.kill(),
                     1 => shard.freeze(),
                     _ => {}
                 }
                 self.last(rng, 3000).await;
+                if cause > 1 {
+                    // The old primary has worked until now, and so loses more.
+                    start = self.simulation.now();
+                }
                 shard.fail_over(keys);
             }
             Flush => shard.flush(),

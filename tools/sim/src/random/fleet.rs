@@ -22,8 +22,6 @@ const RESIDENTS: [Role; 4] =
     [Role::Writes, Role::ReadsAndWrites, Role::ReadsAndWrites, Role::ReadsAndWrites];
 /// Enough for the messages of two clients to pass each other.
 const JITTER: Duration = Duration::from_millis(1);
-/// The speeds of clocks that disagree, in hundredths. The promises allow a tenth between two.
-pub(super) const CLOCK_SPEEDS: [u32; 3] = [95, 100, 104];
 /// About what Redis sends for one entry.
 const REPLY_BYTES: f64 = 110.0;
 
@@ -142,9 +140,7 @@ impl Fleet {
         let assignment = Assignment { plan, seed: self.seed, instance, role, links: instance };
         let (link, stop) = (self.simulation.link(), CancellationToken::new());
         link.set_jitter(JITTER);
-        let turn = (self.seed / 3 + u64::from(instance)) as usize % CLOCK_SPEEDS.len();
-        let speed = if self.plan.slowest_clock < 100 { CLOCK_SPEEDS[turn] } else { 100 };
-        let client = link.client().clock_speed(f64::from(speed) / 100.0);
+        let client = link.client().clock_speed(self.plan.clock_speed_of(instance));
         let work = workload::work(assignment, self.stage.clone(), client, stop.clone());
         members.push(Member {
             role,

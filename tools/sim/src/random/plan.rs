@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use seawall_checker::plan::{Flood, HotKey, Key, Loads, Pace, Plan, Space, SpacePlan};
+use seawall_checker::plan::{Budget, Flood, HotKey, Key, Loads, Pace, Plan, Space, SpacePlan};
 
 use super::workload::{CALM, Workload};
 
@@ -64,6 +64,9 @@ pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Plan {
     let flooded = add(&mut plan, SpacePlan { tags, replica_lag, ..lasting("flooded", 8, 8) });
 
     plan.neglected = Some(add(&mut plan, lasting("unread", 24, 0)));
+
+    let budgeted = SpacePlan { keys: 0, batch_loader: false, ..steady("budgeted", 400) };
+    plan.budget = Some(Budget { space: add(&mut plan, budgeted), loads: 10, demand: 8 });
 
     if let Workload::Surges { size } = workload {
         plan.hot_key = Some(HotKey { key, write_pause: ms(100 / size), until: workload.length() });

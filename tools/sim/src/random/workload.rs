@@ -34,9 +34,15 @@ impl Workload {
         matches!(self, Self::Races { .. })
     }
 
-    /// No run is long enough for the real sweep. This one is shorter than some snapshots are old.
+    /// No run is long enough for the real sweep. Like the real one, this
+    /// outlasts two raises of the watermarks, which come at most once a second.
     pub(super) fn sweep_after(self) -> Option<Duration> {
-        (self == Self::Races { has_short_log: true }).then_some(Duration::from_millis(1500))
+        (self == Self::Races { has_short_log: true }).then_some(Duration::from_millis(2500))
+    }
+
+    /// With a short log, half of the snapshots are older than its lines.
+    pub(super) fn oldest_snapshot_ms(self) -> u64 {
+        self.sweep_after().map_or(3000, |kept| 2 * kept.as_millis() as u64)
     }
 
     /// No run is long enough to fill a list of tags of the real length.

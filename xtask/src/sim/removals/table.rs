@@ -26,6 +26,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: None,
     },
     Removal {
+        name: "Keeping to a share of the fleet's budget",
+        file: "crates/seawall/src/upkeep/budgets.rs",
+        old: "allotment.map_or(fair, |it| it.share)",
+        new: "self.budget.get()",
+        scenario: None,
+    },
+    Removal {
         name: "The journal",
         file: "crates/invalidation/src/journal.rs",
         old: "if state != WriteState::Confirmed || ledgers.contains_key(&change.scope) {",
@@ -199,6 +206,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         old: "watermark.filter(|watermark| *watermark < swept)",
         new: "watermark.filter(|_| false)",
         scenario: Some("an_old_snapshot"),
+    },
+    Removal {
+        name: "Waiting for the check of the record's server",
+        file: "crates/seawall/src/read/shared.rs",
+        old: "|| log.servers.is_suspect(self.context.record.names().record())",
+        new: "",
+        scenario: Some("a_record_comes_back_old"),
     },
     Removal {
         name: "Voiding a server whose loss nobody saw",

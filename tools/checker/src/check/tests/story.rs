@@ -8,7 +8,7 @@ use crate::history::{
     Answer, Commit, Event, Fault, FaultKind, Heading, History, Instance, Life, Load, Marks,
     Outcome, Pulse, Read, ReadCall, Refusal, Role, Row, Source, Target, Write, WriteCall,
 };
-use crate::plan::{HotKey, Key, Loads, Plan, Space, SpacePlan};
+use crate::plan::{Budget, HotKey, Key, Loads, Plan, Space, SpacePlan};
 use crate::time::{Span, Time};
 
 pub(super) const PLAIN: Space = Space(0);
@@ -24,6 +24,9 @@ pub(super) const STEADY: Space = Space(6);
 /// Its loader reads the keyspace before it through the cache. Its `l1_ttl` is 100 ms.
 pub(super) const ROWS: Space = Space(7);
 pub(super) const PAGES: Space = Space(8);
+
+/// The fleet may run five of its loads at once.
+pub(super) const BUDGETED: Space = Space(12);
 
 pub(super) const WRITER: Instance = 1;
 pub(super) const READER: Instance = 2;
@@ -200,6 +203,8 @@ impl Story {
         let ttl = Duration::from_millis(END);
         plan.spaces.push(SpacePlan { loads, ttl, bystanders: 1, ..SpacePlan::named("steady") });
         plan.add_rows_and_pages();
+        plan.spaces.push(SpacePlan { max_concurrent_loads: 64, ..SpacePlan::named("budgeted") });
+        plan.budget = Some(Budget { space: BUDGETED, loads: 5, demand: 0 });
         plan.has_eventual_writer = self.has_eventual_writer;
         plan.hot_key =
             Some(HotKey { key: Key(STEADY, 0), write_pause: Duration::ZERO, until: ttl });

@@ -1,0 +1,58 @@
+//! Bounded load: how many loaders run at once, on each instance and in the fleet.
+
+use std::collections::HashMap;
+
+use super::Rule;
+use super::timeline::Timeline;
+use crate::history::{History, Load, Target};
+use crate::plan::Space;
+use crate::time::Span;
+
+/// Each load that began when a limit had been reached.
+pub(super) fn broken<'h>(history: &'h History, timeline: &Timeline<'h>) -> Vec<(Rule, &'h Load)> {
+    let (mut running, mut broken) = (HashMap::<Space, Vec<&Load>>::new(), Vec::new());
+    for load in &history.loads {
+        let Some(space) = load.keys.first().map(|key| key.0) else { continue };
+        let running = running.entry(space).or_default();
+        running.retain(|other| other.span.end > load.span.start);
+        running.push(load);
+        if beside(load, running) > history.plan.of(space).max_concurrent_loads {
+            broken.push((Rule::TooManyLoads, load));
+        }
+        if let Some(budget) = history.plan.budget.filter(|it| it.space == space) {
+            // An instance always has one permit, whatever its share.
+            let counts = |it: &&&Load| beside(it, running) > 1 && has_agreed_share(it, timeline);
+            if running.iter().filter(counts).count() > most_for(budget.loads, load, timeline) {
+                broken.push((Rule::OverBudget, load));
+            }
+        }
+    }
+    broken
+}
+
+/// The fleet may pass its budget by a fifth; other tests check for how long. Without Redis's list of shares
+/// each instance goes by its last one, and those are from different moments. The history does not say which
+/// server has the list, so a fault of any counts.
+fn most_for(budget: usize, load: &Load, timeline: &Timeline<'_>) -> usize {
+    let has_list = !timeline.had_server_fault(lately(load, timeline));
+    budget + budget / if has_list { 5 } else { 2 }
+}
+
+/// How many of the loads are of the same instance as this one.
+fn beside(load: &Load, running: &[&Load]) -> usize {
+    running.iter().filter(|other| other.instance == load.instance).count()
+}
+
+/// An instance takes a share of its own choosing while it alone is cut off, or if it started in an outage.
+fn has_agreed_share(load: &Load, timeline: &Timeline<'_>) -> bool {
+    let started = timeline.started(load.instance);
+    !timeline.faults_of(load.instance, lately(load, timeline)).any(|fault| match fault.target {
+        Target::Server(_) => (fault.span.start..=fault.span.end).contains(&started),
+        _ => fault.kind.obstructs(),
+    })
+}
+
+/// The time in which a fault can have ended, and still be felt at the load's start.
+fn lately(load: &Load, timeline: &Timeline<'_>) -> Span {
+    Span { start: load.span.start - timeline.aftermath(), end: load.span.start }
+}
