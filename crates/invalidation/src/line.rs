@@ -138,6 +138,11 @@ impl Line {
         self.text.splitn(3, ' ').nth(2).and_then(Event::parse).unwrap_or(Event::Doubt)
     }
 
+    /// The line that it puts back, if it is an `again` line. This is quick for any other.
+    pub fn repeated(&self) -> Option<Self> {
+        (self.text.split(' ').nth(2) == Some("again")).then(|| self.original().0)
+    }
+
     /// The line itself and its event, or for one that puts another back, that other's.
     pub fn original(&self) -> (Self, Event) {
         let mut line = self.clone();

@@ -6,6 +6,7 @@
 //! line is always noticed. So is a chain that the log has abandoned, as after a failover.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use crate::Line;
 
@@ -57,6 +58,8 @@ pub struct Position {
     /// The lines beyond `applied`, by the number of the line before each.
     ahead: BTreeMap<u64, u64>,
     lost: BTreeSet<u64>,
+    /// The latest `again` line among `lines` for each line that has any, by their numbers.
+    repeats: BTreeMap<u64, u64>,
     /// The log has gone back, and has yet to be told. True if it went back before `kept_from`.
     rollback: Option<bool>,
 }
@@ -109,7 +112,9 @@ impl Position {
         let earlier_birth = std::mem::replace(&mut self.birth, page.birth);
         let shared = page.previous.max(page.swept);
         let has_gap = if earlier_birth != page.birth {
-            self.lost.extend(self.lines.keys().filter(|_| earlier_birth != 0));
+            if earlier_birth != 0 {
+                self.note_lost(..);
+            }
             self.rollback = (earlier_birth != 0).then_some(false);
             self.go_back_to(page.swept);
             true
@@ -164,12 +169,28 @@ impl Position {
     /// The log no longer has the line `from`, and its own chain goes through `shared`. Says whether
     /// that leaves a gap.
     fn leave_abandoned_chain(&mut self, from: u64, shared: u64) -> bool {
-        self.lost.extend(self.lines.range(shared + 1..=from).map(|(number, _)| number));
+        self.note_lost(shared + 1..=from);
         self.rollback = Some(shared < self.kept_from || self.rollback == Some(true));
         // A new server whose clock is far behind has given out numbers below this position.
         let is_unknown = shared > self.kept_from && !self.lines.contains_key(&shared);
         self.go_back_to(if is_unknown { self.kept_from } else { shared.max(self.kept_from) });
         is_unknown
+    }
+
+    /// The log lacks the lines in this range.
+    ///
+    /// Putting a line back adds an `again` line. If those were all put back too, each further loss would
+    /// double the log. So one is left out if it has a later one, or if its own line is to be put back.
+    fn note_lost(&mut self, range: impl RangeBounds<u64>) {
+        for (number, line) in self.lines.range(range) {
+            let is_needless = line.repeated().is_some_and(|earlier| {
+                self.lost.contains(&earlier.number())
+                    || self.repeats.get(&earlier.number()) != Some(number)
+            });
+            if !is_needless {
+                self.lost.insert(*number);
+            }
+        }
     }
 
     fn go_back_to(&mut self, number: u64) {
@@ -180,7 +201,7 @@ impl Position {
     fn advance(&mut self) {
         while let Some(next) = self.ahead.remove(&self.applied) {
             // A line between two neighbours is one that the log has lost.
-            self.lost.extend(self.lines.range(self.applied + 1..next).map(|(number, _)| number));
+            self.note_lost(self.applied + 1..next);
             self.applied = next;
         }
         while self.ahead.first_key_value().is_some_and(|(previous, _)| *previous < self.applied) {
@@ -194,14 +215,15 @@ impl Position {
         }
         self.bytes += line.text().len() + OVERHEAD;
         self.lines.insert(line.number(), line.clone());
-        while self.bytes > MOST_BYTES {
-            self.drop_oldest();
-        }
-        if line.text().contains(" again ") {
-            let (earlier, _) = line.original();
+        if let Some(earlier) = line.repeated() {
+            let latest = self.repeats.entry(earlier.number()).or_default();
+            *latest = line.number().max(*latest);
             news.extend(
                 Some(earlier).filter(|earlier| !self.lines.contains_key(&earlier.number())),
             );
+        }
+        while self.bytes > MOST_BYTES {
+            self.drop_oldest();
         }
         news.push(line);
     }
@@ -211,6 +233,11 @@ impl Position {
             self.bytes -= line.text().len() + OVERHEAD;
             self.kept_from = self.kept_from.max(number);
             self.lost.remove(&number);
+            if let Some(earlier) = line.repeated()
+                && self.repeats.get(&earlier.number()) == Some(&number)
+            {
+                self.repeats.remove(&earlier.number());
+            }
             while self.ahead.first_key_value().is_some_and(|(_, next)| *next <= number) {
                 self.ahead.pop_first();
             }

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use seawall::{Client, Delivery};
 use seawall_checker::plan::NAMESPACE;
 use seawall_l2_redis::KeyNames;
+use seawall_sim::redis::Reply;
 use seawall_sim::{LinkFault, Simulation, Topology};
 use seawall_tests::{Origin, small_or_full};
 use tokio::task::JoinSet;
@@ -305,6 +306,28 @@ fn a_new_instance_serves_no_cleared_entry_of_another_shard_when_a_record_comes_b
             };
             let old = join_all((0..1000).map(read)).await.into_iter().flatten().count();
             assert_eq!(old, 0, "back at the start: {is_back_at_start}");
+        });
+    }
+}
+
+#[test]
+fn a_server_that_keeps_losing_its_data_does_not_multiply_the_log() {
+    for (pause, is_emptied) in [(3, false), (8, false), (8, true)] {
+        Simulation::run(1, Topology::Single, async |sim| {
+            let (origin, shard) = (Origin::with_rows(0..20), &sim.shards()[0]);
+            let fleet = Instance::fleet(sim, &origin, 8).await;
+            fleet[0].loads_in_reading(0..20).await;
+            let saved = shard.snapshot();
+            for id in 0..20 {
+                fleet[0].write(id).await;
+            }
+            for restart in 0..15 {
+                shard.restart(if is_emptied { Default::default() } else { saved.clone() });
+                sleep(secs(pause)).await;
+                let lines = shard.command("ZCARD", &["soak:#log:{soak:#tags}".into()]);
+                assert!(matches!(lines, Reply::Int(1..100)), "restart {restart}: {lines:?}");
+            }
+            assert_eq!(Instance::start(sim, &origin).await.old_answers(0..20).await, 0);
         });
     }
 }

@@ -13,7 +13,11 @@ end
 if (#missing > 0 or has_lost_more) and not is_recovering() then recover() end
 -- No instance can say what was lost until it has put all back, which takes long in a large fleet.
 if state.unwitnessed > 0 then set('recovery_ends', math.max(state.recovery_ends, now + RECOVERY_MS / 2)) end
-for _, line in ipairs(missing) do append('0 again ' .. line) end
+for _, line in ipairs(missing) do
+  local kind = line:match('^%d+ %x+ (%S+)')
+  if kind == 'again' then line = line:match(' again (.*)') end
+  if kind ~= 'tick' and kind ~= 'left' then append('0 again ' .. line) end
+end
 
 -- A watermark below this now shows that its server has lost more than the log can make up for.
 set('swept', math.max(state.swept, kept_from))

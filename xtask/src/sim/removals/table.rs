@@ -215,6 +215,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: Some("a_record_comes_back_old"),
     },
     Removal {
+        name: "Leaving out the earlier repeats of a line that is put back",
+        file: "crates/invalidation/src/position.rs",
+        old: "if !is_needless {",
+        new: "if !is_needless || true {",
+        scenario: Some("does_not_multiply_the_log"),
+    },
+    Removal {
         name: "Voiding a server whose loss nobody saw",
         file: "crates/l2-redis/src/scripts/log.lua",
         old: "set('voids', '0-16383:' .. text(state.unwitnessed))",
