@@ -67,10 +67,12 @@ impl OriginGuardBuilder {
     /// | When | What happens |
     /// |---|---|
     /// | An instance starts, or its traffic rises | It has its share after one round trip. The fleet may pass the budget by a fifth until the others have made room, which takes a second and one load's time |
+    /// | An instance's share falls | It goes by the old one until Redis's answer arrives, so a slow link adds to that fifth |
     /// | An instance is idle | It holds nothing |
     /// | An instance shuts down | Its share is free at once, but for the loads that it is running. Its queued reads finish, one load at a time |
     /// | An instance crashes | After 1.5 s it holds only what it was using, and after 4 s nothing |
-    /// | Redis is away | The instances that were serving reads divide the budget, with more for the busy ones. One that starts meanwhile takes a quarter of it |
+    /// | Redis is away | The instances that were serving reads divide the budget, with more for the busy ones. One that starts meanwhile takes a quarter of it. Each goes by its own last answer, so the shares can add up to more, also for 2.5 s after Redis has lost its data |
+    /// | One instance is cut off | It keeps such a share, and after 4 s the others have the whole budget too |
     pub fn fleet_concurrent_loads(mut self, loads: usize) -> Self {
         self.limits.fleet_concurrent_loads = Some(loads);
         self

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Rule;
 use super::timeline::Timeline;
-use crate::history::{History, Load, Target};
+use crate::history::{FaultKind, History, Load, Target};
 use crate::plan::Space;
 use crate::time::Span;
 
@@ -44,11 +44,12 @@ fn beside(load: &Load, running: &[&Load]) -> usize {
 }
 
 /// An instance takes a share of its own choosing while it alone is cut off, or if it started in an outage.
+/// On a slow link it keeps its old share for a while after Redis has given that to another.
 fn has_agreed_share(load: &Load, timeline: &Timeline<'_>) -> bool {
     let started = timeline.started(load.instance);
     !timeline.faults_of(load.instance, lately(load, timeline)).any(|fault| match fault.target {
         Target::Server(_) => (fault.span.start..=fault.span.end).contains(&started),
-        _ => fault.kind.obstructs(),
+        _ => fault.kind != FaultKind::SilentSubscription,
     })
 }
 

@@ -168,6 +168,18 @@ fn a_restart_from_disk_undoes_a_write_only_for_those_who_missed_it_until_it_is_p
 }
 
 #[test]
+fn an_instance_that_is_still_on_a_replaced_primary_misses_writes_until_it_has_moved() {
+    let story = Story::invalidated(PLAIN).marked(Source::L2, false);
+    let moved =
+        |story: Story, instance, at| story.reports(instance, at..END, |it| it.primaries = 0b10);
+    let late = moved(moved(story.clone(), WRITER, 500), READER, 2000);
+    assert_eq!(late.read(READER, 1900), Ok(Some(LostWrite)));
+    assert_eq!(late.read(READER, 3500), Err(Rule::NotFresh));
+    let in_time = moved(moved(story, WRITER, 500), READER, 900);
+    assert_eq!(in_time.read(READER, 1900), Err(Rule::NotFresh));
+}
+
+#[test]
 fn a_loss_does_not_excuse_a_write_from_long_before() {
     let row = Row { key: KEY, version: 1, maker: READER, made: at(30_000) };
     let story = Story::invalidated(PLAIN).answering(Answer::Row(row)).instance(7, 2000);
@@ -310,7 +322,7 @@ fn the_instances_that_reach_redis_pass_their_budget_by_a_fifth_and_in_an_outage_
     assert_eq!(over.broken_rules(), [Rule::OverBudget]);
     let with = |kind, target| over.clone().fault(kind, target, 8000..END).broken_rules();
     assert_eq!(with(FaultKind::Cut, Target::Links(WRITER)), []);
-    assert_eq!(with(FaultKind::Latency, Target::Links(WRITER)), [Rule::OverBudget]);
+    assert_eq!(with(FaultKind::SilentSubscription, Target::Links(WRITER)), [Rule::OverBudget]);
     let outage = over.fault(FaultKind::Kill, Target::Server(0), 8000..END);
     assert_eq!(outage.broken_rules(), []);
     assert_eq!(outage.load(WRITER, 9060..9200, false).broken_rules(), [Rule::OverBudget]);

@@ -146,6 +146,7 @@ impl<'h> Timeline<'h> {
                 || lives
                     && self.faults_of(instance, heard).all(|fault| fault.kind == FaultKind::Latency)
                     && self.around(instance, heard).iter().all(|it| it.subscribed && it.has_log)
+                    && !self.were_apart(instance, write.instance, heard)
         };
         if binding == Time::NEVER || has_heard(reader) {
             return binding;
@@ -162,6 +163,15 @@ impl<'h> Timeline<'h> {
             if is_unchecked { put_back.max(rejoined(reader)) } else { put_back }
         };
         losses.map(restored).fold(binding, Time::max)
+    }
+
+    /// Whether two instances named different primaries all that time. A replaced one may go on running.
+    fn were_apart(&self, one: Instance, other: Instance, span: Span) -> bool {
+        let differ = |a: &Pulse, b: &Pulse| b.primaries != 0 && a.primaries != b.primaries;
+        let (ones, others) = (self.around(one, span), self.around(other, span));
+        !ones.is_empty()
+            && !others.is_empty()
+            && ones.iter().all(|a| others.iter().all(|b| differ(a, b)))
     }
 
     /// Whether the log may have failed to answer the instance, or was recovering.
