@@ -36,6 +36,11 @@ pub fn topology(seed: u64) -> Topology {
     if seed % 2 == 1 { Topology::Single } else { Topology::Shards(3) }
 }
 
+/// Whether the run of this seed has floods of writes and bursts of reads.
+pub fn has_surges(seed: u64) -> bool {
+    matches!(Workload::of(seed), Workload::Surges { .. })
+}
+
 /// As [`run`], in a simulation that the caller can look into.
 pub async fn run_in(
     simulation: &Simulation,
