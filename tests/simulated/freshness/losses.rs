@@ -331,3 +331,26 @@ fn a_server_that_keeps_losing_its_data_does_not_multiply_the_log() {
         });
     }
 }
+
+#[test]
+fn the_sweep_does_not_leave_a_lost_delete_to_a_later_invalidate_if() {
+    Simulation::run(1, Topology::Shards(3), async |sim| {
+        let origin = Origin::with_rows(0..30);
+        let shard = &sim.shards()[(shard_of_log(sim).number() + 1) % 3];
+        let writer = Instance::start(sim, &origin).await;
+        writer.loads_in_reading(0..30).await;
+        sleep(secs(15)).await;
+        let saved = shard.snapshot();
+        join_all((0..30).map(|id| writer.write(id))).await;
+        writer.loads_in_reading(0..30).await;
+        sleep(secs(8)).await;
+        for id in 0..30 {
+            writer.rows.invalidate_if(&id, |_| true).await.unwrap();
+        }
+        shard.restart(saved);
+
+        // The log has forgotten the writes' lines, and still has the later ones.
+        sleep(secs(26)).await;
+        assert_eq!(Instance::start(sim, &origin).await.old_answers(0..30).await, 0);
+    });
+}

@@ -17,6 +17,15 @@ const BYTES_PER_BYTE: u64 = 256;
 /// With the seed and the input, if `parse` panics or allocates out of proportion to the input. Also
 /// if it refuses a sample, or accepts all or none of the mutations.
 pub fn run(samples: &[impl AsRef<[u8]>], parse: impl Fn(&[u8]) -> bool) {
+    run_allowing(BYTES_PER_BYTE, samples, parse);
+}
+
+/// As [`run`], for a parser that may allocate so many bytes for each byte of its input.
+pub fn run_allowing(
+    bytes_per_byte: u64,
+    samples: &[impl AsRef<[u8]>],
+    parse: impl Fn(&[u8]) -> bool,
+) {
     let samples: Vec<&[u8]> = samples.iter().map(|sample| sample.as_ref()).collect();
     for sample in &samples {
         assert!(parse(sample), "the sample b\"{}\" does not parse", sample.escape_ascii());
@@ -30,7 +39,7 @@ pub fn run(samples: &[impl AsRef<[u8]>], parse: impl Fn(&[u8]) -> bool) {
         for _ in 0..rng.u8(1..=4) {
             mutate(&mut input, &samples, &mut rng);
         }
-        match check(&input, &parse) {
+        match check(&input, BYTES + bytes_per_byte * input.len() as u64, &parse) {
             Ok(true) => accepted += u64::from(!samples.contains(&input.as_slice())),
             Ok(false) => refused += 1,
             Err(fault) => panic!("seed {seed}: {fault} for b\"{}\"", input.escape_ascii()),
@@ -39,13 +48,13 @@ pub fn run(samples: &[impl AsRef<[u8]>], parse: impl Fn(&[u8]) -> bool) {
     assert!(accepted > 0 && refused > 0, "{accepted} mutations parse, and {refused} do not");
 }
 
-fn check(input: &[u8], parse: impl Fn(&[u8]) -> bool) -> Result<bool, String> {
+fn check(input: &[u8], most_bytes: u64, parse: impl Fn(&[u8]) -> bool) -> Result<bool, String> {
     let mut parsed = None;
     let attempt = || parsed = catch_unwind(AssertUnwindSafe(|| parse(input))).ok();
     let bytes = allocation_counter::measure(attempt).bytes_max;
     match parsed {
         None => Err("the parser panics".into()),
-        Some(parsed) if bytes <= BYTES + BYTES_PER_BYTE * input.len() as u64 => Ok(parsed),
+        Some(parsed) if bytes <= most_bytes => Ok(parsed),
         Some(_) => Err(format!("the parser allocates {bytes} bytes")),
     }
 }

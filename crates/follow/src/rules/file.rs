@@ -224,7 +224,10 @@ mod tests {
         let sample = format!(
             "late_after = '5s'\n{USERS}tags = ['a-{{id}}']\nlowercase = true\nwatch = ['b']"
         );
-        seawall_fuzz::run(&[sample], |text| parse(&String::from_utf8_lossy(text)).is_ok());
+        // The crate `toml` takes over a kilobyte for each table, which two bytes can open.
+        seawall_fuzz::run_allowing(1024, &[sample], |text| {
+            parse(&String::from_utf8_lossy(text)).is_ok()
+        });
     }
 
     #[test]

@@ -209,11 +209,11 @@ impl Sweeper {
         mut keys: BTreeMap<Arc<str>, u64>,
     ) -> Result<Vec<Arc<str>>, Fault> {
         let (log, record) = (self.steps.log(), self.steps.registry().record(keyspace));
-        // A key that has a later line is dealt with then.
+        // A key whose entry a later line voids for every instance is dealt with then.
         keys.retain(|key, number| {
             log.mirror()
                 .unswept_change(record.name_of(key.as_bytes()))
-                .is_none_or(|it| it <= *number)
+                .is_none_or(|later| later <= log.mirroring.last_voiding_discard().max(*number))
         });
         let names = Vec::from_iter(keys.keys().cloned());
         if !names.is_empty() && record.for_write(l2).await?.filter {

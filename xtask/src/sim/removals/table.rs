@@ -187,6 +187,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: Some("a_writer_who_has_left"),
     },
     Removal {
+        name: "Sweeping a key although it was discarded later",
+        file: "crates/seawall/src/write/sweep.rs",
+        old: "last_voiding_discard().max(*number)",
+        new: "last_voiding_discard().min(*number)",
+        scenario: Some("to_a_later_invalidate_if"),
+    },
+    Removal {
         name: "Putting lost lines back",
         file: "crates/l2-redis/src/scripts/log_restore.lua",
         old: "for i = OWN_ARGUMENTS + 2, #ARGV do",
