@@ -1,5 +1,7 @@
 //! A response as the cache holds it.
 
+use std::collections::LinkedList;
+
 use bytes::Bytes;
 use http::header::{AGE, CONNECTION, CONTENT_LENGTH, DATE, ETAG, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -21,7 +23,8 @@ pub struct Page {
 struct StoredPage {
     format: u8,
     status: u16,
-    headers: Vec<(String, Bytes)>,
+    /// For a `Vec`, a damaged length would reserve a megabyte.
+    headers: LinkedList<(String, Bytes)>,
     body: Bytes,
 }
 
