@@ -168,3 +168,23 @@ fn a_batch_that_has_to_queue_stays_one_batch() {
         assert_eq!(origin.batch_sizes(), [100; 3]);
     });
 }
+
+#[test]
+fn a_value_whose_tag_is_open_costs_the_fleet_the_time_of_two_loads() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, mut fleet) = (Origin::with_rows([0]), Vec::new());
+        origin.set_latency(LOAD);
+        for _ in 0..20 {
+            let rows = rows(&sim.client().await, "row", &origin);
+            fleet.push(rows.tags(|_, _| vec!["hot".into()]).build().unwrap());
+        }
+        let mut changes = sim.client().await.changes();
+        changes.tag("hot");
+        let _open = changes.begin().await.unwrap();
+        sleep(secs(2)).await;
+
+        let began = Instant::now();
+        join_all(fleet.iter().map(|rows| version(rows, 0))).await;
+        assert!(began.elapsed() < 3 * LOAD, "{:?}", began.elapsed());
+    });
+}

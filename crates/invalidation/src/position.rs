@@ -20,8 +20,12 @@ const BYTES_PER_RESTORE: usize = 256 << 10;
 pub struct Page {
     /// Another birth means that the log was lost.
     pub birth: u64,
+    /// Another epoch means that it may have lost lines.
+    pub epoch: u64,
     /// It has forgotten its lines up to this number.
     pub swept: u64,
+    /// No line before this number has been put back. `None` if it has no such line at all.
+    pub restored_from: Option<u64>,
     /// Its last line at or before the number that was asked for, or zero.
     pub previous: u64,
     /// The first of the lines after it.
@@ -50,6 +54,7 @@ pub struct Restore {
 #[derive(Default)]
 pub struct Position {
     birth: u64,
+    epoch: u64,
     applied: u64,
     /// The number after which `lines` has all that was heard.
     kept_from: u64,
@@ -110,6 +115,7 @@ impl Position {
     /// Takes the log's answer to asking for the lines after `from`, which was the position then.
     pub fn pulled(&mut self, from: u64, page: Page) -> Pulled {
         let earlier_birth = std::mem::replace(&mut self.birth, page.birth);
+        let is_new_epoch = std::mem::replace(&mut self.epoch, page.epoch) != page.epoch;
         let shared = page.previous.max(page.swept);
         let has_gap = if earlier_birth != page.birth {
             if earlier_birth != 0 {
@@ -125,6 +131,9 @@ impl Position {
         } else {
             shared != from && self.leave_abandoned_chain(from, shared)
         };
+        if let Some(restored_from) = page.restored_from.filter(|_| is_new_epoch) {
+            self.compare_again_from(restored_from, page.swept);
+        }
         // A log that has gone back far is followed from the oldest line that can be put back.
         let follows = shared.max(self.kept_from.min(from));
         let news = self.take(follows, page.lines);
@@ -175,6 +184,16 @@ impl Position {
         let is_unknown = shared > self.kept_from && !self.lines.contains_key(&shared);
         self.go_back_to(if is_unknown { self.kept_from } else { shared.max(self.kept_from) });
         is_unknown
+    }
+
+    /// Goes back to before the lines that others have put back. That the log has one of those says nothing
+    /// of the lines before it: whoever put it back may have missed some, or have heard others.
+    fn compare_again_from(&mut self, restored_from: u64, swept: u64) {
+        let before = self.lines.range(..restored_from).next_back().map_or(0, |(number, _)| *number);
+        let before = before.max(self.kept_from).max(swept);
+        if before < self.applied {
+            self.go_back_to(before);
+        }
     }
 
     /// The log lacks the lines in this range.

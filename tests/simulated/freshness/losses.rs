@@ -354,3 +354,27 @@ fn the_sweep_does_not_leave_a_lost_delete_to_a_later_invalidate_if() {
         assert_eq!(Instance::start(sim, &origin).await.old_answers(0..30).await, 0);
     });
 }
+
+#[test]
+fn a_lost_line_is_put_back_although_another_instance_has_put_back_a_later_one() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, shard) = (Origin::with_rows(0..2), &sim.shards()[0]);
+        let fleet = Instance::fleet(sim, &origin, 2).await;
+        let (hearing, deaf) = (&fleet[0], &fleet[1]);
+        hearing.loads_in_reading(0..2).await;
+        sleep(millis(5500)).await;
+        let saved = shard.snapshot();
+        deaf.link.inject(LinkFault::SilentSubscription);
+        hearing.write(0).await;
+        deaf.write(1).await;
+        sleep(millis(5)).await;
+
+        // The one that knows only the second line is the first to reach the new server.
+        hearing.link.inject(LinkFault::Cut);
+        shard.restart(saved);
+        sleep(millis(1200)).await;
+        hearing.link.mend();
+        sleep(secs(4)).await;
+        assert_eq!(Instance::start(sim, &origin).await.old_answers(0..2).await, 0);
+    });
+}

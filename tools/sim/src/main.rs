@@ -48,9 +48,6 @@ struct Arguments {
     /// Leave out the seeds with surges, which take twice as long for each operation
     #[arg(long, conflicts_with = "seed")]
     without_surges: bool,
-    /// Leave out the seeds with a short log, which are a little slower too
-    #[arg(long, conflicts_with = "seed")]
-    without_short_log: bool,
     /// Start no further seed after this long, such as 30s or 10m
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
@@ -96,11 +93,7 @@ fn run_many(arguments: &Arguments) -> Result<()> {
     let most = seeds.unwrap_or(if duration.is_some() { u64::MAX } else { CI_SEEDS });
     let (began, mut last) = (Instant::now(), from);
     let (mut operations, mut keys, mut faults, mut linearizable) = (0, 0, 0, 0);
-    let is_wanted = |seed: &u64| {
-        let is_left_out = arguments.without_surges && random::has_surges(*seed)
-            || arguments.without_short_log && random::has_short_log(*seed);
-        !is_left_out
-    };
+    let is_wanted = |seed: &u64| !(arguments.without_surges && random::has_surges(*seed));
     for seed in (from..=from.saturating_add(most - 1)).filter(is_wanted) {
         let (history, accepted) = run(seed, arguments.registers, false)
             .inspect_err(|_| println!("Found after {:.1} s of processor time", processor_time()))?;

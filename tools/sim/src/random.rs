@@ -41,11 +41,6 @@ pub fn has_surges(seed: u64) -> bool {
     matches!(Workload::of(seed), Workload::Surges { .. })
 }
 
-/// Whether the run of this seed sweeps its log early, and keeps short lists of changes.
-pub fn has_short_log(seed: u64) -> bool {
-    Workload::of(seed).sweep_after().is_some()
-}
-
 /// As [`run`], in a simulation that the caller can look into.
 pub async fn run_in(
     simulation: &Simulation,

@@ -12,7 +12,12 @@ fn numbers(lines: &[Line]) -> Vec<u64> {
 }
 
 fn page(swept: u64, previous: u64, after: &[u64]) -> Page {
-    Page { birth: BIRTH, swept, previous, lines: lines(after) }
+    Page { birth: BIRTH, epoch: 1, swept, restored_from: None, previous, lines: lines(after) }
+}
+
+/// A page of a log that has changed its server, and has had lines put back since.
+fn page_after_loss(restored_from: u64, previous: u64, after: &[u64]) -> Page {
+    Page { epoch: 2, restored_from: Some(restored_from), ..page(0, previous, after) }
 }
 
 /// One that has followed the log through the lines 10, 20 and 30.
@@ -86,4 +91,21 @@ fn a_line_that_is_put_back_is_news_only_to_those_who_lack_it() {
     let mut position = at_30();
     let again = |number, earlier| Line::new(number, 0, &Event::Again(lines(&[earlier]).remove(0)));
     assert_eq!(numbers(&position.take(30, vec![again(40, 20), again(50, 25)])), [40, 25, 50]);
+}
+
+#[test]
+fn a_lost_line_is_found_although_another_instance_has_put_back_the_next() {
+    let mut position = at_30();
+    assert!(!position.pulled(30, page_after_loss(30, 30, &[90])).has_gap);
+    assert_eq!(position.applied(), 20);
+    assert!(!position.pulled(20, page_after_loss(30, 10, &[30, 90])).has_gap);
+    assert_eq!((position.applied(), lost(&position)), (90, Some((vec![20], false))));
+}
+
+#[test]
+fn a_new_primarys_line_is_found_among_those_put_back_from_the_old_one() {
+    let mut position = at_30();
+    position.pulled(30, page_after_loss(20, 30, &[90]));
+    let pulled = position.pulled(position.applied(), page_after_loss(20, 10, &[20, 25, 30, 90]));
+    assert_eq!((numbers(&pulled.news), position.applied(), lost(&position)), (vec![25], 90, None));
 }

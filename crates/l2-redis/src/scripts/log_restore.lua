@@ -6,8 +6,11 @@ local kept_from, has_lost_more = ARGV[OWN_ARGUMENTS] + 0, ARGV[OWN_ARGUMENTS + 1
 -- that number learn of it from a new line.
 local missing = {}
 for i = OWN_ARGUMENTS + 2, #ARGV do
-  if redis.call('ZADD', LINES, ARGV[i]:match('^%d+'), ARGV[i]) == 1 then
+  local number = ARGV[i]:match('^%d+')
+  if redis.call('ZADD', LINES, number, ARGV[i]) == 1 then
     missing[#missing + 1] = ARGV[i]
+    set('restored_from', math.min(restored_from() or math.huge, number + 0))
+    set('restored_to', math.max(state.restored_to or 0, number + 0))
   end
 end
 if (#missing > 0 or has_lost_more) and not is_recovering() then recover() end

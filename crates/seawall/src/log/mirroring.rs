@@ -30,7 +30,6 @@ pub(crate) struct Mirroring {
     highest: AtomicU64,
     /// The highest up to which it is known to have swept.
     swept: AtomicU64,
-    last_voiding_discard: AtomicU64,
     last_gap: AtomicU64,
     gaps: Count,
     others_changes: Count,
@@ -53,7 +52,6 @@ impl Mirroring {
             applied: 0.into(),
             highest: 0.into(),
             swept: 0.into(),
-            last_voiding_discard: 0.into(),
             gaps: Count::default(),
             others_changes: Count::default(),
         }
@@ -179,16 +177,9 @@ impl Mirroring {
         let state = self.state.lock();
         for line in state.position.lines().filter(|line| line.text().contains(" discard ")) {
             if let (original, Event::Discard(change)) = line.original() {
-                self.last_voiding_discard.fetch_max(original.number(), SeqCst);
                 self.registry.apply(&change, original.number());
             }
         }
-    }
-
-    /// Up to this number, a change in the mirror may be such a line, which voids nothing for an instance
-    /// that starts later.
-    pub(crate) fn last_voiding_discard(&self) -> u64 {
-        self.last_voiding_discard.load(SeqCst)
     }
 
     /// The oldest line of an intent that is open.

@@ -213,33 +213,24 @@ impl Committer {
         new: &NewEntry,
     ) -> LeaseUpdate {
         let (log, mark) = (self.context.writer.log(), leader.mark());
-        // Nobody would be served it. With an open name, it may also hold what was never committed.
         // A `set` that replaces is stored all the same, to leave the later one something to replace.
-        let is_void = || {
-            !log.mirror().key_stands(key.key(), mark)
-                || log.mirror().is_any_open(new.entry.dependencies.names())
-        };
-        if !leader.request.replaces_older && is_void() {
-            return lease.release();
+        if !leader.request.replaces_older {
+            // Nobody would be served it, which the instances that wait for the lease know too.
+            if !log.mirror().key_stands(key.key(), mark) {
+                return lease.release();
+            }
+            // It may hold what was never committed. Those instances do not know its dependencies.
+            if log.mirror().is_any_open(new.entry.dependencies.names()) {
+                return match leader.old_value() {
+                    Some(_) => lease.release(),
+                    None => store_marker(lease, key, mark),
+                };
+            }
         }
         let encoded = match &new.encoded {
             Ok(encoded) => encoded,
             Err(Uncacheable::Unchecked) => return lease.release(),
-            // An entry of no generation is a miss to everyone. It tells the instances that wait for
-            // the lease that its next holder will not store anything either.
-            Err(Uncacheable::Unreadable) => {
-                let (stamp, zero) = (Stamp { generation: 0, ..key.stamp() }, Duration::ZERO);
-                let marker = Body {
-                    stamp,
-                    life: zero,
-                    load_time: zero,
-                    depends: None,
-                    payload: None,
-                    compressed: false,
-                };
-                let terms = StoreTerms { mark, keep: MARKER_LIFE, ..StoreTerms::default() };
-                return lease.store(key.identity(), &marker, terms);
-            }
+            Err(Uncacheable::Unreadable) => return store_marker(lease, key, mark),
             Err(_) => return lease.discard(),
         };
         let (names, has_tags) =
@@ -275,4 +266,23 @@ impl Committer {
             StoreTerms { mark, age: now.since(life.loaded_at), keep, replaces_older },
         )
     }
+}
+
+/// Ends the lease with an entry of no generation, which is a miss to everyone. It tells the instances that
+/// wait for the lease that its next holder is unlikely to store anything either.
+fn store_marker(lease: &Lease, key: &EntryKey, mark: u64) -> LeaseUpdate {
+    let (stamp, zero) = (Stamp { generation: 0, ..key.stamp() }, Duration::ZERO);
+    let marker = Body {
+        stamp,
+        life: zero,
+        load_time: zero,
+        depends: None,
+        payload: None,
+        compressed: false,
+    };
+    lease.store(
+        key.identity(),
+        &marker,
+        StoreTerms { mark, keep: MARKER_LIFE, ..StoreTerms::default() },
+    )
 }

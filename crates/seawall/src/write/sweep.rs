@@ -206,15 +206,9 @@ impl Sweeper {
         &self,
         l2: &L2,
         keyspace: &Arc<str>,
-        mut keys: BTreeMap<Arc<str>, u64>,
+        keys: BTreeMap<Arc<str>, u64>,
     ) -> Result<Vec<Arc<str>>, Fault> {
         let (log, record) = (self.steps.log(), self.steps.registry().record(keyspace));
-        // A key whose entry a later line voids for every instance is dealt with then.
-        keys.retain(|key, number| {
-            log.mirror()
-                .unswept_change(record.name_of(key.as_bytes()))
-                .is_none_or(|later| later <= log.mirroring.last_voiding_discard().max(*number))
-        });
         let names = Vec::from_iter(keys.keys().cloned());
         if !names.is_empty() && record.for_write(l2).await?.filter {
             l2.filters().add(record.names(), &names).await?;

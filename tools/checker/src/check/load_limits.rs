@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use super::Rule;
 use super::timeline::Timeline;
-use crate::history::{FaultKind, History, Load, Target};
+use crate::history::{History, Load};
 use crate::plan::Space;
-use crate::time::Span;
 
 /// Each load that began when a limit had been reached.
 pub(super) fn broken<'h>(history: &'h History, timeline: &Timeline<'h>) -> Vec<(Rule, &'h Load)> {
@@ -34,7 +33,7 @@ pub(super) fn broken<'h>(history: &'h History, timeline: &Timeline<'h>) -> Vec<(
 /// each instance goes by its last one, and those are from different moments. The history does not say which
 /// server has the list, so a fault of any counts.
 fn most_for(budget: usize, load: &Load, timeline: &Timeline<'_>) -> usize {
-    let has_list = !timeline.had_server_fault(lately(load, timeline));
+    let has_list = !timeline.had_server_fault(timeline.lately(load));
     budget + budget / if has_list { 5 } else { 2 }
 }
 
@@ -46,14 +45,5 @@ fn beside(load: &Load, running: &[&Load]) -> usize {
 /// An instance takes a share of its own choosing while it alone is cut off, or if it started in an outage.
 /// On a slow link it keeps its old share for a while after Redis has given that to another.
 fn has_agreed_share(load: &Load, timeline: &Timeline<'_>) -> bool {
-    let started = timeline.started(load.instance);
-    !timeline.faults_of(load.instance, lately(load, timeline)).any(|fault| match fault.target {
-        Target::Server(_) => (fault.span.start..=fault.span.end).contains(&started),
-        _ => fault.kind != FaultKind::SilentSubscription,
-    })
-}
-
-/// The time in which a fault can have ended, and still be felt at the load's start.
-fn lately(load: &Load, timeline: &Timeline<'_>) -> Span {
-    Span { start: load.span.start - timeline.aftermath(), end: load.span.start }
+    !timeline.was_cut_off(load, 0)
 }

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::timeline::Timeline;
-use crate::history::FaultKind::{
-    Crash, Eviction, Failover, Flush, Freeze, Kill, RestartFromDisk, SilentSubscription,
-};
+use super::timeline::{Timeline, is_on};
+use crate::history::FaultKind::{Crash, Eviction, Failover, Flush, Freeze, Kill, RestartFromDisk};
 use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target, Write, WriteCall};
 use crate::plan::Key;
 use crate::time::{Span, Time};
@@ -72,9 +70,9 @@ pub(super) fn unexplained<'h>(
             || may_be_canary(load, &failures)
             || history.plan.is_strict()
                 && (timeline.lacked_log(load.instance, waited_for(load, history))
-                    || was_cut_off(load, key.servers, timeline))
+                    || timeline.was_cut_off(load, key.servers))
             || before().all(|(_, instance)| *instance != load.instance)
-                && was_cut_off(load, key.servers, timeline)
+                && timeline.was_cut_off(load, key.servers)
     };
     let loads = history.loads.iter().flat_map(|load| load.keys.iter().map(move |key| (*key, load)));
     loads
@@ -188,20 +186,4 @@ fn may_be_canary(load: &Load, failures: &[&Load]) -> bool {
             && failed.span.end <= load.span.start
             && load.span.start <= failed.span.end + CANARY_WITHIN
     })
-}
-
-fn was_cut_off(load: &Load, servers: u32, timeline: &Timeline<'_>) -> bool {
-    let lately = Span { start: load.span.start - timeline.aftermath(), end: load.span.start };
-    let started = timeline.started(load.instance);
-    timeline.faults_of(load.instance, lately).any(|fault| match fault.target {
-        // A new client may have asked the faulty server for the way to the others.
-        Target::Server(_) => {
-            is_on(fault, servers) || (fault.span.start..=fault.span.end).contains(&started)
-        }
-        _ => fault.kind != SilentSubscription,
-    })
-}
-
-fn is_on(fault: &Fault, servers: u32) -> bool {
-    matches!(fault.target, Target::Server(number) if servers & 1 << number != 0)
 }

@@ -10,7 +10,7 @@ use seawall::Consistency;
 
 use super::spans::Spans;
 use crate::history::{
-    Fault, FaultKind, History, Instance, Life, Outcome, Pulse, Role, Row, Target, Write,
+    Fault, FaultKind, History, Instance, Life, Load, Outcome, Pulse, Role, Row, Target, Write,
 };
 use crate::time::{Span, Time};
 
@@ -269,6 +269,23 @@ impl<'h> Timeline<'h> {
         ATTACHED_WITHIN + self.history.plan.command_timeout * 2
     }
 
+    /// The time in which a fault can have ended, and still be felt at the load's start.
+    pub(super) fn lately(&self, load: &Load) -> Span {
+        Span { start: load.span.start - self.aftermath(), end: load.span.start }
+    }
+
+    /// Whether the load's instance has lately had a fault of its own links, or of one of these servers,
+    /// which are given as bits. A new client may also have asked a faulty server for the way to the others.
+    pub(super) fn was_cut_off(&self, load: &Load, servers: u32) -> bool {
+        let started = self.started(load.instance);
+        self.faults_of(load.instance, self.lately(load)).any(|fault| match fault.target {
+            Target::Server(_) => {
+                is_on(fault, servers) || (fault.span.start..=fault.span.end).contains(&started)
+            }
+            _ => fault.kind != FaultKind::SilentSubscription,
+        })
+    }
+
     /// Whether no fault at all could be felt in the span.
     pub(super) fn was_calm(&self, span: Span) -> bool {
         !self.faults.any_overlaps(Span { start: span.start - self.aftermath(), end: span.end })
@@ -320,4 +337,9 @@ impl<'h> Timeline<'h> {
         let last = pulses.partition_point(|pulse| pulse.at <= span.end) + 1;
         &pulses[first..last.min(pulses.len())]
     }
+}
+
+/// Whether it is a fault of one of these servers, which are given as bits.
+pub(super) fn is_on(fault: &Fault, servers: u32) -> bool {
+    matches!(fault.target, Target::Server(number) if servers & 1 << number != 0)
 }

@@ -187,11 +187,18 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: Some("a_writer_who_has_left"),
     },
     Removal {
-        name: "Sweeping a key although it was discarded later",
-        file: "crates/seawall/src/write/sweep.rs",
-        old: "last_voiding_discard().max(*number)",
-        new: "last_voiding_discard().min(*number)",
-        scenario: Some("to_a_later_invalidate_if"),
+        name: "Comparing the lines before those that another instance has put back",
+        file: "crates/invalidation/src/position.rs",
+        old: "if before < self.applied {",
+        new: "if before < self.applied && false {",
+        scenario: Some("has_put_back_a_later_one"),
+    },
+    Removal {
+        name: "Telling those who wait for a lease that a dependency is open",
+        file: "crates/seawall/src/read/commit.rs",
+        old: "None => store_marker(lease, key, mark),",
+        new: "None => lease.release(),",
+        scenario: Some("whose_tag_is_open"),
     },
     Removal {
         name: "Putting lost lines back",
