@@ -1,20 +1,17 @@
-//! How far an instance has followed the log, and the lines that it could put back.
+//! How far an instance has followed the log.
 //!
 //! Lines reach an instance in three ways: in batches from its subscription, in pages that it asks for,
 //! and as the replies to its own writes. Each comes with the number of the line before it. A line is
 //! applied as soon as it arrives, but the position moves only along an unbroken chain, so a missing
 //! line is always noticed. So is a chain that the log has abandoned, as after a failover.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeBounds;
+mod kept;
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use self::kept::KeptLines;
 use crate::Line;
-
-/// Past this the oldest lines are dropped, and a failover that loses those voids their whole server.
-const MOST_BYTES: usize = 128 << 20;
-/// What the tables take for a line, besides its text.
-const OVERHEAD: usize = 96;
-const BYTES_PER_RESTORE: usize = 256 << 10;
 
 /// What the log says when it is asked for the lines after a number.
 pub struct Page {
@@ -24,8 +21,8 @@ pub struct Page {
     pub epoch: u64,
     /// It has forgotten its lines up to this number.
     pub swept: u64,
-    /// No line before this number has been put back. `None` if it has no such line at all.
-    pub restored_from: Option<u64>,
+    /// No line outside this range has been put back.
+    pub restored: Option<RangeInclusive<u64>>,
     /// Its last line at or before the number that was asked for, or zero.
     pub previous: u64,
     /// The first of the lines after it.
@@ -56,16 +53,12 @@ pub struct Position {
     birth: u64,
     epoch: u64,
     applied: u64,
-    /// The number after which `lines` has all that was heard.
-    kept_from: u64,
-    lines: BTreeMap<u64, Line>,
-    bytes: usize,
+    kept: KeptLines,
     /// The lines beyond `applied`, by the number of the line before each.
     ahead: BTreeMap<u64, u64>,
-    lost: BTreeSet<u64>,
-    /// The latest `again` line among `lines` for each line that has any, by their numbers.
-    repeats: BTreeMap<u64, u64>,
-    /// The log has gone back, and has yet to be told. True if it went back before `kept_from`.
+    /// In this epoch the log has yet to show a line that both have, and that nobody has put back.
+    seeks_common_line: bool,
+    /// The log has gone back, and has yet to be told. True if it went back before the kept lines.
     rollback: Option<bool>,
 }
 
@@ -82,33 +75,27 @@ impl Position {
 
     /// Lines up to this number are no longer kept.
     pub fn kept_from(&self) -> u64 {
-        self.kept_from
+        self.kept.starts_after()
     }
 
     /// The oldest line that is.
     pub fn first_kept(&self) -> Option<u64> {
-        self.lines.keys().next().copied()
+        self.lines().next().map(Line::number)
     }
 
     /// The lines that are kept, oldest first.
     pub fn lines(&self) -> impl ExactSizeIterator<Item = &Line> {
-        self.lines.values()
+        self.kept.iter()
     }
 
     /// Takes lines that follow each other and the line `previous`. Returns those that are new, each
     /// after the line that it puts back, if that is new too.
-    pub fn take(&mut self, mut previous: u64, lines: Vec<Line>) -> Vec<Line> {
-        let mut news = Vec::new();
-        for line in lines {
-            if line.number() > self.applied {
-                self.ahead.insert(previous, line.number());
-            }
-            previous = previous.max(line.number());
-            if line.number() > self.kept_from.min(self.applied) {
-                self.keep(line, &mut news);
-            }
-        }
-        self.advance();
+    pub fn take(&mut self, previous: u64, lines: Vec<Line>) -> Vec<Line> {
+        // A new line that the chain has passed is a late one from a server that was replaced.
+        let is_passed = |number: &u64| *number <= self.applied && !self.kept.has_heard(*number);
+        let passed = Vec::from_iter(lines.iter().map(Line::number).filter(is_passed));
+        let news = self.follow(previous, lines);
+        passed.into_iter().for_each(|number| self.kept.note_lost(number..=number));
         news
     }
 
@@ -119,7 +106,7 @@ impl Position {
         let shared = page.previous.max(page.swept);
         let has_gap = if earlier_birth != page.birth {
             if earlier_birth != 0 {
-                self.note_lost(..);
+                self.kept.note_lost(..);
             }
             self.rollback = (earlier_birth != 0).then_some(false);
             self.go_back_to(page.swept);
@@ -131,27 +118,22 @@ impl Position {
         } else {
             shared != from && self.leave_abandoned_chain(from, shared)
         };
-        if let Some(restored_from) = page.restored_from.filter(|_| is_new_epoch) {
-            self.compare_again_from(restored_from, page.swept);
-        }
+        self.seeks_common_line =
+            (self.seeks_common_line || is_new_epoch) && self.go_back_before_restored(&page);
         // A log that has gone back far is followed from the oldest line that can be put back.
-        let follows = shared.max(self.kept_from.min(from));
-        let news = self.take(follows, page.lines);
+        let follows = shared.max(self.kept_from().min(from));
+        let news = self.follow(follows, page.lines);
+        if is_new_epoch {
+            self.kept.note_new_epoch();
+        }
         self.forget_up_to(page.swept.min(self.applied));
         Pulled { news, has_gap }
     }
 
     /// What to put back next, if anything.
     pub fn to_restore(&self) -> Option<Restore> {
-        let mut bytes = 0;
-        let fits = |line: &&Line| {
-            let has_room = bytes < BYTES_PER_RESTORE;
-            bytes += line.text().len() + OVERHEAD;
-            has_room
-        };
-        let lost = self.lost.iter().filter_map(|number| self.lines.get(number));
-        let lines = Vec::from_iter(lost.take_while(fits).cloned());
-        let (kept_from, has_lost_more) = (self.kept_from, self.rollback == Some(true));
+        let (lines, kept_from) = (self.kept.oldest_lost(), self.kept_from());
+        let has_lost_more = self.rollback == Some(true);
         (self.rollback.is_some() || !lines.is_empty()).then_some(Restore {
             lines,
             kept_from,
@@ -159,57 +141,58 @@ impl Position {
         })
     }
 
-    /// The log has taken it.
-    pub fn restored(&mut self, restore: &Restore) {
+    /// The log has taken it, and now ends with the line `latest`.
+    pub fn restored(&mut self, restore: &Restore, latest: u64) {
         self.rollback = None;
-        restore.lines.iter().for_each(|line| _ = self.lost.remove(&line.number()));
+        self.kept.restored(&restore.lines, latest);
     }
 
     /// The log has swept its lines up to this number.
     pub fn forget_up_to(&mut self, swept: u64) {
-        // A line that is yet to be put back has not been swept.
-        let swept = self.lost.first().map_or(swept, |lost| swept.min(lost - 1));
-        self.kept_from = self.kept_from.max(swept);
-        while self.first_kept().is_some_and(|first| first <= self.kept_from) {
-            self.drop_oldest();
+        self.kept.forget_up_to(swept);
+        self.forget_links_to_dropped_lines();
+    }
+
+    fn follow(&mut self, mut previous: u64, lines: Vec<Line>) -> Vec<Line> {
+        let mut news = Vec::new();
+        for line in lines {
+            if line.number() > self.applied {
+                self.ahead.insert(previous, line.number());
+            }
+            previous = previous.max(line.number());
+            if line.number() > self.kept_from().min(self.applied) {
+                self.kept.keep(line, &mut news);
+            }
         }
+        self.advance();
+        self.forget_links_to_dropped_lines();
+        news
     }
 
     /// The log no longer has the line `from`, and its own chain goes through `shared`. Says whether
     /// that leaves a gap.
     fn leave_abandoned_chain(&mut self, from: u64, shared: u64) -> bool {
-        self.note_lost(shared + 1..=from);
-        self.rollback = Some(shared < self.kept_from || self.rollback == Some(true));
+        let kept_from = self.kept_from();
+        self.kept.note_lost(shared + 1..=from);
+        self.rollback = Some(shared < kept_from || self.rollback == Some(true));
         // A new server whose clock is far behind has given out numbers below this position.
-        let is_unknown = shared > self.kept_from && !self.lines.contains_key(&shared);
-        self.go_back_to(if is_unknown { self.kept_from } else { shared.max(self.kept_from) });
+        let is_unknown = shared > kept_from && !self.kept.has(shared);
+        self.go_back_to(if is_unknown { kept_from } else { shared.max(kept_from) });
         is_unknown
     }
 
-    /// Goes back to before the lines that others have put back. That the log has one of those says nothing
-    /// of the lines before it: whoever put it back may have missed some, or have heard others.
-    fn compare_again_from(&mut self, restored_from: u64, swept: u64) {
-        let before = self.lines.range(..restored_from).next_back().map_or(0, |(number, _)| *number);
-        let before = before.max(self.kept_from).max(swept);
-        if before < self.applied {
+    /// If the page follows a line that was put back, that says nothing of the lines before it: whoever put
+    /// it back may have missed some, or have heard others. Says whether the position went back to compare them.
+    fn go_back_before_restored(&mut self, page: &Page) -> bool {
+        let Some(restored) = page.restored.as_ref().filter(|it| it.contains(&page.previous)) else {
+            return false;
+        };
+        let before = self.kept.last_before(*restored.start()).max(self.kept_from()).max(page.swept);
+        let is_past = before < self.applied;
+        if is_past {
             self.go_back_to(before);
         }
-    }
-
-    /// The log lacks the lines in this range.
-    ///
-    /// Putting a line back adds an `again` line. If those were all put back too, each further loss would
-    /// double the log. So one is left out if it has a later one, or if its own line is to be put back.
-    fn note_lost(&mut self, range: impl RangeBounds<u64>) {
-        for (number, line) in self.lines.range(range) {
-            let is_needless = line.repeated().is_some_and(|earlier| {
-                self.lost.contains(&earlier.number())
-                    || self.repeats.get(&earlier.number()) != Some(number)
-            });
-            if !is_needless {
-                self.lost.insert(*number);
-            }
-        }
+        is_past
     }
 
     fn go_back_to(&mut self, number: u64) {
@@ -220,7 +203,7 @@ impl Position {
     fn advance(&mut self) {
         while let Some(next) = self.ahead.remove(&self.applied) {
             // A line between two neighbours is one that the log has lost.
-            self.note_lost(self.applied + 1..next);
+            self.kept.note_lost(self.applied + 1..next);
             self.applied = next;
         }
         while self.ahead.first_key_value().is_some_and(|(previous, _)| *previous < self.applied) {
@@ -228,38 +211,9 @@ impl Position {
         }
     }
 
-    fn keep(&mut self, line: Line, news: &mut Vec<Line>) {
-        if self.lines.contains_key(&line.number()) {
-            return;
-        }
-        self.bytes += line.text().len() + OVERHEAD;
-        self.lines.insert(line.number(), line.clone());
-        if let Some(earlier) = line.repeated() {
-            let latest = self.repeats.entry(earlier.number()).or_default();
-            *latest = line.number().max(*latest);
-            news.extend(
-                Some(earlier).filter(|earlier| !self.lines.contains_key(&earlier.number())),
-            );
-        }
-        while self.bytes > MOST_BYTES {
-            self.drop_oldest();
-        }
-        news.push(line);
-    }
-
-    fn drop_oldest(&mut self) {
-        if let Some((number, line)) = self.lines.pop_first() {
-            self.bytes -= line.text().len() + OVERHEAD;
-            self.kept_from = self.kept_from.max(number);
-            self.lost.remove(&number);
-            if let Some(earlier) = line.repeated()
-                && self.repeats.get(&earlier.number()) == Some(&number)
-            {
-                self.repeats.remove(&earlier.number());
-            }
-            while self.ahead.first_key_value().is_some_and(|(_, next)| *next <= number) {
-                self.ahead.pop_first();
-            }
+    fn forget_links_to_dropped_lines(&mut self) {
+        while self.ahead.first_key_value().is_some_and(|(_, next)| !self.kept.has(*next)) {
+            self.ahead.pop_first();
         }
     }
 }

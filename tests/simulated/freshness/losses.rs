@@ -378,3 +378,32 @@ fn a_lost_line_is_put_back_although_another_instance_has_put_back_a_later_one() 
         assert_eq!(Instance::start(sim, &origin).await.old_answers(0..2).await, 0);
     });
 }
+
+#[test]
+fn the_sweep_goes_by_a_keys_latest_line_and_not_by_an_earlier_one_that_was_put_back() {
+    Simulation::run(1, Topology::Single, async |sim| {
+        let (origin, shard) = (Origin::with_rows(0..30), &sim.shards()[0]);
+        let straggler = Instance::start(sim, &origin).await;
+        let saved = shard.snapshot();
+        join_all((0..30).map(|id| straggler.write(id))).await;
+        straggler.link.inject(LinkFault::Cut);
+        shard.restart(saved);
+
+        let writer = Instance::start(sim, &origin).await;
+        sleep(secs(3)).await;
+        writer.loads_in_reading(0..30).await;
+        sleep(millis(100)).await;
+        for id in 0..30 {
+            // Its line is logged, and its delete comes to nothing.
+            let name = KeyNames::new(NAMESPACE, "row").entry(id.to_string().as_bytes());
+            let Reply::Bytes(entry) = shard.command("GET", std::slice::from_ref(&name)) else {
+                panic!("row {id} was not stored");
+            };
+            writer.write(id).await;
+            shard.command("SET", &[name, entry]);
+        }
+        straggler.link.mend();
+        sleep(secs(60)).await;
+        assert_eq!(Instance::start(sim, &origin).await.old_answers(0..30).await, 0);
+    });
+}

@@ -7,17 +7,21 @@ fn lines(numbers: &[u64]) -> Vec<Line> {
     numbers.iter().map(|number| Line::new(*number, 1, &Event::Tick)).collect()
 }
 
+fn again(number: u64, earlier: u64) -> Line {
+    Line::new(number, 0, &Event::Again(lines(&[earlier]).remove(0)))
+}
+
 fn numbers(lines: &[Line]) -> Vec<u64> {
     lines.iter().map(Line::number).collect()
 }
 
 fn page(swept: u64, previous: u64, after: &[u64]) -> Page {
-    Page { birth: BIRTH, epoch: 1, swept, restored_from: None, previous, lines: lines(after) }
+    Page { birth: BIRTH, epoch: 1, swept, restored: None, previous, lines: lines(after) }
 }
 
 /// A page of a log that has changed its server, and has had lines put back since.
-fn page_after_loss(restored_from: u64, previous: u64, after: &[u64]) -> Page {
-    Page { epoch: 2, restored_from: Some(restored_from), ..page(0, previous, after) }
+fn page_after_loss(restored: RangeInclusive<u64>, previous: u64, after: &[u64]) -> Page {
+    Page { epoch: 2, restored: Some(restored), ..page(0, previous, after) }
 }
 
 /// One that has followed the log through the lines 10, 20 and 30.
@@ -57,7 +61,7 @@ fn the_lines_that_a_failover_lost_are_put_back() {
     assert_eq!(position.applied(), 30);
     assert!(!position.pulled(30, page(0, 10, &[90])).has_gap);
     assert_eq!((position.applied(), lost(&position)), (90, Some((vec![20, 30], false))));
-    position.restored(&position.to_restore().unwrap());
+    position.restored(&position.to_restore().unwrap(), 92);
     assert_eq!(lost(&position), None);
 }
 
@@ -89,23 +93,70 @@ fn another_log_is_a_gap_and_is_read_from_its_start() {
 #[test]
 fn a_line_that_is_put_back_is_news_only_to_those_who_lack_it() {
     let mut position = at_30();
-    let again = |number, earlier| Line::new(number, 0, &Event::Again(lines(&[earlier]).remove(0)));
     assert_eq!(numbers(&position.take(30, vec![again(40, 20), again(50, 25)])), [40, 25, 50]);
 }
 
 #[test]
 fn a_lost_line_is_found_although_another_instance_has_put_back_the_next() {
     let mut position = at_30();
-    assert!(!position.pulled(30, page_after_loss(30, 30, &[90])).has_gap);
+    assert!(!position.pulled(30, page_after_loss(30..=30, 30, &[90])).has_gap);
     assert_eq!(position.applied(), 20);
-    assert!(!position.pulled(20, page_after_loss(30, 10, &[30, 90])).has_gap);
+    assert!(!position.pulled(20, page_after_loss(30..=30, 10, &[30, 90])).has_gap);
     assert_eq!((position.applied(), lost(&position)), (90, Some((vec![20], false))));
 }
 
 #[test]
 fn a_new_primarys_line_is_found_among_those_put_back_from_the_old_one() {
     let mut position = at_30();
-    position.pulled(30, page_after_loss(20, 30, &[90]));
-    let pulled = position.pulled(position.applied(), page_after_loss(20, 10, &[20, 25, 30, 90]));
+    position.pulled(30, page_after_loss(20..=30, 30, &[90]));
+    let pulled =
+        position.pulled(position.applied(), page_after_loss(20..=30, 10, &[20, 25, 30, 90]));
     assert_eq!((numbers(&pulled.news), position.applied(), lost(&position)), (vec![25], 90, None));
+}
+
+#[test]
+fn it_goes_back_further_if_an_earlier_line_is_put_back_between_two_pages() {
+    let mut position = Position::default();
+    position.pulled(0, page(0, 0, &[10, 15, 20, 30]));
+    position.pulled(30, page_after_loss(30..=30, 30, &[90]));
+    position.pulled(20, page_after_loss(20..=30, 20, &[30, 90]));
+    position.pulled(15, page_after_loss(20..=30, 10, &[20, 30, 90]));
+    assert_eq!((position.applied(), lost(&position)), (90, Some((vec![15], false))));
+}
+
+#[test]
+fn a_later_epoch_does_not_send_back_those_who_have_compared() {
+    let mut position = at_30();
+    position.pulled(30, page_after_loss(20..=20, 30, &[90]));
+    assert_eq!((position.applied(), lost(&position)), (90, None));
+}
+
+#[test]
+fn lines_are_put_back_once_more_if_the_server_changes_before_that_is_heard() {
+    for is_heard in [false, true] {
+        let mut position = at_30();
+        position.pulled(30, Page { epoch: 2, ..page(0, 20, &[90]) });
+        position.restored(&position.to_restore().unwrap(), 91);
+        if is_heard {
+            position.take(90, vec![again(91, 30)]);
+        }
+        position.pulled(position.applied(), Page { epoch: 3, ..page(0, 90, &[150]) });
+        assert_eq!(lost(&position), Some((vec![if is_heard { 91 } else { 30 }], false)));
+    }
+}
+
+#[test]
+fn a_line_that_was_heard_as_put_back_is_not_applied_twice() {
+    let mut position = at_30();
+    assert_eq!(numbers(&position.take(30, vec![again(40, 25), again(50, 25)])), [25, 40, 50]);
+    let pulled = position.pulled(20, page(0, 20, &[25, 30]));
+    assert_eq!((numbers(&pulled.news), lost(&position)), (vec![], None));
+}
+
+#[test]
+fn a_late_line_from_a_replaced_server_is_put_back() {
+    let mut position = at_30();
+    position.pulled(30, Page { epoch: 2, ..page(0, 30, &[90]) });
+    assert_eq!(numbers(&position.take(30, lines(&[40]))), [40]);
+    assert_eq!((position.applied(), lost(&position)), (90, Some((vec![40], false))));
 }

@@ -97,12 +97,12 @@ impl Log {
         )
     }
 
-    /// Puts back what the log has lost.
-    pub async fn restore(&self, caller: &Caller, restore: &Restore) -> Result<(), Fault> {
+    /// Puts back what the log has lost, and returns the number of its latest line.
+    pub async fn restore(&self, caller: &Caller, restore: &Restore) -> Result<u64, Fault> {
         let command = self.command(&scripts::LOG_RESTORE, caller)?.in_queue(Queue::Upkeep);
         let command = command.int(restore.kept_from).int(restore.has_lost_more.into());
         let command = restore.lines.iter().fold(command, |it, line| it.arg(line.text().to_owned()));
-        self.redis.run(command).await.map(drop)
+        Items::of(self.redis.run(command).await)?.number()
     }
 
     /// Takes a step of the sweep: forgets the lines that are `done`, which the last step returned, and

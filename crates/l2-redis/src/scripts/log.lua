@@ -149,11 +149,6 @@ local function append(event)
   end
 end
 
--- No line before this number has been put back. Nil once all such lines are swept.
-local function restored_from()
-  return (state.restored_to or 0) > state.swept and state.restored_from or nil
-end
-
 -- Until the unknown members have lapsed, nothing is settled.
 local function renew_members()
   redis.call('DEL', MEMBERS)

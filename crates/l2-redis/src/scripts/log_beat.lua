@@ -69,5 +69,6 @@ return {
   is_member and 1 or 0, slowest == UNKNOWN and 1 or 0,
   slowest == caller and math.max(second - applied, 0) or 0,
   state.relay, state.heard_from, state.heard_until, is_accepted and 1 or 0,
-  previous, tags_changed, state.unlisted or 0, state.lost or 0, restored_from() or 0, table.concat(page, '\n'),
+  previous, tags_changed, state.unlisted or 0, state.lost or 0,
+  state.restored_from or 0, state.restored_to or 0, table.concat(page, '\n'),
 }

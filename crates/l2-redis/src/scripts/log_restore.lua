@@ -1,5 +1,5 @@
 -- Puts back lines that the log has lost. Arguments: the number after which the caller has kept its
--- lines, 1 if the log has lost earlier ones too, and the lines.
+-- lines, 1 if the log has lost earlier ones too, and the lines. Returns the number of the log's latest line.
 local kept_from, has_lost_more = ARGV[OWN_ARGUMENTS] + 0, ARGV[OWN_ARGUMENTS + 1] == '1'
 
 -- Each gets its old number back, which tells the next caller that it is there. Those who have read past
@@ -9,7 +9,8 @@ for i = OWN_ARGUMENTS + 2, #ARGV do
   local number = ARGV[i]:match('^%d+')
   if redis.call('ZADD', LINES, number, ARGV[i]) == 1 then
     missing[#missing + 1] = ARGV[i]
-    set('restored_from', math.min(restored_from() or math.huge, number + 0))
+    local has_others = (state.restored_to or 0) > state.swept
+    set('restored_from', has_others and math.min(state.restored_from, number + 0) or number + 0)
     set('restored_to', math.max(state.restored_to or 0, number + 0))
   end
 end
@@ -30,4 +31,4 @@ if has_lost_more then
   set('lost', math.max(state.lost or 0, kept_from))
 end
 finish(true)
-return 1
+return { state.latest }

@@ -278,8 +278,8 @@ impl Heart {
                 log.servers
                     .changed(&shards.find(|it| it.has(own_server)).unwrap_or_else(Slots::all));
             }
-            self.l2.log().restore(&log.caller(true), &restore).await?;
-            log.mirroring.restored(&restore);
+            let latest = self.l2.log().restore(&log.caller(true), &restore).await?;
+            log.mirroring.restored(&restore, latest);
             has_restored = true;
         }
         if has_restored {

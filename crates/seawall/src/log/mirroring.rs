@@ -149,8 +149,8 @@ impl Mirroring {
         self.state.lock().position.to_restore()
     }
 
-    pub(super) fn restored(&self, restore: &Restore) {
-        self.state.lock().position.restored(restore);
+    pub(super) fn restored(&self, restore: &Restore, latest: u64) {
+        self.state.lock().position.restored(restore, latest);
     }
 
     /// The oldest line that the log has yet to sweep, as far as this instance knows.

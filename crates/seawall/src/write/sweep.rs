@@ -168,8 +168,12 @@ impl Sweeper {
             };
             match (change.scope, change.extent) {
                 (Scope::Keyspace(name), Extent::Named(named)) => {
-                    let numbered = named.into_iter().map(|key| (key, line.number()));
-                    keys.entry(name).or_default().extend(numbered);
+                    let numbers = keys.entry(name).or_default();
+                    // A line that was put back has its old number, and can follow a later one.
+                    for key in named {
+                        let latest = numbers.entry(key).or_default();
+                        *latest = line.number().max(*latest);
+                    }
                 }
                 // A record lists only its latest clears, and a later one is dealt with in its turn.
                 (Scope::Keyspace(name), Extent::All(clear)) => {

@@ -189,8 +189,8 @@ pub(super) const REMOVALS: &[Removal] = &[
     Removal {
         name: "Comparing the lines before those that another instance has put back",
         file: "crates/invalidation/src/position.rs",
-        old: "if before < self.applied {",
-        new: "if before < self.applied && false {",
+        old: "let is_past = before < self.applied;",
+        new: "let is_past = before < self.applied && false;",
         scenario: Some("has_put_back_a_later_one"),
     },
     Removal {
@@ -199,6 +199,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         old: "None => store_marker(lease, key, mark),",
         new: "None => lease.release(),",
         scenario: Some("whose_tag_is_open"),
+    },
+    Removal {
+        name: "Sweeping a key by its latest line",
+        file: "crates/seawall/src/write/sweep.rs",
+        old: "*latest = line.number().max(*latest);",
+        new: "*latest = line.number();",
+        scenario: Some("an_earlier_one_that_was_put_back"),
     },
     Removal {
         name: "Putting lost lines back",
@@ -230,7 +237,7 @@ pub(super) const REMOVALS: &[Removal] = &[
     },
     Removal {
         name: "Leaving out the earlier repeats of a line that is put back",
-        file: "crates/invalidation/src/position.rs",
+        file: "crates/invalidation/src/position/kept.rs",
         old: "if !is_needless {",
         new: "if !is_needless || true {",
         scenario: Some("does_not_multiply_the_log"),

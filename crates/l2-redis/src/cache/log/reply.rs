@@ -145,10 +145,10 @@ impl LogState {
         };
         let (previous, tags_changed) = (items.number()?, items.number()?);
         (state.unlisted, state.lost) = (items.number()?, items.number()?);
-        let restored_from = Some(items.number()?).filter(|number| *number > 0);
+        let restored = Some(items.number()?..=items.number()?).filter(|it| *it.end() > state.swept);
         let lines = Line::parse_all(&items.text()?).ok_or_else(unexpected)?;
         let page =
-            Page { birth, epoch: state.epoch, swept: state.swept, restored_from, previous, lines };
+            Page { birth, epoch: state.epoch, swept: state.swept, restored, previous, lines };
         state.page = pulled.then_some((page, tags_changed));
         Ok(state)
     }
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn fuzzed_replies_of_the_log_do_no_harm() {
         let beat = ":1\n:2\n:3\n:4\n:4\n:4\nc0\n:0\n:0\n:0\n:0\n0-9:3\n:7\n:0\n:0\n:0\n:0\n:1\n:0\n:0\n\
-                    c0\n:5\n:6\n:1\n:3\n:0\n:0\n:0\n:2\n4 c0 tick";
+                    c0\n:5\n:6\n:1\n:3\n:0\n:0\n:0\n:2\n:2\n4 c0 tick";
         seawall_fuzz::run(&[beat, ":4\n:3\n:2\n:9\n:3\n:0\n:250"], |lines| {
             let items = || Items::of(Ok(from_lines(lines)));
             items().and_then(|items| LogState::decode((Instant::now(), 0), items, true)).is_ok()
