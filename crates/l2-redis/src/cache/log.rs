@@ -138,13 +138,16 @@ impl Log {
 
     /// Forgets the writers that are long gone, and claims those that the caller is to clear for: those
     /// that vanished in an outage which it saw begin so long ago, and those that another has left undone.
+    /// `None` if it is too early to tell, because of a later outage.
     pub async fn claim_vanished_writers(
         &self,
         outage: Option<Duration>,
-    ) -> Result<Vanished, Fault> {
+    ) -> Result<Option<Vanished>, Fault> {
         let mut items = Items::of(self.redis.run(self.about_writers(outage)?).await)?;
+        if items.number()? == 0 {
+            return Ok(None);
+        }
         let mut vanished = Vanished::default();
-        items.number()?;
         while !items.is_empty() {
             vanished.writers.push(items.text()?);
             vanished.scopes.extend(items.text()?.split(' ').skip(1).map(|name| match name {
@@ -152,7 +155,7 @@ impl Log {
                 keyspace => Scope::Keyspace(Arc::from(keyspace)),
             }));
         }
-        Ok(vanished)
+        Ok(Some(vanished))
     }
 
     /// What these writers used to write has been cleared.

@@ -52,7 +52,7 @@ impl Sweeper {
         if log.standing.log_vouches() {
             let is_due = |(_, ended): &(_, Instant)| ended.elapsed() >= WRITERS_RETURN_WITHIN;
             if let Some((began, ended)) = log.facts().outage.filter(is_due)
-                && self.clear_for_vanished_writers(l2, Some(began.elapsed())).await.is_ok()
+                && self.clear_for_vanished_writers(l2, Some(began.elapsed())).await.unwrap_or(false)
             {
                 log.forget_outage(ended);
             }
@@ -61,13 +61,15 @@ impl Sweeper {
     }
 
     /// A writer that was stopped during an outage took its queue with it, and nobody knows its keys.
-    /// `outage` is how long ago one began that this instance saw.
+    /// `outage` is how long ago one began that this instance saw. False if it is too early to tell.
     async fn clear_for_vanished_writers(
         &self,
         l2: &L2,
         outage: Option<Duration>,
-    ) -> Result<(), Fault> {
-        let vanished = l2.log().claim_vanished_writers(outage).await?;
+    ) -> Result<bool, Fault> {
+        let Some(vanished) = l2.log().claim_vanished_writers(outage).await? else {
+            return Ok(false);
+        };
         let mut are_cleared = true;
         for scope in vanished.scopes {
             tracing::warn!(
@@ -81,7 +83,7 @@ impl Sweeper {
         if are_cleared && !vanished.writers.is_empty() {
             l2.log().forget_writers(vanished.writers).await?;
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn sweep_if_due(self: Arc<Self>) -> NextRun {

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::timeline::{Timeline, is_on};
 use crate::history::FaultKind::{Crash, Eviction, Failover, Flush, Freeze, Kill, RestartFromDisk};
-use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target, Write, WriteCall};
+use crate::history::{Fault, History, Instance, Load, ReadCall, Source, Target, WriteCall};
 use crate::plan::Key;
 use crate::time::{Span, Time};
 
@@ -51,8 +51,9 @@ pub(super) fn unexplained<'h>(
     timeline: &Timeline<'h>,
 ) -> Vec<(Key, &'h Load)> {
     let bystanders = bystanders(history, timeline);
-    let losses = Vec::from_iter(history.faults.iter().filter_map(|it| loss(it, history, timeline)));
     let clears = clears_for_vanished_writers(history, timeline);
+    let losses =
+        Vec::from_iter(history.faults.iter().filter_map(|it| loss(it, &clears, history, timeline)));
     let failures = Vec::from_iter(history.loads.iter().filter(|load| load.failed));
     // A flight that found the key missing can time out before it loads.
     let lead_up = history.plan.command_timeout * 2;
@@ -142,7 +143,13 @@ fn clears_for_vanished_writers(history: &History, timeline: &Timeline<'_>) -> Ve
         .collect()
 }
 
-fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Option<Loss<'h>> {
+/// `clears` are those for vanished writers, which the history does not list.
+fn loss<'h>(
+    fault: &'h Fault,
+    clears: &[Span],
+    history: &History,
+    timeline: &Timeline<'_>,
+) -> Option<Loss<'h>> {
     if !matches!(fault.kind, Kill | Flush | Eviction | RestartFromDisk | Failover) {
         return None;
     }
@@ -163,16 +170,14 @@ fn loss<'h>(fault: &'h Fault, history: &History, timeline: &Timeline<'_>) -> Opt
     let is_shallow = |it: &Time| {
         history.plan.sweep_after.is_none_or(|kept| fault.span.start.since(*it) < kept / 3)
     };
-    let is_lost_clear = |write: &Write| {
-        let is_after = |snapshot: Time| {
-            !is_shallow(&snapshot) && snapshot - WATERMARKED_WITHIN < write.span.end
-        };
-        matches!(write.call, WriteCall::Clear(_))
-            && write.span.start < end
-            && fault.snapshot.is_some_and(is_after)
+    let may_be_lost = |clear: Span| {
+        let is_after =
+            |snapshot: Time| !is_shallow(&snapshot) && snapshot - WATERMARKED_WITHIN < clear.end;
+        clear.start < end && fault.snapshot.is_some_and(is_after)
     };
+    let called = history.writes.iter().filter(|write| matches!(write.call, WriteCall::Clear(_)));
     Some(Loss {
-        is_everywhere: history.writes.iter().any(is_lost_clear),
+        is_everywhere: called.map(|it| it.span).chain(clears.iter().copied()).any(may_be_lost),
         fault,
         voids: Span { start: fault.snapshot.filter(is_shallow).unwrap_or(Time::START), end },
     })

@@ -257,6 +257,13 @@ pub(super) const REMOVALS: &[Removal] = &[
         scenario: Some("took_with_it"),
     },
     Removal {
+        name: "Giving a writer time to return after the latest outage",
+        file: "crates/l2-redis/src/scripts/log_writers.lua",
+        old: "< RETURNS_WITHIN_MS then",
+        new: "< 0 then",
+        scenario: Some("a_writers_time_to_return"),
+    },
+    Removal {
         name: "Counting a Redis that takes no writes as down",
         file: "crates/seawall/src/log/standing.rs",
         old: "self.is_down.store(true, SeqCst);\n        drop(state);",
