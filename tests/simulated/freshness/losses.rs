@@ -410,24 +410,30 @@ fn the_sweep_goes_by_a_keys_latest_line_and_not_by_an_earlier_one_that_was_put_b
 
 #[test]
 fn an_earlier_outage_of_one_instance_does_not_shorten_a_writers_time_to_return() {
-    Simulation::run(1, Topology::Single, async |sim| {
-        let (origin, shard) = (Origin::with_rows(0..20), &sim.shards()[0]);
-        let fleet = Instance::fleet(sim, &origin, 2).await;
-        let (reader, writer) = (&fleet[0], &fleet[1]);
-        let _serving = reader.serve();
-        writer.write(0).await;
-        reader.loads_in_reading(0..20).await;
-        reader.link.inject(LinkFault::Cut);
-        sleep(secs(1)).await;
-        reader.link.mend();
-        sleep(millis(3500)).await;
+    // The moment decides whether one of the reader's heartbeats fails in the failover too.
+    for pause in [2800, 3050, 3300, 3550, 3800] {
+        Simulation::run(1, Topology::Shards(3), async |sim| {
+            let (origin, shard) = (Origin::with_rows(0..20), shard_of_log(sim));
+            let fleet = Instance::fleet(sim, &origin, 2).await;
+            let (reader, writer) = (&fleet[0], &fleet[1]);
+            let _serving = reader.serve();
+            writer.write(0).await;
+            reader.loads_in_reading(0..20).await;
+            reader.link.inject(LinkFault::BlackHole);
+            sleep(secs(2)).await;
+            reader.link.mend();
+            sleep(millis(pause)).await;
 
-        // The reader does not notice this change of server until its next heartbeat, which succeeds.
-        writer.link.inject(LinkFault::Cut);
-        shard.restart(shard.snapshot());
-        sleep(millis(3400)).await;
-        writer.link.mend();
-        sleep(secs(10)).await;
-        assert_eq!(Instance::start(sim, &origin).await.loads_in_reading(0..20).await, 0);
-    });
+            writer.link.inject(LinkFault::Cut);
+            shard.fail_over(shard.snapshot());
+            sleep(millis(3200)).await;
+            writer.link.mend();
+            sleep(secs(10)).await;
+            assert_eq!(
+                Instance::start(sim, &origin).await.loads_in_reading(0..20).await,
+                0,
+                "{pause}"
+            );
+        });
+    }
 }
