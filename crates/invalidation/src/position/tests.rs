@@ -109,8 +109,8 @@ fn a_lost_line_is_found_although_another_instance_has_put_back_the_next() {
 fn a_new_primarys_line_is_found_among_those_put_back_from_the_old_one() {
     let mut position = at_30();
     position.pulled(30, page_after_loss(20..=30, 30, &[90]));
-    let pulled =
-        position.pulled(position.applied(), page_after_loss(20..=30, 10, &[20, 25, 30, 90]));
+    assert_eq!(position.applied(), 10);
+    let pulled = position.pulled(10, page_after_loss(20..=30, 10, &[20, 25, 30, 90]));
     assert_eq!((numbers(&pulled.news), position.applied(), lost(&position)), (vec![25], 90, None));
 }
 
@@ -119,7 +119,9 @@ fn it_goes_back_further_if_an_earlier_line_is_put_back_between_two_pages() {
     let mut position = Position::default();
     position.pulled(0, page(0, 0, &[10, 15, 20, 30]));
     position.pulled(30, page_after_loss(30..=30, 30, &[90]));
+    assert_eq!(position.applied(), 20);
     position.pulled(20, page_after_loss(20..=30, 20, &[30, 90]));
+    assert_eq!(position.applied(), 15);
     position.pulled(15, page_after_loss(20..=30, 10, &[20, 30, 90]));
     assert_eq!((position.applied(), lost(&position)), (90, Some((vec![15], false))));
 }
